@@ -1,0 +1,44 @@
+#pragma once
+
+#include <rte_mbuf.h>
+
+#include <string>
+#include <string_view>
+
+#include "base/handle.hpp"
+#include "wire/bytes.hpp"
+#include "wire/infiniband.hpp"
+
+namespace ipoib {
+
+using Pool = Handle<rte_mempool, rte_mempool_free>;
+
+// Any datagram fits one buffer, GRH included.
+inline constexpr uint16_t standard_buffer_bytes = largest_link_mtu + 128;
+inline constexpr unsigned pool_cache_size = 256;
+
+// DPDK's names are global, and a process may hold several engines.
+std::string unique_name(std::string_view stem);
+
+// Each of its buffers holds `bytes` after the headroom. Throws Error if memory is short.
+Pool create_pool(unsigned count, uint16_t bytes, int socket, unsigned cache = pool_cache_size);
+
+// Copies bytes onto the end of a packet, chaining buffers from `pool` as needed. On failure the
+// packet is still the caller's to free.
+bool append(rte_mbuf* packet, Bytes bytes, rte_mempool* pool) noexcept;
+
+// Null if the pool runs out.
+rte_mbuf* make_packet(Bytes bytes, rte_mempool* pool) noexcept;
+
+// Cuts a packet down to `length`, freeing the segments past it.
+void truncate(rte_mbuf* packet, uint32_t length) noexcept;
+
+inline uint8_t* data_of(const rte_mbuf* packet) noexcept {
+  return static_cast<uint8_t*>(packet->buf_addr) + packet->data_off;
+}
+
+inline MutableBytes first_segment(const rte_mbuf* packet) noexcept {
+  return {data_of(packet), packet->data_len};
+}
+
+}  // namespace ipoib

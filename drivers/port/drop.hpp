@@ -1,0 +1,85 @@
+#pragma once
+
+#include <rte_mbuf.h>
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/counter.hpp"
+
+namespace ipoib {
+
+// Every packet that the engine discards has exactly one of these. drop.cpp explains each.
+enum class Drop : uint8_t {
+  // Receiving
+  no_buffer,
+  receive_error,
+  truncated_frame,
+  unknown_ether_type,
+  unknown_vlan,
+  other_host,
+  own_multicast,
+  interface_down,
+  bad_host_offload,
+  // Forwarding
+  bad_ip_header,
+  bad_ip_checksum,
+  truncated_packet,
+  martian_source,
+  martian_destination,
+  beyond_scope,
+  link_broadcast,
+  source_route,
+  ttl_expired,
+  no_route,
+  blackhole_route,
+  unreachable_route,
+  partition_isolation,
+  too_big,
+  no_host_interface,
+  // Resolving
+  bad_neighbour_message,
+  control_queue_full,
+  hold_queue_full,
+  neighbour_table_full,
+  neighbour_unreachable,
+  no_path,
+  no_group,
+  // Sending
+  link_down,
+  send_queue_full,
+  handoff_full,
+  frame_too_long,
+  too_many_segments,
+  send_failed,
+  shutdown,
+};
+
+inline constexpr size_t drop_reason_count = size_t(Drop::shutdown) + 1;
+
+std::string_view name_of(Drop reason);
+std::string_view meaning_of(Drop reason);
+
+// One thread's tally.
+class Drops {
+ public:
+  void drop(rte_mbuf* packet, Drop reason) noexcept {
+    count(reason);
+    rte_pktmbuf_free(packet);
+  }
+  void drop(std::span<rte_mbuf*> packets, Drop reason) noexcept {
+    count(reason, packets.size());
+    rte_pktmbuf_free_bulk(packets.data(), packets.size());
+  }
+  // For a packet that has no buffer to free.
+  void count(Drop reason, uint64_t packets = 1) noexcept { counts_[size_t(reason)].add(packets); }
+
+  uint64_t operator[](Drop reason) const noexcept { return counts_[size_t(reason)].value(); }
+
+ private:
+  std::array<Counter, drop_reason_count> counts_;
+};
+
+}  // namespace ipoib

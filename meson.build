@@ -1,0 +1,43 @@
+project(
+  'dpdk-ipoib', 'cpp',
+  version: '0.1.0',
+  license: 'BSD-3-Clause',
+  meson_version: '>=1.0',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'werror=true'],
+)
+
+add_project_arguments(
+  '-DIPOIB_VERSION="@0@"'.format(meson.project_version()),
+  '-DALLOW_EXPERIMENTAL_API',
+  '-Wshadow',
+  '-Wno-missing-field-initializers',  # designated initialisers leave defaults out
+  language: 'cpp',
+)
+
+compiler = meson.get_compiler('cpp')
+if compiler.get_id() == 'gcc'
+  # GCC 12 reports an overflow that cannot happen in fmt 9's parser, even in a system header.
+  add_project_arguments('-Wno-stringop-overflow', language: 'cpp')
+endif
+
+headers = include_directories('lib', 'drivers')
+dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
+fmt = dependency('fmt', include_type: 'system')
+json = dependency('nlohmann_json')
+threads = dependency('threads')
+
+subdir('lib/base')
+subdir('lib/wire')
+subdir('lib/config')
+subdir('lib/fabric')
+subdir('lib/neighbour')
+subdir('lib/kernel')
+subdir('lib/api')
+subdir('drivers/hca')
+subdir('drivers/port')
+subdir('lib/datapath')
+subdir('lib/control')
+subdir('app')
+if get_option('tests')
+  subdir('test')
+endif

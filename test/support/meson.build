@@ -1,0 +1,11 @@
+# For suites that need DPDK.
+eal_main = declare_dependency(
+  link_with: static_library(
+    'eal-main',
+    'eal_main.cpp',
+    dependencies: [gtest, port],
+    override_options: test_options,
+  ),
+  include_directories: test_headers,
+  dependencies: [gtest, port],
+)
