@@ -1,0 +1,36 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// A connection carries one line each way, then whatever bytes the command streams.
+//   {"version":1,"command":"status","arguments":[]}
+//   {"version":1,"result":...}  or  {"version":1,"error":"cause; remedy"}
+namespace ipoib::api {
+
+using Json = nlohmann::ordered_json;
+
+inline constexpr int protocol_version = 1;
+inline constexpr size_t max_request_size = 8192;
+inline constexpr int max_request_depth = 8;
+
+struct Request {
+  std::string command;
+  std::vector<std::string> arguments;
+
+  bool operator==(const Request&) const = default;
+};
+
+// Each ends in a newline. Bytes that are not UTF-8 become U+FFFD.
+std::string encode_request(const Request& request);
+std::string encode_result(const Json& result);
+std::string encode_error(std::string_view message);
+
+// Throws Error, and nothing else, for any line that is not a request.
+Request parse_request(std::string_view line);
+// The result. Throws Error with the daemon's message if it refused.
+Json parse_reply(std::string_view line);
+
+}  // namespace ipoib::api

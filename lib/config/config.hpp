@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "wire/infiniband.hpp"
+#include "wire/ip_address.hpp"
+
+// The configuration file as checked values. Two spellings of one setting compare equal.
+namespace ipoib::config {
+
+inline constexpr size_t max_interfaces = 250;
+inline constexpr size_t max_vrfs = 64;  // besides the default one
+inline constexpr size_t max_next_hops = 16;
+inline constexpr size_t max_embedded_hosts = 49'000;
+
+struct Interface {
+  std::string name;
+  std::vector<IpPrefix> addresses;
+  std::string vrf;  // empty for the default VRF
+  bool host = true;
+
+  bool operator==(const Interface&) const = default;
+};
+
+struct PortSelector {
+  // A device's name, a PCI address ("0000:3b:00.0") or a port GUID ("0x0002c90300a1b2c3").
+  // Empty for the first InfiniBand port.
+  std::string device;
+  std::optional<uint8_t> port;
+
+  // "soft0", "soft1" and so on.
+  bool is_embedded() const;
+
+  bool operator==(const PortSelector&) const = default;
+};
+
+enum class Mode : uint8_t { datagram, connected };
+
+// Different selectors can mean one port, so whoever opens the ports must still refuse a partition
+// that comes twice on one of them.
+struct InfinibandInterface : Interface {
+  PortSelector selector;
+  Pkey pkey = default_pkey;  // the membership bit is clear
+  Mode mode = Mode::datagram;
+  std::optional<uint16_t> mtu;
+  std::vector<std::string> forward_to;  // InfiniBand interfaces of the same VRF; one way only
+  // Host N, from 1, owns address.plus(N) of the first of `addresses` in each IP version.
+  uint32_t embedded_hosts = 0;
+
+  bool operator==(const InfinibandInterface&) const = default;
+};
+
+// Interfaces that share a port have equal `device` and `members`, and different `vlan`.
+struct EthernetInterface : Interface {
+  std::string device;  // a PCI address, devargs or a kernel interface; empty for a bond
+  std::vector<std::string> members;  // of an LACP bond, sorted
+  uint16_t mtu = 1500;
+  std::optional<uint16_t> vlan;
+
+  bool operator==(const EthernetInterface&) const = default;
+};
+
+struct NextHop {
+  std::string interface;
+  std::optional<IpAddress> gateway;  // none for an on-link route
+
+  bool operator==(const NextHop&) const = default;
+};
+
+enum class RouteType : uint8_t { unicast, blackhole, unreachable };
+
+struct Route {
+  IpPrefix to;
+  std::vector<NextHop> next_hops;  // empty unless unicast
+  std::string vrf;
+  RouteType type = RouteType::unicast;
+  uint32_t metric = 0;
+
+  bool operator==(const Route&) const = default;
+};
+
+enum class Polling : uint8_t { adaptive, constant };
+enum class HostPath : uint8_t { automatic, virtio_user, tap };
+
+struct Engine {
+  Polling polling = Polling::adaptive;
+  HostPath host_path = HostPath::automatic;
+
+  bool operator==(const Engine&) const = default;
+};
+
+struct Config {
+  std::vector<InfinibandInterface> infiniband;
+  std::vector<EthernetInterface> ethernet;
+  std::vector<Route> routes;
+  Engine engine;
+
+  bool operator==(const Config&) const = default;
+};
+
+// Both throw Error, as "FILE:LINE: cause; remedy".
+Config load(const std::string& path);
+Config parse(std::string_view text, std::string_view file_name);
+
+// What the bare command runs: `ipoib0` on the first InfiniBand port, in the default partition.
+Config defaults();
+
+}  // namespace ipoib::config
