@@ -1,0 +1,12 @@
+kernel_needs = [base, wire, dependency('libmnl')]
+kernel_library = static_library(
+  'ipoib-kernel',
+  'netlink.cpp',
+  include_directories: headers,
+  dependencies: kernel_needs,
+)
+kernel = declare_dependency(
+  link_with: kernel_library,
+  include_directories: headers,
+  dependencies: kernel_needs,
+)
