@@ -4,6 +4,8 @@ wire_library = static_library(
   'infiniband.cpp',
   'ip_address.cpp',
   'link_address.cpp',
+  'mad.cpp',
+  'sa.cpp',
   include_directories: headers,
   dependencies: wire_needs,
 )
