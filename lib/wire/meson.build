@@ -1,9 +1,14 @@
 wire_needs = [base]
 wire_library = static_library(
   'ipoib-wire',
+  'arp.cpp',
+  'icmp.cpp',
   'infiniband.cpp',
+  'ip.cpp',
   'ip_address.cpp',
   'link_address.cpp',
+  'nd.cpp',
+  'tcp.cpp',
   'mad.cpp',
   'sa.cpp',
   include_directories: headers,
