@@ -1,7 +1,12 @@
 kernel_needs = [base, wire, dependency('libmnl')]
 kernel_library = static_library(
   'ipoib-kernel',
+  'links.cpp',
+  'memberships.cpp',
+  'messages.cpp',
+  'mirror.cpp',
   'netlink.cpp',
+  'route_store.cpp',
   include_directories: headers,
   dependencies: kernel_needs,
 )

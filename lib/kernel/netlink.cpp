@@ -21,11 +21,6 @@ uint16_t attribute_length(size_t size) {
   return uint16_t(size);
 }
 
-[[noreturn]] void refuse(std::string_view action, const Outcome& outcome) {
-  throw Error("cannot {}: {}{}", action, outcome.text,
-              outcome.error == EPERM ? "; run as root or with CAP_NET_ADMIN" : "");
-}
-
 Attributes extended_ack(const Message& message) {
   if ((message.flags & NLM_F_ACK_TLVS) == 0) return Attributes();
   return message.type == NLMSG_DONE ? message.attributes<int>() : message.attributes<nlmsgerr>();
@@ -115,6 +110,11 @@ std::optional<Outcome> parse_outcome(const Message& message) {
   return outcome;
 }
 
+void refuse(std::string_view action, const Outcome& outcome) {
+  throw Error("cannot {}: {}{}", action, outcome.text,
+              outcome.error == EPERM ? "; run as root or with CAP_NET_ADMIN" : "");
+}
+
 Netlink::Netlink(int protocol)
     : socket_(mnl_socket_open2(protocol, SOCK_CLOEXEC | SOCK_NONBLOCK)), buffer_(largest_datagram) {
   if (!socket_ || mnl_socket_bind(socket_.get(), 0, MNL_SOCKET_AUTOPID) != 0) {
@@ -131,6 +131,8 @@ Netlink::Netlink(int protocol)
 void Netlink::close(mnl_socket* socket) { mnl_socket_close(socket); }
 
 int Netlink::fd() const { return mnl_socket_get_fd(socket_.get()); }
+
+uint32_t Netlink::port() const { return mnl_socket_get_portid(socket_.get()); }
 
 void Netlink::join(int group) {
   if (mnl_socket_setsockopt(socket_.get(), NETLINK_ADD_MEMBERSHIP, &group, sizeof group) != 0) {

@@ -96,6 +96,9 @@ struct Outcome {
 // The outcome, if this message ends a request.
 std::optional<Outcome> parse_outcome(const Message& message);
 
+// Throws "cannot <action>: <the kernel's reason>".
+[[noreturn]] void refuse(std::string_view action, const Outcome& outcome);
+
 // A socket that stays in the network namespace where it was made, whichever thread uses it.
 class Netlink {
  public:
@@ -105,13 +108,15 @@ class Netlink {
 
   // Sends a request and waits for its end. Replies, of a query or an NLM_F_DUMP, go to `reader`.
   Outcome attempt(Request request, const Reader& reader = {});
-  // The same, but a refusal throws "cannot <action>: <the kernel's reason>".
+  // The same, but a refusal throws, by refuse().
   void require(Request request, std::string_view action, const Reader& reader = {});
   // Adds NLM_F_DUMP and throws like require(). False if the dump may have missed entries.
   bool dump(Request request, std::string_view action, const Reader& reader);
 
   // The rest is for those that cannot wait.
   int fd() const;
+  // Replies carry this port; a notification carries that of whoever made the change.
+  uint32_t port() const;
   // Subscribes to an RTNLGRP_ group.
   void join(int group);
   // Returns the sequence number that replies will carry.
