@@ -9,3 +9,17 @@ eal_main = declare_dependency(
   include_directories: test_headers,
   dependencies: [gtest, port],
 )
+
+# For suites that compare a codec with tshark.
+captures_needs = [wire, dependency('libpcap')]
+captures = declare_dependency(
+  link_with: static_library(
+    'captures',
+    'captures.cpp',
+    include_directories: test_headers,
+    dependencies: captures_needs,
+    override_options: test_options,
+  ),
+  include_directories: test_headers,
+  dependencies: captures_needs,
+)
