@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "hca/hca.hpp"
+#include "hca/soft/types.hpp"
+
+namespace ipoib::hca::soft {
+
+// Whether a configuration's `device` means the embedded fabric: "soft" and a number.
+bool is_soft_device(std::string_view name);
+
+// The embedded fabric: devices soft0, soft1, ... and simple IPoIB hosts on one switch, with an SA.
+// It must outlive every Hca that it opens. Any thread may call it; calls take turns.
+//
+// A send takes effect as it is posted, and so does a packet from a host. What is sent to a host or
+// to the SA waits for advance(). Nothing here reads a clock, so one thread and one seed always give
+// the same run.
+class Fabric final : public Provider {
+ public:
+  explicit Fabric(const Options& options = {});
+  ~Fabric() override;
+
+  Identity find(const Selector& selector) override;
+  std::unique_ptr<Hca> open(const Identity& port) override;
+
+  // Runs the SA and the hosts. Call it every 10 ms or so, and whenever one of an Hca's descriptors
+  // is readable: it stays so until then.
+  void advance(Instant now);
+
+  // Hosts. They answer ARP, neighbour solicitations and unfragmented pings.
+  HostIndex add_host(const HostSpec& spec);
+  uint32_t host_count() const;
+  HostStatus host(HostIndex host) const;
+  // The link address that the host would use now for an address on its link.
+  std::optional<IpoibAddress> host_neighbour(HostIndex host, const IpAddress& address);
+  // The observer runs within advance(), and may call anything here but that.
+  void observe_hosts(HostObserver observer);
+  // Routes the packet, resolving the next hop first if need be. Hosts reach ports, not each other.
+  void host_send(HostIndex host, Bytes ip_packet);
+  // A gratuitous ARP request and an unsolicited neighbour advertisement.
+  void host_announce(HostIndex host);
+  void host_join(HostIndex host, const IpAddress& group);
+
+  // Changes to hosts. None of them announces itself.
+  void set_host_online(HostIndex host, bool online, Traps traps = Traps::sent);
+  void change_host_lid(HostIndex host, Traps traps = Traps::sent);
+  // Also a reboot: the host forgets its neighbours and connections, without a word.
+  void change_host_qpn(HostIndex host);
+  // A new GID, LID and QPN.
+  void move_host(HostIndex host, Traps traps = Traps::sent);
+  void set_host_refuses_connections(HostIndex host, bool refuses);
+  // Sends a DREQ for each of its connections.
+  void host_disconnect(HostIndex host);
+
+  // Partitions. Adding one makes every port a full member, and replaces any of that P_Key.
+  void add_partition(const PartitionSpec& spec);
+  void remove_partition(Pkey pkey);
+  // As under OpenSM, a port stays at least a limited member of the default partition.
+  void set_membership(PortIndex port, Pkey pkey, Membership membership);
+  // To another index of the port's table.
+  void move_pkey(PortIndex port, Pkey pkey);
+
+  // The subnet manager. While it is stopped, the switch goes on forwarding.
+  void stop_sm();
+  // Memberships and subscriptions are gone, and ports are told to register again.
+  void restart_sm();
+  // A restart at another LID.
+  void move_sm();
+  void set_sa_mood(SaMood mood);
+  void set_multicast_lids(uint32_t count);
+  void set_mad_faults(const MadFaults& faults);
+  // Reaches receive_mad() at once, whatever it holds.
+  void inject_mad(PortIndex port, const ReceivedMad& mad);
+
+  // Ports.
+  void set_link(PortIndex port, bool up);
+  void change_lid(PortIndex port, Traps traps = Traps::sent);
+  // An Hca that was open when its device vanished stays dead.
+  void set_device_present(PortIndex port, bool present);
+  // The kernel's interface on this port goes down, and its leaves take our bits with them.
+  void bounce_kernel_interface(PortIndex port, Pkey pkey, bool rejoins);
+  void set_data_loss(uint8_t percent);
+
+  // Queues. With no QPN, every QP of the port is meant.
+  void fail_next_send(PortIndex port);
+  void break_qps(PortIndex port, std::optional<Qpn> qpn = {});
+  // Breaks the CQs that those QPs use.
+  void break_cqs(PortIndex port, std::optional<Qpn> qpn = {});
+  // Sends are accepted, but neither leave nor complete until the QP is reset.
+  void stick_completions(PortIndex port, std::optional<Qpn> qpn = {});
+  // Skips the key checks; with a route, it has a GRH. False if the QP could not take it.
+  bool inject(PortIndex port, Qpn qpn, const Datagram& datagram, std::optional<Route> route = {});
+
+  // Benchmarks. Polling the QP's receive CQ fills posted buffers from the source, at the poller's
+  // expense. A source with no datagrams ends that.
+  void generate(PortIndex port, Qpn qpn, const Source& source);
+  // Unicast IP for hosts, other than neighbour discovery, is checked, counted and discarded.
+  void sink(std::optional<SinkOptions> options);
+  std::vector<Sample> take_samples();
+  // Of live QPs.
+  QpCounts counts(PortIndex port, std::optional<Qpn> qpn = {}) const;
+
+  // What has happened.
+  PortStatus port_status(PortIndex port) const;
+  std::vector<Qpn> qpns(PortIndex port, ibv_qp_type type = IBV_QPT_UD) const;
+  Resources resources(PortIndex port) const;
+  // The port's JoinState bits at the SA.
+  uint8_t join_state(PortIndex port, const Gid& mgid) const;
+  bool has_group(const Gid& mgid) const;
+  size_t group_count() const;
+  SaCounts sa_counts() const;
+  uint64_t lost(Loss reason) const;
+  // Breaches of the rules of verbs, and descriptions of the first few.
+  uint64_t misuse_count() const;
+  std::vector<std::string> misuses() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace ipoib::hca::soft
