@@ -1,0 +1,14 @@
+test(
+  'kernel',
+  executable(
+    'kernel-test',
+    'links_test.cpp',
+    'messages_test.cpp',
+    'mirror_test.cpp',
+    'namespace_test.cpp',
+    dependencies: [kernel, gtest_main],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+  timeout: 180,
+)
