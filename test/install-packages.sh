@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Installs whichever Debian 12 packages are missing.
+#
+#   install-packages.sh build   what building and running the programs needs
+#   install-packages.sh test    that, and what test/run.sh needs
+set -euo pipefail
+
+build=(
+  meson ninja-build pkg-config g++
+  libdpdk-dev librte-net-af-packet23 librte-net-bond23 librte-net-mlx4-23 librte-net-mlx5-23
+  librte-net-null23 librte-net-ring23 librte-net-virtio23
+  libibverbs-dev libibumad-dev ibverbs-providers
+  libtomlplusplus-dev libcli11-dev libfmt-dev nlohmann-json3-dev libmnl-dev libbpf-dev libpcap-dev
+  iproute2 iputils-ping ethtool
+)
+tests=(
+  libgtest-dev libgmock-dev librapidcheck-dev
+  clang-19 libclang-rt-19-dev clang-tidy-19 clang-format-19 shellcheck jq ccache
+)
+read -ra lab <<<"$(xargs <"$(dirname "$0")/lab/packages.txt")"
+
+case ${1:-} in
+  build) wanted=("${build[@]}") ;;
+  test) wanted=("${build[@]}" "${tests[@]}" "${lab[@]}") ;;
+  *) echo "usage: $0 build|test" >&2 && exit 2 ;;
+esac
+
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
+installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p')
+mapfile -t missing < <(printf '%s\n' "${wanted[@]}" | sort -u | grep -vxF "$installed")
+((${#missing[@]})) || exit 0
+
+echo "Installing ${missing[*]}"
+if [[ " ${missing[*]} " == *' opensm '* && -d /run/systemd/system ]]; then
+  echo 'Masking opensm.service: only the lab runs OpenSM, and it must not take over a real subnet.'
+  as_root systemctl mask opensm.service
+fi
+as_root apt-get -qq update
+as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}"

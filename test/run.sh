@@ -1,0 +1,89 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs every test, or only the stages named.
+#
+#   run.sh [STAGE...]
+#
+# To add a stage, write a function stage_NAME and put NAME in this list.
+# shellcheck disable=SC2317 # stages are called by name
+stages=(lint unit lab)
+
+set -uo pipefail
+cd "$(dirname "$(readlink -f "$0")")/.." || exit
+# shellcheck source=tally.sh
+. test/tally.sh
+
+# A checkout in another folder reuses the same objects.
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+
+# configure FOLDER [MESON OPTIONS]
+configure() {
+  local output again=()
+  [[ -e $1/build.ninja ]] && again=(--reconfigure)
+  output=$(meson setup "${again[@]}" "$@" 2>&1) && return
+  echo "$output"
+  fail "configuring $1"
+  return 1
+}
+
+# compile FOLDER
+compile() {
+  ninja -C "$1" -j "$(nproc)" -k 0 --quiet || { fail "building $1" && return 1; }
+}
+
+# With coverage for libFuzzer, so that fuzz targets link against the same objects.
+configure_asan() {
+  CXX='ccache clang++-19' configure build-asan -Dtests=true -Doptimization=1 -Ddebug=false \
+    -Db_sanitize=address,undefined -Db_lundef=false \
+    -Dcpp_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all -gline-tables-only'
+}
+
+# project_files [FIND TESTS]: their paths, each ended by a NUL.
+project_files() {
+  find . \( -path './build*' -o -path ./.git -o -path ./.cache \) -prune -o -type f "$@" -printf '%P\0'
+}
+
+check_format() { project_files -name '*.[ch]pp' | xargs -0 clang-format-19 --dry-run --Werror; }
+
+check_tidy() { project_files -name '*.cpp' | xargs -0 -n 1 -P "$(nproc)" test/tidy.sh build-asan; }
+
+check_scripts() {
+  project_files \( -name '*.sh' -o -executable \) | xargs -0 grep -lZE '^#(!.*sh$| shellcheck shell=)' |
+    xargs -0 shellcheck --external-sources --source-path=SCRIPTDIR
+}
+
+stage_lint() {
+  check clang-format check_format
+  check shellcheck check_scripts
+  configure_asan && check clang-tidy check_tidy
+}
+
+stage_unit() {
+  configure_asan && compile build-asan &&
+    UBSAN_OPTIONS=print_stacktrace=1 tally_meson build-asan --timeout-multiplier 4
+}
+
+stage_lab() {
+  local -a run
+  configure build --buildtype=release && compile build || return
+  while read -ra run; do
+    echo "-- ${run[0]} (logs in build/lab/${run[0]})"
+    rm -rf "build/lab/${run[0]}"
+    tally_command "lab: ${run[0]}" \
+      env OUT="$PWD/build/lab/${run[0]}" "${run[@]:2}" test/acceptance/run "${run[1]}"
+  done < <(grep -vE '^\s*(#|$)' test/acceptance/runs.txt)
+}
+
+for stage; do
+  [[ " ${stages[*]} " == *" $stage "* ]] || { echo "no stage $stage; choose from: ${stages[*]}" >&2 && exit 2; }
+done
+(($#)) && stages=("$@")
+
+test/install-packages.sh test || { fail 'installing packages' && finish; }
+for stage in "${stages[@]}"; do
+  echo "== $stage"
+  began=$SECONDS counted=$((passed + failed + skipped))
+  "stage_$stage"
+  ((passed + failed + skipped > counted)) || fail "$stage: nothing ran"
+  echo "== $stage took $((SECONDS - began)) s"
+done
+finish
