@@ -12,7 +12,12 @@
 // The configuration file as checked values. Two spellings of one setting compare equal.
 namespace ipoib::config {
 
+inline constexpr size_t max_file_size = size_t{16} << 20;
+inline constexpr size_t max_values = 2'000'000;
+inline constexpr size_t max_nesting = 8;
 inline constexpr size_t max_interfaces = 250;
+inline constexpr size_t max_addresses = 256;  // of one interface
+inline constexpr size_t max_bond_members = 16;
 inline constexpr size_t max_vrfs = 64;  // besides the default one
 inline constexpr size_t max_next_hops = 16;
 inline constexpr size_t max_embedded_hosts = 49'000;

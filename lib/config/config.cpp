@@ -1,0 +1,77 @@
+#include "config/config.hpp"
+
+#include <array>
+#include <fstream>
+
+#include "base/printable.hpp"
+#include "config/interfaces.hpp"
+#include "config/routes.hpp"
+#include "config/schema.hpp"
+#include "config/values.hpp"
+
+namespace ipoib::config {
+namespace {
+
+Schema<Engine> engine_schema() {
+  return {"[engine]",
+          {{{"polling", "`adaptive`, `constant`", "`adaptive`",
+             "`adaptive` workers back off when idle. `constant` ones never do."},
+            [](Engine& to, const Value& value) {
+              to.polling = Polling(read_keyword(value, {"adaptive", "constant"}));
+            }},
+           {{"host_path", "`automatic`, `virtio-user`, `tap`", "`automatic`",
+             "How packets reach Linux. `automatic` is virtio-user where there is vhost-net, and "
+             "TAP elsewhere."},
+            [](Engine& to, const Value& value) {
+              to.host_path = HostPath(read_keyword(value, {"automatic", "virtio-user", "tap"}));
+            }}}};
+}
+
+Config read_config(const Value& root) {
+  check_tables(root);
+  Config config;
+  const Network network = read_interfaces(root, config);
+  config.routes = read_routes(root, network);
+  engine_schema().read(root, [&](Engine engine, const Value&) { config.engine = engine; });
+  return config;
+}
+
+}  // namespace
+
+std::vector<TableReference> key_reference() {
+  return {infiniband_reference(), ethernet_reference(), route_reference(),
+          engine_schema().reference()};
+}
+
+Config parse(std::string_view text, std::string_view file_name) {
+  try {
+    return read_config(parse_document(text));
+  } catch (const Mistake& mistake) {
+    throw Error("{}:{}", printable(file_name), mistake.what());
+  }
+}
+
+Config load(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text;
+  std::array<char, 65536> block;
+  // A pipe or a device has no size to ask for, and may have no end.
+  while (file && text.size() <= max_file_size) {
+    file.read(block.data(), block.size());
+    text.append(block.data(), file.gcount());
+  }
+  if (!file && !file.eof()) {
+    const std::string cause = error_text();
+    throw Error("{}: cannot read the file: {}; check its path and permissions", printable(path),
+                cause);
+  }
+  return parse(text, path);
+}
+
+Config defaults() {
+  Config config;
+  config.infiniband.emplace_back().name = "ipoib0";
+  return config;
+}
+
+}  // namespace ipoib::config

@@ -1,0 +1,183 @@
+#include "config/routes.hpp"
+
+#include <algorithm>
+
+#include "config/schema.hpp"
+#include "config/values.hpp"
+
+namespace ipoib::config {
+namespace {
+
+struct Gateway {
+  IpAddress address;
+  uint32_t line = 0;
+};
+
+// A route as written, before its next hops are matched to interfaces.
+struct Draft {
+  std::optional<IpPrefix> to;  // none for "default"
+  std::vector<Gateway> via;
+  const Value* interface = nullptr;
+  Route route;
+};
+
+void read_destination(Draft& draft, const Value& value) {
+  const std::string_view text = read_text(value);
+  if (lower_case(text) == "default") return;
+  const auto host = IpAddress::parse(text);
+  if (host && host->is_unspecified()) {
+    throw Mistake(value.line, R"({} has no prefix length; write "{}/0")", *host, *host);
+  }
+  draft.to = host ? IpPrefix::host(*host) : IpPrefix::parse(text);
+  if (!draft.to) {
+    throw Mistake(value.line,
+                  R"({} is not a prefix; write one such as "192.0.2.0/24", or "default")",
+                  quote(text));
+  }
+  if (*draft.to != draft.to->network()) {
+    throw Mistake(value.line, "{} has host bits set; write {} for the network, or {} for the host",
+                  *draft.to, draft.to->network(), IpPrefix::host(draft.to->address));
+  }
+}
+
+void read_via(Draft& draft, const Value& value) {
+  for (const Value& item : read_list(value, max_next_hops)) {
+    const auto address = IpAddress::parse(read_text(item));
+    if (!address || !address->is_unicast()) {
+      throw Mistake(item.line,
+                    R"({} is not a router's address; write each alone, as in ["192.0.2.254"], )"
+                    "and any interface in 'interface'",
+                    quote(item.text));
+    }
+    if (std::ranges::count(draft.via, *address, &Gateway::address) != 0) {
+      throw Mistake(item.line, "next hop {} is given twice; remove one", *address);
+    }
+    draft.via.push_back({*address, item.line});
+  }
+}
+
+Schema<Draft> route_schema() {
+  return {
+      "[[route]]",
+      {{{"to", "prefix", required,
+         "The destination. A bare address is one host. `default` takes its IP version from `via`."},
+        read_destination},
+       {{"via", "list of addresses", "none",
+         "Next hops, each on the subnet of an interface. Several make ECMP."},
+        read_via},
+       {{"interface", "name", "the one with the next hop's subnet",
+         "Needed for link-local next hops. Without `via`, it makes an on-link route."},
+        [](Draft& to, const Value& value) { to.interface = &value; }},
+       {{"vrf", "name", "`default`", "The VRF of the route and its next hops."},
+        [](Draft& to, const Value& value) { to.route.vrf = read_vrf(value); }},
+       {{"type", "`unicast`, `blackhole`, `unreachable`", "`unicast`",
+         "`blackhole` drops silently. `unreachable` drops and sends an ICMP error."},
+        [](Draft& to, const Value& value) {
+          to.route.type = RouteType(read_keyword(value, {"unicast", "blackhole", "unreachable"}));
+        }},
+       {{"metric", "0 to 4294967295", "`0`", "Among routes to one prefix, the lowest wins."},
+        [](Draft& to, const Value& value) {
+          to.route.metric = read_number(value, 0, UINT32_MAX);
+        }}}};
+}
+
+IpPrefix destination(const Draft& draft, const Value& entry) {
+  if (draft.to) return *draft.to;
+  if (draft.via.empty()) {
+    throw Mistake(
+        entry.line_of("to"),
+        R"(without via, "default" could be either IP version; write "0.0.0.0/0" or "::/0")");
+  }
+  return {IpAddress::any(draft.via.front().address.family()), 0};
+}
+
+const Interface& interface_towards(const Gateway& gateway, const Route& route,
+                                   const Interface* named, const Network& network) {
+  const auto& [address, line] = gateway;
+  if (address.family() != route.to.address.family()) {
+    throw Mistake(line, "next hop {} is not of the IP version of {}; give each version a [[route]]",
+                  address, route.to);
+  }
+  const Interface* attached = network.attached_to(route.vrf, address);
+  if (attached == nullptr && address.is_link_local()) {
+    if (named != nullptr) return *named;
+    throw Mistake(line, "next hop {} is link-local; name its link in 'interface'", address);
+  }
+  if (attached == nullptr) {
+    throw Mistake(line,
+                  "next hop {} is on no subnet in {}; correct via or vrf, or give an interface an "
+                  "address in that subnet",
+                  address, describe_vrf(route.vrf));
+  }
+  if (named != nullptr && named != attached) {
+    throw Mistake(line, "next hop {} is on the subnet of '{}', not '{}'; remove 'interface'",
+                  address, attached->name, named->name);
+  }
+  return *attached;
+}
+
+std::vector<NextHop> next_hops(const Draft& draft, const Network& network) {
+  const Interface* named = draft.interface != nullptr ? &network.named(*draft.interface) : nullptr;
+  if (named != nullptr && named->vrf != draft.route.vrf) {
+    throw Mistake(draft.interface->line, R"('{}' is in {} but the route is not; set vrf = "{}")",
+                  named->name, describe_vrf(named->vrf),
+                  named->vrf.empty() ? "default" : named->vrf);
+  }
+  if (named != nullptr && draft.via.empty()) return {{named->name}};
+  std::vector<NextHop> hops;
+  for (const Gateway& gateway : draft.via) {
+    const Interface& interface = interface_towards(gateway, draft.route, named, network);
+    if (network.is_local(interface, gateway.address)) {
+      throw Mistake(gateway.line,
+                    "next hop {} is the own or broadcast address of '{}'; give the next router's",
+                    gateway.address, interface.name);
+    }
+    hops.push_back({interface.name, gateway.address});
+  }
+  return hops;
+}
+
+Route resolve(Draft draft, const Value& entry, const Network& network) {
+  Route& route = draft.route;
+  route.to = destination(draft, entry);
+  network.require_vrf(route.vrf, entry.line_of("vrf"));
+  const bool leads_somewhere = !draft.via.empty() || draft.interface != nullptr;
+  if (route.type == RouteType::unicast && !leads_somewhere) {
+    throw Mistake(entry.line, "the route to {} leads nowhere; add 'via' or 'interface'", route.to);
+  }
+  if (route.type != RouteType::unicast && leads_somewhere) {
+    throw Mistake(entry.line_of("type"),
+                  "a route that drops packets has no next hop; remove 'via' and 'interface'");
+  }
+  if (route.metric == 0 && network.has_subnet(route.vrf, route.to)) {
+    throw Mistake(entry.line_of("to"),
+                  "{} is an interface's subnet, so it has a route; remove this one or give it a "
+                  "metric",
+                  route.to);
+  }
+  route.next_hops = next_hops(draft, network);
+  return std::move(route);
+}
+
+}  // namespace
+
+TableReference route_reference() { return route_schema().reference(); }
+
+std::vector<Route> read_routes(const Value& root, const Network& network) {
+  std::vector<Route> routes;
+  std::map<std::tuple<IpPrefix, uint32_t, std::string>, uint32_t> lines;
+  route_schema().read(root, [&](Draft draft, const Value& entry) {
+    const Route& route = routes.emplace_back(resolve(std::move(draft), entry, network));
+    const uint32_t line = entry.line_of("to");
+    const auto [first, is_new] = lines.try_emplace({route.to, route.metric, route.vrf}, line);
+    if (!is_new) {
+      throw Mistake(line,
+                    "line {} has a route to {} already; list the next hops in one via, or give "
+                    "this route another metric",
+                    first->second, route.to);
+    }
+  });
+  return routes;
+}
+
+}  // namespace ipoib::config
