@@ -44,10 +44,11 @@ class Server : Pinned {
   static constexpr size_t max_buffered_replies = size_t{64} << 20;  // of all clients together
   static constexpr Duration request_timeout = 5s;
   static constexpr Duration reply_timeout = 30s;
+  static constexpr int connections_per_second = 2000;
   static constexpr int requests_per_second = 200;
   static constexpr int request_burst = 32;
   // A large reply counts as one more request for each of these.
-  static constexpr size_t reply_bytes_per_request = size_t{16} << 10;
+  static constexpr size_t reply_bytes_per_request = size_t{64} << 10;
 
   // Throws Error if the path is taken or out of reach.
   Server(EventLoop& loop, const std::string& path, Handler handler);

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "api/protocol.hpp"
+#include "base/handle.hpp"
+#include "base/time.hpp"
+
+namespace ipoib::api {
+
+// One request to the daemon. Calls wait, and throw Error with cause and remedy.
+class Client {
+ public:
+  // Connects to the first of the paths that has a daemon.
+  explicit Client(const std::vector<std::string>& paths, Duration patience = 30s);
+
+  Json call(const Request& request);
+  // The next bytes after the reply, however long they take. Empty at the end.
+  std::string read_stream();
+
+ private:
+  bool try_connect(const std::string& path, Duration patience);
+  // False at the end.
+  bool receive();
+  [[noreturn]] void fail() const;
+
+  FileDescriptor socket_;
+  std::string path_;
+  std::string received_;
+};
+
+}  // namespace ipoib::api

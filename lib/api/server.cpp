@@ -1,0 +1,216 @@
+#include "api/server.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "api/connection.hpp"
+#include "api/listener.hpp"
+#include "base/error.hpp"
+
+namespace ipoib::api {
+namespace {
+
+using Phase = Connection::Phase;
+
+// A token bucket that can go into debt.
+class Allowance {
+ public:
+  Allowance(int per_second, int burst)
+      : price_(Duration(1s) / per_second), most_(price_ * burst), credit_(most_) {}
+
+  bool is_available() const { return credit_ >= price_; }
+  void spend(size_t count) { credit_ -= price_ * int64_t(count); }
+  void earn(Duration elapsed) { credit_ = std::min(credit_ + elapsed, most_); }
+
+ private:
+  Duration price_;
+  Duration most_;
+  Duration credit_;
+};
+
+class ConnectionStream final : public Stream {
+ public:
+  explicit ConnectionStream(const std::shared_ptr<Connection>& connection)
+      : connection_(connection) {
+    connection->start_stream();
+  }
+  ~ConnectionStream() override {
+    if (const auto connection = connection_.lock()) connection->end_stream();
+  }
+
+  bool write(std::string_view bytes) override {
+    const auto connection = connection_.lock();
+    return connection && connection->write_stream(bytes);
+  }
+  bool is_open() const override {
+    const auto connection = connection_.lock();
+    return connection && connection->phase() == Phase::streaming;
+  }
+
+ private:
+  std::weak_ptr<Connection> connection_;
+};
+
+class ConnectionCall final : public Call {
+ public:
+  ConnectionCall(std::shared_ptr<Connection> connection, size_t open_streams)
+      : connection_(std::move(connection)),
+        request_(parse_request(connection_->request())),
+        open_streams_(open_streams) {}
+
+  const Request& request() const override { return request_; }
+  std::unique_ptr<Stream> open_stream() override {
+    if (open_streams_ >= Server::max_streams) {
+      throw Error("{} clients are streaming already; stop one", open_streams_);
+    }
+    return std::make_unique<ConnectionStream>(connection_);
+  }
+
+ private:
+  std::shared_ptr<Connection> connection_;
+  Request request_;
+  size_t open_streams_;
+};
+
+}  // namespace
+
+class Server::State : Pinned {
+ public:
+  State(EventLoop& loop, const std::string& path, Handler handler)
+      : loop_(loop),
+        handler_(std::move(handler)),
+        listener_(path),
+        watch_(loop, listener_.fd(), [this] { accept_client(); }) {}
+
+  void advance(Instant now) {
+    const Duration elapsed = now - last_advance_.value_or(now);
+    last_advance_ = now;
+    connections_.earn(elapsed);
+    requests_.earn(elapsed);
+    std::erase_if(clients_, [now](const auto& client) { return client.second->is_overdue(now); });
+    serve_queued();
+    if (std::exchange(is_paused_, false)) watch_.set_events(EPOLLIN);
+  }
+
+ private:
+  // By order of arrival.
+  using Clients = std::map<uint64_t, std::shared_ptr<Connection>>;
+
+  Clients::iterator oldest(Phase phase) {
+    return std::ranges::find(clients_, phase,
+                             [](const auto& client) { return client.second->phase(); });
+  }
+
+  bool drop_oldest(Phase phase) {
+    const auto found = oldest(phase);
+    if (found == clients_.end()) return false;
+    clients_.erase(found);
+    return true;
+  }
+
+  // Those that neither ask nor listen give way, so they cannot lock a real client out.
+  bool make_room_for_client() {
+    return clients_.size() < max_clients || drop_oldest(Phase::reading) ||
+           drop_oldest(Phase::finishing);
+  }
+
+  void make_room_for_reply(size_t size) {
+    if (size > max_buffered_replies) {
+      throw Error("the reply is larger than {} MiB; ask for less", max_buffered_replies >> 20);
+    }
+    // Newest first, so that the oldest are the ones to go.
+    std::vector<uint64_t> stuck;
+    for (auto client = clients_.rbegin(); client != clients_.rend(); ++client) {
+      if (client->second->phase() != Phase::finishing) continue;
+      size += client->second->unsent();
+      if (size > max_buffered_replies) stuck.push_back(client->first);
+    }
+    for (const uint64_t id : stuck) clients_.erase(id);
+  }
+
+  // Until the next advance(). Meanwhile clients wait in the kernel's backlog.
+  void pause() {
+    is_paused_ = true;
+    watch_.set_events(0);
+  }
+
+  void accept_client() {
+    if (!connections_.is_available() || !make_room_for_client()) {
+      pause();
+      return;
+    }
+    connections_.spend(1);
+    FileDescriptor socket(accept4(listener_.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!socket) {
+      pause();
+      return;
+    }
+    const uint64_t id = next_id_++;
+    try {
+      clients_.emplace(
+          id, std::make_shared<Connection>(loop_, std::move(socket), [this, id] { on_ready(id); }));
+    } catch (const Error&) {  // epoll is full: the client sees its connection close
+      pause();
+      return;
+    }
+    on_ready(id);
+  }
+
+  void on_ready(uint64_t id) {
+    Connection& connection = *clients_.at(id);
+    connection.pump();
+    if (connection.phase() == Phase::closed) {
+      clients_.erase(id);
+    } else if (connection.phase() == Phase::queued) {
+      serve_queued();
+    }
+  }
+
+  // One at a time, so that the control core's other work comes in between.
+  void serve_queued() {
+    const auto next = oldest(Phase::queued);
+    if (next == clients_.end() || !requests_.is_available()) return;
+    const auto [id, connection] = *next;
+    requests_.spend(1);
+    try {
+      std::string line = answer(connection);
+      requests_.spend(line.size() / reply_bytes_per_request);
+      make_room_for_reply(line.size());
+      connection->reply(std::move(line));
+    } catch (const std::exception& error) {
+      connection->refuse(encode_error(error.what()));
+    }
+    if (connection->phase() == Phase::closed) clients_.erase(id);
+  }
+
+  std::string answer(const std::shared_ptr<Connection>& connection) {
+    const auto is_stream = [](const auto& client) {
+      return client.second->phase() == Phase::streaming;
+    };
+    ConnectionCall call(connection, std::ranges::count_if(clients_, is_stream));
+    return encode_result(handler_(call));
+  }
+
+  EventLoop& loop_;
+  Handler handler_;
+  Listener listener_;
+  EventLoop::Watch watch_;
+  bool is_paused_ = false;
+  Allowance connections_{connections_per_second, int{max_clients}};
+  Allowance requests_{requests_per_second, request_burst};
+  std::optional<Instant> last_advance_;
+  Clients clients_;
+  uint64_t next_id_ = 0;
+};
+
+Server::Server(EventLoop& loop, const std::string& path, Handler handler)
+    : state_(std::make_unique<State>(loop, path, std::move(handler))) {}
+
+Server::~Server() = default;
+
+void Server::advance(Instant now) { state_->advance(now); }
+
+}  // namespace ipoib::api
