@@ -1,0 +1,225 @@
+#include <net/if.h>
+#include <rte_eth_bond.h>
+#include <rte_eth_bond_8023ad.h>
+
+#include <algorithm>
+#include <list>
+
+#include "base/error.hpp"
+#include "port/buffers.hpp"
+#include "port/ethernet/device.hpp"
+#include "port/ethernet/ethdev.hpp"
+#include "port/ethernet/kernel_interface.hpp"
+
+namespace ipoib {
+namespace {
+
+constexpr uint16_t descriptors = 1024;
+// The header, two tags and the CRC: what the most cautious drivers allow for.
+constexpr unsigned frame_overhead = RTE_ETHER_HDR_LEN + 2 * vlan_tag_size + RTE_ETHER_CRC_LEN;
+constexpr unsigned smallest_buffer = 2048;
+
+class EthdevQueue : public Queue {
+ public:
+  EthdevQueue(uint16_t port, uint16_t index, uint16_t most_segments, QueueContext context,
+              const Framer& framer)
+      : port_(port),
+        index_(index),
+        most_segments_(most_segments),
+        context_(context),
+        framer_(framer) {}
+
+  unsigned receive(rte_mbuf** packets) noexcept override {
+    const unsigned count = rte_eth_rx_burst(port_, index_, packets, burst_size);
+    return count == 0 ? 0 : framer_.strip({packets, count}, *context_.drops);
+  }
+
+  unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override {
+    const unsigned count = framer_.prepend(interface, packets, hops, context_, most_segments_);
+    return transmit(port_, index_, packets.first(count), *context_.drops);
+  }
+
+ protected:
+  void send_nothing() noexcept {
+    rte_mbuf* none = nullptr;
+    rte_eth_tx_burst(port_, index_, &none, 0);
+  }
+
+ private:
+  uint16_t port_;
+  uint16_t index_;
+  uint16_t most_segments_;
+  QueueContext context_;
+  const Framer& framer_;
+};
+
+// The bonding driver sends LACP only from within a transmit call, and wants one every 100 ms.
+class BondQueue final : public EthdevQueue {
+ public:
+  using EthdevQueue::EthdevQueue;
+
+  unsigned receive(rte_mbuf** packets) noexcept override {
+    if (++turns_ % turns_between_calls == 0) send_nothing();
+    return EthdevQueue::receive(packets);
+  }
+
+ private:
+  static constexpr unsigned turns_between_calls = 16;
+
+  unsigned turns_ = 0;
+};
+
+class DpdkDevice final : public EthernetDevice {
+ public:
+  explicit DpdkDevice(const EthernetSettings& settings) : mtu_(settings.mtu) {
+    for (const std::string& member : settings.members) add_member(member);
+    port_ = is_bond() ? make_bond() : std::make_unique<Ethdev>(settings.device);
+    const rte_eth_dev_info info = port_->info();
+    queues_ = std::min<unsigned>({settings.workers, info.max_rx_queues, info.max_tx_queues});
+    if (queues_ == 0) throw Error("{} cannot both receive and send: check its devargs", name());
+    can_chain_ = (info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER) != 0 &&
+                 (info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0;
+    // net_af_packet carries jumbo frames, but refuses to be told of them.
+    plan_ = {.mtu = interfaces_.empty() ? mtu_ : std::min<uint16_t>(mtu_, RTE_ETHER_MTU),
+             .longest_frame = mtu_ + frame_overhead,
+             .receive_descriptors = descriptors,
+             .send_descriptors = descriptors};
+    port_->check(rte_eth_dev_adjust_nb_rx_tx_desc(port_->id(), &plan_.receive_descriptors,
+                                                  &plan_.send_descriptors),
+                 "size the queues of");
+  }
+
+  unsigned queue_count() const override { return queues_; }
+
+  unsigned buffers_needed() const override {
+    const unsigned devices = std::max<unsigned>(members_.size(), 1);
+    return devices * (plan_.receive_descriptors + plan_.send_descriptors + 2 * burst_size);
+  }
+
+  uint16_t buffer_bytes_needed() const override {
+    return can_chain_ && interfaces_.empty() ? smallest_buffer : whole_frame_bytes();
+  }
+
+  std::vector<std::unique_ptr<Queue>> start(std::span<const QueueContext> owners,
+                                            const Framer& framer) override {
+    const uint16_t segments = port_->start(plan_, owners);
+    // Only the first member has the bond's MAC.
+    if (is_bond()) rte_eth_promiscuous_enable(port_->id());
+    // The bond has just given its own MTU to the members.
+    for (KernelInterface& interface : interfaces_) interface.bring_up(mtu_);
+    std::vector<std::unique_ptr<Queue>> queues;
+    for (const QueueContext& owner : owners) {
+      const auto index = uint16_t(queues.size());
+      if (is_bond()) {
+        queues.push_back(std::make_unique<BondQueue>(port_->id(), index, segments, owner, framer));
+      } else {
+        queues.push_back(
+            std::make_unique<EthdevQueue>(port_->id(), index, segments, owner, framer));
+      }
+    }
+    return queues;
+  }
+
+  void set_multicast(std::span<const MacAddress> groups) override {
+    // Some drivers interrupt traffic to set a list, even the same one.
+    if (is_bond() || hears_all_groups_ || std::ranges::equal(groups, groups_)) return;
+    groups_.assign(groups.begin(), groups.end());
+    std::vector<rte_ether_addr> list;
+    list.reserve(groups.size());
+    for (const MacAddress& group : groups) list.push_back(load<rte_ether_addr>(&group));
+    if (rte_eth_dev_set_mc_addr_list(port_->id(), list.data(), list.size()) == 0) return;
+    hears_all_groups_ = true;
+    if (rte_eth_allmulticast_enable(port_->id()) != 0) rte_eth_promiscuous_enable(port_->id());
+  }
+
+  MacAddress mac() const override {
+    rte_ether_addr address{};
+    port_->check(rte_eth_macaddr_get(port_->id(), &address), "read the MAC of");
+    return load<MacAddress>(&address);
+  }
+
+  EthernetLink link() override {
+    rte_eth_link state{};
+    if (rte_eth_link_get_nowait(port_->id(), &state) != 0) return {};
+    if (state.link_status == RTE_ETH_LINK_DOWN || (is_bond() && !is_distributing())) return {};
+    return {true, state.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : state.link_speed};
+  }
+
+  int numa_node() const override { return rte_eth_dev_socket_id(port_->id()); }
+  std::string driver() const override { return port_->info().driver_name; }
+
+  DeviceLosses losses() override {
+    rte_eth_stats stats{};
+    rte_eth_stats_get(port_->id(), &stats);
+    return {stats.imissed, stats.rx_nombuf, stats.ierrors, stats.oerrors};
+  }
+
+ private:
+  bool is_bond() const { return !members_.empty(); }
+  const std::string& name() const { return port_->name(); }
+
+  // With room for what a packet ring puts before a frame.
+  uint16_t whole_frame_bytes() const {
+    constexpr unsigned ring_overhead = 128;
+    return RTE_ALIGN_CEIL(mtu_ + ring_overhead, smallest_buffer);
+  }
+
+  // The bonding driver takes only DPDK ports, so here a kernel interface needs net_af_packet.
+  void add_member(const std::string& device) {
+    if (!is_kernel_interface(device)) {
+      members_.emplace_back(device);
+      return;
+    }
+    const KernelInterface& interface = interfaces_.emplace_back(device, mtu_);
+    members_.emplace_back(fmt::format("{},iface={},qdisc_bypass=1,framesz={},blocksz={}",
+                                      unique_name("net_af_packet_ipoib"), interface.name(),
+                                      whole_frame_bytes(), 2 * whole_frame_bytes()));
+  }
+
+  std::unique_ptr<Ethdev> make_bond() const {
+    const int node = std::max(rte_eth_dev_socket_id(members_.front().id()), 0);
+    const int id =
+        rte_eth_bond_create(unique_name("net_bonding_ipoib").c_str(), BONDING_MODE_8023AD, node);
+    members_.front().check(id, "make a bond of");
+    auto bond = std::make_unique<Ethdev>(id, "the bond of " + members_.front().name());
+    bond->check(rte_eth_bond_xmit_policy_set(id, BALANCE_XMIT_POLICY_LAYER34), "set the hash of");
+    for (const Ethdev& member : members_) {
+      member.check(rte_eth_bond_slave_add(id, member.id()), "add to a bond");
+    }
+    return bond;
+  }
+
+  bool is_distributing() const {
+    std::array<uint16_t, RTE_MAX_ETHPORTS> active{};
+    const int count = rte_eth_bond_active_slaves_get(port_->id(), active.data(), active.size());
+    return std::any_of(active.begin(), active.begin() + std::max(count, 0), [&](uint16_t member) {
+      struct rte_eth_bond_8023ad_slave_info info{};
+      return rte_eth_bond_8023ad_slave_info(port_->id(), member, &info) == 0 &&
+             (info.actor_state & STATE_DISTRIBUTING) != 0;
+    });
+  }
+
+  uint16_t mtu_;
+  std::list<KernelInterface> interfaces_;
+  std::list<Ethdev> members_;
+  std::unique_ptr<Ethdev> port_;
+  Ethdev::Plan plan_;
+  unsigned queues_ = 0;
+  bool can_chain_ = false;
+  bool hears_all_groups_ = false;
+  std::vector<MacAddress> groups_;
+};
+
+}  // namespace
+
+std::unique_ptr<EthernetDevice> make_dpdk_device(const EthernetSettings& settings) {
+  return std::make_unique<DpdkDevice>(settings);
+}
+
+bool is_kernel_interface(const std::string& device) {
+  // The kernel would read "eth0:1" as eth0.
+  return device.find(':') == std::string::npos && if_nametoindex(device.c_str()) != 0 &&
+         !find_ethdev(device);
+}
+
+}  // namespace ipoib
