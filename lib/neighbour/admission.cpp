@@ -22,7 +22,7 @@ bool Admission::admit_from_reserve(const IpAddress& ip, Instant now) {
 
   const size_t hash = BytewiseHash{}(ip);
   const Refusal fresh{.tick = uint16_t(now.time_since_epoch() / tick_length),
-                      .fingerprint = uint8_t(hash / refusal_slots),
+                      .fingerprint = uint16_t(hash / refusal_slots),
                       .kind = Refusal::Kind::waiting};
   Refusal& last = refusals_[hash % refusal_slots];
   const Duration age = uint16_t(fresh.tick - last.tick) * tick_length;

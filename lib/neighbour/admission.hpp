@@ -21,7 +21,7 @@ class Admission {
  private:
   struct Refusal {
     uint16_t tick = 0;
-    uint8_t fingerprint = 0;
+    uint16_t fingerprint = 0;
     enum class Kind : uint8_t { none, waiting, served } kind = Kind::none;
   };
 
