@@ -1,0 +1,14 @@
+test(
+  'neighbour',
+  executable(
+    'neighbour_test',
+    'fixture.cpp',
+    'resolver_test.cpp',
+    'scale_test.cpp',
+    'steering_test.cpp',
+    dependencies: [gtest_main, neighbour],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+  timeout: 180,
+)

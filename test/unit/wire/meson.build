@@ -1,0 +1,15 @@
+test(
+  'wire',
+  executable(
+    'wire_test',
+    'address_test.cpp',
+    'arp_nd_test.cpp',
+    'ip_capture_test.cpp',
+    'ip_test.cpp',
+    'property_test.cpp',
+    dependencies: [gtest_main, rapidcheck, captures, wire],
+    override_options: test_options,
+  ),
+  env: {'RC_PARAMS': 'seed=1 max_success=500'},
+  protocol: 'gtest',
+)
