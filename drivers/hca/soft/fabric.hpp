@@ -39,7 +39,7 @@ class Fabric final : public Provider {
   HostStatus host(HostIndex host) const;
   // The link address that the host would use now for an address on its link.
   std::optional<IpoibAddress> host_neighbour(HostIndex host, const IpAddress& address);
-  // The observer runs within advance(), and may call anything here but that.
+  // The observer runs within advance(), and may call anything here but that and this.
   void observe_hosts(HostObserver observer);
   // Routes the packet, resolving the next hop first if need be. Hosts reach ports, not each other.
   void host_send(HostIndex host, Bytes ip_packet);
@@ -122,6 +122,7 @@ class Fabric final : public Provider {
 
  private:
   struct Parts;
+  struct Turn;
   std::unique_ptr<Parts> parts_;
 };
 

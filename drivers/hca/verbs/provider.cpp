@@ -61,7 +61,7 @@ Ports ports_named(const Ports& all, const std::string& device) {
 
 VerbsProvider::VerbsProvider(std::string sysfs) : sysfs_(std::move(sysfs)) {
   // Without it, libibverbs keeps the memory of every object of a device that has vanished.
-  ::setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);  // NOLINT(concurrency-mt-unsafe)
+  ::setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
 }
 
 Identity VerbsProvider::find(const Selector& selector) {

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <mutex>
+
+#include "hca/soft/administrator.hpp"
+#include "hca/soft/fabric.hpp"
+#include "hca/soft/hosts.hpp"
+#include "hca/soft/mad_network.hpp"
+#include "hca/soft/soft_hca.hpp"
+
+namespace ipoib::hca::soft {
+
+struct Fabric::Parts {
+  explicit Parts(const Options& options)
+      : subnet(options), network(subnet), sa(subnet, network), hosts(subnet, sa) {}
+
+  // Both throw Error for an index out of range.
+  Port& port(PortIndex index);
+  HostIndex checked(HostIndex host) const;
+
+  void route(const MadPacket& packet);
+  void raise(const Port& port, ibv_event_type event);
+  void update_state(Port& port);
+  void set_pkey(Port& port, Pkey pkey, Membership membership);
+  void for_qps(PortIndex index, std::optional<Qpn> qpn, const std::function<void(Qp&)>& act);
+
+  Subnet subnet;
+  MadNetwork network;
+  Administrator sa;
+  Hosts hosts;
+};
+
+// Holds the fabric for the length of a call.
+struct Fabric::Turn {
+  explicit Turn(const Fabric& fabric) : parts(*fabric.parts_), hold(parts.subnet.control) {}
+  Parts* operator->() const { return &parts; }
+
+  Parts& parts;
+  std::lock_guard<std::recursive_mutex> hold;
+};
+
+}  // namespace ipoib::hca::soft

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "hca/soft/queues.hpp"
+
+// The send queues. A send is carried out as it is posted, unless an RC peer makes it wait.
+namespace ipoib::hca::soft {
+
+int post_send(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** refused) noexcept;
+
+// Retries the sends that wait, or fails those whose time is up.
+void resume_sends(Cq& cq) noexcept;
+
+}  // namespace ipoib::hca::soft
