@@ -144,6 +144,9 @@ std::string_view syntax_remedy(std::string_view cause) {
     return cause.find(words) != std::string_view::npos;
   };
   if (mentions("utf-8")) return "save the file as UTF-8";
+  if (mentions(R"(after '\r')")) return "save the file with LF or CRLF line ends";
+  if (mentions(R"(\u00A0)")) return "replace the no-break space with a plain one";
+  if (mentions("'`'")) return "remove the backquotes that came with pasted text";
   if (mentions("redefine") && mentions("table header")) {
     return "give each repeated table double brackets, as in [[infiniband]]";
   }

@@ -1,0 +1,86 @@
+#include <sys/wait.h>
+
+#include <cstdio>
+
+#include "ctl/render.hpp"
+#include "served.hpp"
+
+namespace ipoib::api {
+namespace {
+
+std::string rendered(std::string_view json) { return ctl::render(Json::parse(json), "rows"); }
+
+TEST(Render, AlignsTheUnionOfKeys) {
+  EXPECT_EQ(rendered(R"([{"name":"é","mtu":2044,"via":["a","b"]},
+                         {"name":"uplink0","mtu":68,"via":[],"up":true},
+                         {"name":"x","mtu":null}])"),
+            "NAME      MTU  VIA  UP\n"
+            "é        2044  a,b  -\n"
+            "uplink0    68  -    true\n"
+            "x           -  -    -\n");
+}
+
+TEST(Render, PutsProblemsUnderTheTable) {
+  EXPECT_EQ(rendered(R"([{"name":"a","problem":"no cable"},{"name":"b","problem":null}])"),
+            "NAME\na\nb\na: no cable\n");
+}
+
+TEST(Render, ShowsAnObjectAsLinesThenTables) {
+  EXPECT_EQ(rendered(R"({"ports":[{"id":1}],"version":"1.0","cores":[1,2],"faults":[]})"),
+            "version: 1.0\ncores: 1,2\n\nports:\nID\n 1\n\nno faults\n");
+  EXPECT_EQ(rendered("[]"), "no rows\n");
+}
+
+TEST(Render, EscapesControlCharacters) {
+  EXPECT_EQ(rendered(R"([{"a\n":"\u001b[2J\u009b","problem":"\r"}])"),
+            "A\\x0a\n\\x1b[2J\\x9b\n\\x1b[2J\\x9b: \\x0d\n");
+}
+
+class Ctl : public Served {
+ protected:
+  // The exit status, and both outputs.
+  using Outcome = std::pair<int, std::string>;
+
+  Outcome run(const std::string& arguments) {
+    return serve_during([&] {
+      // NOLINTNEXTLINE(cert-env33-c): the test's own words
+      FILE* pipe = popen(fmt::format("'{}' 2>&1 {}", CTL_PROGRAM, arguments).c_str(), "r");
+      std::string output(8192, '\0');
+      output.resize(fread(output.data(), 1, output.size(), pipe));
+      const int status = pclose(pipe);
+      return Outcome{WIFEXITED(status) ? WEXITSTATUS(status) : -1, output};
+    });
+  }
+};
+
+TEST_F(Ctl, TakesOptionsOnEitherSideOfTheCommand) {
+  const Outcome json{0, "{\n  \"command\": \"neighbours\",\n  \"arguments\": []\n}\n"};
+  EXPECT_EQ(run("--json --socket " + path + " neighbours"), json);
+  EXPECT_EQ(run("neighbors --json --socket=" + path), json);
+  EXPECT_EQ(run("status --socket " + path), Outcome(0, "command: status\n\nno arguments\n"));
+}
+
+TEST_F(Ctl, HelpAndVersionNeedNoDaemon) {
+  EXPECT_EQ(run("--version"), Outcome(0, "dpdk-ipoib-ctl " IPOIB_VERSION "\n"));
+  const auto [status, help] = run("--help");
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(mentions(help, "connections"));
+}
+
+TEST_F(Ctl, FailsWithOneLine) {
+  const auto expect_failure = [&](const std::string& arguments, int wanted, const char* words) {
+    const auto [status, output] = run(arguments);
+    EXPECT_EQ(status, wanted) << arguments;
+    EXPECT_TRUE(mentions(output, words));
+    EXPECT_EQ(std::ranges::count(output, '\n'), 1) << output;
+  };
+  expect_failure("status --socket " + folder + "/absent", 1, "start dpdk-ipoib");
+  expect_failure("paths --socket " + path, 1, "no command paths");
+  expect_failure("status --socket " + path + " >/dev/full", 1, "cannot write");
+  expect_failure("--socket " + path, 2, "command is required");
+  expect_failure("dance --socket " + path, 2, "dance");
+  expect_failure("status paths --socket " + path, 2, "paths");
+}
+
+}  // namespace
+}  // namespace ipoib::api

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <future>
+#include <nlohmann/json.hpp>
+
+#include "api/server.hpp"
+#include "base/error.hpp"
+
+namespace ipoib::api {
+
+inline std::string error_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+inline testing::AssertionResult mentions(const std::string& text, std::string_view words) {
+  if (text.find(words) != std::string::npos) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "'" << text.substr(0, 500) << "' lacks '" << words << "'";
+}
+
+// A server in a folder of its own, on a virtual clock.
+class Served : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_NE(mkdtemp(folder.data()), nullptr);
+    path = folder + "/run/control.sock";
+    start();
+  }
+
+  void TearDown() override {
+    server.reset();
+    std::filesystem::remove_all(folder);
+  }
+
+  void start() {
+    server.emplace(loop, path, [this](Call& call) { return handle(call); });
+    server->advance(now);
+  }
+
+  Json handle(Call& call) {
+    ++handled;
+    const auto& [command, arguments] = call.request();
+    if (command == "stream" || command == "broken-stream") {
+      streams.push_back(call.open_stream());
+      streams.back()->write("first ");
+      if (command == "stream") return "streaming";
+    }
+    if (command == "large") return std::string(std::stoul(arguments.at(0)), 'x');
+    if (command == "status" || command == "neighbours") {
+      return {{"command", command}, {"arguments", arguments}};
+    }
+    throw Error("no command {}", command);
+  }
+
+  void settle(int rounds = 8) {
+    for (int i = 0; i < rounds; ++i) loop.run_once(0ms);
+  }
+
+  void pass(Duration time) {
+    server->advance(now += time);
+    settle();
+  }
+
+  // Serves while `action` blocks on another thread.
+  auto serve_during(auto action) {
+    auto result = std::async(std::launch::async, action);
+    while (result.wait_for(0s) != std::future_status::ready) {
+      loop.run_once(1ms);
+      server->advance(now += 1ms);
+    }
+    return result.get();
+  }
+
+  std::string folder = "/tmp/ipoib-api-XXXXXX";
+  std::string path;
+  EventLoop loop;
+  Instant now;
+  int handled = 0;
+  std::vector<std::unique_ptr<Stream>> streams;
+  std::optional<Server> server;
+};
+
+}  // namespace ipoib::api

@@ -1,0 +1,274 @@
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <fstream>
+
+#include "api/client.hpp"
+#include "served.hpp"
+
+namespace ipoib::api {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A client that does only what it is told, and never waits.
+class RawClient {
+ public:
+  explicit RawClient(const std::string& path, std::string_view bytes = "")
+      : socket_(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0)) {
+    const sockaddr_un address = socket_address(path);
+    EXPECT_EQ(connect(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
+              0);
+    write(bytes);
+  }
+
+  void write(std::string_view bytes) {
+    EXPECT_EQ(send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), ssize_t(bytes.size()));
+  }
+  void stop_writing() { shutdown(socket_.get(), SHUT_WR); }
+
+  std::string read() {
+    std::string bytes(1 << 20, '\0');
+    bytes.resize(std::max<ssize_t>(recv(socket_.get(), bytes.data(), bytes.size(), 0), 0));
+    return bytes;
+  }
+
+  bool is_closed() const {
+    pollfd query{.fd = socket_.get()};
+    return poll(&query, 1, 0) > 0;
+  }
+
+ private:
+  FileDescriptor socket_;
+};
+
+std::string status_request() { return encode_request({"status"}); }
+std::string large_request(size_t size) { return encode_request({"large", {std::to_string(size)}}); }
+
+TEST(Protocol, RequestsSurviveTheRoundTrip) {
+  const Request request{"explain", {"a\n\"b", ""}};
+  EXPECT_EQ(parse_request(encode_request(request)), request);
+  EXPECT_EQ(parse_request("{\"command\":\"status\",\"version\":1}\r"), Request{"status"});
+}
+
+TEST(Protocol, AnythingElseIsRefused) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"", "not a request"},
+      {"status", "not a request"},
+      {"[1e999]", "not a request"},
+      {"\"\xff\"", "not a request"},
+      {R"({"version":1,"command":7})", "not a request"},
+      {R"({"version":2,"command":"a"})", "version 1"},
+      {R"({"command":"a"})", "version 1"},
+      {R"({"version":1,"command":"a","arguments":"b"})", "list of strings"},
+      {R"({"version":1,"command":"a","arguments":[1]})", "list of strings"},
+      {std::string(4000, '['), "nested"},
+      {std::string(max_request_size + 1, ' '), "longer"}};
+  for (const auto& refused : cases) {
+    EXPECT_TRUE(mentions(error_of([&] { parse_request(refused.first); }), refused.second));
+  }
+}
+
+TEST(Protocol, RepliesCarryInvalidUtf8AsReplacements) {
+  EXPECT_EQ(parse_reply(encode_result("a\xff")), "a\xef\xbf\xbd");
+  EXPECT_EQ(error_of([] { parse_reply(encode_error("{}\xff")); }), "{}\xef\xbf\xbd");
+  EXPECT_TRUE(mentions(error_of([] { parse_reply("HTTP/1.1 400"); }), "check --socket"));
+}
+
+TEST_F(Served, DefaultPathsDependOnTheUser) {
+  const std::string roots = "/run/dpdk-ipoib/control.sock";
+  EXPECT_EQ(default_socket_path({0, "/run/user/0"}), roots);
+  EXPECT_EQ(default_socket_path({7, "/run/user/7"}), "/run/user/7/dpdk-ipoib/control.sock");
+  EXPECT_EQ(default_socket_path({7, ""}), "/tmp/dpdk-ipoib-7.sock");
+
+  const User user{geteuid() == 0 ? 7 : geteuid(), folder};
+  EXPECT_EQ(socket_search_path(user), std::vector{roots});
+  path = default_socket_path(user);
+  start();
+  ASSERT_EQ(chown(path.c_str(), user.id, -1), 0);
+  EXPECT_EQ(socket_search_path(user), (std::vector{path, roots}));
+  EXPECT_EQ(socket_search_path({user.id + 1, folder}), std::vector{roots});
+}
+
+TEST_F(Served, SocketIsForOwnerAndGroupWhateverTheUmask) {
+  for (const mode_t mask : {0, 077}) {
+    const mode_t previous = umask(mask);
+    start();
+    umask(previous);
+    EXPECT_EQ(fs::status(path).permissions(), fs::perms(0660));
+  }
+}
+
+TEST_F(Served, RemovesOnlyWhatItMade) {
+  server.reset();
+  EXPECT_TRUE(fs::is_empty(folder));
+  start();
+  fs::remove(path);
+  const Server successor(loop, path, {});
+  server.reset();
+  EXPECT_TRUE(fs::is_socket(path));
+}
+
+TEST_F(Served, ReplacesOnlyAStaleSocket) {
+  EXPECT_TRUE(mentions(error_of([&] { Server(loop, path, {}); }), "listening"));
+  EXPECT_TRUE(fs::is_socket(path));
+
+  const std::string file = folder + "/file";
+  std::ofstream(file) << "precious";
+  EXPECT_TRUE(mentions(error_of([&] { Server(loop, file, {}); }), "not a socket"));
+  EXPECT_EQ(fs::file_size(file), 8);
+  EXPECT_TRUE(mentions(error_of([&] { Server(loop, file + "/a/b", {}); }), "--socket"));
+  EXPECT_TRUE(mentions(error_of([&] { Server(loop, folder + std::string(99, 'a'), {}); }), "107"));
+
+  const std::string stale = folder + "/stale";
+  fs::rename(path, stale);
+  server.reset();
+  EXPECT_TRUE(mentions(error_of([&] { Client({stale}); }), "no daemon"));
+  path = stale;
+  start();
+  EXPECT_EQ(error_of([&] { Client({stale}); }), "no error");
+}
+
+TEST_F(Served, AnswersAndRefuses) {
+  const auto call = [&](const Request& request) {
+    return serve_during([&] { return Client({folder + "/absent", path}).call(request); });
+  };
+  EXPECT_EQ(call({"status", {"a"}}).dump(), R"({"command":"status","arguments":["a"]})");
+  EXPECT_EQ(error_of([&] { call({"dance"}); }), "no command dance");
+  EXPECT_EQ(error_of([&] { call({"large", {"not a number"}}); }), "stoul");
+  EXPECT_EQ(call({"large", {"3000000"}}).get<std::string>().size(), 3'000'000);
+}
+
+TEST_F(Served, ClientGivesUpOnASilentDaemon) {
+  EXPECT_TRUE(mentions(error_of([&] { Client({path}, 10ms).call({"status"}); }), "in time"));
+}
+
+TEST_F(Served, TakesARequestInPiecesOrWithoutItsNewline) {
+  RawClient client(path, R"({"version":1,)");
+  settle();
+  client.write(R"("command":"status"})");
+  settle();
+  EXPECT_EQ(handled, 0);
+  client.stop_writing();
+  settle();
+  EXPECT_TRUE(mentions(client.read(), "result"));
+  EXPECT_TRUE(client.is_closed());
+}
+
+TEST_F(Served, RefusesAnEndlessRequest) {
+  RawClient client(path, std::string(3 * max_request_size, ' '));
+  settle();
+  EXPECT_TRUE(mentions(client.read(), "longer than"));
+  EXPECT_TRUE(client.is_closed());
+}
+
+TEST_F(Served, DropsClientsThatRunOutOfTime) {
+  const RawClient silent(path, "{");
+  const RawClient deaf(path, large_request(1 << 20));
+  settle();
+  pass(0s);
+  pass(Server::request_timeout - 1ms);
+  EXPECT_FALSE(silent.is_closed());
+  pass(1ms);
+  EXPECT_TRUE(silent.is_closed());
+  EXPECT_FALSE(deaf.is_closed());
+  pass(Server::reply_timeout);
+  EXPECT_TRUE(deaf.is_closed());
+}
+
+TEST_F(Served, IdleClientsGiveWay) {
+  std::vector<RawClient> idle;
+  for (size_t i = 0; i < 3 * Server::max_clients; ++i) {
+    idle.emplace_back(path);
+    pass(1ms);
+  }
+  RawClient real(path, status_request());
+  settle();
+  EXPECT_TRUE(mentions(real.read(), "result"));
+  EXPECT_EQ(std::ranges::count(idle, false, &RawClient::is_closed), Server::max_clients - 1);
+}
+
+TEST_F(Served, UnreadRepliesShareOneLimit) {
+  const std::string request = large_request(Server::max_buffered_replies * 6 / 10);
+  const RawClient first(path, request);
+  settle();
+  pass(4s);
+  EXPECT_FALSE(first.is_closed());
+  const RawClient second(path, request);
+  settle();
+  EXPECT_TRUE(first.is_closed());
+  EXPECT_FALSE(second.is_closed());
+}
+
+TEST_F(Served, AFloodIsServedAtTheStatedRate) {
+  std::vector<RawClient> flood;
+  flood.reserve(120);
+  for (int i = 0; i < 120; ++i) flood.emplace_back(path, status_request());
+  settle(200);
+  EXPECT_EQ(handled, Server::request_burst);
+  for (int i = 0; i < 100; ++i) pass(1ms);
+  EXPECT_EQ(handled, Server::request_burst + Server::requests_per_second / 10);
+  for (int i = 0; i < 100; ++i) pass(10ms);
+  EXPECT_EQ(handled, 120);
+}
+
+TEST_F(Served, LargeRepliesCountForMore) {
+  const RawClient greedy(path, large_request(Server::reply_bytes_per_request * 50));
+  const RawClient next(path, status_request());
+  settle();
+  pass(10ms);
+  EXPECT_EQ(handled, 1);
+  pass(1s);
+  EXPECT_EQ(handled, 2);
+}
+
+TEST_F(Served, StreamFollowsTheReplyAndEndsWithItsOwner) {
+  Client client({path});
+  EXPECT_EQ(serve_during([&] { return client.call({"stream"}); }), "streaming");
+  pass(0s);
+  pass(1h);
+  EXPECT_TRUE(streams.at(0)->write("second"));
+  streams.clear();
+  settle();
+  std::string bytes;
+  for (std::string more; !(more = client.read_stream()).empty();) bytes += more;
+  EXPECT_EQ(bytes, "first second");
+}
+
+TEST_F(Served, StuckStreamFillsItsBufferAndIsDropped) {
+  const RawClient client(path, encode_request({"stream"}));
+  settle();
+  const std::string block(Server::max_stream_buffer / 4, 'x');
+  int written = 0;
+  for (; written < 100 && streams.at(0)->write(block); ++written) settle();
+  EXPECT_EQ(written, 4);
+  pass(0s);
+  EXPECT_TRUE(streams.at(0)->is_open());
+  pass(Server::reply_timeout);
+  EXPECT_FALSE(streams.at(0)->is_open());
+}
+
+TEST_F(Served, StreamsAreFewAndNoticeTheirEnd) {
+  std::vector<RawClient> clients;
+  for (size_t i = 0; i <= Server::max_streams; ++i) {
+    clients.emplace_back(path, encode_request({"stream"}));
+    settle();
+  }
+  EXPECT_TRUE(mentions(clients.back().read(), "streaming already"));
+  clients.erase(clients.begin());
+  settle();
+  EXPECT_FALSE(streams.at(0)->is_open());
+
+  RawClient refused(path, encode_request({"broken-stream"}));
+  settle();
+  EXPECT_EQ(refused.read(), encode_error("no command broken-stream"));
+  EXPECT_FALSE(streams.back()->is_open());
+
+  EXPECT_TRUE(streams.at(1)->write("x"));
+  server.reset();
+  EXPECT_FALSE(streams.at(1)->write("x"));
+}
+
+}  // namespace
+}  // namespace ipoib::api
