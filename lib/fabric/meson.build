@@ -1,0 +1,16 @@
+fabric_needs = [wire]
+fabric_library = static_library(
+  'ipoib-fabric',
+  'groups.cpp',
+  'groups_joining.cpp',
+  'paths.cpp',
+  'sa_client.cpp',
+  'traps.cpp',
+  include_directories: headers,
+  dependencies: fabric_needs,
+)
+fabric = declare_dependency(
+  link_with: fabric_library,
+  include_directories: headers,
+  dependencies: fabric_needs,
+)

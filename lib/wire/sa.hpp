@@ -181,7 +181,7 @@ Mad encode(const SaMessage& message);
 // Nothing unless it is of the SA's class and version.
 std::optional<SaMessage> decode_sa(const Mad& mad);
 
-// A response that echoes the request's record. OpenSM's refusals carry zeros instead.
+// A response that echoes the request's record.
 SaMessage response_to(const SaMessage& request, MadStatus status = MadStatus::ok);
 
 }  // namespace ipoib

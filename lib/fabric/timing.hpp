@@ -1,0 +1,82 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "base/time.hpp"
+
+namespace ipoib::fabric {
+
+// At most one deadline for each key. Ties go by key, so that runs repeat.
+template <typename Key>
+class Agenda {
+ public:
+  void set(const Key& key, Instant due) {
+    cancel(key);
+    by_key_.emplace(key, due);
+    by_time_.emplace(due, key);
+  }
+  void cancel(const Key& key) {
+    if (auto node = by_key_.extract(key)) by_time_.erase({node.mapped(), key});
+  }
+  std::optional<Key> pop_due(Instant now) {
+    if (by_time_.empty() || by_time_.begin()->first > now) return std::nullopt;
+    const Key key = by_time_.begin()->second;
+    cancel(key);
+    return key;
+  }
+  bool contains(const Key& key) const { return by_key_.contains(key); }
+  size_t size() const { return by_key_.size(); }
+
+ private:
+  std::map<Key, Instant> by_key_;
+  std::set<std::pair<Instant, Key>> by_time_;
+};
+
+// SplitMix64, which gives the same sequence with every standard library.
+class Random {
+ public:
+  explicit Random(uint64_t seed) : state_(seed) {}
+
+  uint64_t next() {
+    uint64_t value = state_ += 0x9e3779b97f4a7c15;
+    value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9;
+    value = (value ^ (value >> 27)) * 0x94d049bb133111eb;
+    return value ^ (value >> 31);
+  }
+  Duration between(Duration least, Duration most) {
+    return least + Duration(next() % uint64_t((most - least).count() + 1));
+  }
+  // Doubles with each failure from `first` up to `most`, less up to a third at random.
+  Duration back_off(uint32_t failures, Duration first, Duration most) {
+    const Duration full = std::min(most, first * (1 << (std::clamp(failures, 1U, 16U) - 1)));
+    return between(full * 2 / 3, full);
+  }
+
+ private:
+  uint64_t state_;
+};
+
+class TokenBucket {
+ public:
+  TokenBucket(uint32_t per_second, uint32_t burst)
+      : cost_(Duration(1s) / per_second), depth_(cost_ * burst) {}
+
+  bool take(Instant now) {
+    const Instant full_at = std::max(full_at_, now) + cost_;
+    if (full_at - now > depth_) return false;
+    full_at_ = full_at;
+    return true;
+  }
+
+ private:
+  Duration cost_;
+  Duration depth_;
+  Instant full_at_ = Instant::min();
+};
+
+}  // namespace ipoib::fabric
