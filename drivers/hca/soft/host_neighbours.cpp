@@ -94,7 +94,8 @@ std::optional<IpoibAddress> HostNeighbours::lookup(HostIndex host, const IpAddre
 void HostNeighbours::overhear(Pkey partition, const IpAddress& address, const IpoibAddress& link,
                               bool overrides) {
   Overheard& heard = overheard_[{address, partition.partition()}];
-  (overrides ? heard.overriding : heard.ordinary) = {link, subnet_.now(), ++last_serial_};
+  Claim& claim = overrides ? heard.overriding : heard.ordinary;
+  claim = {link, subnet_.now(), ++last_serial_};
 }
 
 void HostNeighbours::consider(Entry& entry, const IpoibAddress& link, Instant at, bool overrides) {

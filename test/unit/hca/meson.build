@@ -1,0 +1,16 @@
+test(
+  'hca',
+  executable(
+    'hca_test',
+    'administrator_test.cpp',
+    'benchmark_path_test.cpp',
+    'faults_test.cpp',
+    'hosts_test.cpp',
+    'rig.cpp',
+    'strictness_test.cpp',
+    'verbs_provider_test.cpp',
+    dependencies: [gtest_main, hca],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+)
