@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "api/connection.hpp"
 #include "api/listener.hpp"
@@ -123,10 +124,10 @@ class Server::State : Pinned {
     }
     // Newest first, so that the oldest are the ones to go.
     std::vector<uint64_t> stuck;
-    for (auto client = clients_.rbegin(); client != clients_.rend(); ++client) {
-      if (client->second->phase() != Phase::finishing) continue;
-      size += client->second->unsent();
-      if (size > max_buffered_replies) stuck.push_back(client->first);
+    for (const auto& [id, client] : std::views::reverse(clients_)) {
+      if (client->phase() != Phase::finishing) continue;
+      size += client->unsent();
+      if (size > max_buffered_replies) stuck.push_back(id);
     }
     for (const uint64_t id : stuck) clients_.erase(id);
   }

@@ -67,7 +67,9 @@ class LimitCheck {
   }
 
   void close() {
-    if (depth_ == 0 || --depth_ > 0 || in_value_) return;
+    if (depth_ == 0) return;
+    --depth_;
+    if (depth_ > 0 || in_value_) return;
     end_key();
     count_value();
     in_value_ = false;
@@ -120,7 +122,7 @@ std::string scalar_text(const toml::node& node) {
   return text.str();
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): LimitCheck bounds the depth.
+// LimitCheck bounds the recursion.
 Value convert(const toml::node& node, std::string_view key) {
   Value value{.line = std::max(node.source().begin.line, 1U), .key = std::string(key)};
   if (const auto* table = node.as_table()) {

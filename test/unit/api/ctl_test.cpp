@@ -43,7 +43,6 @@ class Ctl : public Served {
 
   Outcome run(const std::string& arguments) {
     return serve_during([&] {
-      // NOLINTNEXTLINE(cert-env33-c): the test's own words
       FILE* pipe = popen(fmt::format("'{}' 2>&1 {}", CTL_PROGRAM, arguments).c_str(), "r");
       std::string output(8192, '\0');
       output.resize(fread(output.data(), 1, output.size(), pipe));

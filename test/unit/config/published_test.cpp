@@ -56,7 +56,7 @@ TEST(Examples, AllLoad) {
 TEST(Examples, DamagedOnesLoadOrGiveOneLine) {
   const std::string original = read_source("config/gateway.toml");
   constexpr std::string_view damage = "[]{}=\"'.,#\n\\ 0x-:/\xff";
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): repeatable
+  std::mt19937 random(1);
   for (int round = 0; round < 2000; ++round) {
     std::string text = original;
     for (int i = 0; i < 3; ++i) text[random() % text.size()] = damage[random() % damage.size()];
