@@ -2,6 +2,7 @@ base_needs = [fmt, threads]
 base_library = static_library(
   'ipoib-base',
   'event_loop.cpp',
+  'fmt_instance.cpp',
   'log.cpp',
   include_directories: headers,
   dependencies: base_needs,

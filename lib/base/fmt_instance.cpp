@@ -1,0 +1,6 @@
+#include <fmt/format.h>
+
+// fmt::format_to() needs this function. Debian's libfmt has it under the name that GCC gives it,
+// and Clang gives it another.
+template void fmt::detail::vformat_to<char>(fmt::detail::buffer<char>&, fmt::string_view,
+                                            fmt::format_args, fmt::detail::locale_ref);
