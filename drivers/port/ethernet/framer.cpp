@@ -156,8 +156,8 @@ unsigned Framer::prepend(InterfaceId interface, Burst packets, const NextHop* ho
   return kept;
 }
 
-[[gnu::noinline]] rte_mbuf* Framer::make_sendable(rte_mbuf* packet, const QueueContext& context,
-                                                  uint16_t most_segments) const noexcept {
+[[gnu::noinline, gnu::cold]] rte_mbuf* Framer::make_sendable(
+    rte_mbuf* packet, const QueueContext& context, uint16_t most_segments) const noexcept {
   const auto refuse = [&](Drop reason) -> rte_mbuf* {
     context.drops->drop(packet, reason);
     return nullptr;

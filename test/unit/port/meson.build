@@ -1,0 +1,18 @@
+test(
+  'ethernet-and-host-ports',
+  executable(
+    'ethernet-host-test',
+    'ethernet_port_test.cpp',
+    'kernel_ports_test.cpp',
+    'offload_test.cpp',
+    dependencies: [
+      eal_main,
+      rapidcheck,
+      compiler.find_library('rte_net_ring'),
+      compiler.find_library('rte_bus_vdev'),
+    ],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+  timeout: 300,
+)

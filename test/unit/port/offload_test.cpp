@@ -1,0 +1,259 @@
+#include <rapidcheck.h>
+
+#include <map>
+
+#include "packets.hpp"
+#include "port/host/coalescer.hpp"
+#include "port/host/poll_pacer.hpp"
+#include "port/host/segmenter.hpp"
+#include "support/pool_test.hpp"
+#include "wire/ip.hpp"
+
+namespace ipoib {
+namespace {
+
+template <typename Property>
+void expect_always(Property property) {
+  rc::detail::TestParams parameters;
+  parameters.seed = 4391;
+  const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata{}, parameters);
+  std::ostringstream text;
+  rc::detail::printResultMessage(result, text);
+  EXPECT_TRUE(result.template is<rc::detail::SuccessResult>()) << text.str();
+}
+
+size_t between(size_t low, size_t high) {
+  return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(low, high + 1));
+}
+
+// Builds packets with the plain codecs, as the measure of the code under test.
+struct Flow {
+  bool ipv6 = false;
+  uint16_t port = 1000;
+  size_t option_words = 3;
+  uint32_t first_sequence = 0xffff'ff00;
+
+  static Flow any() { return {between(0, 1) == 1, 1000, between(0, 10)}; }
+
+  size_t tcp_start() const { return ipv6 ? 40 : 20; }
+  size_t headers_size() const { return tcp_start() + 20 + 4 * option_words; }
+
+  // `partial` leaves the checksum as the kernel does for an offload.
+  ByteVector packet(size_t offset, size_t size, uint16_t identification, uint8_t flags,
+                    bool partial = false) const {
+    const TcpHeader header{port,
+                           80,
+                           uint32_t(first_sequence + offset),
+                           7,
+                           uint8_t((5 + option_words) << 4),
+                           flags,
+                           512,
+                           0,
+                           0};
+    ByteVector tcp =
+        ByteVector{} + bytes_of(header) + ByteVector(4 * option_words, 1) + pattern(size, offset);
+    const IpFields ip{.source = *IpAddress::parse(ipv6 ? "2001:db8::1" : "192.0.2.1"),
+                      .destination = *IpAddress::parse(ipv6 ? "2001:db8::2" : "192.0.2.2"),
+                      .protocol = ip_protocol::tcp,
+                      .payload_length = uint16_t(tcp.size()),
+                      .identification = identification};
+    Checksum sum = pseudo_header_sum(ip.source, ip.destination, ip.protocol, tcp.size());
+    store(&tcp[16], partial ? sum.folded() : sum.add(tcp).finish());
+    ByteVector bytes(tcp_start());
+    write_ip_header(bytes, ip);
+    return bytes + tcp;
+  }
+
+  VnetHeader request(size_t segment_size) const {
+    return {.flags = VnetHeader::needs_checksum,
+            .segmentation = ipv6 ? VnetHeader::tcp_ipv6 : VnetHeader::tcp_ipv4,
+            .segment_size = uint16_t(segment_size),
+            .checksum_start = uint16_t(14 + tcp_start()),
+            .checksum_offset = 16};
+  }
+};
+
+constexpr uint8_t ack = TcpHeader::ack;
+
+class Offloads : public PoolTest {
+ protected:
+  // The IP packets that come of one from the kernel.
+  std::vector<ByteVector> segment(const VnetHeader& request, const ByteVector& packet,
+                                  size_t room = burst_size) {
+    ByteVector bytes = ByteVector{} + bytes_of(request) + ByteVector(14) + packet;
+    Segmenter segmenter(context());
+    segmenter.begin(bytes);
+    std::vector<ByteVector> packets;
+    std::vector<rte_mbuf*> burst(room);
+    while (!segmenter.is_empty()) {
+      for (rte_mbuf* frame : std::span(burst).first(segmenter.take(burst))) {
+        rte_pktmbuf_adj(frame, 14);
+        packets.push_back(consume(frame));
+      }
+    }
+    return packets;
+  }
+
+  struct Write {
+    VnetHeader request;
+    ByteVector packet;
+  };
+
+  std::vector<Write> coalesce(const std::vector<ByteVector>& packets) {
+    std::vector<rte_mbuf*> burst;
+    burst.reserve(packets.size());
+    for (const ByteVector& bytes : packets) {
+      burst.push_back(packet_of(bytes, bytes[0] >> 4 == 6 ? kind_ipv6 : kind_ipv4, pool()));
+    }
+    std::vector<Write> writes;
+    Coalescer coalescer(burst);
+    for (ipoib::Run run; coalescer.next(run);) {
+      ByteVector bytes = ByteVector{} + Bytes(run.headers).first(run.headers_size);
+      for (const rte_mbuf* packet : std::span(run.packets).first(run.count)) {
+        bytes = std::move(bytes) + Bytes(contents_of(packet)).subspan(run.headers_size);
+      }
+      writes.push_back({run.request, bytes});
+    }
+    rte_pktmbuf_free_bulk(burst.data(), burst.size());
+    return writes;
+  }
+};
+
+TEST_F(Offloads, TheVectorSumIsTheInternetChecksum) {
+  expect_always([] {
+    const size_t size = between(0, 65535);
+    const ByteVector bytes = between(0, 1) == 0 ? pattern(size) : ByteVector(size, 0xff);
+    const Checksum start = Checksum().add(pattern(between(1, 4)));
+    RC_ASSERT(uint16_t{add_payload(start, bytes).finish()} ==
+              uint16_t{Checksum(start).add(bytes).finish()});
+  });
+}
+
+TEST_F(Offloads, SegmentsAreWhatTcpWouldHaveSent) {
+  expect_always([&] {
+    constexpr uint8_t first_only = 0x80;
+    constexpr uint8_t last_only = TcpHeader::psh | TcpHeader::fin;
+    const Flow flow = Flow::any();
+    const size_t size = between(1, 65535 - flow.headers_size());
+    const size_t most = between(200, 9000);
+    std::vector<ByteVector> expected;
+    for (size_t at = 0; at < size; at += most) {
+      const uint8_t flags = ack | (at == 0 ? first_only : 0) | (at + most >= size ? last_only : 0);
+      expected.push_back(flow.packet(at, std::min(most, size - at), 0xfffe + at / most, flags));
+    }
+    const ByteVector whole = flow.packet(0, size, 0xfffe, ack | first_only | last_only, true);
+    RC_ASSERT(segment(flow.request(most), whole, between(1, burst_size)) == expected);
+  });
+}
+
+TEST_F(Offloads, ALonePacketGetsItsChecksum) {
+  const Flow flow;
+  VnetHeader request = flow.request(0);
+  request.segmentation = VnetHeader::none;
+  EXPECT_EQ(segment(request, flow.packet(0, 30001, 1, ack, true)),
+            std::vector<ByteVector>{flow.packet(0, 30001, 1, ack)});
+}
+
+TEST_F(Offloads, ARequestThatDoesNotFitIsOneDrop) {
+  const Flow flow;
+  std::vector<VnetHeader> requests(6, flow.request(1000));
+  requests[0].segment_size = 0;
+  requests[1].segmentation = VnetHeader::tcp_ipv6;
+  requests[2].segmentation = VnetHeader::udp;
+  requests[3].checksum_start += 50;
+  requests[4].flags = 0;
+  requests[5] = {.flags = VnetHeader::needs_checksum, .checksum_start = 65535};
+  for (const VnetHeader& request : requests) {
+    EXPECT_TRUE(segment(request, flow.packet(0, 3000, 1, ack, true)).empty());
+  }
+  ByteVector cut = flow.packet(0, 3000, 1, ack, true);
+  cut.pop_back();
+  EXPECT_TRUE(segment(flow.request(1000), cut).empty());
+  EXPECT_EQ(drops[Drop::bad_host_offload], requests.size() + 1);
+}
+
+TEST_F(Offloads, InterleavedFlowsBecomeOneWriteEach) {
+  const std::array<Flow, 3> flows{Flow{}, Flow{.port = 1001}, Flow{.ipv6 = true}};
+  std::vector<ByteVector> packets;
+  for (size_t i = 0; i < 10; ++i) {
+    for (const Flow& flow : flows) packets.push_back(flow.packet(i * 1991, 1991, i, ack));
+  }
+  const auto writes = coalesce(packets);
+  ASSERT_EQ(writes.size(), flows.size());
+  for (size_t i = 0; i < flows.size(); ++i) {
+    EXPECT_EQ(writes[i].packet, flows[i].packet(0, 19910, 0, ack, true));
+    EXPECT_EQ(writes[i].request.segment_size, 1991);
+  }
+}
+
+TEST_F(Offloads, ARunEndsBeforeTheLongestIpPacket) {
+  std::vector<ByteVector> packets;
+  for (size_t i = 0; i < burst_size; ++i) packets.push_back(Flow{}.packet(i * 4000, 4000, i, ack));
+  const auto writes = coalesce(packets);
+  ASSERT_EQ(writes.size(), 2U);
+  EXPECT_EQ(writes[0].packet, Flow{}.packet(0, 64000, 0, ack, true));
+}
+
+// A damaged segment that was merged would come back with a right checksum, and so differ.
+TEST_F(Offloads, SegmentingUndoesCoalescingWhateverTheBurstHolds) {
+  expect_always([&] {
+    std::array<Flow, 2> flows{Flow::any(), Flow::any()};
+    flows[1].port = 1001;
+    std::array<size_t, 2> offsets{};
+    std::array<std::vector<ByteVector>, 2> expected;
+    std::map<ByteVector, size_t> flow_of;
+    std::vector<ByteVector> packets;
+    const size_t usual = between(1, 4000);
+    for (size_t left = between(1, burst_size); left > 0; --left) {
+      const size_t which = between(0, 1);
+      const size_t oddity = between(0, 15);
+      const size_t size = oddity == 0 ? between(0, 5000) : usual;
+      if (oddity == 1) ++offsets[which];
+      const uint8_t flags = oddity == 2 ? between(0, 255) : ack;
+      ByteVector packet = flows[which].packet(offsets[which], size, expected[which].size(), flags);
+      offsets[which] += size;
+      if (oddity == 3) packet[between(1, flows[which].headers_size() - 1)] ^= 0x10;
+      if (oddity == 4) packet.back() ^= 1;
+      packets.push_back(packet);
+      expected[which].push_back(packet);
+      flow_of[packet] = which;
+    }
+    std::array<std::vector<ByteVector>, 2> seen;
+    for (const Write& write : coalesce(packets)) {
+      for (const ByteVector& packet : segment(write.request, write.packet)) {
+        RC_ASSERT(flow_of.contains(packet));
+        seen[flow_of[packet]].push_back(packet);
+      }
+    }
+    // Damage to an address or port makes another flow, which has its own order.
+    for (size_t i = 0; i < flows.size(); ++i) {
+      RC_ASSERT(std::ranges::is_permutation(seen[i], expected[i]));
+      const ByteVector model = flows[i].packet(0, 0, 0, ack);
+      const auto strayed = [&](const ByteVector& packet) {
+        return !std::equal(&model[flows[i].ipv6 ? 8 : 12], &model[flows[i].tcp_start() + 4],
+                           &packet[flows[i].ipv6 ? 8 : 12]);
+      };
+      std::erase_if(seen[i], strayed);
+      std::erase_if(expected[i], strayed);
+    }
+    RC_ASSERT(seen == expected);
+  });
+}
+
+TEST(PollPacer, SkipsMostIdlePollsButNeverFor50Microseconds) {
+  PollPacer pacer(1'000'000'000);
+  uint64_t last = 0;
+  unsigned polls = 0;
+  for (uint64_t now = 0; now < 1'000'000; now += 100) {
+    ASSERT_LE(now - last, 50'000U);
+    if (!pacer.is_due(now)) continue;
+    pacer.found_nothing(last = now);
+    ++polls;
+  }
+  EXPECT_LE(polls, 25U);
+  pacer.expect_packets();
+  EXPECT_TRUE(pacer.is_due(last));
+}
+
+}  // namespace
+}  // namespace ipoib
