@@ -117,7 +117,10 @@ Readiness Groups::want_to_send(const Gid& mgid, Purpose purpose, Instant now) {
   if (must_ask && !admitted && !usable) return Readiness::throttled;
 
   Group& wanted = groups_[mgid];
-  if (wanted.sends != Purpose::data) wanted.sends = purpose;
+  if (wanted.sends != Purpose::data) {
+    wanted.sends = purpose;
+    if (usable) add_to_round(mgid, wanted);
+  }
   wanted.recently_wanted = true;
   if (!idle_checks_.contains(mgid)) idle_checks_.set(mgid, now + idle_interval);
   if (admitted) join(mgid, wanted, now);
@@ -154,8 +157,17 @@ void Groups::advance(Instant now) {
   take_turn(slow_round_, now);
 }
 
-Groups::Round& Groups::round_of(const Gid& mgid) {
-  return is_vital(mgid) ? vital_round_ : slow_round_;
+// The broadcast group has its own check, which a rejoin would blind. A solicitation checks its own.
+void Groups::add_to_round(const Gid& mgid, const Group& group) {
+  remove_from_rounds(mgid);
+  const GroupRole role = role_of(mgid, group);
+  if (role == GroupRole::broadcast || role == GroupRole::solicitor) return;
+  (group.receives && is_vital(mgid) ? vital_round_ : slow_round_).members.insert(mgid);
+}
+
+void Groups::remove_from_rounds(const Gid& mgid) {
+  vital_round_.members.erase(mgid);
+  slow_round_.members.erase(mgid);
 }
 
 void Groups::take_turn(Round& round, Instant now) {

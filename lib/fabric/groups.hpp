@@ -120,6 +120,7 @@ class Groups : Pinned {
     std::optional<McMemberRecord> record;
     bool receives = false;
     uint8_t own_bits = 0;  // of JoinState, which the SA may hold and we must delete
+    bool was_member = false;
     SaClient::Ticket request;
     Step step = Step::join;
     Instant answered_at = Instant::min();
@@ -143,7 +144,8 @@ class Groups : Pinned {
   GroupRole role_of(const Gid& mgid, const Group& group) const;
   GroupState state_of(const Gid& mgid, const Group& group) const;
   bool admit(Purpose purpose, Instant now);
-  Round& round_of(const Gid& mgid);
+  void add_to_round(const Gid& mgid, const Group& group);
+  void remove_from_rounds(const Gid& mgid);
   void take_turn(Round& round, Instant now);
   void check_membership(Instant now);
   void on_membership_checked(MadStatus status, Instant now);

@@ -94,10 +94,13 @@ void Groups::leave(const Gid& mgid, Group& group, Instant now) {
 void Groups::withdraw(const Gid& mgid, Group& group, Instant now) {
   const bool had_record = group.record.has_value();
   const bool sender_waits = group.sender_waits;
-  group = {.listeners = group.listeners, .routers = group.routers, .own_bits = group.own_bits};
+  group = {.listeners = group.listeners,
+           .routers = group.routers,
+           .own_bits = group.own_bits,
+           .was_member = group.own_bits != 0};
   due_.cancel(mgid);
   idle_checks_.cancel(mgid);
-  round_of(mgid).members.erase(mgid);
+  remove_from_rounds(mgid);
   leave(mgid, group, now);
   if (had_record) listener_.group_left(mgid, now);
   if (sender_waits) listener_.group_absent(mgid, now);
@@ -128,7 +131,7 @@ void Groups::on_answer(const Gid& mgid, uint8_t state, const SaMessage& answer, 
     on_joined(mgid, group, record, now);
     return;
   }
-  if (may_mean_absent(answer.status) && !group.receives) group.own_bits &= uint8_t(~state);
+  if (may_mean_absent(answer.status) && !group.was_member) group.own_bits &= uint8_t(~state);
   const auto status = answer.status == MadStatus::ok ? MadStatus::invalid_field : answer.status;
   if (group.listeners + group.routers > 0) {
     on_listen_refused(mgid, group, status, now);
@@ -144,6 +147,7 @@ void Groups::on_joined(const Gid& mgid, Group& group, const McMemberRecord& reco
       !group.record || !same_group(*group.record, record) || group.receives != receives;
   group.record = record;
   group.receives = receives;
+  group.was_member = true;
   group.sender_waits = false;
   group.refusals = 0;
   if (role == GroupRole::broadcast) {
@@ -157,8 +161,7 @@ void Groups::on_joined(const Gid& mgid, Group& group, const McMemberRecord& reco
       }
     }
   }
-  // The broadcast group takes its turn too, which shows a change of its parameters.
-  if (role != GroupRole::solicitor) round_of(mgid).members.insert(mgid);
+  add_to_round(mgid, group);
   if (changed) listener_.group_joined(mgid, record, receives, now);
 }
 
@@ -210,7 +213,7 @@ void Groups::on_send_refused(const Gid& mgid, Group& group, MadStatus status, In
     group.next_creation = now + random_.back_off(refusals, first_retry, longest_retry);
   }
   if (group.sends == Purpose::solicitation) due_.set(mgid, now + absence_lifetime);
-  round_of(mgid).members.erase(mgid);
+  remove_from_rounds(mgid);
   const bool lost = std::exchange(group.record, std::nullopt).has_value();
   const bool sender_waits = std::exchange(group.sender_waits, false);
 

@@ -1,6 +1,10 @@
 fabric_needs = [wire]
 fabric_library = static_library(
   'ipoib-fabric',
+  'connections.cpp',
+  'connections_closing.cpp',
+  'connections_incoming.cpp',
+  'connections_outgoing.cpp',
   'groups.cpp',
   'groups_joining.cpp',
   'paths.cpp',

@@ -11,6 +11,9 @@
 
 namespace ipoib::fabric {
 
+// InfiniBand gives a time as a power of two, in units of 4.096 microseconds.
+constexpr Duration time_of(uint8_t exponent) { return 4096ns * (int64_t{1} << (exponent & 31)); }
+
 // At most one deadline for each key. Ties go by key, so that runs repeat.
 template <typename Key>
 class Agenda {

@@ -2,6 +2,7 @@ wire_needs = [base]
 wire_library = static_library(
   'ipoib-wire',
   'arp.cpp',
+  'cm.cpp',
   'icmp.cpp',
   'infiniband.cpp',
   'ip.cpp',
