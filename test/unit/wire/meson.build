@@ -13,3 +13,14 @@ test(
   env: {'RC_PARAMS': 'seed=1 max_success=500'},
   protocol: 'gtest',
 )
+
+test(
+  'mad',
+  executable(
+    'mad_test',
+    'mad_test.cpp',
+    dependencies: [gtest_main, captures, wire],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+)
