@@ -8,6 +8,7 @@ hca_library = static_library(
   'soft/fabric_faults.cpp',
   'soft/generator.cpp',
   'soft/groups.cpp',
+  'soft/host_connections.cpp',
   'soft/host_link.cpp',
   'soft/host_neighbours.cpp',
   'soft/hosts.cpp',

@@ -51,6 +51,8 @@ void Fabric::Parts::route(const MadPacket& packet) {
     sa.receive(packet);
   } else if (const Port* to = subnet.port_at(packet.dlid)) {
     deliver(*to, packet);
+  } else if (const auto host = subnet.host_at(packet.dlid)) {
+    hosts.connections().receive(*host, packet);
   }
 }
 

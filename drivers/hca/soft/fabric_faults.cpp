@@ -82,6 +82,16 @@ void Fabric::move_host(HostIndex host, Traps traps) {
   turn->hosts.move(turn->checked(host), traps);
 }
 
+void Fabric::set_host_refuses_connections(HostIndex host, bool refuses) {
+  const Turn turn(*this);
+  turn->hosts.connections().set_refuses(turn->checked(host), refuses);
+}
+
+void Fabric::host_disconnect(HostIndex host) {
+  const Turn turn(*this);
+  turn->hosts.connections().disconnect_all(turn->checked(host));
+}
+
 void Fabric::add_partition(const PartitionSpec& spec) {
   const Turn turn(*this);
   Subnet& subnet = turn->subnet;

@@ -12,7 +12,7 @@ namespace ipoib::hca::soft {
 
 struct Fabric::Parts {
   explicit Parts(const Options& options)
-      : subnet(options), network(subnet), sa(subnet, network), hosts(subnet, sa) {}
+      : subnet(options), network(subnet), sa(subnet, network), hosts(subnet, network, sa) {}
 
   // Both throw Error for an index out of range.
   Port& port(PortIndex index);

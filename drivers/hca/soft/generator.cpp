@@ -24,7 +24,8 @@ void copy_packet(uint8_t* to, const uint8_t* from, size_t length) noexcept {
 }
 
 // Stops at the first buffer that is anything but large enough, in one piece and registered.
-uint32_t fill_plain_buffers(Qp& qp, Generator& generator, uint32_t count, ibv_wc* out) noexcept {
+[[gnu::noinline]] uint32_t fill_plain_buffers(Qp& qp, Generator& generator, uint32_t count,
+                                              ibv_wc* out) noexcept {
   ReceiveQueue& queue = qp.receives();
   const std::lock_guard hold(queue.lock);
   const Device& device = device_of(qp);
@@ -32,7 +33,8 @@ uint32_t fill_plain_buffers(Qp& qp, Generator& generator, uint32_t count, ibv_wc
   const uint32_t headroom = qp.is_reliable() ? 0 : grh_size;
   const uint32_t most_copied = generator.most_copied;
   const uint8_t* const bytes = generator.bytes.data();
-  const ibv_wc blank{.opcode = IBV_WC_RECV, .qp_num = qp.qp_num, .pkey_index = qp.pkey_index};
+  const uint32_t qpn = qp.qp_num;
+  const uint16_t pkey_index = qp.pkey_index;
   const size_t stride = queue.segments + 1;
   const Generator::Entry* entry = &generator.entries[generator.next];
   const ibv_sge* cell = queue.entry(queue.head);
@@ -50,7 +52,10 @@ uint32_t fill_plain_buffers(Qp& qp, Generator& generator, uint32_t count, ibv_wc
       region = device.region(buffer.lkey);
       if (!region.covers(buffer)) break;
     }
-    *wc = blank;
+    *wc = {};  // and then by field: a copy from the stack would wait for the stores to it
+    wc->opcode = IBV_WC_RECV;
+    wc->qp_num = qpn;
+    wc->pkey_index = pkey_index;
     wc->wr_id = cell->addr;
     wc->byte_len = headroom + datagram.length;
     wc->src_qp = uint32_t(datagram.source_qpn);

@@ -27,18 +27,13 @@ Envelope HostLink::from(HostIndex host) const {
           .sgid = port.gid};
 }
 
-Envelope HostLink::envelope(HostIndex host, const Port& to) const {
-  Envelope envelope = from(host);
-  envelope.dlid = to.lid;
-  envelope.has_grh = to.spec.requires_grh;
-  envelope.dgid = to.gid;
-  return envelope;
-}
-
 void HostLink::unicast(HostIndex host, const IpoibAddress& to, EtherType type, Bytes payload) {
   const Port* port = subnet_.port_with(to.gid);
   if (port == nullptr) return subnet_.lose(Loss::no_route);
-  Envelope headers = envelope(host, *port);
+  Envelope headers = from(host);
+  headers.dlid = port->lid;
+  headers.has_grh = port->spec.requires_grh;
+  headers.dgid = port->gid;
   headers.destination = to.qpn;
   transmit(host, headers, type, payload);
 }

@@ -15,7 +15,7 @@ class HostLink : Pinned {
   bool is_up(HostIndex host) const;
   Gid mgid_for(HostIndex host, const IpAddress& group) const;
   // The headers of a packet from the host's UD QP.
-  Envelope envelope(HostIndex host, const Port& to) const;
+  Envelope from(HostIndex host) const;
 
   void unicast(HostIndex host, const IpoibAddress& to, EtherType type, Bytes payload);
   // The limited broadcast address means the broadcast group.
@@ -23,7 +23,6 @@ class HostLink : Pinned {
 
  private:
   const Group* broadcast_group(HostIndex host) const;
-  Envelope from(HostIndex host) const;
   void transmit(HostIndex host, Envelope envelope, EtherType type, Bytes payload);
 
   Subnet& subnet_;

@@ -18,7 +18,7 @@ std::vector<IpAddress> standard_groups(const HostSpec& spec) {
 
 }  // namespace
 
-Hosts::Hosts(Subnet& subnet, Administrator& sa)
+Hosts::Hosts(Subnet& subnet, MadNetwork& network, Administrator& sa)
     : subnet_(subnet),
       sa_(sa),
       link_(subnet),
@@ -26,6 +26,7 @@ Hosts::Hosts(Subnet& subnet, Administrator& sa)
                   [this](HostIndex host, const IpoibAddress& to, Bytes ip_packet) {
                     transmit(host, to, ip_packet);
                   }),
+      connections_(subnet, network, link_, specs_),
       last_guid_(first_host_guid) {}
 
 Gid Hosts::take_gid(HostIndex host) {
@@ -70,10 +71,12 @@ HostIndex Hosts::add(const HostSpec& spec) {
 }
 
 HostStatus Hosts::status(HostIndex host) const {
-  return {.lid = subnet_.hosts[host].lid,
-          .address = neighbours_.own_address(host),
-          .online = subnet_.hosts[host].online,
-          .ip_packets_received = received_[host]};
+  HostStatus status{.lid = subnet_.hosts[host].lid,
+                    .address = neighbours_.own_address(host),
+                    .online = subnet_.hosts[host].online,
+                    .ip_packets_received = received_[host]};
+  connections_.add_counts(host, status);
+  return status;
 }
 
 void Hosts::report(Trap trap, HostIndex host, Traps traps) {
@@ -86,7 +89,10 @@ void Hosts::update_station(HostIndex host) {
   subnet_.stations[size_t(port.lid)].pkey = link_.is_up(host) ? port.pkey : Pkey{};
 }
 
-void Hosts::forget_peers(HostIndex host) { neighbours_.forget_all(host); }
+void Hosts::forget_peers(HostIndex host) {
+  neighbours_.forget_all(host);
+  connections_.forget_all(host);
+}
 
 std::vector<IpAddress> Hosts::groups_of(HostIndex host) const {
   std::vector<IpAddress> groups = standard_groups(specs_[host]);
@@ -187,6 +193,9 @@ void Hosts::send(HostIndex host, Bytes ip_packet) {
 }
 
 void Hosts::transmit(HostIndex host, const IpoibAddress& to, Bytes ip_packet) {
+  if (specs_[host].connected_mode && (to.flags & IpoibAddress::accepts_connections) != 0) {
+    return connections_.send(host, to, ip_packet);
+  }
   link_.unicast(host, to, ether_type_of(destination_of(ip_packet).family()), ip_packet);
 }
 
@@ -194,6 +203,7 @@ void Hosts::advance() {
   subnet_.for_hosts.drain(
       [this](const Mailbox::Label& label, Bytes frame) { receive(label, frame); });
   neighbours_.advance();
+  connections_.advance();
 }
 
 void Hosts::receive(const Mailbox::Label& label, Bytes frame) {

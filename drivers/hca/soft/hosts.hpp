@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "hca/soft/administrator.hpp"
+#include "hca/soft/host_connections.hpp"
 #include "hca/soft/host_link.hpp"
 #include "hca/soft/host_neighbours.hpp"
 
@@ -12,11 +13,12 @@ namespace ipoib::hca::soft {
 // The simple IPoIB hosts: their place on the fabric, and their IP layer.
 class Hosts : Pinned {
  public:
-  Hosts(Subnet& subnet, Administrator& sa);
+  Hosts(Subnet& subnet, MadNetwork& network, Administrator& sa);
 
   HostIndex add(const HostSpec& spec);
   HostStatus status(HostIndex host) const;
   HostNeighbours& neighbours() { return neighbours_; }
+  HostConnections& connections() { return connections_; }
   void observe(HostObserver observer) { observer_ = std::move(observer); }
 
   void send(HostIndex host, Bytes ip_packet);
@@ -52,6 +54,7 @@ class Hosts : Pinned {
   std::multimap<HostIndex, IpAddress> chosen_groups_;
   HostLink link_;
   HostNeighbours neighbours_;
+  HostConnections connections_;
   HostObserver observer_;
   uint64_t last_guid_;
 };

@@ -140,7 +140,8 @@ enum class Loss : uint8_t {
   no_buffer,
   not_joined,
   host_backlog,
-  unresolved,  // a host found no link address for it
+  unresolved,     // a host found no link address for it
+  no_connection,  // a host's connection failed, or was not ready
   injected,
 };
 

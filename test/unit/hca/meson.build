@@ -4,6 +4,7 @@ test(
     'hca_test',
     'administrator_test.cpp',
     'benchmark_path_test.cpp',
+    'connections_test.cpp',
     'faults_test.cpp',
     'hosts_test.cpp',
     'rig.cpp',
