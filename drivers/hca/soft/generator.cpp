@@ -23,48 +23,70 @@ void copy_packet(uint8_t* to, const uint8_t* from, size_t length) noexcept {
   std::memcpy(to + length - 16, from + length - 16, 16);
 }
 
-// Stops at the first buffer that is anything but large enough, in one piece and registered.
-[[gnu::noinline]] uint32_t fill_plain_buffers(Qp& qp, Generator& generator, uint32_t count,
-                                              ibv_wc* out) noexcept {
-  ReceiveQueue& queue = qp.receives();
-  const std::lock_guard hold(queue.lock);
-  const Device& device = device_of(qp);
-  // In locals, because the copies below could otherwise alias them.
-  const uint32_t headroom = qp.is_reliable() ? 0 : grh_size;
-  const uint32_t most_copied = generator.most_copied;
-  const uint8_t* const bytes = generator.bytes.data();
-  const uint32_t qpn = qp.qp_num;
-  const uint16_t pkey_index = qp.pkey_index;
-  const size_t stride = queue.segments + 1;
-  const Generator::Entry* entry = &generator.entries[generator.next];
-  const ibv_sge* cell = queue.entry(queue.head);
-  count = std::min({count, queue.tail - queue.head, queue.mask + 1 - (queue.head & queue.mask),
-                    uint32_t(generator.entries.size()) - generator.next});
+// Datagrams and the buffers for them, with no wrap in either. Each pass over it is a loop of its
+// own, short enough to stay in registers.
+struct Run {
+  std::span<const Generator::Entry> datagrams;
+  const ibv_sge* cells;
+  size_t stride;
+  uint32_t headroom;
+};
 
+// How many buffers, from the first, are registered and hold their datagram in one piece.
+size_t count_plain_buffers(const Device& device, const Run run) noexcept {
   Region region;
-  ibv_wc* wc = out;
-  for (const ibv_wc* end = out + count; wc != end; ++wc, ++entry, cell += stride) {
-    const Generator::Entry datagram = *entry;
-    const ibv_sge buffer = cell[1];
-    if (cell->length == 0 || buffer.length < headroom + datagram.length) [[unlikely]]
-      break;
-    if (!region.covers(buffer)) [[unlikely]] {
-      region = device.region(buffer.lkey);
-      if (!region.covers(buffer)) break;
-    }
-    *wc = {};  // and then by field: a copy from the stack would wait for the stores to it
-    wc->opcode = IBV_WC_RECV;
-    wc->qp_num = qpn;
-    wc->pkey_index = pkey_index;
+  const ibv_sge* cell = run.cells;
+  for (size_t i = 0; i < run.datagrams.size(); ++i, cell += run.stride) {
+    const ibv_sge& buffer = cell[1];
+    if (cell->length == 0 || buffer.length < run.headroom + run.datagrams[i].length) return i;
+    if (region.covers(buffer)) [[likely]]
+      continue;
+    region = device.region(buffer.lkey);
+    if (!region.covers(buffer)) return i;
+  }
+  return run.datagrams.size();
+}
+
+[[gnu::noinline]] void write_completions(const ibv_wc& blank, const Run run, ibv_wc* wc) noexcept {
+  const ibv_sge* cell = run.cells;
+  for (const Generator::Entry& datagram : run.datagrams) {
+    *wc = blank;
     wc->wr_id = cell->addr;
-    wc->byte_len = headroom + datagram.length;
+    wc->byte_len = run.headroom + datagram.length;
     wc->src_qp = uint32_t(datagram.source_qpn);
     wc->slid = uint16_t(datagram.source_lid);
-    copy_packet(bytes_at(buffer.addr) + headroom, bytes + datagram.offset,
-                std::min(datagram.length, most_copied));
+    ++wc;
+    cell += run.stride;
   }
-  queue.head += uint32_t(wc - out);
-  return uint32_t(wc - out);
+}
+
+[[gnu::noinline]] void copy_packets(const Generator& generator, const Run run) noexcept {
+  const uint8_t* const bytes = generator.bytes.data();
+  const uint32_t most_copied = generator.most_copied;
+  const ibv_sge* buffer = run.cells + 1;
+  for (const Generator::Entry& datagram : run.datagrams) {
+    copy_packet(bytes_at(buffer->addr) + run.headroom, bytes + datagram.offset,
+                std::min(datagram.length, most_copied));
+    buffer += run.stride;
+  }
+}
+
+uint32_t fill_plain_buffers(Qp& qp, Generator& generator, uint32_t count, ibv_wc* out) noexcept {
+  const ibv_wc blank{.opcode = IBV_WC_RECV, .qp_num = qp.qp_num, .pkey_index = qp.pkey_index};
+  ReceiveQueue& queue = qp.receives();
+  const std::lock_guard hold(queue.lock);
+  count = std::min({count, queue.tail - queue.head, queue.mask + 1 - (queue.head & queue.mask),
+                    uint32_t(generator.entries.size()) - generator.next});
+  Run run{.datagrams = std::span(generator.entries).subspan(generator.next, count),
+          .cells = queue.entry(queue.head),
+          .stride = queue.segments + 1,
+          .headroom = qp.is_reliable() ? 0 : uint32_t{grh_size}};
+  count = uint32_t(count_plain_buffers(device_of(qp), run));
+  run.datagrams = run.datagrams.first(count);
+  copy_packets(generator, run);
+  write_completions(blank, run, out);
+  queue.head += count;
+  return count;
 }
 
 bool has_buffer(Qp& qp) noexcept {

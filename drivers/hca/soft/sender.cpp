@@ -112,8 +112,8 @@ void complete(Qp& qp, const ibv_wc& wc, uint32_t retires) noexcept {
   if (!qp.send_completions().push({wc, &qp, retires})) qp.fail();
 }
 
-ibv_wc success(const Qp& qp, const ibv_send_wr& request) noexcept {
-  return {.wr_id = request.wr_id, .opcode = IBV_WC_SEND, .qp_num = qp.qp_num};
+[[gnu::noinline]] void succeed(Qp& qp, const ibv_send_wr& request, uint32_t retires) noexcept {
+  complete(qp, {.wr_id = request.wr_id, .opcode = IBV_WC_SEND, .qp_num = qp.qp_num}, retires);
 }
 
 // An unsignalled send holds its slot until a later completion is polled.
@@ -121,7 +121,7 @@ void finish(Qp& qp, const ibv_send_wr& request, ibv_wc_status status, uint32_t r
   qp.give_up.reset();
   if (status == IBV_WC_SUCCESS) {
     if (qp.signals_all || (request.send_flags & IBV_SEND_SIGNALED) != 0) {
-      complete(qp, success(qp, request), retires);
+      succeed(qp, request, retires);
     }
     return;
   }
@@ -175,7 +175,7 @@ int check_request(const Qp& qp, const ibv_send_wr& request) noexcept {
 
 // The benchmark path. It makes the checks of post_one() on a run of plain datagrams for sinks, and
 // returns the first request that is anything else, or is to be sampled.
-ibv_send_wr* sink_datagrams(Qp& qp, ibv_send_wr* request) noexcept {
+[[gnu::noinline]] ibv_send_wr* sink_datagrams(Qp& qp, ibv_send_wr* request) noexcept {
   const Device& device = device_of(qp);
   const Subnet& subnet = device.subnet;
   const Pkey pkey = qp.pkey();
@@ -220,13 +220,27 @@ ibv_send_wr* sink_datagrams(Qp& qp, ibv_send_wr* request) noexcept {
       break;
     }
     handles[posted++ & slot_mask] = ah;
-    if ((flags & IBV_SEND_SIGNALED) != 0) [[unlikely]]
-      complete(qp, success(qp, *request), posted);
+    if ((flags & IBV_SEND_SIGNALED) != 0) succeed(qp, *request, posted);
   }
   qp.sunk.add(posted - qp.posted);
   qp.since_sample += posted - qp.posted;
   qp.posted = posted;
   return request;
+}
+
+// With many peers, each send would otherwise wait for two cache misses in turn.
+// GCC drops a call to a function that only prefetches.
+[[gnu::always_inline]] inline void prefetch_destinations(const Subnet& subnet,
+                                                         const ibv_send_wr* first) noexcept {
+  constexpr size_t stations_in_cache = 1024;
+  const std::span<const Station> stations = subnet.stations;
+  if (stations.size() <= stations_in_cache) return;
+  for (const ibv_send_wr* request = first; request != nullptr; request = request->next) {
+    const auto* ah = static_cast<const Ah*>(request->wr.ud.ah);
+    if (ah == nullptr || size_t(ah->address.dlid) >= stations.size()) return;
+    __builtin_prefetch(&ah->context);
+    __builtin_prefetch(&stations[size_t(ah->address.dlid)]);
+  }
 }
 
 // Whether some still wait.
@@ -247,6 +261,7 @@ int post_send(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** refused) noexc
   Qp& qp = *static_cast<Qp*>(handle);
   const std::lock_guard hold(qp.send_completions().domain.gate);
   const bool sinking = device_of(qp).subnet.sample_one_in != 0 && !qp.is_reliable();
+  if (sinking) prefetch_destinations(device_of(qp).subnet, request);
   for (; request != nullptr; request = request->next) {
     if (sinking) request = sink_datagrams(qp, request);
     if (request == nullptr) break;
