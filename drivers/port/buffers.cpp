@@ -1,6 +1,8 @@
 #include "port/buffers.hpp"
 
+#include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_memzone.h>
 
 #include <algorithm>
 #include <atomic>
@@ -8,6 +10,31 @@
 #include "base/error.hpp"
 
 namespace ipoib {
+namespace {
+
+// On 4 KB pages DPDK reserves whole pages for each buffer, nearly twice what they need. Where
+// devices use virtual addresses, buffers may as well lie end to end.
+Pool create_packed_pool(const std::string& name, unsigned count, unsigned cache, uint16_t room,
+                        int socket) {
+  Pool pool(rte_mempool_create_empty(name.c_str(), count, sizeof(rte_mbuf) + room, cache,
+                                     sizeof(rte_pktmbuf_pool_private), socket, 0));
+  if (!pool || rte_mempool_set_ops_byname(pool.get(), "ring_mp_mc", nullptr) != 0) return nullptr;
+  rte_pktmbuf_pool_init(pool.get(), nullptr);
+  const size_t stride = size_t{pool->header_size} + pool->elt_size + pool->trailer_size;
+  const rte_memzone* zone = rte_memzone_reserve(name.c_str(), stride * count, socket, 0);
+  if (zone == nullptr) return nullptr;
+  const auto free_zone = [](rte_mempool_memhdr* /*chunk*/, void* owner) {
+    rte_memzone_free(static_cast<const rte_memzone*>(owner));
+  };
+  if (rte_mempool_populate_iova(pool.get(), static_cast<char*>(zone->addr), zone->iova, zone->len,
+                                free_zone, const_cast<rte_memzone*>(zone)) != int(count)) {
+    return nullptr;
+  }
+  rte_mempool_obj_iter(pool.get(), rte_pktmbuf_init, nullptr);
+  return pool;
+}
+
+}  // namespace
 
 std::string unique_name(std::string_view stem) {
   static std::atomic<unsigned> serial;
@@ -15,8 +42,11 @@ std::string unique_name(std::string_view stem) {
 }
 
 Pool create_pool(unsigned count, uint16_t bytes, int socket, unsigned cache) {
-  Pool pool(rte_pktmbuf_pool_create(unique_name("ipoib_pool").c_str(), count, cache, 0,
-                                    RTE_PKTMBUF_HEADROOM + bytes, socket));
+  const std::string name = unique_name("ipoib_pool");
+  const uint16_t room = RTE_PKTMBUF_HEADROOM + bytes;
+  Pool pool = rte_eal_has_hugepages() == 0 && rte_eal_iova_mode() == RTE_IOVA_VA
+                  ? create_packed_pool(name, count, cache, room, socket)
+                  : Pool(rte_pktmbuf_pool_create(name.c_str(), count, cache, 0, room, socket));
   if (!pool) {
     const size_t megabytes = (size_t{count} * (bytes + 3 * RTE_PKTMBUF_HEADROOM) >> 20) + 1;
     throw Error(
@@ -50,6 +80,23 @@ rte_mbuf* make_packet(Bytes bytes, rte_mempool* pool) noexcept {
   if (packet == nullptr || append(packet, bytes, pool)) return packet;
   rte_pktmbuf_free(packet);
   return nullptr;
+}
+
+void free_packets(std::span<rte_mbuf*> packets) noexcept {
+  if (packets.empty()) return;
+  rte_mempool* const pool = packets[0]->pool;
+  uint64_t unusual = 0;
+  for (const rte_mbuf* packet : packets) {
+    // refcnt and nb_segs, which lie side by side, must both be 1.
+    unusual |= (load<uint32_t>(&packet->refcnt) ^ 0x10001) |
+               (packet->ol_flags & (RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL)) |
+               (reinterpret_cast<uintptr_t>(packet->pool) ^ reinterpret_cast<uintptr_t>(pool));
+  }
+  if (unusual == 0) {
+    rte_mempool_put_bulk(pool, reinterpret_cast<void**>(packets.data()), packets.size());
+  } else {
+    rte_pktmbuf_free_bulk(packets.data(), packets.size());
+  }
 }
 
 void truncate(rte_mbuf* packet, uint32_t length) noexcept {

@@ -30,6 +30,9 @@ bool append(rte_mbuf* packet, Bytes bytes, rte_mempool* pool) noexcept;
 // Null if the pool runs out.
 rte_mbuf* make_packet(Bytes bytes, rte_mempool* pool) noexcept;
 
+// As rte_pktmbuf_free_bulk, but quicker for what a router mostly frees: plain buffers of one pool.
+void free_packets(std::span<rte_mbuf*> packets) noexcept;
+
 // Cuts a packet down to `length`, freeing the segments past it.
 void truncate(rte_mbuf* packet, uint32_t length) noexcept;
 

@@ -26,10 +26,10 @@ constexpr Description describe(Drop reason) {
     REASON(bad_ip_header, "Wrong version, header length or options");
     REASON(bad_ip_checksum, "Wrong IPv4 header checksum");
     REASON(truncated_packet, "Shorter than its IP header says");
-    REASON(martian_source, "A source address that cannot send, or one of our own");
+    REASON(martian_source, "A source address that no host can have");
     REASON(martian_destination, "A destination address that cannot be routed");
     REASON(beyond_scope, "A link-local address would leave its link");
-    REASON(link_broadcast, "Unicast transit traffic in a link broadcast, or a directed broadcast");
+    REASON(link_broadcast, "Unicast transit traffic in a link-layer broadcast or multicast");
     REASON(source_route, "Carries an IPv4 source route");
     REASON(ttl_expired, "Its TTL or hop limit ran out");
     REASON(no_route, "No route to its destination");

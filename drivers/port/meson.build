@@ -17,6 +17,13 @@ port_library = static_library(
   'host/segmenter.cpp',
   'host/tap_port.cpp',
   'host/virtio_user_port.cpp',
+  'ipoib/ipoib_queue.cpp',
+  'ipoib/ipoib_receive.cpp',
+  'ipoib/ipoib_send.cpp',
+  'ipoib/memory_keys.cpp',
+  'ipoib/qp_states.cpp',
+  'ipoib/queue_pair.cpp',
+  'ipoib/receive_ring.cpp',
   include_directories: headers,
   dependencies: port_needs,
 )

@@ -27,6 +27,8 @@ enum PacketKind : uint32_t {
   kind_arp = 3,
   kind_protocol_mask = 3,
   kind_link_multicast = 4,  // flag: it came in a multicast or broadcast frame
+  kind_from_host = 8,       // flag, set by the forwarder: the gateway's own kernel sent it
+  kind_originated = 16,     // flag, likewise: it starts here, so its TTL stays
 };
 
 constexpr EtherType ether_type_of(uint32_t kind) noexcept {

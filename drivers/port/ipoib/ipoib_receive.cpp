@@ -1,0 +1,226 @@
+#include <algorithm>
+
+#include "port/buffers.hpp"
+#include "port/ipoib/ipoib_queue.hpp"
+#include "wire/ip.hpp"
+#include "wire/nd.hpp"
+
+namespace ipoib {
+namespace {
+
+constexpr uint32_t datagram_overhead = grh_size + sizeof(IpoibHeader);
+constexpr size_t grh_source_offset = 8;
+constexpr size_t grh_destination_offset = 24;
+constexpr size_t arp_sender_ip_offset = 28;
+
+// Readies an mbuf that came raw from its pool.
+void describe(rte_mbuf* buffer, uint16_t offset, uint16_t length, InterfaceId interface,
+              uint32_t kind) noexcept {
+  // data_off, refcnt, nb_segs and port, then ol_flags.
+  store(&buffer->rearm_data,
+        std::array<uint64_t, 2>{offset | uint64_t{0x10001} << 16 | uint64_t{interface} << 48, 0});
+  // packet_type and pkt_len, then data_len.
+  store(&buffer->rx_descriptor_fields1,
+        std::array<uint64_t, 2>{kind | uint64_t{length} << 32, length});
+}
+
+bool allocate_raw(rte_mempool* pool, rte_mbuf** buffers, unsigned count) noexcept {
+  return rte_mempool_get_bulk(pool, reinterpret_cast<void**>(buffers), count) == 0;
+}
+
+bool is_multicast(const uint8_t* grh, const ibv_wc& completion) noexcept {
+  return (completion.wc_flags & IBV_WC_GRH) != 0 && grh[grh_destination_offset] == 0xff;
+}
+
+uint32_t kind_at(const uint8_t* header) noexcept {
+  return kind_of(EtherType{__builtin_bswap16(load<uint16_t>(header))});
+}
+
+}  // namespace
+
+unsigned IpoibQueue::receive(rte_mbuf** packets) noexcept {
+  if (paused_) [[unlikely]]
+    return 0;
+  if (datagram_budget_.spent + connected_budget_.spent != 0) reap_sends();
+
+  std::array<ibv_wc, burst_size> completions;
+  const int count = ibv_poll_cq(receive_cq_.get(), burst_size, completions.data());
+  drained_ = count < int{burst_size};
+  if (count <= 0) {
+    if (count < 0) broken_.store(true, std::memory_order_relaxed);
+    return 0;
+  }
+  const std::span<const ibv_wc> all(completions.data(), count);
+  const unsigned plain = receive_plain(all, packets);
+  return plain == all.size() ? plain : plain + receive_any(all.subspan(plain), packets + plain);
+}
+
+// Takes good unicast datagrams, and stops at the first completion that is anything else.
+unsigned IpoibQueue::receive_plain(std::span<const ibv_wc> completions,
+                                   rte_mbuf** packets) noexcept {
+  std::array<rte_mbuf*, burst_size> fresh;
+  if (completions[0].wr_id >= connected_tag ||
+      !allocate_raw(context_.pool, fresh.data(), completions.size())) {
+    return 0;
+  }
+  uint32_t qpn = UINT32_MAX;
+  InterfaceId interface = 0;
+  unsigned count = 0;
+  for (const ibv_wc& completion : completions) {
+    if (completion.qp_num != qpn) [[unlikely]] {
+      const QueuePair* pair = find(completion.qp_num);
+      if (pair == nullptr || !pair->is_datagram()) break;
+      qpn = completion.qp_num;
+      interface = pair->interface();
+    }
+    rte_mbuf* packet = datagram_ring_.single(completion.wr_id);
+    const uint8_t* grh = datagram_ring_.start_of(packet);
+    const uint32_t kind = kind_at(grh + grh_size);
+    if (completion.status != IBV_WC_SUCCESS || completion.byte_len <= datagram_overhead ||
+        kind == 0 || is_multicast(grh, completion)) [[unlikely]] {
+      break;
+    }
+    describe(packet, received_ip_offset, completion.byte_len - datagram_overhead, interface, kind);
+    if (sightings_.is_new(completion.slid)) [[unlikely]]
+      report_source(packet, completion.slid);
+    datagram_ring_.stage_single(count, completion.wr_id, fresh[count]);
+    packets[count++] = packet;
+  }
+  post(datagram_ring_, count);
+  if (count < completions.size()) [[unlikely]] {
+    rte_mempool_put_bulk(context_.pool, reinterpret_cast<void**>(&fresh[count]),
+                         completions.size() - count);
+  }
+  return count;
+}
+
+unsigned IpoibQueue::receive_any(std::span<const ibv_wc> completions, rte_mbuf** packets) noexcept {
+  unsigned count = 0;
+  unsigned datagrams = 0;
+  unsigned messages = 0;
+  for (const ibv_wc& completion : completions) {
+    const bool connected = completion.wr_id >= connected_tag;
+    QueuePair* pair = find(completion.qp_num);
+    rte_mbuf* packet = nullptr;
+    if (pair == nullptr) {
+      context_.drops->count(Drop::interface_down);
+    } else if (completion.status != IBV_WC_SUCCESS) {
+      context_.drops->count(Drop::receive_error);
+      pair->mark_failed();
+    } else if (connected) {
+      pair->mark_used();
+      packet = take_message(completion, *pair);
+    } else {
+      packet = take_datagram(completion, *pair);
+    }
+    if (packet != nullptr) packets[count++] = packet;
+    if (connected) {
+      connected_ring_->stage(messages++, completion.wr_id);
+    } else {
+      datagram_ring_.stage(datagrams++, completion.wr_id);
+    }
+  }
+  post(datagram_ring_, datagrams);
+  if (messages != 0) post(*connected_ring_, messages);
+  return count;
+}
+
+// `length` counts from the IPoIB header. 0 means dropped.
+uint32_t IpoibQueue::classify(const uint8_t* header, uint32_t length) noexcept {
+  if (length <= sizeof(IpoibHeader)) {
+    context_.drops->count(Drop::truncated_frame);
+    return 0;
+  }
+  const uint32_t kind = kind_at(header);
+  if (kind == 0) context_.drops->count(Drop::unknown_ether_type);
+  return kind;
+}
+
+rte_mbuf* IpoibQueue::take_datagram(const ibv_wc& completion, const QueuePair& pair) noexcept {
+  rte_mbuf*& buffer = *datagram_ring_.buffers(completion.wr_id);
+  const uint8_t* grh = datagram_ring_.start_of(buffer);
+  uint32_t kind =
+      classify(grh + grh_size, std::max<uint32_t>(completion.byte_len, grh_size) - grh_size);
+  if (kind == 0) return nullptr;
+  const Bytes payload(grh + datagram_overhead, completion.byte_len - datagram_overhead);
+  const bool is_control = kind == kind_arp || (kind == kind_ipv6 && is_neighbour_message(payload));
+  if (is_multicast(grh, completion)) {
+    if (is_own_multicast(grh, completion, pair)) {
+      context_.drops->count(Drop::own_multicast);
+      return nullptr;
+    }
+    kind |= kind_link_multicast;
+  }
+
+  rte_mbuf* packet = nullptr;
+  if (allocate_raw(context_.pool, &packet, 1)) {
+    std::swap(packet, buffer);
+    describe(packet, received_ip_offset, payload.size(), pair.interface(), kind);
+  } else {
+    packet = is_control ? make_packet(payload, reserve_) : nullptr;
+    if (packet == nullptr) {
+      context_.drops->count(Drop::no_buffer);
+      return nullptr;
+    }
+    packet->port = pair.interface();
+    packet->packet_type = kind;
+  }
+  // A host that asks for us from a new LID must get its answer there.
+  if (is_control || sightings_.is_new(completion.slid)) report_source(packet, completion.slid);
+  return packet;
+}
+
+// Only the buffers that the message filled are replaced.
+rte_mbuf* IpoibQueue::take_message(const ibv_wc& completion, const QueuePair& pair) noexcept {
+  const ReceiveRing::Shape& shape = connected_ring_->shape();
+  rte_mbuf** buffers = connected_ring_->buffers(completion.wr_id);
+  const uint32_t kind = classify(connected_ring_->start_of(buffers[0]), completion.byte_len);
+  if (kind == 0) return nullptr;
+
+  const uint32_t filled = (completion.byte_len + shape.segment_bytes - 1) / shape.segment_bytes;
+  std::array<rte_mbuf*, ReceiveRing::max_segments> chain;
+  if (!allocate_raw(connected_pool_, chain.data(), filled)) {
+    context_.drops->count(Drop::no_buffer);
+    return nullptr;
+  }
+  std::swap_ranges(buffers, buffers + filled, chain.begin());
+  for (uint32_t i = 0; i < filled; ++i) {
+    const uint32_t length =
+        std::min(shape.segment_bytes, completion.byte_len - i * shape.segment_bytes);
+    describe(chain[i], shape.offset, length, pair.interface(), kind);
+    if (i > 0) chain[i - 1]->next = chain[i];
+  }
+  rte_mbuf* packet = chain[0];
+  packet->nb_segs = filled;
+  packet->pkt_len = completion.byte_len;
+  rte_pktmbuf_adj(packet, sizeof(IpoibHeader));
+  return packet;
+}
+
+// By QP as well as by port, since a kernel interface may share the port.
+bool IpoibQueue::is_own_multicast(const uint8_t* grh, const ibv_wc& completion,
+                                  const QueuePair& pair) const noexcept {
+  return load<Gid>(grh + grh_source_offset).guid() == port_guid_ &&
+         std::ranges::find(pair.siblings, Qpn{completion.src_qp}) != pair.siblings.end();
+}
+
+void IpoibQueue::report_source(const rte_mbuf* packet, uint16_t lid) noexcept {
+  const Bytes bytes = first_segment(packet);
+  const uint32_t protocol = packet->packet_type & kind_protocol_mask;
+  Sighting sighting{.lid = Lid{lid}, .interface = InterfaceId(packet->port)};
+  if (protocol == kind_ipv6) {
+    sighting.source = read_at<IpAddress>(bytes, offsetof(Ipv6Header, source)).value_or(IpAddress{});
+  } else {
+    const size_t offset =
+        protocol == kind_arp ? arp_sender_ip_offset : offsetof(Ipv4Header, source);
+    sighting.source = IpAddress::v4(read_at<Be32>(bytes, offset).value_or(0));
+  }
+  sightings_.report(sighting);
+}
+
+void IpoibQueue::post(ReceiveRing& ring, unsigned count) noexcept {
+  if (!ring.post(count)) [[unlikely]]
+    broken_.store(true, std::memory_order_relaxed);
+}
+
+}  // namespace ipoib

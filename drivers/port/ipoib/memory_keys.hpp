@@ -1,0 +1,56 @@
+#pragma once
+
+#include <rte_mempool.h>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "hca/hca.hpp"
+
+namespace ipoib {
+
+struct KeyedRange {
+  uintptr_t start = 0;
+  size_t length = 0;
+  uint32_t key = 0;
+
+  bool contains(uintptr_t address) const noexcept { return address - start < length; }
+};
+
+// The pools that one HCA may read and write.
+class RegisteredMemory {
+ public:
+  explicit RegisteredMemory(hca::Hca& hca) : hca_(hca) {}
+
+  void add(rte_mempool& pool);
+  // Sorted by address.
+  const std::vector<KeyedRange>& ranges() const { return ranges_; }
+
+ private:
+  hca::Hca& hca_;
+  std::vector<hca::Owned<ibv_mr>> regions_;
+  std::vector<KeyedRange> ranges_;
+};
+
+// One worker's way from an address to its key. Neighbouring packets nearly always share a range.
+class MemoryKeys {
+ public:
+  // Takes the caller's ranges and leaves it the old ones, so that a worker frees nothing.
+  void exchange(std::vector<KeyedRange>& ranges) noexcept { ranges_.swap(ranges); }
+
+  // Memory that is not registered gets a key that the HCA refuses.
+  uint32_t key_for(uintptr_t address) noexcept {
+    if (!recent_.contains(address)) [[unlikely]]
+      recent_ = search(address);
+    return recent_.key;
+  }
+
+ private:
+  KeyedRange search(uintptr_t address) const noexcept;
+
+  KeyedRange recent_;
+  std::vector<KeyedRange> ranges_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,53 @@
+#include "port/ipoib/receive_ring.hpp"
+
+#include "base/error.hpp"
+
+namespace ipoib {
+
+ReceiveRing::ReceiveRing(hca::Hca& hca, ibv_pd& domain, const Shape& shape, rte_mempool* pool,
+                         MemoryKeys keys)
+    : shape_(shape),
+      pool_(pool),
+      keys_(std::move(keys)),
+      data_offset_(sizeof(rte_mbuf) + rte_pktmbuf_priv_size(pool) + shape.offset),
+      srq_(hca.create_srq(domain, shape.depth, shape.segments)),
+      buffers_(size_t{shape.depth} * shape.segments),
+      segments_(size_t{burst_size} * shape.segments, {.length = shape.segment_bytes}) {
+  for (unsigned i = 0; i < burst_size; ++i) {
+    requests_[i] = {.next = i + 1 < burst_size ? &requests_[i + 1] : nullptr,
+                    .sg_list = &segments_[size_t{i} * shape.segments],
+                    .num_sge = int(shape.segments)};
+  }
+  if (rte_pktmbuf_alloc_bulk(pool, buffers_.data(), buffers_.size()) != 0) {
+    throw Error("too few free packet buffers for a receive ring of {}", buffers_.size());
+  }
+  for (uint32_t entry = 0; entry < shape.depth; ++entry) {
+    stage(0, shape.id_tag + entry);
+    if (post(1)) continue;
+    srq_.reset();
+    rte_pktmbuf_free_bulk(buffers_.data(), buffers_.size());
+    throw Error("{} refuses to post receives", hca.identity().device);
+  }
+}
+
+ReceiveRing::~ReceiveRing() {
+  srq_.reset();
+  rte_mempool_put_bulk(pool_, reinterpret_cast<void**>(buffers_.data()), buffers_.size());
+}
+
+void ReceiveRing::stage(unsigned index, uint64_t id) noexcept {
+  ibv_recv_wr& request = requests_[index];
+  request.wr_id = id;
+  for (uint32_t i = 0; i < shape_.segments; ++i) describe(request.sg_list[i], buffers(id)[i]);
+}
+
+bool ReceiveRing::post(unsigned count) noexcept {
+  if (count == 0) return true;
+  ibv_recv_wr* const rest = std::exchange(requests_[count - 1].next, nullptr);
+  ibv_recv_wr* refused = nullptr;
+  const int error = ibv_post_srq_recv(srq_.get(), requests_.data(), &refused);
+  requests_[count - 1].next = rest;
+  return error == 0;
+}
+
+}  // namespace ipoib
