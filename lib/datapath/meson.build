@@ -1,0 +1,22 @@
+datapath_needs = [port]
+datapath_library = static_library(
+  'ipoib-datapath',
+  'arena.cpp',
+  'crew.cpp',
+  'egress.cpp',
+  'epochs.cpp',
+  'fast_path.cpp',
+  'forwarder.cpp',
+  'neighbour_table.cpp',
+  'prefix_trie.cpp',
+  'replies.cpp',
+  'route_table.cpp',
+  'worker.cpp',
+  include_directories: headers,
+  dependencies: datapath_needs,
+)
+datapath = declare_dependency(
+  link_with: datapath_library,
+  include_directories: headers,
+  dependencies: datapath_needs,
+)

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "datapath/idle_meter.hpp"
+#include "datapath/worker.hpp"
+
+namespace ipoib {
+
+// The workers and their lcores, as the control core sees them.
+class Crew : Pinned {
+ public:
+  struct Settings {
+    // An lcore for each worker. With none, `inline_workers` of them run on the control core.
+    std::vector<unsigned> lcores;
+    unsigned inline_workers = 1;
+    bool poll_constantly = false;
+
+    size_t count() const { return lcores.empty() ? inline_workers : lcores.size(); }
+    unsigned lcore_of(size_t worker) const;
+  };
+
+  // Starts the lcores.
+  Crew(const Settings& settings, Tables& tables);
+  ~Crew() { stop(); }
+
+  size_t size() const { return members_.size(); }
+  Worker& operator[](size_t index) const { return members_[index]->worker; }
+  unsigned lcore_of(size_t index) const { return members_[index]->lcore; }
+  IdleMeter& meter_of(size_t index) const { return members_[index]->meter; }
+  ControlBell& bell() { return bell_; }
+
+  bool is_inline() const { return inline_; }
+  // One turn of each inline worker. Returns whether any had work.
+  bool turn();
+  void set_constant_polling(bool constant) { poll_constantly_.store(constant); }
+  bool polls_constantly() const { return poll_constantly_.load(std::memory_order_relaxed); }
+
+  // Both wait until the task has run, which is after everything injected earlier was sent.
+  void run_on(size_t index, const Worker::Task& task);
+  void run_on_all(const Worker::Task& task);
+
+  // From here on the workers are inline.
+  void stop();
+
+ private:
+  struct Member {
+    Member(Crew& owner, unsigned index, unsigned on_lcore, Tables& tables)
+        : crew(owner), lcore(on_lcore), worker(index, tables, owner.inboxes_, owner.bell_) {}
+
+    Crew& crew;
+    unsigned lcore;
+    std::atomic<bool> running{false};
+    IdleMeter meter;
+    Worker worker;
+  };
+
+  static int work(void* member);
+  void await(Worker& worker) const;
+
+  bool inline_;
+  std::atomic<bool> stopping_{false};
+  std::atomic<bool> poll_constantly_;
+  ControlBell bell_;
+  std::vector<Inbox> inboxes_;
+  std::vector<std::unique_ptr<Member>> members_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,283 @@
+#include "datapath/forwarder.hpp"
+
+#include <rte_ip_frag.h>
+
+#include "datapath/flow_hash.hpp"
+#include "datapath/ip_versions.hpp"
+#include "port/buffers.hpp"
+#include "wire/checksum.hpp"
+#include "wire/nd.hpp"
+#include "wire/tcp.hpp"
+
+namespace ipoib {
+namespace {
+
+using Kind = Target::Kind;
+
+bool is_ipv4(const rte_mbuf* packet) noexcept {
+  return (packet->packet_type & kind_protocol_mask) == kind_ipv4;
+}
+
+bool has(const rte_mbuf* packet, PacketKind flag) noexcept {
+  return (packet->packet_type & flag) != 0;
+}
+
+bool is_group(const IpAddress& address) noexcept {
+  return address.is_multicast() || address == IpAddress::limited_broadcast();
+}
+
+bool is_membership_report(Bytes packet) noexcept {
+  const auto transport = find_transport(packet);
+  return transport &&
+         (transport->protocol == ip_protocol::igmp || transport->protocol == ip_protocol::icmpv6);
+}
+
+std::optional<Drop> header_fault(const rte_mbuf* packet) noexcept {
+  const Bytes bytes = first_segment(packet);
+  const Family family = is_ipv4(packet) ? Family::ipv4 : Family::ipv6;
+  if (bytes.size() < ip_header_size(family)) return Drop::truncated_packet;
+  if (family_of(bytes) != family) return Drop::bad_ip_header;
+  if (length_of(bytes) > packet->pkt_len) return Drop::truncated_packet;
+  if (family == Family::ipv6) {
+    if (source_of(bytes).is_v4()) return Drop::martian_source;
+    if (destination_of(bytes).is_v4()) return Drop::martian_destination;
+    return std::nullopt;
+  }
+  const size_t header_size = load<Ipv4Header>(bytes.data()).size();
+  if (header_size < sizeof(Ipv4Header) || header_size > length_of(bytes)) {
+    return Drop::bad_ip_header;
+  }
+  if (!Checksum().add(bytes.first(header_size)).is_valid()) return Drop::bad_ip_checksum;
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool Forwarder::validate(rte_mbuf* packet) noexcept {
+  if (const auto fault = header_fault(packet)) {
+    drops_.drop(packet, *fault);
+    return false;
+  }
+  truncate(packet, length_of(first_segment(packet)));
+  return true;
+}
+
+void Forwarder::receive(rte_mbuf* packet) noexcept {
+  const InterfaceView& view = views_[packet->port];
+  if (view.routes == nullptr) return drops_.drop(packet, Drop::interface_down);
+  if ((packet->packet_type & kind_protocol_mask) == kind_arp) return mail_neighbour_message(packet);
+  if (!validate(packet)) return;
+  const Bytes bytes = first_segment(packet);
+  if (!is_ipv4(packet) && is_neighbour_message(bytes)) return mail_neighbour_message(packet);
+
+  const IpAddress source = source_of(bytes);
+  const IpAddress destination = destination_of(bytes);
+  // A host that has no address yet may still ask a group for one.
+  if (!source.is_unicast() && !(source.is_unspecified() && is_group(destination))) {
+    return drops_.drop(packet, Drop::martian_source);
+  }
+  if (is_group(destination)) return deliver(packet);
+  if (!destination.is_unicast()) return drops_.drop(packet, Drop::martian_destination);
+
+  const bool is_scoped = !destination.is_v4() && destination.is_link_local();
+  const Target target = is_scoped ? Target(Kind::local) : view.routes->lookup(destination);
+  if (target.kind() == Kind::local && !view.has_host) return answer_ping(packet);
+  if (target.kind() == Kind::local || target.kind() == Kind::broadcast) return deliver(packet);
+  if (has(packet, kind_link_multicast)) return drops_.drop(packet, Drop::link_broadcast);
+  if (source.is_link_local() || destination.is_link_local()) {
+    return reject(packet, Drop::beyond_scope, IcmpError::beyond_scope);
+  }
+  // The kernel's own rules decide what leaves by its own interfaces.
+  if (target.kind() == Kind::kernel) return deliver(packet);
+  forward(packet, target);
+}
+
+void Forwarder::forward(rte_mbuf* packet, Target target) noexcept {
+  if (target.kind() == Kind::blackhole) return drops_.drop(packet, Drop::blackhole_route);
+  if (target.kind() == Kind::unreachable) {
+    return reject(packet, Drop::unreachable_route, IcmpError::host_unreachable);
+  }
+  if (target.kind() == Kind::prohibit) {
+    return reject(packet, Drop::unreachable_route, IcmpError::prohibited);
+  }
+  const std::optional<Destination> to = next_hop(packet, target);
+  if (!to) return reject(packet, Drop::no_route, IcmpError::net_unreachable);
+  if (views_[packet->port].isolated[to->interface]) {
+    return reject(packet, Drop::partition_isolation, IcmpError::prohibited);
+  }
+  if (!has(packet, kind_originated)) {
+    const size_t ttl_offset = is_ipv4(packet) ? Ipv4::ttl_offset : Ipv6::ttl_offset;
+    if (data_of(packet)[ttl_offset] <= 1) {
+      return reject(packet, Drop::ttl_expired, IcmpError::time_exceeded);
+    }
+    if (is_ipv4(packet) && !check_options(packet)) return;
+  }
+  send_to(packet, *to);
+}
+
+bool Forwarder::check_options(rte_mbuf* packet) noexcept {
+  const Ipv4OptionsVerdict verdict = inspect_ipv4_options(first_segment(packet));
+  if (verdict.kind == Ipv4Options::malformed) {
+    reject(packet, Drop::bad_ip_header, IcmpError::parameter_problem, verdict.offset);
+  } else if (verdict.kind == Ipv4Options::source_route) {
+    reject(packet, Drop::source_route, IcmpError::source_route_failed);
+  }
+  return verdict.kind == Ipv4Options::ok;
+}
+
+std::optional<Forwarder::Destination> Forwarder::next_hop(const rte_mbuf* packet,
+                                                          Target target) const noexcept {
+  const Bytes bytes = first_segment(packet);
+  if (target.kind() == Kind::on_link) {
+    return Destination{InterfaceId(target.index()), destination_of(bytes)};
+  }
+  uint32_t index = target.index();
+  if (target.kind() == Kind::multipath) {
+    index = tables_.path_groups[index].neighbours[flow_hash(bytes, tables_.seed)].load();
+  } else if (target.kind() != Kind::neighbour) {
+    return std::nullopt;
+  }
+  const Neighbour& router = tables_.neighbours[index];
+  return Destination{router.interface, router.address};
+}
+
+// The kernel has chosen the interface, but its choice of next hop does not survive a TAP.
+Forwarder::Destination Forwarder::next_hop_on(InterfaceId interface,
+                                              const rte_mbuf* packet) const noexcept {
+  const IpAddress destination = destination_of(first_segment(packet));
+  if (is_group(destination) || (!destination.is_v4() && destination.is_link_local())) {
+    return {interface, destination};
+  }
+  const Target target = views_[interface].routes->lookup(destination);
+  if (target.kind() == Kind::broadcast) return {interface, IpAddress::limited_broadcast()};
+  const std::optional<Destination> routed = next_hop(packet, target);
+  if (routed && routed->interface == interface) return *routed;
+  if (target.kind() == Kind::multipath) {
+    for (const auto& index : tables_.path_groups[target.index()].neighbours) {
+      const Neighbour& router = tables_.neighbours[index.load()];
+      if (router.interface == interface) return {interface, router.address};
+    }
+  }
+  return {interface, destination};
+}
+
+void Forwarder::from_host(Burst packets) noexcept {
+  for (rte_mbuf* packet : packets) {
+    Traffic& traffic = received_[host_exit(packet->port)];
+    traffic.packets.add();
+    traffic.bytes.add(packet->pkt_len);
+    receive_from_host(packet);
+  }
+}
+
+void Forwarder::receive_from_host(rte_mbuf* packet) noexcept {
+  if (views_[packet->port].routes == nullptr) return drops_.drop(packet, Drop::interface_down);
+  if ((packet->packet_type & kind_protocol_mask) == kind_arp) {
+    return drops_.drop(packet, Drop::unknown_ether_type);
+  }
+  if (!validate(packet)) return;
+  const Bytes bytes = first_segment(packet);
+  if (destination_of(bytes).is_multicast() && is_membership_report(bytes)) {
+    mailbox_.memberships_changed.store(true);
+    mailed_ = true;
+  }
+  if (is_leak(packet)) return drops_.drop(packet, Drop::partition_isolation);
+  packet->packet_type =
+      (packet->packet_type & kind_protocol_mask) | kind_from_host | kind_originated;
+  send_to(packet, next_hop_on(packet->port, packet));
+}
+
+// Whether a kernel that forwards has carried it over from a partition that may not reach this one.
+bool Forwarder::is_leak(const rte_mbuf* packet) const noexcept {
+  const InterfaceView& view = views_[packet->port];
+  if (view.link != LinkType::infiniband) return false;
+  const auto origin = next_hop(packet, view.routes->lookup(source_of(first_segment(packet))));
+  return origin && views_[origin->interface].isolated[packet->port];
+}
+
+void Forwarder::send_to(rte_mbuf* packet, const Destination& to) noexcept {
+  const InterfaceView& view = views_[to.interface];
+  if (view.routes == nullptr) return drops_.drop(packet, Drop::link_down);
+  if (view.link == LinkType::ethernet && is_group(to.address)) {
+    return transmit(packet, to.interface,
+                    NextHop::ethernet(MacAddress::of_group(to.address), view.mtu));
+  }
+  const Neighbour& neighbour =
+      tables_.neighbours[tables_.neighbours.reader().find(to.interface, to.address)];
+  const NextHop hop = neighbour.hop.load(std::memory_order_acquire);
+  const bool may_wait =
+      !hop.is_resolved() || (view.link == LinkType::infiniband && hop.awaits_connection());
+  if (packet->pkt_len <= hop.mtu() || !may_wait) {
+    neighbour.mark_used();
+    return transmit(packet, to.interface, hop);
+  }
+  if (!mailbox_.waiting_packets.try_push({packet, to.address, to.interface})) {
+    drops_.drop(packet, Drop::control_queue_full);
+  }
+  mailed_ = true;
+}
+
+void Forwarder::from_control(const Injection& injection) noexcept {
+  switch (injection.action) {
+    case Injection::Action::send:
+      return egress_.push(link_exit(injection.interface), injection.packet, injection.hop);
+    case Injection::Action::resume:
+      return transmit(injection.packet, injection.interface, injection.hop);
+    case Injection::Action::unreachable:
+      return reject(injection.packet, injection.reason, IcmpError::host_unreachable);
+  }
+}
+
+void Forwarder::transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
+  uint8_t* header = data_of(packet);
+  const bool fits = packet->pkt_len <= hop.mtu();
+  if (!fits &&
+      (!is_ipv4(packet) || (load<Ipv4Header>(header).fragment & Ipv4Header::dont_fragment) != 0)) {
+    return reject(packet, Drop::too_big, IcmpError::too_big, hop.mtu());
+  }
+  if (!has(packet, kind_originated)) {
+    is_ipv4(packet) ? Ipv4::decrement_ttl(header) : Ipv6::decrement_ttl(header);
+  }
+  const InterfaceView& out = views_[interface];
+  const bool will_grow = out.link == LinkType::infiniband && hop.awaits_connection();
+  clamp_mss(first_segment(packet),
+            std::min(will_grow ? out.mtu : hop.mtu(), views_[packet->port].mtu));
+  if (fits) return egress_.push(link_exit(interface), packet, hop);
+  fragment(packet, interface, hop);
+}
+
+void Forwarder::fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
+  // Enough for the largest packet on the smallest InfiniBand MTU.
+  std::array<rte_mbuf*, 512> fragments;
+  const int count =
+      rte_ipv4_fragment_packet(packet, fragments.data(), fragments.size(), hop.mtu(), pool_, pool_);
+  if (count < 0) return drops_.drop(packet, count == -ENOMEM ? Drop::no_buffer : Drop::too_big);
+  rte_pktmbuf_free(packet);
+  for (rte_mbuf* piece : std::span(fragments).first(count)) {
+    uint8_t* header = data_of(piece);
+    const Bytes with_options(header, load<Ipv4Header>(header).size());
+    store(header + offsetof(Ipv4Header, checksum), Checksum().add(with_options).finish());
+    piece->packet_type = kind_ipv4;
+    egress_.push(link_exit(interface), piece, hop);
+  }
+}
+
+void Forwarder::deliver(rte_mbuf* packet) noexcept {
+  if (!views_[packet->port].has_host) return drops_.drop(packet, Drop::no_host_interface);
+  egress_.push(host_exit(packet->port), packet, NextHop{});
+}
+
+void Forwarder::mail_neighbour_message(rte_mbuf* packet) noexcept {
+  NeighbourMessage* message = mailbox_.neighbour_messages.back();
+  if (message == nullptr) return drops_.drop(packet, Drop::control_queue_full);
+  // What is cut off is padding, or else the control core finds the message malformed.
+  message->length = std::min<size_t>(packet->data_len, message->bytes.size());
+  std::memcpy(message->bytes.data(), data_of(packet), message->length);
+  message->interface = packet->port;
+  message->is_arp = (packet->packet_type & kind_protocol_mask) == kind_arp;
+  mailbox_.neighbour_messages.push();
+  mailed_ = true;
+  rte_pktmbuf_free(packet);
+}
+
+}  // namespace ipoib

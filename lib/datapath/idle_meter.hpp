@@ -1,0 +1,41 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/counter.hpp"
+#include "base/time.hpp"
+
+namespace ipoib {
+
+// Tells a polling loop when to sleep, and keeps count of the time that it had nothing to do.
+// A busy loop never reads the clock.
+class IdleMeter {
+ public:
+  static constexpr Duration spin_for = 200us;
+  static constexpr Duration longest_sleep = 2ms;
+
+  // How long to sleep after this turn. A sleep is a small share of the pause so far, so traffic
+  // with short gaps is delayed little.
+  Duration after_turn(bool worked) noexcept {
+    if (worked) {
+      idle_since_.reset();
+      return {};
+    }
+    const Instant now = Clock::now();
+    if (!idle_since_) idle_since_ = counted_until_ = now;
+    idle_nanoseconds_.add((now - std::exchange(counted_until_, now)).count());
+    const Duration pause = now - *idle_since_;
+    return pause < spin_for ? Duration{} : std::min(pause / 32, longest_sleep);
+  }
+
+  Duration idle_time() const noexcept { return Duration(idle_nanoseconds_.value()); }
+
+ private:
+  std::optional<Instant> idle_since_;
+  Instant counted_until_;
+  Counter idle_nanoseconds_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,41 @@
+#include "datapath/neighbour_table.hpp"
+
+#include <random>
+
+namespace ipoib {
+
+NeighbourTable::NeighbourTable(Epochs& epochs, uint64_t seed)
+    : epochs_(epochs),
+      seed_(std::mt19937_64(seed)() | 1),
+      records_(capacity),
+      buckets_(bucket_count) {}
+
+std::atomic<uint32_t>& NeighbourTable::bucket_of(const Neighbour& record) {
+  const auto halves = load<std::array<uint64_t, 2>>(&record.address);
+  return buckets_[&reader().bucket(record.interface, halves[0], halves[1]) - buckets_.data()];
+}
+
+std::optional<uint32_t> NeighbourTable::insert(InterfaceId interface, const IpAddress& address) {
+  const std::optional<uint32_t> index = records_.allocate();
+  if (!index) return std::nullopt;
+  Neighbour& record = records_[*index];
+  record.address = address;
+  record.interface = interface;
+  record.hop.store(NextHop{}, std::memory_order_relaxed);
+  record.used.store(false, std::memory_order_relaxed);
+  std::atomic<uint32_t>& head = bucket_of(record);
+  record.next.store(head.load(), std::memory_order_relaxed);
+  head.store(*index, std::memory_order_release);
+  return index;
+}
+
+void NeighbourTable::erase(uint32_t index) {
+  Neighbour& record = records_[index];
+  record.hop.store(NextHop{});
+  std::atomic<uint32_t>* link = &bucket_of(record);
+  while (link->load() != index) link = &records_[link->load()].next;
+  link->store(record.next.load(), std::memory_order_release);
+  epochs_.retire([this, index] { records_.release(index); });
+}
+
+}  // namespace ipoib

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "datapath/arena.hpp"
+#include "datapath/epochs.hpp"
+#include "port/queue.hpp"
+#include "wire/ip_address.hpp"
+
+namespace ipoib {
+
+// An address on a link: a host, a router or a multicast group.
+struct alignas(32) Neighbour {
+  IpAddress address;
+  std::atomic<NextHop> hop;
+  std::atomic<uint32_t> next;  // in its bucket
+  InterfaceId interface;
+  mutable std::atomic<bool> used;
+
+  // Reads first, so that workers do not fight over the line.
+  void mark_used() const noexcept {
+    if (!used.load(std::memory_order_relaxed)) used.store(true, std::memory_order_relaxed);
+  }
+};
+static_assert(sizeof(Neighbour) == 32);
+
+// Routes name a neighbour by its index; on-link destinations find theirs by hash.
+class NeighbourTable : Pinned {
+ public:
+  static constexpr uint32_t capacity = 1 << 19;
+
+  struct Reader {
+    const Neighbour* records;
+    const std::atomic<uint32_t>* buckets;
+    uint64_t seed;
+
+    // Consecutive addresses get consecutive buckets, so a subnet takes few cache lines.
+    const std::atomic<uint32_t>& bucket(InterfaceId interface, uint64_t high,
+                                        uint64_t low) const noexcept {
+      const uint64_t last_bytes = __builtin_bswap64(low) & 0xfff;
+      const uint64_t rest =
+          high * seed + (__builtin_bswap64(low) >> 12) + (uint64_t{interface} << 52);
+      return buckets[((rest * seed >> (64 - bucket_bits)) + last_bytes) & (bucket_count - 1)];
+    }
+    // The address as its two halves lie in memory. 0 if it is unknown.
+    uint32_t find(InterfaceId interface, uint64_t high, uint64_t low) const noexcept {
+      uint32_t index = bucket(interface, high, low).load(std::memory_order_acquire);
+      while (index != 0) {
+        const Neighbour& record = records[index];
+        if (load<uint64_t>(&record.address.bytes[8]) == low &&
+            load<uint64_t>(record.address.bytes.data()) == high && record.interface == interface)
+            [[likely]] {
+          break;
+        }
+        index = record.next.load(std::memory_order_acquire);
+      }
+      return index;
+    }
+    uint32_t find(InterfaceId interface, const IpAddress& address) const noexcept {
+      return find(interface, load<uint64_t>(address.bytes.data()),
+                  load<uint64_t>(&address.bytes[8]));
+    }
+  };
+
+  NeighbourTable(Epochs& epochs, uint64_t seed);
+
+  Reader reader() const noexcept { return {records_.data(), buckets_.data(), seed_}; }
+  // Index 0 is a neighbour that is never resolved.
+  Neighbour& operator[](uint32_t index) const noexcept { return records_[index]; }
+
+  // For the control core. A new neighbour is unresolved. Nothing if the table is full.
+  std::optional<uint32_t> insert(InterfaceId interface, const IpAddress& address);
+  void erase(uint32_t index);
+  size_t size() const { return records_.in_use(); }
+
+ private:
+  static constexpr unsigned bucket_bits = 18;
+  static constexpr size_t bucket_count = size_t{1} << bucket_bits;
+
+  std::atomic<uint32_t>& bucket_of(const Neighbour& record);
+
+  Epochs& epochs_;
+  uint64_t seed_;
+  Arena<Neighbour> records_;
+  SparseArray<std::atomic<uint32_t>> buckets_;
+};
+
+}  // namespace ipoib

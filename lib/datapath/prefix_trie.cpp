@@ -1,0 +1,141 @@
+#include "datapath/prefix_trie.hpp"
+
+#include <algorithm>
+
+namespace ipoib {
+namespace {
+
+// The byte in which a prefix ends.
+uint8_t depth_of(uint8_t length) { return (length - 1) / 8; }
+
+uint8_t common_bytes(const TrieKey& a, const TrieKey& b) {
+  return std::ranges::mismatch(a, b).in1 - a.begin();
+}
+
+}  // namespace
+
+PrefixTrie::PrefixTrie(unsigned root_bytes, TrieNodes& nodes, Epochs& epochs)
+    : root_bytes_(root_bytes),
+      nodes_(nodes),
+      epochs_(epochs),
+      root_(size_t{1} << (8 * root_bytes)),
+      root_lengths_(size_t{1} << (8 * root_bytes)) {}
+
+PrefixTrie::~PrefixTrie() {
+  for (size_t i = 0; node_count_ > 0; ++i) release(root_[i].load());
+}
+
+void PrefixTrie::release(uint32_t entry) {
+  if ((entry & child) == 0) return;
+  for (const auto& below : nodes_[entry & ~child].entries) release(below.load());
+  nodes_.release(entry & ~child);
+  --node_count_;
+}
+
+PrefixTrie::Slot PrefixTrie::root_slot(const TrieKey& key) const {
+  const size_t index = &reader().root_entry(key.data()) - root_.data();
+  return {&root_[index], &root_lengths_[index], nullptr};
+}
+
+TrieNode* PrefixTrie::child_at(const Slot& slot) const {
+  const uint32_t entry = slot.entry->load();
+  return (entry & child) != 0 ? &nodes_[entry & ~child] : nullptr;
+}
+
+// From the root, as far as there are nodes that hold the prefix.
+std::vector<PrefixTrie::Slot> PrefixTrie::slots_towards(const TrieKey& key, uint8_t length) const {
+  std::vector<Slot> slots{root_slot(key)};
+  for (TrieNode* node = child_at(slots.back()); node != nullptr; node = child_at(slots.back())) {
+    if (node->depth > std::min(depth_of(length), common_bytes(key, node->prefix))) break;
+    slots.push_back({&node->entries[key[node->depth]], &node->lengths[key[node->depth]], node});
+  }
+  return slots;
+}
+
+bool PrefixTrie::insert(const TrieKey& key, uint8_t length, Target target) {
+  Slot slot = slots_towards(key, length).back();
+  // At most twice: a fork where the key leaves a skipped stretch, then the prefix's own node.
+  // A fork left by a failure changes no lookup.
+  while (depth_of(length) > (slot.owner != nullptr ? slot.owner->depth : root_bytes_ - 1)) {
+    const TrieNode* other = child_at(slot);
+    const uint8_t fork = other != nullptr ? common_bytes(key, other->prefix) : UINT8_MAX;
+    if (!insert_node(slot, key, std::min(fork, depth_of(length)))) return false;
+    slot = slots_towards(key, length).back();
+  }
+  if (slot.owner != nullptr) ++slot.owner->routes;
+  paint_range(slot, {length, target.word(), length});
+  return true;
+}
+
+// Puts a node between a slot and whatever it holds, changing no lookup.
+bool PrefixTrie::insert_node(const Slot& slot, const TrieKey& key, uint8_t depth) {
+  const std::optional<uint32_t> index = nodes_.allocate();
+  if (!index) return false;
+  ++node_count_;
+  const TrieNode* below = child_at(slot);
+  const uint32_t inherited = below != nullptr ? below->outside.load() : slot.entry->load();
+
+  TrieNode& node = nodes_[*index];
+  for (size_t i = 0; i < key.size(); ++i) {
+    node.mask[i] = i < depth ? 0xff : 0;
+    node.prefix[i] = key[i] & node.mask[i];
+  }
+  node.outside.store(inherited, std::memory_order_relaxed);
+  node.depth = depth;
+  node.routes = 0;
+  node.children = below != nullptr ? 1 : 0;
+  for (auto& entry : node.entries) entry.store(inherited, std::memory_order_relaxed);
+  node.lengths.fill(*slot.length);
+  if (below != nullptr) {
+    node.entries[below->prefix[depth]].store(slot.entry->load(), std::memory_order_relaxed);
+  } else if (slot.owner != nullptr) {
+    ++slot.owner->children;
+  }
+  slot.entry->store(child | *index, std::memory_order_release);
+  return true;
+}
+
+void PrefixTrie::replace(const TrieKey& key, uint8_t length, Target target) {
+  paint_range(slots_towards(key, length).back(), {length, target.word(), length});
+}
+
+void PrefixTrie::erase(const TrieKey& key, uint8_t length, Target covering,
+                       uint8_t covering_length) {
+  std::vector<Slot> slots = slots_towards(key, length);
+  paint_range(slots.back(), {length, covering.word(), covering_length});
+  if (slots.back().owner != nullptr) --slots.back().owner->routes;
+  for (slots.pop_back(); !slots.empty(); slots.pop_back()) remove_if_needless(slots.back());
+}
+
+void PrefixTrie::remove_if_needless(const Slot& slot) {
+  const TrieNode& node = *child_at(slot);
+  if (node.routes > 0 || node.children > 1) return;
+  uint32_t replacement = node.outside.load();
+  for (const auto& entry : node.entries) {
+    if ((entry.load() & child) != 0) replacement = entry.load();
+  }
+  if (node.children == 0 && slot.owner != nullptr) --slot.owner->children;
+  const uint32_t index = slot.entry->exchange(replacement) & ~child;
+  --node_count_;
+  epochs_.retire([&nodes = nodes_, index] { nodes.release(index); });
+}
+
+void PrefixTrie::paint_range(Slot first, const Paint& paint) {
+  const unsigned end_bit = 8 * (first.owner != nullptr ? first.owner->depth + 1 : root_bytes_);
+  for (size_t i = 0; i < size_t{1} << (end_bit - paint.up_to_length); ++i) {
+    paint_slot({first.entry + i, first.length + i, first.owner}, paint);
+  }
+}
+
+void PrefixTrie::paint_slot(const Slot& slot, const Paint& paint) {
+  if (*slot.length > paint.up_to_length) return;
+  *slot.length = paint.length;
+  TrieNode* node = child_at(slot);
+  (node != nullptr ? node->outside : *slot.entry).store(paint.word, std::memory_order_release);
+  if (node == nullptr) return;
+  for (size_t i = 0; i < node->entries.size(); ++i) {
+    paint_slot({&node->entries[i], &node->lengths[i], node}, paint);
+  }
+}
+
+}  // namespace ipoib

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <unordered_map>
+
+#include "datapath/prefix_trie.hpp"
+#include "wire/ip_address.hpp"
+
+namespace ipoib {
+
+// One family's routes in one VRF. It starts with a root of 1 KB, and is rebuilt with one of 64 MB
+// when it has grown enough to repay that.
+class RouteTable : Pinned {
+ public:
+  static constexpr size_t large_from = 4096;
+
+  struct Reader {
+    PrefixTrie::Reader trie;
+    uint32_t default_word;
+
+    template <size_t AddressSize>
+    Target lookup(const uint8_t* address) const noexcept {
+      const uint32_t word = trie.lookup<AddressSize>(address);
+      return Target::from_word(word != 0 ? word : default_word);
+    }
+  };
+
+  RouteTable(TrieNodes& nodes, Epochs& epochs);
+
+  Reader reader() const noexcept {
+    return {published_.load(std::memory_order_acquire)->reader(),
+            default_word_.load(std::memory_order_acquire)};
+  }
+  Target lookup(const IpAddress& address) const noexcept {
+    const uint8_t* bytes = address.wire_bytes().data();
+    return address.is_v4() ? reader().lookup<4>(bytes) : reader().lookup<16>(bytes);
+  }
+
+  // For the control core. A prefix has no host bits. False if the table is full.
+  bool set(const IpPrefix& prefix, Target target);
+  void erase(const IpPrefix& prefix);
+
+ private:
+  void grow();
+
+  TrieNodes& nodes_;
+  Epochs& epochs_;
+  std::shared_ptr<PrefixTrie> trie_;
+  std::atomic<const PrefixTrie*> published_;
+  // Kept out of the trie, where it would touch every entry.
+  std::atomic<uint32_t> default_word_{0};
+  std::unordered_map<IpPrefix, Target, BytewiseHash> routes_;
+  std::array<uint32_t, 129> routes_of_length_{};
+};
+
+// A VRF.
+struct RoutingDomain {
+  RoutingDomain(TrieNodes& nodes, Epochs& epochs) : ipv4(nodes, epochs), ipv6(nodes, epochs) {}
+
+  RouteTable& of(Family family) noexcept { return family == Family::ipv4 ? ipv4 : ipv6; }
+  const RouteTable& of(Family family) const noexcept {
+    return family == Family::ipv4 ? ipv4 : ipv6;
+  }
+  Target lookup(const IpAddress& address) const noexcept {
+    return of(address.family()).lookup(address);
+  }
+
+  RouteTable ipv4;
+  RouteTable ipv6;
+};
+
+}  // namespace ipoib

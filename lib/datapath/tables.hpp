@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bitset>
+
+#include "base/time.hpp"
+#include "datapath/epochs.hpp"
+#include "datapath/neighbour_table.hpp"
+#include "datapath/route_table.hpp"
+
+namespace ipoib {
+
+// The next hops of a multipath route, each in as many buckets as its weight earns. A flow keeps its
+// bucket, so the death of one next hop moves only the flows that it had.
+struct PathGroup {
+  std::array<std::atomic<uint32_t>, 256> neighbours;
+};
+
+// What workers share, and the control core alone changes.
+struct Tables : Pinned {
+  static constexpr uint32_t most_trie_nodes = 1 << 20;
+  static constexpr uint32_t most_path_groups = 1 << 16;
+
+  Tables(size_t workers, uint64_t hash_seed)
+      : seed(hash_seed), epochs(workers), neighbours(epochs, hash_seed) {}
+  ~Tables() { epochs.release_all(); }
+
+  uint64_t seed;
+  Epochs epochs;
+  TrieNodes trie_nodes{most_trie_nodes};
+  NeighbourTable neighbours;
+  Arena<PathGroup> path_groups{most_path_groups};
+  // To a few milliseconds, which is enough for rate limits and costs a worker no clock.
+  alignas(64) std::atomic<Instant> now{};
+};
+
+// What a worker knows of an interface.
+struct InterfaceView {
+  const RoutingDomain* routes = nullptr;  // null while it is down
+  uint16_t mtu = 0;
+  LinkType link = LinkType::ethernet;
+  bool has_host = false;
+  // Interfaces in other partitions, which its traffic must not reach.
+  std::bitset<max_interfaces> isolated;
+  // For ICMP errors. Unspecified where it has none.
+  IpAddress ipv4_source = IpAddress::any(Family::ipv4);
+  IpAddress ipv6_source;
+  IpAddress link_local;
+
+  bool operator==(const InterfaceView&) const = default;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+#include "port/queue.hpp"
+
+namespace ipoib {
+
+// What a route lookup yields, in 31 bits.
+class Target {
+ public:
+  enum class Kind : uint8_t {
+    none,
+    neighbour,  // index(): in the NeighbourTable
+    on_link,    // index(): an interface, on which the destination is its own next hop
+    multipath,  // index(): of a PathGroup
+    local,      // one of the gateway's addresses
+    broadcast,  // a subnet's broadcast address
+    kernel,     // by an interface that is not the engine's
+    blackhole,
+    unreachable,
+    prohibit,
+  };
+
+  constexpr Target() = default;
+  constexpr Target(Kind kind, uint32_t index = 0) : word_(uint32_t(kind) << 24 | index) {}
+  static constexpr Target from_word(uint32_t word) noexcept { return {Kind::none, word}; }
+
+  constexpr Kind kind() const noexcept { return Kind(word_ >> 24); }
+  constexpr uint32_t index() const noexcept { return word_ & 0xffffff; }
+  constexpr uint32_t word() const noexcept { return word_; }
+
+  bool operator==(const Target&) const = default;
+
+ private:
+  uint32_t word_ = 0;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,64 @@
+#include "datapath/worker.hpp"
+
+namespace ipoib {
+
+Worker::Worker(unsigned index, Tables& tables, std::span<const Inbox> inboxes, ControlBell& bell)
+    : index_(index),
+      epochs_(tables.epochs),
+      bell_(bell),
+      egress_(index, inboxes, drops_),
+      forwarder_(tables, egress_, mailbox_, drops_) {
+  sources_.reserve(exit_count);
+}
+
+bool Worker::turn() noexcept {
+  // Read before the mail, so that all that was sent earlier is dealt with first.
+  const uint64_t epoch = epochs_.current();
+  const Task* task = task_.load(std::memory_order_acquire);
+  unsigned handled = serve_injections() + egress_.serve_inbox();
+
+  for (const Source& source : sources_) {
+    std::array<rte_mbuf*, burst_size> packets;
+    const Burst burst(packets.data(), source.queue->receive(packets.data()));
+    if (burst.empty()) continue;
+    source.is_host ? forwarder_.from_host(burst) : forwarder_.from_link(burst);
+    bursts_.add();
+    packets_.add(burst.size());
+    handled += burst.size();
+  }
+  egress_.flush();
+
+  if (forwarder_.take_mailed()) bell_.ring();
+  if (epoch != reported_epoch_) epochs_.report(index_, reported_epoch_ = epoch);
+  if (task != nullptr) [[unlikely]] {
+    (*task)(*this);
+    task_.store(nullptr, std::memory_order_release);
+  }
+  turns_.add();
+  return handled != 0 || task != nullptr;
+}
+
+unsigned Worker::serve_injections() noexcept {
+  auto& ring = mailbox_.injections;
+  unsigned count = 0;
+  for (; count < ring.capacity() && ring.front() != nullptr; ++count) {
+    forwarder_.from_control(*ring.front());
+    ring.pop();
+  }
+  return count;
+}
+
+void Worker::stop_polling(const Queue& queue) noexcept {
+  std::erase_if(sources_, [&](const Source& source) { return source.queue == &queue; });
+}
+
+void Worker::discard_mail() noexcept {
+  const auto discard = [this](auto& ring) {
+    for (; ring.front() != nullptr; ring.pop()) drops_.drop(ring.front()->packet, Drop::shutdown);
+  };
+  discard(mailbox_.injections);
+  discard(mailbox_.waiting_packets);
+  egress_.discard_inbox();
+}
+
+}  // namespace ipoib
