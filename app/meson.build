@@ -1,1 +1,4 @@
+cli11 = dependency('CLI11', include_type: 'system')
+
 subdir('ctl')
+subdir('daemon')

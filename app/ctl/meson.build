@@ -8,6 +8,6 @@ render = declare_dependency(
 ctl = executable(
   'dpdk-ipoib-ctl',
   'main.cpp',
-  dependencies: [render, dependency('CLI11', include_type: 'system')],
+  dependencies: [render, cli11],
   install: true,
 )

@@ -15,6 +15,7 @@ constexpr Description describe(Drop reason) {
     }
   switch (reason) {
     REASON(no_buffer, "The packet pool was empty");
+    REASON(receive_ring_full, "An Ethernet device received faster than the workers took packets");
     REASON(receive_error, "The device reported a damaged or failed receive");
     REASON(truncated_frame, "Shorter than its link header");
     REASON(unknown_ether_type, "Neither IPv4, IPv6 nor ARP");

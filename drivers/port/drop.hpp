@@ -15,6 +15,7 @@ namespace ipoib {
 enum class Drop : uint8_t {
   // Receiving
   no_buffer,
+  receive_ring_full,
   receive_error,
   truncated_frame,
   unknown_ether_type,

@@ -32,17 +32,18 @@ EventLoop::EventLoop() : epoll_(epoll_create1(EPOLL_CLOEXEC)) {
   if (!epoll_) throw Error("cannot create an epoll descriptor: {}", error_text());
 }
 
-void EventLoop::run_once(Duration patience) {
+bool EventLoop::run_once(Duration patience) {
   std::array<epoll_event, 32> events;
   const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(patience).count();
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), int(timeout));
-  if (count <= 0) return;
+  if (count <= 0) return false;
   for (const epoll_event& event : std::span(events).first(count)) {
     const auto found = handlers_.find(uint64_t{event.data.u64});
     if (found == handlers_.end()) continue;
     const std::shared_ptr<Handler> outlives_its_watch = found->second;
     (*outlives_its_watch)();
   }
+  return true;
 }
 
 Doorbell::Doorbell() : fd_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {

@@ -33,7 +33,8 @@ class EventLoop : Pinned {
   EventLoop();
 
   // Waits until a descriptor is ready or the time is up, then runs the handlers that are due.
-  void run_once(Duration patience);
+  // Returns whether there were any.
+  bool run_once(Duration patience);
 
  private:
   FileDescriptor epoll_;

@@ -1,0 +1,32 @@
+control_needs = [config, fabric, neighbour, kernel, datapath]
+control_library = static_library(
+  'ipoib-control',
+  'core.cpp',
+  'engine.cpp',
+  'ethernet/ethernet_interface.cpp',
+  'ethernet/ethernet_wire.cpp',
+  'file_routes.cpp',
+  'gateways.cpp',
+  'held_packets.cpp',
+  'host/host_interface.cpp',
+  'host/host_stack.cpp',
+  'infiniband/address_handles.cpp',
+  'infiniband/datagram_qps.cpp',
+  'infiniband/hca_port.cpp',
+  'infiniband/hca_queues.cpp',
+  'infiniband/ipoib_interface.cpp',
+  'infiniband/multicast.cpp',
+  'infiniband/peers.cpp',
+  'interface.cpp',
+  'next_hops.cpp',
+  'pools.cpp',
+  'topology.cpp',
+  'vrf.cpp',
+  include_directories: headers,
+  dependencies: control_needs,
+)
+control = declare_dependency(
+  link_with: control_library,
+  include_directories: headers,
+  dependencies: control_needs,
+)

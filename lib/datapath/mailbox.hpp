@@ -49,11 +49,10 @@ class ControlBell {
   }
   bool has_rung() const noexcept { return rung_.load(std::memory_order_relaxed); }
   int fd() const { return doorbell_.fd(); }
-  // Before reading the mailboxes.
-  void answer() noexcept {
-    if (!silent_) doorbell_.clear();
-    rung_.exchange(false);
-  }
+  // Whenever fd() is readable.
+  void clear() const noexcept { doorbell_.clear(); }
+  // Whether there is mail. Call it before reading the mailboxes.
+  bool answer() noexcept { return rung_.exchange(false); }
 
  private:
   bool silent_;

@@ -46,6 +46,12 @@ class Mirror : Pinned {
   // For when the host sends IGMP or MLD. It is cheap: advance() does the reading.
   void memberships_may_have_changed() { memberships_.may_have_changed(); }
 
+  // For a listener that has only now taken an interest in the table.
+  void report_again(uint32_t table) {
+    routes_.forget_reported(table);
+    want_resync();
+  }
+
   // No resync is under way or waiting, and the listener has heard all that was read.
   bool synchronised() const { return stage_ == Stage::idle && !resync_at_ && !routes_.reviewing(); }
   const Statistics& statistics() const { return statistics_; }

@@ -95,6 +95,11 @@ void RouteStore::end_dump(bool complete) {
   request_review();
 }
 
+void RouteStore::forget_reported(uint32_t table) {
+  auto slot = slots_.lower_bound({table, {}});
+  for (; slot != slots_.end() && slot->first.table == table; ++slot) slot->second.reported.reset();
+}
+
 void RouteStore::review(size_t prefixes) {
   if (!reviewing()) return;
   if (!cursor_) review_wanted_ = false;

@@ -31,6 +31,8 @@ class RouteStore {
 
   // A review visits every prefix, removes stale routes and reports what has changed.
   void request_review() { review_wanted_ = true; }
+  // The next review reports every route of the table, changed or not.
+  void forget_reported(uint32_t table);
   bool reviewing() const { return review_wanted_ || cursor_; }
   void review(size_t prefixes);
 

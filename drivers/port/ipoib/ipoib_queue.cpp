@@ -100,6 +100,12 @@ std::unique_ptr<QueuePair> IpoibQueue::create_qp(InterfaceId interface, ibv_qp_t
                                      datagram ? datagram_budget_ : connected_budget_);
 }
 
+bool IpoibQueue::owns(const void* queue) const noexcept {
+  return queue == receive_cq_.get() || queue == send_cq_.get() ||
+         queue == &datagram_ring_.verbs() ||
+         (connected_ring_ && queue == &connected_ring_->verbs());
+}
+
 QueuePair* IpoibQueue::find(uint32_t qpn) const noexcept {
   const auto found = std::ranges::lower_bound(pairs_, qpn, {}, &Entry::qpn);
   return found != pairs_.end() && found->qpn == qpn ? found->pair : nullptr;

@@ -26,8 +26,8 @@ struct IpoibDepths {
   uint32_t connected_sends = 128;  // for each QP
   uint32_t connected_send_buffers = 2048;
 
-  unsigned receive_buffers(bool connected) const {
-    return datagram_receives + (connected ? connected_receives * ReceiveRing::max_segments : 0);
+  unsigned connected_buffers() const {
+    return connected_receives * ReceiveRing::max_segments + connected_send_buffers;
   }
 };
 
@@ -58,6 +58,9 @@ class IpoibQueue final : public Queue {
   bool has_connected_ring() const noexcept { return connected_ring_ != nullptr; }
   // A CQ or an SRQ has failed, and only a new queue helps.
   bool is_broken() const noexcept { return broken_.load(std::memory_order_relaxed); }
+  void mark_broken() noexcept { broken_.store(true, std::memory_order_relaxed); }
+  // Whether an event's CQ or SRQ is one of its own.
+  bool owns(const void* queue) const noexcept;
   Sightings& sightings() noexcept { return sightings_; }
 
   // The rest runs on the worker, at the control core's request.

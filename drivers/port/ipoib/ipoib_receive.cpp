@@ -47,7 +47,7 @@ unsigned IpoibQueue::receive(rte_mbuf** packets) noexcept {
   const int count = ibv_poll_cq(receive_cq_.get(), burst_size, completions.data());
   drained_ = count < int{burst_size};
   if (count <= 0) {
-    if (count < 0) broken_.store(true, std::memory_order_relaxed);
+    if (count < 0) mark_broken();
     return 0;
   }
   const std::span<const ibv_wc> all(completions.data(), count);
@@ -220,7 +220,7 @@ void IpoibQueue::report_source(const rte_mbuf* packet, uint16_t lid) noexcept {
 
 void IpoibQueue::post(ReceiveRing& ring, unsigned count) noexcept {
   if (!ring.post(count)) [[unlikely]]
-    broken_.store(true, std::memory_order_relaxed);
+    mark_broken();
 }
 
 }  // namespace ipoib

@@ -30,7 +30,7 @@ void IpoibQueue::reap_sends() noexcept {
   std::array<ibv_wc, burst_size> completions;
   const int count = ibv_poll_cq(send_cq_.get(), burst_size, completions.data());
   if (count < 0) [[unlikely]]
-    broken_.store(true, std::memory_order_relaxed);
+    mark_broken();
   for (int i = 0; i < count; ++i) {
     QueuePair* pair = find(completions[i].qp_num);
     if (pair != nullptr) pair->on_completion(completions[i], *context_.drops);

@@ -10,6 +10,8 @@ namespace ipoib {
 QueuePair::QueuePair(hca::Owned<ibv_qp> qp, const ibv_qp_cap& granted, uint32_t depth,
                      InterfaceId interface, SendBudget& budget)
     : qp_(std::move(qp)),
+      qpn_(Qpn{qp_->qp_num}),
+      is_datagram_(qp_->qp_type == IBV_QPT_UD),
       budget_(budget),
       in_flight_(std::bit_ceil(depth)),
       depth_(std::min(depth, granted.max_send_wr)),

@@ -23,9 +23,9 @@ class QueuePair : Pinned {
             SendBudget& budget);
 
   ibv_qp& verbs() const noexcept { return *qp_; }
-  Qpn qpn() const noexcept { return Qpn{qp_->qp_num}; }
+  Qpn qpn() const noexcept { return qpn_; }
   InterfaceId interface() const noexcept { return interface_; }
-  bool is_datagram() const noexcept { return qp_->qp_type == IBV_QPT_UD; }
+  bool is_datagram() const noexcept { return is_datagram_; }
   uint32_t max_segments() const noexcept { return max_segments_; }
   uint32_t max_inline() const noexcept { return max_inline_; }
 
@@ -34,6 +34,9 @@ class QueuePair : Pinned {
   uint64_t completed() const noexcept { return completed_.load(std::memory_order_acquire); }
   bool has_failed() const noexcept { return failed_.load(std::memory_order_relaxed); }
   bool take_used() noexcept { return used_.exchange(false, std::memory_order_relaxed); }
+
+  // Only while its worker is paused. After it, only reclaim() is left to do.
+  void destroy_verbs() noexcept { qp_.reset(); }
 
   // The rest is for its worker.
   void mark_failed() noexcept { failed_.store(true, std::memory_order_relaxed); }
@@ -51,7 +54,7 @@ class QueuePair : Pinned {
   // The next `count` recorded sends are now the HCA's.
   void commit(uint32_t count) noexcept;
   void on_completion(const ibv_wc& completion, Drops& drops) noexcept;
-  // Once the QP is in RESET or about to be destroyed: frees what it never completed.
+  // Once the QP is in RESET or destroyed: frees what it never completed.
   void reclaim(Drops& drops) noexcept;
 
   // `max_message` is 0 while it may not send.
@@ -68,6 +71,8 @@ class QueuePair : Pinned {
   void release_through(uint64_t number) noexcept;
 
   hca::Owned<ibv_qp> qp_;
+  Qpn qpn_;
+  bool is_datagram_;
   SendBudget& budget_;
   std::vector<rte_mbuf*> in_flight_;
   uint32_t depth_;

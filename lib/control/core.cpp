@@ -1,0 +1,73 @@
+#include "control/core.hpp"
+
+#include <rte_lcore.h>
+
+namespace ipoib {
+namespace {
+
+std::vector<int> worker_sockets(const Crew::Settings& crew) {
+  std::vector<int> sockets;
+  for (size_t i = 0; i < crew.count(); ++i) {
+    sockets.push_back(int(rte_lcore_to_socket_id(crew.lcore_of(i))));
+  }
+  return sockets;
+}
+
+}  // namespace
+
+Core::Core(EventLoop& event_loop, const CoreSettings& settings, Instant start)
+    : loop(event_loop),
+      now(start),
+      depths(settings.depths),
+      random(settings.seed),
+      tables(settings.crew.count(), random()),
+      pools(worker_sockets(settings.crew), settings.allowance),
+      crew(settings.crew, tables),
+      held(crew, drops, settings.allowance.held) {}
+
+std::vector<QueueContext> Core::contexts_for(const Pools::Lease& lease) const {
+  std::vector<QueueContext> contexts;
+  for (size_t i = 0; i < crew.size(); ++i) contexts.push_back({lease.pool_of(i), &crew[i].drops()});
+  return contexts;
+}
+
+void Core::send(size_t worker, InterfaceId interface, EtherType type, Bytes payload, NextHop hop) {
+  rte_mbuf* packet = make_packet(payload, pools.reserve());
+  if (packet == nullptr) return drops.count(Drop::no_buffer);
+  packet->packet_type = kind_of(type);
+  if (!crew[worker].mailbox().injections.try_push({packet, hop, interface})) {
+    drops.drop(packet, Drop::control_queue_full);
+  }
+}
+
+uint64_t Core::dropped(Drop reason) const {
+  uint64_t total = drops[reason];
+  for (size_t i = 0; i < crew.size(); ++i) total += crew[i].drops()[reason];
+  return total;
+}
+
+PolledQueues::PolledQueues(Crew& crew, std::vector<Queue*> queues, unsigned first_worker,
+                           bool is_host)
+    : crew_(crew), queues_(std::move(queues)), first_worker_(first_worker) {
+  crew_.run_on_all([&](Worker& worker) {
+    const size_t index = index_for(worker.index());
+    if (index < queues_.size()) worker.poll(*queues_[index], is_host);
+  });
+}
+
+PolledQueues::~PolledQueues() {
+  crew_.run_on_all([this](Worker& worker) {
+    for (const Queue* queue : queues_) worker.stop_polling(*queue);
+  });
+}
+
+size_t PolledQueues::index_for(size_t worker) const noexcept {
+  return (worker + crew_.size() - first_worker_) % crew_.size();
+}
+
+Outlet PolledQueues::outlet_for(size_t worker) const noexcept {
+  const size_t index = index_for(worker) % queues_.size();
+  return {queues_[index], uint16_t((first_worker_ + index) % crew_.size())};
+}
+
+}  // namespace ipoib

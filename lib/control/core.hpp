@@ -1,0 +1,70 @@
+#pragma once
+
+#include <random>
+#include <vector>
+
+#include "base/event_loop.hpp"
+#include "control/held_packets.hpp"
+#include "control/pools.hpp"
+#include "datapath/crew.hpp"
+#include "datapath/tables.hpp"
+#include "port/ipoib/ipoib_queue.hpp"
+
+namespace ipoib {
+
+struct CoreSettings {
+  Crew::Settings crew;
+  uint64_t seed = 1;
+  IpoibDepths depths;
+  Pools::Allowance allowance;
+};
+
+// What every part of the control plane works with.
+struct Core : Pinned {
+  Core(EventLoop& event_loop, const CoreSettings& settings, Instant start);
+
+  std::vector<QueueContext> contexts_for(const Pools::Lease& lease) const;
+  // Has a worker send a frame of the control core's own making.
+  void send(size_t worker, InterfaceId interface, EtherType type, Bytes payload, NextHop hop);
+  // Of every thread.
+  uint64_t dropped(Drop reason) const;
+
+  EventLoop& loop;
+  Instant now;
+  IpoibDepths depths;
+  std::mt19937_64 random;
+  Drops drops;
+  Tables tables;
+  Pools pools;
+  Crew crew;
+  HeldPackets held;
+  // A router that some route depends on has died or come back.
+  bool routers_changed = false;
+  bool addresses_changed = false;
+};
+
+// Has the workers poll the queues of an Ethernet or host port for as long as it lives.
+class PolledQueues : Pinned {
+ public:
+  // Queue i belongs to worker (first_worker + i) % workers.
+  PolledQueues(Crew& crew, std::vector<Queue*> queues, unsigned first_worker, bool is_host);
+  ~PolledQueues();
+
+  Outlet outlet_for(size_t worker) const noexcept;
+
+ private:
+  size_t index_for(size_t worker) const noexcept;
+
+  Crew& crew_;
+  std::vector<Queue*> queues_;
+  unsigned first_worker_;
+};
+
+template <typename Port>
+std::vector<Queue*> queues_of(Port& port) {
+  std::vector<Queue*> queues;
+  for (unsigned i = 0; i < port.queue_count(); ++i) queues.push_back(&port.queue(i));
+  return queues;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,91 @@
+#include "control/engine.hpp"
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+
+namespace ipoib {
+namespace {
+
+// From each ring in one step. Each message may cause an injection, and that ring must not overflow.
+constexpr unsigned mail_batch = 128;
+
+}  // namespace
+
+Engine::Engine(EventLoop& loop, hca::Provider& devices, const CoreSettings& settings,
+               const config::Config& config, Instant now)
+    : started_(now),
+      config_(config),
+      core_(loop, settings, now),
+      bell_watch_(loop, core_.crew.bell().fd(), [this] { core_.crew.bell().clear(); }),
+      topology_(core_, devices) {
+  apply(config);
+}
+
+// With the workers stopped, taking everything apart needs no round trips to them.
+Engine::~Engine() { core_.crew.stop(); }
+
+void Engine::apply(const config::Config& config) {
+  topology_.apply(config);
+  core_.crew.set_constant_polling(config.engine.polling == config::Polling::constant);
+}
+
+void Engine::reload(const config::Config& config) {
+  try {
+    apply(config);
+  } catch (const Error&) {
+    try {
+      apply(config_);
+    } catch (const Error& error) {
+      log::error("the old configuration could not all be restored: {}", error.what());
+    }
+    throw;
+  }
+  config_ = config;
+}
+
+uint64_t Engine::dropped(Drop reason) {
+  uint64_t total = core_.dropped(reason);
+  for (EthernetWire& wire : topology_.wires()) total += wire.lost(reason);
+  return total;
+}
+
+void Engine::step(Instant now) {
+  core_.now = now;
+  core_.tables.now.store(now, std::memory_order_relaxed);
+  ControlBell& bell = core_.crew.bell();
+  if (bell.answer()) {
+    bool more = false;
+    for (size_t worker = 0; worker < core_.crew.size(); ++worker) more |= read_mail(worker);
+    if (more) bell.ring();
+  }
+  topology_.advance();
+  core_.held.advance(now);
+  core_.tables.epochs.collect();
+}
+
+// Returns whether it left some for the next step.
+bool Engine::read_mail(size_t worker) {
+  Mailbox& mailbox = core_.crew[worker].mailbox();
+  auto& messages = mailbox.neighbour_messages;
+  for (unsigned i = 0; i < mail_batch && messages.front() != nullptr; ++i, messages.pop()) {
+    if (Interface* interface = topology_.find(messages.front()->interface)) {
+      interface->on_neighbour_message(*messages.front());
+    } else {
+      core_.drops.count(Drop::shutdown);
+    }
+  }
+  auto& waiting = mailbox.waiting_packets;
+  for (unsigned i = 0; i < mail_batch && waiting.front() != nullptr; ++i, waiting.pop()) {
+    if (Interface* interface = topology_.find(waiting.front()->interface)) {
+      interface->on_waiting_packet(worker, *waiting.front());
+    } else {
+      core_.drops.drop(waiting.front()->packet, Drop::shutdown);
+    }
+  }
+  if (mailbox.memberships_changed.exchange(false) && topology_.host_stack() != nullptr) {
+    topology_.host_stack()->memberships_may_have_changed();
+  }
+  return messages.front() != nullptr || waiting.front() != nullptr;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "config/config.hpp"
+#include "control/core.hpp"
+#include "control/topology.hpp"
+
+namespace ipoib {
+
+// The gateway: its workers, and the control plane that its owner drives through step(). It reads no
+// clock, so tests run it in virtual time. A process may hold several.
+class Engine : Pinned {
+ public:
+  // How often step() must be called at least.
+  static constexpr Duration tick = 20ms;
+
+  // Starts the workers. Throws Error, with cause and remedy.
+  Engine(EventLoop& loop, hca::Provider& devices, const CoreSettings& settings,
+         const config::Config& config, Instant now);
+  ~Engine();
+
+  // Also call it whenever the event loop has woken.
+  void step(Instant now);
+  // Applies the difference. If it throws Error, the old configuration is still in force.
+  void reload(const config::Config& config);
+
+  // By the workers, the control core and the Ethernet devices.
+  uint64_t dropped(Drop reason);
+
+  const config::Config& configuration() const { return config_; }
+  Instant started() const { return started_; }
+  Core& core() { return core_; }
+  Topology& topology() { return topology_; }
+
+ private:
+  void apply(const config::Config& config);
+  bool read_mail(size_t worker);
+
+  Instant started_;
+  config::Config config_;
+  Core core_;
+  EventLoop::Watch bell_watch_;
+  Topology topology_;
+};
+
+}  // namespace ipoib

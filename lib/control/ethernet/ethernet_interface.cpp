@@ -1,0 +1,66 @@
+#include "control/ethernet/ethernet_interface.hpp"
+
+namespace ipoib {
+
+EthernetInterface::EthernetInterface(Core& core, const config::EthernetInterface& settings,
+                                     EthernetWire& wire, Placement placement)
+    : Interface(core, settings, LinkType::ethernet, placement),
+      wire_(wire),
+      mac_(wire.port().mac()),
+      vlan_(settings.vlan),
+      mtu_(settings.mtu) {
+  wire_.port().add_interface(id(), vlan_);
+  resolver().set_own_addresses({mac_}, core.now);
+  refresh();
+}
+
+EthernetInterface::~EthernetInterface() {
+  wire_.port().remove_interface(id());
+  close();
+  for (const auto& [group, users] : groups()) wire_.listen(MacAddress::of_group(group), false);
+}
+
+void EthernetInterface::set_mtu(uint16_t mtu) {
+  if (std::exchange(mtu_, mtu) != mtu) refresh();
+}
+
+std::string EthernetInterface::obstacle() const {
+  if (carrier_) return {};
+  return wire_.settings().members.empty()
+             ? fmt::format("{} has no link: check the cable and the switch port", device())
+             : "no member of the bond has agreed LACP: check the cables and the switch's settings";
+}
+
+void EthernetInterface::send_frame(const neighbour::Frame& frame) {
+  const auto* group = std::get_if<IpAddress>(&frame.destination);
+  const MacAddress to = group != nullptr
+                            ? MacAddress::of_group(*group)
+                            : std::get<MacAddress>(std::get<LinkAddress>(frame.destination));
+  core().send(outlet_for(0).owner, id(), frame.ether_type, frame.payload,
+              NextHop::ethernet(to, mtu()));
+}
+
+void EthernetInterface::bind(const IpAddress& address, const LinkAddress& link) {
+  next_hops().publish(address, NextHop::ethernet(std::get<MacAddress>(link), mtu()));
+}
+
+// Workers work out a group's MAC themselves, so this is a next hop that nobody can have.
+void EthernetInterface::resolve_group(const IpAddress& group) {
+  next_hops().fail(group, Drop::neighbour_unreachable);
+}
+
+void EthernetInterface::on_group(const IpAddress& group, bool joined) {
+  wire_.listen(MacAddress::of_group(group), joined);
+}
+
+void EthernetInterface::on_mtu_changed() {
+  for (const neighbour::Neighbour& known : resolver().neighbours(core().now)) {
+    if (known.link) bind(known.ip, *known.link);
+  }
+}
+
+void EthernetInterface::advance_link() {
+  if (std::exchange(carrier_, wire_.has_carrier()) != wire_.has_carrier()) refresh();
+}
+
+}  // namespace ipoib

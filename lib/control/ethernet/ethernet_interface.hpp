@@ -1,0 +1,42 @@
+#pragma once
+
+#include "control/ethernet/ethernet_wire.hpp"
+#include "control/interface.hpp"
+
+namespace ipoib {
+
+class EthernetInterface final : public Interface {
+ public:
+  EthernetInterface(Core& core, const config::EthernetInterface& settings, EthernetWire& wire,
+                    Placement placement);
+  ~EthernetInterface() override;
+
+  EthernetWire& wire() const { return wire_; }
+  const MacAddress& mac() const { return mac_; }
+  std::optional<uint16_t> vlan() const { return vlan_; }
+  void set_mtu(uint16_t mtu);
+
+  std::string device() const override { return wire_.name(); }
+  IpAddress link_local() const override { return link_local_address(mac_); }
+  uint16_t link_mtu() const override { return mtu_; }
+  std::string obstacle() const override;
+  bool has_carrier() const override { return carrier_; }
+
+ private:
+  Outlet outlet_for(size_t worker) const noexcept override { return wire_.outlet_for(worker); }
+  void send_frame(const neighbour::Frame& frame) override;
+  void bind(const IpAddress& address, const LinkAddress& link) override;
+  void unbind(const IpAddress& /*address*/) override {}
+  void resolve_group(const IpAddress& group) override;
+  void on_group(const IpAddress& group, bool joined) override;
+  void on_mtu_changed() override;
+  void advance_link() override;
+
+  EthernetWire& wire_;
+  MacAddress mac_;
+  std::optional<uint16_t> vlan_;
+  uint16_t mtu_;
+  bool carrier_ = false;
+};
+
+}  // namespace ipoib

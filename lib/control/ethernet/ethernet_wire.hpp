@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "control/core.hpp"
+#include "port/ethernet/ethernet_port.hpp"
+
+namespace ipoib {
+
+// An Ethernet port in service, which the interfaces of its VLANs share.
+class EthernetWire : Pinned {
+ public:
+  // Claims the device, but does not start it.
+  EthernetWire(Core& core, const EthernetSettings& settings);
+
+  BufferNeed buffer_need() const { return {port_.buffers_needed(), port_.buffer_bytes_needed()}; }
+  void start();
+  void advance();
+
+  const EthernetSettings& settings() const { return settings_; }
+  std::string name() const;
+  EthernetPort& port() { return port_; }
+  bool has_carrier() const { return link_.up; }
+  const EthernetLink& link() const { return link_; }
+  // What the device itself has dropped.
+  uint64_t lost(Drop reason);
+  Outlet outlet_for(size_t worker) const noexcept { return queues_->outlet_for(worker); }
+
+  // Counted, since several groups and VLANs share a MAC.
+  void listen(const MacAddress& group, bool joined);
+
+ private:
+  Core& core_;
+  EthernetSettings settings_;
+  std::optional<Pools::Lease> lease_;
+  EthernetPort port_;
+  std::optional<PolledQueues> queues_;
+  EthernetLink link_;
+  Instant link_read_{};
+  std::map<MacAddress, unsigned> groups_;
+  bool groups_changed_ = false;
+};
+
+}  // namespace ipoib

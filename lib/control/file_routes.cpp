@@ -1,0 +1,89 @@
+// The routes that the configuration gives, by its addresses and by its [[route]] tables.
+#include <algorithm>
+
+#include "control/topology.hpp"
+
+namespace ipoib {
+namespace {
+
+using Kind = Target::Kind;
+
+}  // namespace
+
+// The host needs the route too, unless it cannot have it.
+bool Topology::belongs_to_kernel(const config::Route& route) const {
+  if (route.next_hops.empty()) {
+    return std::ranges::any_of(members_, [&](const Member& member) {
+      return member.host && member.common().vrf == route.vrf;
+    });
+  }
+  return std::ranges::all_of(route.next_hops, [this](const config::NextHop& hop) {
+    return find(hop.interface)->host != nullptr;
+  });
+}
+
+kernel::Route Topology::for_kernel(const config::Route& route) const {
+  using Type = kernel::Route::Type;
+  kernel::Route converted{.metric = route.metric};
+  if (route.type == config::RouteType::blackhole) converted.type = Type::blackhole;
+  if (route.type == config::RouteType::unreachable) converted.type = Type::unreachable;
+  for (const config::NextHop& hop : route.next_hops) {
+    converted.hops.push_back({find(hop.interface)->host->ifindex(), hop.gateway});
+  }
+  return converted;
+}
+
+Route Topology::for_engine(const config::Route& route) {
+  Route converted{RouteSource::file, route.metric,
+                  route.type == config::RouteType::blackhole ? Kind::blackhole : Kind::unreachable};
+  std::vector<RouteHop> hops;
+  hops.reserve(route.next_hops.size());
+  for (const config::NextHop& hop : route.next_hops) {
+    hops.push_back({find(hop.interface)->interface.get(), hop.gateway});
+  }
+  if (!hops.empty()) converted.via = gateways_.get(hops);
+  return converted;
+}
+
+void Topology::install_routes(const std::vector<config::Route>& routes) {
+  std::map<std::tuple<std::string, IpPrefix, RouteSource>, Route> own;
+  const auto offer = [&](const std::string& vrf_name, const IpPrefix& prefix, const Route& route) {
+    const auto [known, is_new] = own.try_emplace({vrf_name, prefix, route.source}, route);
+    if (route.metric < known->second.metric) known->second = route;
+  };
+  for (const Member& member : members_) {
+    if (member.host) continue;
+    const std::string& name = member.common().vrf;
+    for (const IpPrefix& address : member.common().addresses) {
+      offer(name, IpPrefix::host(address.address), {RouteSource::address, 0, Kind::local});
+      if (const auto broadcast = address.broadcast()) {
+        offer(name, IpPrefix::host(*broadcast), {RouteSource::address, 0, Kind::broadcast});
+      }
+      if (!address.address.is_v4() && address.address.is_link_local()) continue;
+      offer(name, address.network(),
+            {.source = RouteSource::address, .via = gateways_.get({{member.interface.get()}})});
+    }
+  }
+
+  std::vector<HostStack::FileRoute> kernels;
+  for (const config::Route& route : routes) {
+    if (belongs_to_kernel(route)) {
+      kernels.push_back({&vrf(route.vrf), route.to, for_kernel(route)});
+    } else {
+      offer(route.vrf, route.to, for_engine(route));
+    }
+  }
+  if (host_stack_) host_stack_->set_routes(kernels);
+
+  for (const auto& [key, route] : own) {
+    vrf(std::get<std::string>(key)).set(std::get<IpPrefix>(key), route);
+    file_routes_.insert(key);
+  }
+  std::erase_if(file_routes_, [&](const auto& key) {
+    const auto& [name, prefix, source] = key;
+    if (!own.contains(key)) vrf(name).erase(prefix, source);
+    return !own.contains(key);
+  });
+}
+
+}  // namespace ipoib

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <vector>
+
+#include "base/time.hpp"
+#include "datapath/crew.hpp"
+
+namespace ipoib {
+
+// Packets that wait for their next hop. When there are too many, the longest wait ends first:
+// a real host answers in milliseconds, so a scan cannot cost it its first packet.
+class HeldPackets : Pinned {
+ public:
+  static constexpr unsigned most_for_one_hop = 64;
+  static constexpr Duration longest_wait = 5s;
+
+  HeldPackets(Crew& crew, Drops& drops, unsigned most_buffers)
+      : crew_(crew), drops_(drops), most_buffers_(most_buffers) {}
+
+  void hold(size_t worker, const WaitingPacket& waiting, Instant now);
+  // Sends on what the hop can take. Only what awaits its connection stays.
+  void release(InterfaceId interface, const IpAddress& next_hop, NextHop hop, LinkType link);
+  // Drops them, and tells their senders.
+  void fail(InterfaceId interface, const IpAddress& next_hop, Drop reason);
+  void discard(InterfaceId interface);
+  void advance(Instant now);
+
+ private:
+  using Key = std::pair<InterfaceId, IpAddress>;
+  struct Held {
+    rte_mbuf* packet;
+    size_t worker;
+  };
+  struct Wait {
+    Key key;
+    Instant since;
+    std::vector<Held> packets;
+  };
+  using Position = std::list<Wait>::iterator;
+
+  std::vector<Held> take(Position wait);
+  void discard(Position wait, Drop reason);
+  void inject(size_t worker, const Injection& injection);
+
+  Crew& crew_;
+  Drops& drops_;
+  unsigned most_buffers_;
+  unsigned buffers_ = 0;
+  std::list<Wait> by_age_;
+  std::map<Key, Position> by_hop_;
+};
+
+}  // namespace ipoib

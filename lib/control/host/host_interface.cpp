@@ -1,0 +1,83 @@
+#include "control/host/host_interface.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+
+namespace ipoib {
+namespace {
+
+constexpr uint16_t least_ipv6_mtu = 1280;
+
+// Someone may have deleted the interface or moved it away, which must not stop transit traffic.
+void tolerate(const auto& change) {
+  try {
+    change();
+  } catch (const Error& error) {
+    log::warning("{}", error.what());
+  }
+}
+
+}  // namespace
+
+HostInterface::HostInterface(Core& core, kernel::Links& links, const HostSettings& settings)
+    : core_(core),
+      links_(links),
+      first_worker_(settings.first_worker),
+      port_(make_host_port(settings)) {}
+
+HostInterface::~HostInterface() {
+  if (interface_ != nullptr) interface_->set_host_queues(nullptr);
+}
+
+void HostInterface::start(Interface& interface, int vrf_ifindex) {
+  port_->start(core_.contexts_for(lease_.emplace(core_.pools, buffer_need())));
+  link_mtu_ = interface.link_mtu();
+  links_.prepare(ifindex(), {.mtu = link_mtu_, .master = vrf_ifindex});
+  interface_ = &interface;
+  interface.set_host_queues(
+      &queues_.emplace(core_.crew, queues_of(*port_), first_worker_, /*is_host=*/true));
+}
+
+void HostInterface::set_addresses(const std::vector<IpPrefix>& addresses) {
+  for (const IpPrefix& address : std::exchange(addresses_, addresses)) {
+    if (std::ranges::count(addresses, address) == 0) links_.remove_address(ifindex(), address);
+  }
+  add_addresses();
+}
+
+void HostInterface::add_addresses() {
+  for (const IpPrefix& address : addresses_) links_.add_address(ifindex(), address);
+  if (interface_->mtu() < least_ipv6_mtu) return;
+  try {
+    links_.add_address(ifindex(), {interface_->link_local(), 64});
+  } catch (const Error& error) {
+    // A host may have IPv6 switched off.
+    log::info("{}: no IPv6 on the host: {}", interface_->name(), error.what());
+  }
+}
+
+bool HostInterface::on_link(const kernel::Link& link) {
+  // Reports from before start() set it up may still be on their way.
+  seen_up_ |= link.up;
+  if (!seen_up_) return false;
+  const bool was_enabled = interface_->is_enabled();
+  // With the interface gone, the engine carries on as it was.
+  if (link.gone) return false;
+  interface_->set_host_state(link.up, link.mtu == link_mtu_ ? UINT16_MAX : link.mtu);
+  if (was_enabled || !link.up) return false;
+  tolerate([this] { add_addresses(); });
+  return true;
+}
+
+void HostInterface::advance() {
+  if (std::exchange(link_mtu_, interface_->link_mtu()) != interface_->link_mtu()) {
+    tolerate([this] { links_.set_mtu(ifindex(), link_mtu_); });
+  }
+  if (std::exchange(carrier_, interface_->is_up()) != interface_->is_up()) {
+    tolerate([this] { links_.set_carrier(ifindex(), carrier_); });
+  }
+}
+
+}  // namespace ipoib

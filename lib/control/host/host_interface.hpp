@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "control/interface.hpp"
+#include "kernel/links.hpp"
+#include "kernel/listener.hpp"
+#include "port/host/host_port.hpp"
+
+namespace ipoib {
+
+// The kernel interface that stands for an engine interface. Its carrier and MTU follow the link.
+class HostInterface : Pinned {
+ public:
+  // Creates the kernel interface, but does not start it.
+  HostInterface(Core& core, kernel::Links& links, const HostSettings& settings);
+  ~HostInterface();
+
+  BufferNeed buffer_need() const { return {port_->buffers_needed(), port_->buffer_bytes_needed()}; }
+  // The interface must outlive this.
+  void start(Interface& interface, int vrf_ifindex);
+  // Adds and removes only the addresses that the file names, or used to.
+  void set_addresses(const std::vector<IpPrefix>& addresses);
+  // Returns whether it has just been set up again, and so has lost its routes.
+  bool on_link(const kernel::Link& link);
+  void advance();
+
+  int ifindex() const { return int(port_->ifindex()); }
+  HostPath kind() const { return port_->kind(); }
+  Interface& interface() const { return *interface_; }
+
+ private:
+  void add_addresses();
+
+  Core& core_;
+  kernel::Links& links_;
+  unsigned first_worker_;
+  std::optional<Pools::Lease> lease_;
+  std::unique_ptr<HostPort> port_;
+  std::optional<PolledQueues> queues_;
+  Interface* interface_ = nullptr;
+  std::vector<IpPrefix> addresses_;
+  uint16_t link_mtu_ = 0;
+  bool carrier_ = false;
+  bool seen_up_ = false;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,152 @@
+#include "control/host/host_stack.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+
+namespace ipoib {
+namespace {
+
+constexpr uint32_t first_vrf_table = 1001;
+
+Target::Kind kind_of(kernel::Route::Type type) {
+  using Type = kernel::Route::Type;
+  switch (type) {
+    case Type::unicast: return Target::Kind::kernel;
+    case Type::local: return Target::Kind::local;
+    case Type::broadcast: return Target::Kind::broadcast;
+    case Type::blackhole: return Target::Kind::blackhole;
+    case Type::unreachable: return Target::Kind::unreachable;
+    case Type::prohibit: return Target::Kind::prohibit;
+  }
+  return Target::Kind::none;
+}
+
+// Interface-local groups never reach a link.
+bool is_on_link_group(const IpAddress& group) {
+  return group.is_v4() || (group.bytes[1] & 0xf) > 1;
+}
+
+}  // namespace
+
+HostStack::HostStack(Core& core, Gateways& gateways, Vrf& default_vrf)
+    : core_(core),
+      gateways_(gateways),
+      mirror_(*this),
+      watch_(core.loop, mirror_.fd(), [this] { mirror_.process(core_.now); }),
+      tables_{{kernel::main_table, {&default_vrf, {.table = kernel::main_table}}}} {}
+
+const kernel::Vrf& HostStack::device_of(Vrf& vrf) {
+  for (const auto& [table, mirrored] : tables_) {
+    if (mirrored.vrf == &vrf) return mirrored.device;
+  }
+  const kernel::Vrf device = links_.add_vrf(vrf.name(), first_vrf_table);
+  // A VRF that was already there may have routes, which the mirror reported before it mattered.
+  mirror_.report_again(device.table);
+  return tables_.emplace(device.table, MirroredVrf{&vrf, device}).first->second.device;
+}
+
+uint32_t HostStack::table_of(const Vrf& vrf) const {
+  return std::ranges::find(tables_, &vrf, [](const auto& entry) { return entry.second.vrf; })
+      ->first;
+}
+
+void HostStack::forget(const Vrf& vrf) {
+  std::erase_if(tables_, [&](const auto& entry) {
+    if (entry.second.vrf == &vrf) links_.remove_vrf(entry.second.device);
+    return entry.second.vrf == &vrf;
+  });
+}
+
+void HostStack::attach(HostInterface& host, Interface& interface, Vrf& vrf) {
+  host.start(interface, device_of(vrf).ifindex);
+  hosts_.emplace(host.ifindex(), &host);
+  mirror_.watch(host.ifindex());
+}
+
+void HostStack::detach(const HostInterface& host) {
+  if (hosts_.erase(host.ifindex()) != 0) mirror_.unwatch(host.ifindex());
+}
+
+void HostStack::set_routes(const std::vector<FileRoute>& routes) {
+  std::map<RouteId, kernel::Route> wanted;
+  for (const FileRoute& file : routes) {
+    wanted.emplace(RouteId{{table_of(*file.vrf), file.prefix}, file.route.metric}, file.route);
+  }
+  for (const auto& [id, route] : wanted) {
+    const auto known = installed_.find(id);
+    if (known != installed_.end() && known->second == route) continue;
+    links_.add_route(id.first.table, id.first.prefix, route);
+    installed_.insert_or_assign(id, route);
+  }
+  std::erase_if(installed_, [&](const auto& entry) {
+    const auto& [key, metric] = entry.first;
+    if (wanted.contains(entry.first)) return false;
+    links_.remove_route(key.table, key.prefix, metric);
+    return true;
+  });
+}
+
+void HostStack::reinstall_routes(int ifindex) {
+  for (const auto& [id, route] : installed_) {
+    if (std::ranges::count(route.hops, ifindex, &kernel::Hop::ifindex) == 0) continue;
+    try {
+      links_.add_route(id.first.table, id.first.prefix, route);
+    } catch (const Error& error) {
+      return log::warning("{}", error.what());
+    }
+  }
+}
+
+void HostStack::advance() {
+  for (const auto& [ifindex, host] : hosts_) host->advance();
+  mirror_.advance(core_.now);
+}
+
+HostInterface* HostStack::find(int ifindex) const {
+  const auto found = hosts_.find(ifindex);
+  return found == hosts_.end() ? nullptr : found->second;
+}
+
+void HostStack::on_link(const kernel::Link& link) {
+  HostInterface* host = find(link.ifindex);
+  if (host != nullptr && host->on_link(link)) reinstall_routes(link.ifindex);
+}
+
+void HostStack::on_address(int ifindex, const IpPrefix& address, bool added) {
+  HostInterface* host = find(ifindex);
+  if (host == nullptr) return;
+  added ? host->interface().add_address(address) : host->interface().remove_address(address);
+}
+
+void HostStack::on_membership(int ifindex, const IpAddress& group, bool joined) {
+  HostInterface* host = find(ifindex);
+  if (host == nullptr || !is_on_link_group(group)) return;
+  joined ? host->interface().join(group) : host->interface().leave(group);
+}
+
+void HostStack::on_route(uint32_t table, const IpPrefix& prefix,
+                         const std::optional<kernel::Route>& route) {
+  const bool is_local = table == kernel::local_table;
+  const auto mirrored = tables_.find(is_local ? kernel::main_table : table);
+  if (mirrored == tables_.end()) return;
+  const RouteSource source = is_local ? RouteSource::kernel_local : RouteSource::kernel;
+  Vrf& vrf = *mirrored->second.vrf;
+  route ? vrf.set(prefix, translate(*route, source)) : vrf.erase(prefix, source);
+}
+
+Route HostStack::translate(const kernel::Route& route, RouteSource source) {
+  Route translated{source, route.metric, kind_of(route.type)};
+  if (route.type != kernel::Route::Type::unicast) return translated;
+  std::vector<RouteHop> hops;
+  for (const kernel::Hop& hop : route.hops) {
+    if (const HostInterface* host = find(hop.ifindex)) {
+      hops.push_back({&host->interface(), hop.gateway, hop.weight});
+    }
+  }
+  if (!hops.empty()) translated.via = gateways_.get(hops);
+  return translated;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "control/host/host_interface.hpp"
+#include "control/vrf.hpp"
+#include "kernel/links.hpp"
+#include "kernel/mirror.hpp"
+
+namespace ipoib {
+
+// The engine's side of the host's kernel, which owns the addresses and routes of host interfaces.
+// What the file asks for is installed there, and comes back like anything else, by netlink.
+class HostStack : Pinned, private kernel::Listener {
+ public:
+  struct FileRoute {
+    const Vrf* vrf;
+    IpPrefix prefix;
+    kernel::Route route;
+  };
+
+  HostStack(Core& core, Gateways& gateways, Vrf& default_vrf);
+
+  kernel::Links& links() { return links_; }
+  void attach(HostInterface& host, Interface& interface, Vrf& vrf);
+  void detach(const HostInterface& host);
+  void forget(const Vrf& vrf);
+  // Installs the difference.
+  void set_routes(const std::vector<FileRoute>& routes);
+  void memberships_may_have_changed() { mirror_.memberships_may_have_changed(); }
+  void advance();
+  bool is_synchronised() const { return mirror_.synchronised(); }
+
+ private:
+  struct MirroredVrf {
+    Vrf* vrf;
+    kernel::Vrf device;
+  };
+  using RouteId = std::pair<kernel::RouteKey, uint32_t>;
+
+  void on_link(const kernel::Link& link) override;
+  void on_address(int ifindex, const IpPrefix& address, bool added) override;
+  void on_route(uint32_t table, const IpPrefix& prefix,
+                const std::optional<kernel::Route>& route) override;
+  void on_membership(int ifindex, const IpAddress& group, bool joined) override;
+
+  const kernel::Vrf& device_of(Vrf& vrf);
+  uint32_t table_of(const Vrf& vrf) const;
+  HostInterface* find(int ifindex) const;
+  Route translate(const kernel::Route& route, RouteSource source);
+  void reinstall_routes(int ifindex);
+
+  Core& core_;
+  Gateways& gateways_;
+  kernel::Links links_;
+  kernel::Mirror mirror_;
+  EventLoop::Watch watch_;
+  std::map<int, HostInterface*> hosts_;     // by ifindex
+  std::map<uint32_t, MirroredVrf> tables_;  // by the kernel's table
+  std::map<RouteId, kernel::Route> installed_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,190 @@
+#include "control/infiniband/ipoib_interface.hpp"
+
+namespace ipoib {
+
+IpoibInterface::Link::Link(IpoibInterface& owner, const LinkContext& context)
+    : qps(context.core, context.port.hca(), context.port.queues(), owner.id(), owner.name()),
+      multicast(context, qps),
+      peers(context, [](const IpoibAddress&, NextHop datagram) { return datagram; }) {}
+
+IpoibInterface::IpoibInterface(Core& core, const config::InfinibandInterface& settings,
+                               HcaPort& port, Placement placement)
+    : Interface(core, settings, LinkType::infiniband, placement),
+      port_(port),
+      pkey_(settings.pkey),
+      wanted_mtu_(settings.mtu),
+      mtu_(std::min(datagram_mtu_, wanted_mtu_.value_or(UINT16_MAX))) {
+  refresh();
+  port_.add_user(id(), *this);
+}
+
+IpoibInterface::~IpoibInterface() {
+  close();
+  port_.remove_user(id());
+}
+
+void IpoibInterface::on_port_opened() {
+  link_ = std::make_unique<Link>(*this, LinkContext{core(), port_, *this, pkey_});
+  for (const auto& [group, users] : groups()) link_->multicast.listen(group, true);
+  on_port_status(/*forgotten=*/true);
+}
+
+void IpoibInterface::on_port_closing() {
+  set_state(false, mtu_);
+  link_.reset();
+}
+
+void IpoibInterface::on_port_status(bool forgotten) {
+  if (!link_) return;
+  const Instant now = core().now;
+  const std::optional<uint16_t> index = port_.pkey_index(pkey_);
+  std::optional<Pkey> membership;
+  if (index && port_.status().state == hca::LinkState::active) {
+    membership = port_.status().pkeys[*index];
+  }
+  set_keys();
+  const std::optional<Pkey> before = std::exchange(link_->membership, membership);
+  fabric::Groups& groups = link_->multicast.groups();
+  if (!membership) {
+    if (before) groups.stop(now);
+    if (!before && !index && port_.obstacle().empty())
+      log::warning("{}: waiting: {}", name(), obstacle());
+    return;
+  }
+  if (membership == before && !forgotten) return;
+  before ? groups.refresh(now) : groups.start(now);
+  link_->peers.paths().refresh_all(now);
+  // The subnet prefix is part of our address, and a peer learns a new LID by hearing from it.
+  advertise();
+  if (before) resolver().announce(now);
+}
+
+void IpoibInterface::set_keys() {
+  const std::optional<uint16_t> index = port_.pkey_index(pkey_);
+  link_->qps.set_keys(
+      index && link_->qkey ? std::optional(PartitionKeys{*index, *link_->qkey}) : std::nullopt,
+      port_.status().mtu);
+}
+
+void IpoibInterface::on_trap(Trap trap, const Gid& gid) {
+  if (trap == Trap::port_in_service || trap == Trap::port_out_of_service) {
+    link_->peers.paths().suspect(gid, core().now);
+  } else {
+    link_->multicast.groups().on_trap(trap, gid, core().now);
+  }
+}
+
+void IpoibInterface::on_queue_closing(size_t worker) {
+  queue_replaced_ = true;
+  core().crew.run_on(worker,
+                     [this](Worker& self) { self.egress().set_outlet(link_exit(id()), {}); });
+  link_->qps.destroy(worker);
+}
+
+void IpoibInterface::advance_link() {
+  if (link_) {
+    link_->multicast.groups().advance(core().now);
+    link_->peers.advance();
+    follow_broadcast_group();
+    if (link_->qps.advance()) advertise();
+    resolver().keep_silent_neighbours(port_.sa().state() != fabric::SaState::answering);
+  }
+  const bool carrier = link_ && link_->multicast.groups().broadcast() != nullptr &&
+                       !link_->qps.qpns().empty() && link_->qps.fault().empty();
+  set_state(carrier, std::min(datagram_mtu_, wanted_mtu_.value_or(UINT16_MAX)));
+}
+
+void IpoibInterface::follow_broadcast_group() {
+  const McMemberRecord* group = link_->multicast.groups().broadcast();
+  if (group == nullptr) return;
+  link_->peers.paths().set_traffic_class(group->traffic_class);
+  if (std::exchange(link_->qkey, group->qkey) != group->qkey) set_keys();
+  link_->peers.set_datagram_mtu(ip_mtu(group->mtu));
+  if (std::exchange(datagram_mtu_, ip_mtu(group->mtu)) != ip_mtu(group->mtu)) on_mtu_changed();
+}
+
+void IpoibInterface::advertise() {
+  std::vector<LinkAddress> own;
+  for (const Qpn qpn : link_->qps.qpns())
+    own.emplace_back(IpoibAddress{0, qpn, port_.status().gid});
+  if (own.empty()) return;
+  on_address_removed();
+  resolver().set_own_addresses(std::move(own), core().now);
+}
+
+void IpoibInterface::set_state(bool carrier, uint16_t mtu) {
+  const bool queue_replaced = std::exchange(queue_replaced_, false);
+  if (carrier == carrier_ && mtu == mtu_ && !queue_replaced) return;
+  if (carrier && wanted_mtu_ > mtu) {
+    log::warning(
+        "{}: the broadcast group allows an MTU of {}, not {}: raise the partition's `mtu` "
+        "in the subnet manager's partitions.conf",
+        name(), mtu, *wanted_mtu_);
+  }
+  carrier_ = carrier;
+  mtu_ = mtu;
+  refresh();
+}
+
+std::string IpoibInterface::obstacle() const {
+  if (carrier_) return {};
+  if (std::string cause = port_.obstacle(); !cause.empty() || !link_) return cause;
+  if (!link_->membership) {
+    return fmt::format(
+        "P_Key {} is not in the table of {}: add the port's GUID {} to that partition "
+        "in the subnet manager's partitions.conf",
+        pkey_, port_.name(), port_.identity().port_guid);
+  }
+  if (!link_->qps.fault().empty()) return link_->qps.fault();
+  if (!link_->multicast.broadcast_failure().empty()) {
+    return "cannot join the broadcast group: " + link_->multicast.broadcast_failure();
+  }
+  if (port_.sa().state() == fabric::SaState::silent ||
+      port_.sa().state() == fabric::SaState::busy) {
+    return fmt::format("the subnet administrator at LID {} is {}: check that opensm runs there",
+                       port_.status().sm_lid, to_string(port_.sa().state()));
+  }
+  return "joining the broadcast group";
+}
+
+Outlet IpoibInterface::outlet_for(size_t worker) const noexcept {
+  return {port_.queues().queue(worker), uint16_t(worker)};
+}
+
+void IpoibInterface::send_frame(const neighbour::Frame& frame) {
+  if (!link_) return core().drops.count(Drop::link_down);
+  if (const auto* group = std::get_if<IpAddress>(&frame.destination)) {
+    return link_->multicast.send(frame, *group);
+  }
+  link_->peers.send(frame, std::get<IpoibAddress>(std::get<LinkAddress>(frame.destination)));
+}
+
+void IpoibInterface::bind(const IpAddress& address, const LinkAddress& link) {
+  if (link_) link_->peers.bind(address, std::get<IpoibAddress>(link));
+}
+
+void IpoibInterface::unbind(const IpAddress& address) {
+  if (link_) link_->peers.unbind(address);
+}
+
+void IpoibInterface::on_group(const IpAddress& group, bool joined) {
+  if (link_) link_->multicast.listen(group, joined);
+}
+
+void IpoibInterface::on_probe_unanswered(const LinkAddress& link) {
+  if (link_) link_->peers.paths().suspect(std::get<IpoibAddress>(link).gid, core().now);
+}
+
+void IpoibInterface::on_mtu_changed() {
+  if (!link_) return;
+  link_->peers.publish_all();
+  link_->multicast.publish_all();
+}
+
+void IpoibInterface::on_address_removed() {
+  if (!link_) return;
+  link_->peers.drop_waiting_frames();
+  link_->multicast.drop_waiting_frames();
+}
+
+}  // namespace ipoib

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+
+#include "control/infiniband/datagram_qps.hpp"
+#include "control/infiniband/multicast.hpp"
+#include "control/infiniband/peers.hpp"
+
+namespace ipoib {
+
+// One partition of an HCA port, as an IP interface: RFC 4391.
+class IpoibInterface final : public Interface, private HcaPort::User {
+ public:
+  // All that comes from the device, and goes if the device does. Neighbours stay.
+  struct Link {
+    Link(IpoibInterface& owner, const LinkContext& context);
+
+    DatagramQps qps;
+    Multicast multicast;
+    Peers peers;
+    std::optional<Pkey> membership;  // while groups are joined with it
+    std::optional<uint32_t> qkey;    // from the last broadcast join
+  };
+
+  IpoibInterface(Core& core, const config::InfinibandInterface& settings, HcaPort& port,
+                 Placement placement);
+  ~IpoibInterface() override;
+
+  HcaPort& port() const { return port_; }
+  Pkey pkey() const { return pkey_; }
+  // Null while the port is closed.
+  const Link* link() const { return link_.get(); }
+  void set_mtu(std::optional<uint16_t> mtu) { wanted_mtu_ = mtu; }
+
+  std::string device() const override { return port_.name(); }
+  IpAddress link_local() const override { return link_local_address(port_.identity().port_guid); }
+  uint16_t link_mtu() const override { return mtu_; }
+  std::string obstacle() const override;
+  bool has_carrier() const override { return carrier_; }
+
+ private:
+  Outlet outlet_for(size_t worker) const noexcept override;
+  void send_frame(const neighbour::Frame& frame) override;
+  void bind(const IpAddress& address, const LinkAddress& link) override;
+  void unbind(const IpAddress& address) override;
+  void resolve_group(const IpAddress& group) override { link_->multicast.resolve(group); }
+  void on_group(const IpAddress& group, bool joined) override;
+  void on_probe_unanswered(const LinkAddress& link) override;
+  void on_mtu_changed() override;
+  void on_address_removed() override;
+  void advance_link() override;
+
+  void on_port_opened() override;
+  void on_port_closing() override;
+  void on_port_status(bool forgotten) override;
+  void on_trap(Trap trap, const Gid& gid) override;
+  void on_qp_failure(Qpn qpn) override { link_->qps.on_failure(qpn); }
+  void on_queue_closing(size_t worker) override;
+  void on_sighting(const IpAddress& source, Lid lid) override {
+    link_->peers.on_sighting(source, lid);
+  }
+
+  void follow_broadcast_group();
+  void set_keys();
+  void advertise();
+  void set_state(bool carrier, uint16_t mtu);
+
+  HcaPort& port_;
+  Pkey pkey_;
+  std::optional<uint16_t> wanted_mtu_;
+  uint16_t datagram_mtu_ = 2044;  // OpenSM's default, until the broadcast group says
+  uint16_t mtu_;
+  bool carrier_ = false;
+  bool queue_replaced_ = false;
+  std::unique_ptr<Link> link_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "control/infiniband/link_context.hpp"
+#include "control/infiniband/waiting_frames.hpp"
+#include "fabric/paths.hpp"
+
+namespace ipoib {
+
+// Turns neighbours' link addresses into next hops: a path and an address handle for each GID.
+// A hop is always made from a neighbour's present address, so a late path cannot undo a move.
+class Peers : Pinned, private fabric::Paths::Listener {
+ public:
+  // May put a connection, or nothing, in place of a datagram hop.
+  using Upgrade = std::function<NextHop(const IpoibAddress&, NextHop datagram)>;
+
+  Peers(const LinkContext& context, Upgrade upgrade);
+  ~Peers();
+
+  void bind(const IpAddress& address, const IpoibAddress& link);
+  void unbind(const IpAddress& address);
+  void send(const neighbour::Frame& frame, const IpoibAddress& to);
+
+  void set_datagram_mtu(uint16_t mtu) { datagram_mtu_ = mtu; }
+  void publish(const Gid& gid);
+  void publish_all();
+  // They speak of addresses that may no longer be ours.
+  void drop_waiting_frames();
+  void on_sighting(const IpAddress& source, Lid lid);
+  void advance();
+
+  fabric::Paths& paths() { return paths_; }
+  const fabric::Paths& paths() const { return paths_; }
+
+ private:
+  struct Peer {
+    std::set<IpAddress> addresses;
+    std::optional<AddressHandles::Slot> slot;
+    uint16_t mtu = 0;
+    WaitingFrames frames;
+    Instant needed_until{};  // if it has no addresses
+  };
+
+  void path_ready(const Gid& gid, const PathRecord& record, Instant now) override;
+  void path_failed(const Gid& gid, std::string_view cause, Instant now) override;
+
+  Peer* find_or_add(const Gid& gid);
+  bool is_reachable(const Gid& gid, Peer& peer);
+  void publish(const IpAddress& address, const Peer& peer);
+  void linger(const Gid& gid, Peer& peer);
+
+  LinkContext context_;
+  Upgrade upgrade_;
+  fabric::Paths paths_;
+  uint16_t datagram_mtu_ = UINT16_MAX;
+  std::unordered_map<IpAddress, IpoibAddress, BytewiseHash> links_;
+  std::map<Gid, Peer> peers_;
+  std::deque<std::pair<Instant, Gid>> lingering_;
+  RareLog log_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "control/core.hpp"
+
+namespace ipoib {
+
+// One interface's share of the workers' neighbour table.
+class NextHops : Pinned {
+ public:
+  NextHops(Core& core, InterfaceId interface, LinkType link)
+      : core_(core), interface_(interface), link_(link) {}
+  ~NextHops();
+
+  // Also sends on the packets that waited for it.
+  void publish(const IpAddress& address, NextHop hop);
+  // The next packet comes to the control core.
+  void withdraw(const IpAddress& address);
+  // The same, and the packets that waited are dropped.
+  void fail(const IpAddress& address, Drop reason);
+
+  NextHop find(const IpAddress& address) const;
+  bool take_used(const IpAddress& address);
+
+  // A route keeps its router's index valid, resolved or not. Nothing if the table is full.
+  std::optional<uint32_t> pin(const IpAddress& address);
+  void unpin(const IpAddress& address);
+  // Of a pinned address: whether it has failed since it was last published.
+  bool is_dead(const IpAddress& address) const { return entries_.at(address).dead; }
+
+ private:
+  struct Entry {
+    uint32_t index = 0;
+    uint32_t pins = 0;
+    bool dead = false;
+  };
+  using Entries = std::unordered_map<IpAddress, Entry, BytewiseHash>;
+
+  Entry* find_or_add(const IpAddress& address);
+  void erase_if_needless(Entries::iterator entry);
+  Neighbour& record(const Entry& entry) const { return core_.tables.neighbours[entry.index]; }
+
+  Core& core_;
+  InterfaceId interface_;
+  LinkType link_;
+  Entries entries_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,317 @@
+#include "control/topology.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace ipoib {
+namespace {
+
+using Member = Topology::Member;
+using config::InfinibandInterface;
+
+// With more interfaces than this, each host interface gets one small queue.
+constexpr size_t most_full_host_interfaces = 8;
+
+const InfinibandInterface* infiniband(const Member& member) {
+  return std::get_if<InfinibandInterface>(&member.settings);
+}
+const config::EthernetInterface* ethernet(const Member& member) {
+  return std::get_if<config::EthernetInterface>(&member.settings);
+}
+
+bool same_port(const hca::Identity& a, const hca::Identity& b) {
+  return a.port_guid == b.port_guid;
+}
+bool same_device(const auto& a, const auto& b) {
+  return a.device == b.device && a.members == b.members;
+}
+
+// One partition of a port, or one VLAN of a device.
+bool same_link(const Member& a, const Member& b) {
+  if (infiniband(a) != nullptr && infiniband(b) != nullptr) {
+    return same_port(a.port, b.port) && infiniband(a)->pkey == infiniband(b)->pkey;
+  }
+  return ethernet(a) != nullptr && ethernet(b) != nullptr &&
+         same_device(*ethernet(a), *ethernet(b)) && ethernet(a)->vlan == ethernet(b)->vlan;
+}
+
+// Whether a running interface can be changed into the wanted one.
+bool can_become(const Member& running, const Member& wanted) {
+  const config::Interface& a = running.common();
+  const config::Interface& b = wanted.common();
+  return a.name == b.name && a.vrf == b.vrf && a.host == b.host && same_link(running, wanted) &&
+         (infiniband(running) == nullptr || infiniband(running)->mode == infiniband(wanted)->mode);
+}
+
+uint16_t port_mtu(const config::Config& config, const config::EthernetInterface& settings) {
+  uint16_t mtu = 0;
+  for (const config::EthernetInterface& other : config.ethernet) {
+    if (same_device(other, settings)) mtu = std::max(mtu, other.mtu);
+  }
+  return mtu;
+}
+
+HostPath host_path_of(config::HostPath path) {
+  if (path == config::HostPath::automatic) return HostPath::automatic;
+  return path == config::HostPath::tap ? HostPath::tap : HostPath::virtio_user;
+}
+
+}  // namespace
+
+const config::Interface& Member::common() const {
+  return std::visit([](const auto& either) -> const config::Interface& { return either; },
+                    settings);
+}
+
+Topology::~Topology() {
+  remove_if([](const Member&) { return true; });
+}
+
+const Member* Topology::find(std::string_view name) const {
+  const auto found =
+      std::ranges::find(members_, name, [](const Member& member) { return member.common().name; });
+  return found == members_.end() ? nullptr : &*found;
+}
+
+// What is new comes first and what is unwanted goes last, so a failure disturbs as little as it
+// can.
+void Topology::apply(const config::Config& config) {
+  std::list<Member> wanted = plan(config);
+  remove_in_the_way_of(wanted);
+
+  std::set<std::string> names;
+  for (const Member& member : wanted) names.insert(member.common().name);
+  std::list<Member> kept;
+  for (auto next = wanted.begin(); next != wanted.end();) {
+    const auto member = next++;
+    if (find(member->common().name) != nullptr) kept.splice(kept.end(), wanted, member);
+  }
+  create(wanted, config);
+  for (Member& member : members_) {
+    const auto changed =
+        std::ranges::find_if(kept, [&](const Member& other) { return can_become(member, other); });
+    update(member, changed != kept.end() ? changed->settings : Settings(member.settings));
+  }
+  install_routes(config.routes);
+  remove_if([&](const Member& member) { return !names.contains(member.common().name); });
+  remove_unused_ports();
+  remove_unused_vrfs();
+  isolate_partitions();
+}
+
+std::list<Member> Topology::plan(const config::Config& config) {
+  std::list<Member> wanted;
+  for (const InfinibandInterface& settings : config.infiniband) {
+    // A port that has vanished for now must not make a reload fail.
+    const Member* running = find(settings.name);
+    const bool is_known = running != nullptr && infiniband(*running) != nullptr &&
+                          infiniband(*running)->selector == settings.selector;
+    Member member{settings,
+                  is_known ? running->port
+                           : devices_.find({settings.selector.device, settings.selector.port})};
+    for (const Member& other : wanted) {
+      if (!same_link(member, other)) continue;
+      throw Error("{} and {} are both partition {} on {} port {}: remove one of them",
+                  other.common().name, settings.name, settings.pkey, member.port.device,
+                  member.port.port);
+    }
+    wanted.push_back(std::move(member));
+  }
+  for (const config::EthernetInterface& settings : config.ethernet) wanted.push_back({settings});
+  return wanted;
+}
+
+void Topology::remove_in_the_way_of(const std::list<Member>& wanted) {
+  const auto blocks = [](const Member& running, const Member& other) {
+    if (running.ethernet() != nullptr && ethernet(other) != nullptr) {
+      // A port's buffers are sized when it starts.
+      const EthernetSettings& wire = running.ethernet()->wire().settings();
+      if (same_device(wire, *ethernet(other)) && wire.mtu < ethernet(other)->mtu) return true;
+    }
+    return !can_become(running, other) &&
+           (running.common().name == other.common().name || same_link(running, other));
+  };
+  remove_if([&](const Member& running) {
+    return std::ranges::any_of(wanted, [&](const Member& other) { return blocks(running, other); });
+  });
+  remove_unused_ports();
+}
+
+void Topology::create(std::list<Member>& missing, const config::Config& config) {
+  const size_t hca_ports_before = hca_ports_.size();
+  const size_t wires_before = wires_.size();
+  std::vector<BufferNeed> needs;
+  const bool many = config.infiniband.size() + config.ethernet.size() > most_full_host_interfaces;
+  for (Member& member : missing) {
+    HostSettings host{.name = member.common().name,
+                      .interface = free_id(),
+                      .workers = unsigned(core_.crew.size()),
+                      .path = host_path_of(config.engine.host_path),
+                      .small = many};
+    if (const InfinibandInterface* settings = infiniband(member)) {
+      HcaPort& port = hca_port_for(member.port);
+      if (settings->mode == config::Mode::connected) port.want_connections();
+      host.mac = host_mac_of(member.port.port_guid);
+    } else {
+      host.mac = wire_for(*ethernet(member), port_mtu(config, *ethernet(member))).port().mac();
+    }
+    member.id = host.interface;
+    if (!member.common().host) continue;
+    if (!host_stack_) host_stack_.emplace(core_, gateways_, vrf(""));
+    host.first_worker = next_first_worker();
+    member.host = std::make_unique<HostInterface>(core_, host_stack_->links(), host);
+    needs.push_back(member.host->buffer_need());
+  }
+  for (auto port = std::next(hca_ports_.begin(), hca_ports_before); port != hca_ports_.end();
+       ++port) {
+    needs.push_back(port->buffer_need());
+  }
+  for (auto wire = std::next(wires_.begin(), wires_before); wire != wires_.end(); ++wire) {
+    needs.push_back(wire->buffer_need());
+  }
+  core_.pools.expect(needs);
+  for (EthernetWire& wire : wires_) wire.start();
+  for (HcaPort& port : hca_ports_) port.start();
+
+  while (!missing.empty()) {
+    make_interface(missing.front());
+    members_.splice(members_.end(), missing, missing.begin());
+    Member& member = members_.back();
+    // Before it has an address or a route, and so before anything can cross.
+    isolate_partitions();
+    if (member.host) host_stack_->attach(*member.host, *member.interface, vrf(member.common().vrf));
+  }
+}
+
+void Topology::make_interface(Member& member) {
+  const Interface::Placement placement{member.id, &vrf(member.common().vrf).domain()};
+  if (const InfinibandInterface* settings = infiniband(member)) {
+    member.interface =
+        std::make_unique<IpoibInterface>(core_, *settings, hca_port_for(member.port), placement);
+  } else {
+    member.interface = std::make_unique<EthernetInterface>(core_, *ethernet(member),
+                                                           wire_for(*ethernet(member)), placement);
+  }
+  by_id_[member.id] = member.interface.get();
+}
+
+void Topology::update(Member& member, const Settings& settings) {
+  member.settings = settings;
+  if (member.ipoib() != nullptr) member.ipoib()->set_mtu(infiniband(member)->mtu);
+  if (member.ethernet() != nullptr) member.ethernet()->set_mtu(ethernet(member)->mtu);
+
+  std::vector<IpPrefix> addresses = member.common().addresses;
+  if (member.host) return member.host->set_addresses(addresses);
+  Interface& interface = *member.interface;
+  addresses.push_back({interface.link_local(), 64});
+  for (const IpPrefix& old : std::set(interface.addresses())) {
+    if (std::ranges::count(addresses, old) == 0) interface.remove_address(old);
+  }
+  for (const IpPrefix& address : addresses) interface.add_address(address);
+}
+
+void Topology::remove_if(const std::function<bool(const Member&)>& is_unwanted) {
+  std::erase_if(members_, [&](const Member& member) {
+    if (!is_unwanted(member)) return false;
+    if (member.host) host_stack_->detach(*member.host);
+    vrf(member.common().vrf).forget(*member.interface, gateways_);
+    by_id_[member.id] = nullptr;
+    return true;
+  });
+}
+
+void Topology::remove_unused_ports() {
+  const auto is_unused = [this](const auto& is_user) {
+    return std::ranges::none_of(members_, is_user);
+  };
+  hca_ports_.remove_if([&](const HcaPort& port) {
+    return is_unused(
+        [&](const Member& m) { return m.ipoib() != nullptr && &m.ipoib()->port() == &port; });
+  });
+  wires_.remove_if([&](const EthernetWire& wire) {
+    return is_unused(
+        [&](const Member& m) { return m.ethernet() != nullptr && &m.ethernet()->wire() == &wire; });
+  });
+}
+
+void Topology::remove_unused_vrfs() {
+  std::erase_if(vrfs_, [this](const auto& entry) {
+    const auto is_in_it = [&](const Member& member) { return member.common().vrf == entry.first; };
+    if (entry.first.empty() || std::ranges::any_of(members_, is_in_it)) return false;
+    if (host_stack_) host_stack_->forget(entry.second);
+    return true;
+  });
+}
+
+void Topology::isolate_partitions() {
+  for (const Member& from : members_) {
+    if (infiniband(from) == nullptr) continue;
+    std::bitset<max_interfaces> isolated;
+    for (const Member& to : members_) {
+      isolated[to.id] = infiniband(to) != nullptr &&
+                        infiniband(to)->pkey != infiniband(from)->pkey &&
+                        std::ranges::count(infiniband(from)->forward_to, to.common().name) == 0;
+    }
+    from.interface->set_isolated(isolated);
+  }
+}
+
+void Topology::lend_addresses() {
+  std::map<std::pair<std::string, Family>, IpAddress> lent;
+  for (const Member& member : members_) {
+    for (const Family family : {Family::ipv4, Family::ipv6}) {
+      const auto address = member.interface->preferred_address(family);
+      if (address) lent.emplace(std::pair(member.common().vrf, family), *address);
+    }
+  }
+  for (const Member& member : members_) {
+    const auto source = [&](Family family) {
+      return lent.try_emplace({member.common().vrf, family}, IpAddress::any(family)).first->second;
+    };
+    member.interface->set_borrowed_sources(source(Family::ipv4), source(Family::ipv6));
+  }
+}
+
+// In rotation, so that a packet of a removed interface is long gone before its ID returns.
+InterfaceId Topology::free_id() {
+  for (size_t tries = 0; tries < max_interfaces; ++tries) {
+    const InterfaceId id = next_id_++;
+    if (by_id_[id] == nullptr) return id;
+  }
+  throw Error("old and new interfaces together number over {}: reload in two steps",
+              max_interfaces);
+}
+
+Vrf& Topology::vrf(const std::string& name) {
+  return vrfs_.try_emplace(name, core_, name).first->second;
+}
+
+HcaPort& Topology::hca_port_for(const hca::Identity& identity) {
+  for (HcaPort& port : hca_ports_) {
+    if (same_port(port.identity(), identity)) return port;
+  }
+  return hca_ports_.emplace_back(core_, devices_, identity);
+}
+
+EthernetWire& Topology::wire_for(const config::EthernetInterface& settings, uint16_t mtu) {
+  for (EthernetWire& wire : wires_) {
+    if (same_device(wire.settings(), settings)) return wire;
+  }
+  return wires_.emplace_back(core_, EthernetSettings{.device = settings.device,
+                                                     .members = settings.members,
+                                                     .mtu = mtu,
+                                                     .workers = unsigned(core_.crew.size()),
+                                                     .first_worker = next_first_worker()});
+}
+
+void Topology::advance() {
+  for (HcaPort& port : hca_ports_) port.advance();
+  for (EthernetWire& wire : wires_) wire.advance();
+  if (std::exchange(core_.addresses_changed, false)) lend_addresses();
+  for (const Member& member : members_) member.interface->advance();
+  if (host_stack_) host_stack_->advance();
+  gateways_.advance();
+}
+
+}  // namespace ipoib

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <array>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <variant>
+
+#include "config/config.hpp"
+#include "control/ethernet/ethernet_interface.hpp"
+#include "control/host/host_stack.hpp"
+#include "control/infiniband/hca_port.hpp"
+#include "control/infiniband/ipoib_interface.hpp"
+#include "control/vrf.hpp"
+
+namespace ipoib {
+
+// The ports, interfaces and VRFs that a configuration asks for.
+class Topology : Pinned {
+ public:
+  using Settings = std::variant<config::InfinibandInterface, config::EthernetInterface>;
+
+  struct Member {
+    Settings settings;
+    hca::Identity port;  // for InfiniBand
+    InterfaceId id = 0;
+    std::unique_ptr<Interface> interface;
+    std::unique_ptr<HostInterface> host;
+
+    const config::Interface& common() const;
+    IpoibInterface* ipoib() const { return dynamic_cast<IpoibInterface*>(interface.get()); }
+    EthernetInterface* ethernet() const {
+      return dynamic_cast<EthernetInterface*>(interface.get());
+    }
+  };
+
+  Topology(Core& core, hca::Provider& devices) : core_(core), devices_(devices), gateways_(core) {}
+  ~Topology();
+
+  // Changes only what differs. After an Error it is part way, and can be given any configuration.
+  void apply(const config::Config& config);
+  void advance();
+
+  Interface* find(InterfaceId id) const { return by_id_[id]; }
+  const Member* find(std::string_view name) const;
+  const std::list<Member>& members() const { return members_; }
+  const std::list<HcaPort>& hca_ports() const { return hca_ports_; }
+  std::list<EthernetWire>& wires() { return wires_; }
+  const std::map<std::string, Vrf>& vrfs() const { return vrfs_; }
+  HostStack* host_stack() { return host_stack_ ? &*host_stack_ : nullptr; }
+
+ private:
+  std::list<Member> plan(const config::Config& config);
+  void remove_in_the_way_of(const std::list<Member>& wanted);
+  void create(std::list<Member>& missing, const config::Config& config);
+  void make_interface(Member& member);
+  void update(Member& member, const Settings& settings);
+  void remove_if(const std::function<bool(const Member&)>& is_unwanted);
+  void remove_unused_ports();
+  void remove_unused_vrfs();
+  void isolate_partitions();
+  void lend_addresses();
+  InterfaceId free_id();
+
+  Vrf& vrf(const std::string& name);
+  HcaPort& hca_port_for(const hca::Identity& identity);
+  EthernetWire& wire_for(const config::EthernetInterface& settings, uint16_t mtu = 0);
+  unsigned next_first_worker() { return first_worker_++ % core_.crew.size(); }
+
+  // file_routes.cpp
+  void install_routes(const std::vector<config::Route>& routes);
+  bool belongs_to_kernel(const config::Route& route) const;
+  kernel::Route for_kernel(const config::Route& route) const;
+  Route for_engine(const config::Route& route);
+
+  Core& core_;
+  hca::Provider& devices_;
+  std::list<HcaPort> hca_ports_;
+  std::list<EthernetWire> wires_;
+  Gateways gateways_;
+  std::map<std::string, Vrf> vrfs_;
+  std::optional<HostStack> host_stack_;
+  std::list<Member> members_;
+  std::array<Interface*, max_interfaces> by_id_{};
+  std::set<std::tuple<std::string, IpPrefix, RouteSource>> file_routes_;
+  InterfaceId next_id_ = 0;
+  unsigned first_worker_ = 0;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,75 @@
+#include "control/vrf.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+
+namespace ipoib {
+namespace {
+
+// As in Linux, the gateway's own addresses come before any metric.
+auto rank(const Route& route) {
+  const bool is_own = route.kind == Target::Kind::local || route.kind == Target::Kind::broadcast;
+  return std::tuple(!is_own, route.metric, route.source);
+}
+
+}  // namespace
+
+Vrf::Vrf(Core& core, std::string name)
+    : core_(core),
+      name_(std::move(name)),
+      domain_(std::make_shared<RoutingDomain>(core.tables.trie_nodes, core.tables.epochs)) {}
+
+Vrf::~Vrf() {
+  core_.tables.epochs.retire([domain = std::move(domain_)] {});
+}
+
+void Vrf::set(const IpPrefix& prefix, Route route) {
+  const RouteSource source = route.source;
+  replace(prefix, source, std::move(route));
+}
+
+void Vrf::erase(const IpPrefix& prefix, RouteSource source) { replace(prefix, source, {}); }
+
+void Vrf::replace(const IpPrefix& prefix, RouteSource source, std::optional<Route> route) {
+  std::vector<Route>& candidates = routes_[prefix];
+  // The old next hops must last until the table no longer leads to them.
+  const std::vector<Route> previous = candidates;
+  std::erase_if(candidates, [&](const Route& known) { return known.source == source; });
+  if (route) candidates.push_back(std::move(*route));
+  std::ranges::sort(candidates, {}, rank);
+
+  RouteTable& table = domain_->of(prefix.address.family());
+  if (candidates.empty()) {
+    table.erase(prefix);
+    routes_.erase(prefix);
+  } else if (!table.set(prefix, candidates[0].target())) {
+    routes_.erase(prefix);
+    if (!std::exchange(reported_full_, true)) {
+      log::error("the route tables are full: {} and later routes are left out", prefix);
+    }
+  }
+}
+
+void Vrf::forget(const Interface& interface, Gateways& gateways) {
+  const auto uses_it = [&](const RouteHop& hop) { return hop.interface == &interface; };
+  std::vector<std::pair<IpPrefix, Route>> affected;
+  for (const auto& [prefix, candidates] : routes_) {
+    for (const Route& route : candidates) {
+      if (route.via && std::ranges::any_of(route.via->hops(), uses_it)) {
+        affected.emplace_back(prefix, route);
+      }
+    }
+  }
+  for (auto& [prefix, route] : affected) {
+    std::vector<RouteHop> rest = route.via->hops();
+    std::erase_if(rest, uses_it);
+    if (rest.empty()) {
+      erase(prefix, route.source);
+    } else {
+      set(prefix, {route.source, route.metric, route.kind, gateways.get(rest)});
+    }
+  }
+}
+
+}  // namespace ipoib

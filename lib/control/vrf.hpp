@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "control/gateways.hpp"
+
+namespace ipoib {
+
+enum class RouteSource : uint8_t { address, kernel_local, file, kernel };
+
+struct Route {
+  RouteSource source = RouteSource::file;
+  uint32_t metric = 0;
+  Target::Kind kind = Target::Kind::none;  // unless it has next hops
+  std::shared_ptr<const Gateways::Set> via;
+
+  Target target() const { return via ? via->target() : Target(kind); }
+};
+
+// The routes of one VRF from every source. The best for each prefix goes to the workers.
+class Vrf : Pinned {
+ public:
+  Vrf(Core& core, std::string name);
+  ~Vrf();
+
+  const std::string& name() const { return name_; }
+  const RoutingDomain& domain() const { return *domain_; }
+
+  // Replaces what the same source said of the prefix.
+  void set(const IpPrefix& prefix, Route route);
+  void erase(const IpPrefix& prefix, RouteSource source);
+  // Before an interface goes. A multipath route keeps its other hops.
+  void forget(const Interface& interface, Gateways& gateways);
+
+  // Each prefix's routes, the best first.
+  const std::map<IpPrefix, std::vector<Route>>& routes() const { return routes_; }
+
+ private:
+  void replace(const IpPrefix& prefix, RouteSource source, std::optional<Route> route);
+
+  Core& core_;
+  std::string name_;
+  std::shared_ptr<RoutingDomain> domain_;
+  std::map<IpPrefix, std::vector<Route>> routes_;
+  bool reported_full_ = false;
+};
+
+}  // namespace ipoib

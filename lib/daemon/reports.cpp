@@ -1,0 +1,230 @@
+#include "daemon/reports.hpp"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+
+namespace ipoib {
+namespace {
+
+using api::Json;
+using Member = Topology::Member;
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+int64_t whole_seconds(Duration duration) { return duration / 1s; }
+
+uint64_t sum_over_workers(Crew& crew, const auto& read) {
+  uint64_t total = 0;
+  for (size_t i = 0; i < crew.size(); ++i) total += read(crew[i]).value();
+  return total;
+}
+
+std::string problem_of(const Interface& interface) {
+  if (!interface.is_enabled()) return "set down on the host: use `ip link set up`";
+  std::string problem = interface.obstacle();
+  for (const auto& [address, claimant] : interface.conflicts()) {
+    if (problem.empty())
+      problem = fmt::format("{} is also claimed by {}", address, to_string(claimant));
+  }
+  return problem;
+}
+
+Json interface_row(Crew& crew, const Member& member) {
+  const Interface& interface = *member.interface;
+  const Exit exit = link_exit(interface.id());
+  Json addresses = Json::array();
+  for (const IpPrefix& address : interface.addresses()) addresses.push_back(to_string(address));
+  Json row{{"name", interface.name()},
+           {"type", member.ipoib() != nullptr ? "infiniband" : "ethernet"},
+           {"device", interface.device()}};
+  if (member.ipoib() != nullptr) row["pkey"] = to_string(member.ipoib()->pkey());
+  if (member.ethernet() != nullptr && member.ethernet()->vlan())
+    row["vlan"] = *member.ethernet()->vlan();
+  if (!interface.vrf().empty()) row["vrf"] = interface.vrf();
+  row["state"] = interface.is_up() ? "up" : "down";
+  row["mtu"] = interface.mtu();
+  row["host"] = member.host ? Json(name_of(member.host->kind())) : Json();
+  row["rx_packets"] = sum_over_workers(
+      crew, [&](Worker& worker) -> auto& { return worker.forwarder().received(exit).packets; });
+  row["tx_packets"] = sum_over_workers(
+      crew, [&](Worker& worker) -> auto& { return worker.egress().sent(exit).packets; });
+  row["addresses"] = std::move(addresses);
+  row["problem"] = text_or_null(problem_of(interface));
+  return row;
+}
+
+Json port_row(const HcaPort& port) {
+  constexpr std::array states{"down", "no subnet manager", "active"};
+  const hca::PortStatus& status = port.status();
+  return {{"port", port.name()},
+          {"guid", to_string(port.identity().port_guid)},
+          {"state", port.is_open() ? states.at(size_t(status.state)) : "absent"},
+          {"lid", uint16_t(status.lid)},
+          {"sm_lid", uint16_t(status.sm_lid)},
+          {"mtu", status.mtu},
+          {"gbps", status.megabits_per_second / 1000},
+          {"sa", port.is_open() ? Json(to_string(port.sa().state())) : Json()},
+          {"sa_requests", port.is_open() ? port.sa().counters().requests : 0}};
+}
+
+Json status(Engine& engine) {
+  Json interfaces = Json::array();
+  for (const Member& member : engine.topology().members()) {
+    interfaces.push_back(interface_row(engine.core().crew, member));
+  }
+  Json ports = Json::array();
+  for (const HcaPort& port : engine.topology().hca_ports()) ports.push_back(port_row(port));
+  return {{"version", IPOIB_VERSION},
+          {"uptime_seconds", whole_seconds(engine.core().now - engine.started())},
+          {"workers", engine.core().crew.size()},
+          {"interfaces", std::move(interfaces)},
+          {"infiniband_ports", std::move(ports)}};
+}
+
+Json neighbours(Engine& engine) {
+  Json rows = Json::array();
+  for (const Member& member : engine.topology().members()) {
+    const Interface& interface = *member.interface;
+    for (const neighbour::Neighbour& known : interface.resolver().neighbours(engine.core().now)) {
+      const NextHop hop = interface.next_hops().find(known.ip);
+      Json row{{"interface", interface.name()},
+               {"address", to_string(known.ip)},
+               {"state", to_string(known.state)},
+               {"age_seconds", whole_seconds(known.age)},
+               {"mtu", hop.is_resolved() ? Json(hop.mtu()) : Json()}};
+      if (const auto* link = known.link ? std::get_if<IpoibAddress>(&*known.link) : nullptr) {
+        const IpoibInterface::Link* open = member.ipoib()->link();
+        const PathRecord* path = open != nullptr ? open->peers.paths().find(link->gid) : nullptr;
+        row["gid"] = to_string(link->gid);
+        row["qpn"] = to_string(link->qpn);
+        row["lid"] = path != nullptr ? Json(uint16_t(path->dlid)) : Json();
+        row["worker"] = known.worker;
+      } else if (known.link) {
+        row["mac"] = to_string(*known.link);
+      }
+      rows.push_back(std::move(row));
+    }
+  }
+  return rows;
+}
+
+// The rows of every InfiniBand interface whose port is open.
+Json rows_of_links(Engine& engine, const auto& list, const auto& describe) {
+  Json rows = Json::array();
+  for (const Member& member : engine.topology().members()) {
+    if (member.ipoib() == nullptr || member.ipoib()->link() == nullptr) continue;
+    for (const auto& item : list(*member.ipoib()->link())) {
+      describe(item, rows.emplace_back(Json{{"interface", member.interface->name()}}));
+    }
+  }
+  return rows;
+}
+
+void describe_record(const auto& record, Json& row) {
+  row["sl"] = record.sl;
+  row["mtu"] = mtu_bytes(record.mtu.code);
+  row["gbps"] = rate_mbps(record.rate.code) / 1000.0;
+}
+
+Json paths(Engine& engine) {
+  return rows_of_links(
+      engine, [](const IpoibInterface::Link& link) { return link.peers.paths().list(); },
+      [](const fabric::PathInfo& path, Json& row) {
+        row["gid"] = to_string(path.gid);
+        row["state"] = to_string(path.state);
+        row["lid"] = path.record ? Json(uint16_t(path.record->dlid)) : Json();
+        if (path.record) describe_record(*path.record, row);
+        row["problem"] = text_or_null(path.last_failure);
+      });
+}
+
+Json groups(Engine& engine) {
+  return rows_of_links(
+      engine, [](const IpoibInterface::Link& link) { return link.multicast.groups().list(); },
+      [](const fabric::GroupInfo& group, Json& row) {
+        row["mgid"] = to_string(group.mgid);
+        row["role"] = to_string(group.role);
+        row["state"] = to_string(group.state);
+        row["mlid"] =
+            group.record ? Json(fmt::format("{:#x}", uint16_t(group.record->mlid))) : Json();
+        if (group.record) describe_record(*group.record, row);
+        row["problem"] = text_or_null(group.last_failure);
+      });
+}
+
+std::string_view name_of(Target::Kind kind) {
+  constexpr std::array names{"none",      "unicast", "unicast",   "unicast",     "local",
+                             "broadcast", "kernel",  "blackhole", "unreachable", "prohibit"};
+  return names.at(size_t(kind));
+}
+
+Json routes(Engine& engine) {
+  constexpr std::array sources{"file", "kernel", "file", "kernel"};
+  Json rows = Json::array();
+  for (const auto& [name, vrf] : engine.topology().vrfs()) {
+    for (const auto& [prefix, candidates] : vrf.routes()) {
+      const Route& route = candidates.front();
+      Json via = Json::array();
+      Json interfaces = Json::array();
+      for (const RouteHop& hop : route.via ? route.via->hops() : std::vector<RouteHop>{}) {
+        if (hop.router) via.push_back(to_string(*hop.router));
+        interfaces.push_back(hop.interface->name());
+      }
+      rows.push_back({{"vrf", text_or_null(name)},
+                      {"to", to_string(prefix)},
+                      {"type", name_of(route.target().kind())},
+                      {"via", std::move(via)},
+                      {"interfaces", std::move(interfaces)},
+                      {"metric", route.metric},
+                      {"source", sources.at(size_t(route.source))}});
+    }
+  }
+  return rows;
+}
+
+Json drops(Engine& engine) {
+  Json rows = Json::array();
+  const auto add = [&](std::string_view reason, uint64_t packets, std::string_view meaning) {
+    if (packets != 0)
+      rows.push_back({{"reason", reason}, {"packets", packets}, {"meaning", meaning}});
+  };
+  for (size_t i = 0; i < drop_reason_count; ++i) {
+    add(name_of(Drop(i)), engine.dropped(Drop(i)), meaning_of(Drop(i)));
+  }
+  return rows;
+}
+
+Json workers(Engine& engine) {
+  Crew& crew = engine.core().crew;
+  const Duration uptime = std::max<Duration>(engine.core().now - engine.started(), 1ms);
+  Json rows = Json::array();
+  for (size_t i = 0; i < crew.size(); ++i) {
+    const Worker& worker = crew[i];
+    const double idle = std::min(1.0, 1.0 * crew.meter_of(i).idle_time().count() / uptime.count());
+    const double burst = 1.0 * worker.packets() / std::max<uint64_t>(worker.bursts(), 1);
+    rows.push_back({{"worker", i},
+                    {"lcore", crew.lcore_of(i)},
+                    {"packets", worker.packets()},
+                    {"packets_per_burst", std::round(burst * 10) / 10},
+                    {"busy_percent", std::round((1 - idle) * 1000) / 10}});
+  }
+  return rows;
+}
+
+}  // namespace
+
+Json report(Engine& engine, std::string_view command) {
+  using Report = std::pair<std::string_view, Json (*)(Engine&)>;
+  constexpr std::array reports{Report{"status", status},  Report{"neighbours", neighbours},
+                               Report{"paths", paths},    Report{"groups", groups},
+                               Report{"routes", routes},  Report{"drops", drops},
+                               Report{"workers", workers}};
+  for (const auto& [name, make] : reports) {
+    if (name == command) return make(engine);
+  }
+  throw Error("this daemon has no command `{}`: see dpdk-ipoib-ctl --help", command);
+}
+
+}  // namespace ipoib
