@@ -1,4 +1,5 @@
 cli11 = dependency('CLI11', include_type: 'system')
 
+subdir('bench')
 subdir('ctl')
 subdir('daemon')
