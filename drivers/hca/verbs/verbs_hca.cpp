@@ -125,7 +125,7 @@ class VerbsHca final : public Hca {
   }
 
   Owned<ibv_mr> register_memory(void* start, size_t length) override {
-    ibv_mr* mr = ibv_reg_mr(pd_.get(), start, length, IBV_ACCESS_LOCAL_WRITE);
+    ibv_mr* mr = ibv_reg_mr(pd_.get(), start, length, int{IBV_ACCESS_LOCAL_WRITE});
     if (mr == nullptr) blame_memlock(length);
     registered_bytes_ += require(mr, "register packet memory")->length;
     return own(mr);
