@@ -260,7 +260,9 @@ std::vector<ConnectionInfo> Connections::list(CmInterface interface) const {
                     .since = target.since,
                     .last_failure = target.last_failure});
   }
-  std::ranges::stable_sort(rows, {}, &ConnectionInfo::peer);
+  std::ranges::sort(rows, {}, [](const ConnectionInfo& row) {
+    return std::tuple(row.peer, row.direction, row.local_qpn);
+  });
   return rows;
 }
 

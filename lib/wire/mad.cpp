@@ -55,8 +55,8 @@ std::string explain_join_failure(MadStatus status) {
       return with_cause(status, "the fabric's multicast LIDs are probably used up");
     case MadStatus::request_invalid:
       return with_cause(status,
-                        "the port is probably below the group's rate or MTU, or is not in its "
-                        "partition");
+                        "the port is probably below the group's rate or MTU, outside its "
+                        "partition, or not yet known to the subnet manager");
     case MadStatus::no_records:
     case MadStatus::too_few_components: return with_cause(status, "the group does not exist");
     case MadStatus::invalid_gid:
