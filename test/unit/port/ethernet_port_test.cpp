@@ -22,7 +22,7 @@ constexpr InterfaceId tenant = 200;
 constexpr uint16_t tenant_vlan = 0x123;
 
 // `words` are the EtherType, after any tag.
-ByteVector frame(const MacAddress& to, const MacAddress& from, std::vector<Be16> words,
+ByteVector frame(const MacAddress& to, const MacAddress& from, const std::vector<Be16>& words,
                  const ByteVector& payload) {
   ByteVector bytes = ByteVector{} + bytes_of(to) + bytes_of(from);
   for (const Be16& word : words) bytes = bytes + bytes_of(word);
@@ -84,8 +84,8 @@ class EthernetOnRings : public PoolTest {
     return consume(static_cast<rte_mbuf*>(packet));
   }
 
-  ByteVector to_us(std::vector<Be16> words) const {
-    return frame(port->mac(), peer, std::move(words), payload);
+  ByteVector to_us(const std::vector<Be16>& words) const {
+    return frame(port->mac(), peer, words, payload);
   }
 
   std::optional<EthernetPort> port;

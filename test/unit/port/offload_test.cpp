@@ -188,6 +188,7 @@ TEST_F(Offloads, InterleavedFlowsBecomeOneWriteEach) {
 
 TEST_F(Offloads, ARunEndsBeforeTheLongestIpPacket) {
   std::vector<ByteVector> packets;
+  packets.reserve(burst_size);
   for (size_t i = 0; i < burst_size; ++i) packets.push_back(Flow{}.packet(i * 4000, 4000, i, ack));
   const auto writes = coalesce(packets);
   ASSERT_EQ(writes.size(), 2U);
