@@ -44,9 +44,10 @@ std::string unique_name(std::string_view stem) {
 Pool create_pool(unsigned count, uint16_t bytes, int socket, unsigned cache) {
   const std::string name = unique_name("ipoib_pool");
   const uint16_t room = RTE_PKTMBUF_HEADROOM + bytes;
-  Pool pool = rte_eal_has_hugepages() == 0 && rte_eal_iova_mode() == RTE_IOVA_VA
-                  ? create_packed_pool(name, count, cache, room, socket)
-                  : Pool(rte_pktmbuf_pool_create(name.c_str(), count, cache, 0, room, socket));
+  Pool pool =
+      room > getpagesize() && rte_eal_has_hugepages() == 0 && rte_eal_iova_mode() == RTE_IOVA_VA
+          ? create_packed_pool(name, count, cache, room, socket)
+          : Pool(rte_pktmbuf_pool_create(name.c_str(), count, cache, 0, room, socket));
   if (!pool) {
     const size_t megabytes = (size_t{count} * (bytes + 3 * RTE_PKTMBUF_HEADROOM) >> 20) + 1;
     throw Error(

@@ -20,6 +20,9 @@ class HeldPackets : Pinned {
       : crew_(crew), drops_(drops), most_buffers_(most_buffers) {}
 
   void hold(size_t worker, const WaitingPacket& waiting, Instant now);
+  bool has(InterfaceId interface, const IpAddress& next_hop) const {
+    return by_hop_.contains({interface, next_hop});
+  }
   // Sends on what the hop can take. Only what awaits its connection stays.
   void release(InterfaceId interface, const IpAddress& next_hop, NextHop hop, LinkType link);
   // Drops them, and tells their senders.

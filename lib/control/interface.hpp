@@ -96,7 +96,9 @@ class Interface : Pinned, private neighbour::Listener {
   void resolved(const IpAddress& ip, const LinkAddress& link) override { bind(ip, link); }
   void removed(const IpAddress& ip) override;
   void failed(const IpAddress& ip) override { next_hops_.fail(ip, Drop::neighbour_unreachable); }
-  bool was_used(const IpAddress& ip) override { return next_hops_.take_used(ip); }
+  bool was_used(const IpAddress& ip) override {
+    return next_hops_.take_used(ip, NextHops::Asker::resolver);
+  }
   void probe_unanswered(const IpAddress& /*ip*/, const LinkAddress& link) override {
     on_probe_unanswered(link);
   }

@@ -11,6 +11,7 @@ control_library = static_library(
   'host/host_interface.cpp',
   'host/host_stack.cpp',
   'infiniband/address_handles.cpp',
+  'infiniband/connected_mode.cpp',
   'infiniband/datagram_qps.cpp',
   'infiniband/hca_port.cpp',
   'infiniband/hca_queues.cpp',

@@ -43,9 +43,12 @@ NextHop NextHops::find(const IpAddress& address) const {
   return found == entries_.end() ? NextHop{} : record(found->second).hop.load();
 }
 
-bool NextHops::take_used(const IpAddress& address) {
+bool NextHops::take_used(const IpAddress& address, Asker asker) {
   const auto found = entries_.find(address);
-  return found != entries_.end() && record(found->second).used.exchange(false);
+  if (found == entries_.end()) return false;
+  Entry& entry = found->second;
+  if (record(entry).used.exchange(false)) entry.used.fill(true);
+  return std::exchange(entry.used.at(size_t(asker)), false);
 }
 
 std::optional<uint32_t> NextHops::pin(const IpAddress& address) {

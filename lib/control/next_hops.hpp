@@ -22,7 +22,9 @@ class NextHops : Pinned {
   void fail(const IpAddress& address, Drop reason);
 
   NextHop find(const IpAddress& address) const;
-  bool take_used(const IpAddress& address);
+  // Whether a worker has sent to it since that asker last asked.
+  enum class Asker : uint8_t { resolver, link };
+  bool take_used(const IpAddress& address, Asker asker);
 
   // A route keeps its router's index valid, resolved or not. Nothing if the table is full.
   std::optional<uint32_t> pin(const IpAddress& address);
@@ -35,6 +37,7 @@ class NextHops : Pinned {
     uint32_t index = 0;
     uint32_t pins = 0;
     bool dead = false;
+    std::array<bool, 2> used{};  // by Asker
   };
   using Entries = std::unordered_map<IpAddress, Entry, BytewiseHash>;
 

@@ -3,7 +3,6 @@
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_lcore.h>
-#include <rte_log.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -31,8 +30,8 @@ Eal::Eal(std::vector<std::string> arguments) : arguments_(std::move(arguments)) 
   // two daemons need no --file-prefix.
   const bool no_huge = std::ranges::count(arguments_, "--no-huge") != 0;
   arguments_.insert(arguments_.begin() + 1,
-                    {"--log-level=warning", no_huge ? "--no-shconf" : "--in-memory"});
-  rte_log_set_level(RTE_LOGTYPE_EAL, RTE_LOG_WARNING);
+                    {"--log-level=*:warning", "--log-level=lib.telemetry:error",
+                     no_huge ? "--no-shconf" : "--in-memory"});
   std::vector<char*> pointers;
   pointers.reserve(arguments_.size());
   for (std::string& argument : arguments_) pointers.push_back(argument.data());

@@ -21,14 +21,15 @@ uint64_t sum_over_workers(Crew& crew, const auto& read) {
   return total;
 }
 
-std::string problem_of(const Interface& interface) {
+std::string problem_of(const Member& member) {
+  const Interface& interface = *member.interface;
   if (!interface.is_enabled()) return "set down on the host: use `ip link set up`";
   std::string problem = interface.obstacle();
   for (const auto& [address, claimant] : interface.conflicts()) {
     if (problem.empty())
       problem = fmt::format("{} is also claimed by {}", address, to_string(claimant));
   }
-  return problem;
+  return problem.empty() && member.ipoib() != nullptr ? member.ipoib()->fallback() : problem;
 }
 
 Json interface_row(Crew& crew, const Member& member) {
@@ -39,7 +40,10 @@ Json interface_row(Crew& crew, const Member& member) {
   Json row{{"name", interface.name()},
            {"type", member.ipoib() != nullptr ? "infiniband" : "ethernet"},
            {"device", interface.device()}};
-  if (member.ipoib() != nullptr) row["pkey"] = to_string(member.ipoib()->pkey());
+  if (member.ipoib() != nullptr) {
+    row["pkey"] = to_string(member.ipoib()->pkey());
+    row["mode"] = member.ipoib()->is_connected() ? "connected" : "datagram";
+  }
   if (member.ethernet() != nullptr && member.ethernet()->vlan())
     row["vlan"] = *member.ethernet()->vlan();
   if (!interface.vrf().empty()) row["vrf"] = interface.vrf();
@@ -51,7 +55,7 @@ Json interface_row(Crew& crew, const Member& member) {
   row["tx_packets"] = sum_over_workers(
       crew, [&](Worker& worker) -> auto& { return worker.egress().sent(exit).packets; });
   row["addresses"] = std::move(addresses);
-  row["problem"] = text_or_null(problem_of(interface));
+  row["problem"] = text_or_null(problem_of(member));
   return row;
 }
 
@@ -93,7 +97,7 @@ Json neighbours(Engine& engine) {
                {"address", to_string(known.ip)},
                {"state", to_string(known.state)},
                {"age_seconds", whole_seconds(known.age)},
-               {"mtu", hop.is_resolved() ? Json(hop.mtu()) : Json()}};
+               {"mtu", hop.mtu() > 1 ? Json(hop.mtu()) : Json()}};
       if (const auto* link = known.link ? std::get_if<IpoibAddress>(&*known.link) : nullptr) {
         const IpoibInterface::Link* open = member.ipoib()->link();
         const PathRecord* path = open != nullptr ? open->peers.paths().find(link->gid) : nullptr;
@@ -151,6 +155,27 @@ Json groups(Engine& engine) {
             group.record ? Json(fmt::format("{:#x}", uint16_t(group.record->mlid))) : Json();
         if (group.record) describe_record(*group.record, row);
         row["problem"] = text_or_null(group.last_failure);
+      });
+}
+
+Json connections(Engine& engine) {
+  return rows_of_links(
+      engine,
+      [](const IpoibInterface::Link& link) {
+        return link.connected ? link.connected->list() : std::vector<ConnectedMode::Row>{};
+      },
+      [&](const ConnectedMode::Row& connection, Json& row) {
+        const fabric::ConnectionInfo& info = connection.info;
+        row["gid"] = to_string(info.peer.gid);
+        row["direction"] = to_string(info.direction);
+        row["state"] = to_string(info.state);
+        row["local_qpn"] = to_string(info.local_qpn);
+        row["remote_qpn"] = to_string(info.remote_qpn);
+        row["worker"] = connection.worker ? Json(*connection.worker) : Json();
+        row["mtu"] =
+            info.largest_message > 0 ? Json(info.largest_message - sizeof(IpoibHeader)) : Json();
+        row["age_seconds"] = whole_seconds(engine.core().now - info.since);
+        row["problem"] = text_or_null(info.last_failure);
       });
 }
 
@@ -217,10 +242,10 @@ Json workers(Engine& engine) {
 
 Json report(Engine& engine, std::string_view command) {
   using Report = std::pair<std::string_view, Json (*)(Engine&)>;
-  constexpr std::array reports{Report{"status", status},  Report{"neighbours", neighbours},
-                               Report{"paths", paths},    Report{"groups", groups},
-                               Report{"routes", routes},  Report{"drops", drops},
-                               Report{"workers", workers}};
+  constexpr std::array reports{Report{"status", status},   Report{"neighbours", neighbours},
+                               Report{"paths", paths},     Report{"groups", groups},
+                               Report{"routes", routes},   Report{"drops", drops},
+                               Report{"workers", workers}, Report{"connections", connections}};
   for (const auto& [name, make] : reports) {
     if (name == command) return make(engine);
   }

@@ -45,7 +45,7 @@ class ConnectionOwner {
  public:
   // These must not call back into Connections.
 
-  // An RC QP in INIT on a shared receive queue, or nothing. For an incoming connection,
+  // An RC QP on a shared receive queue, or nothing. For an incoming connection,
   // `local_ud_qpn` is the one that the peer asked for, and so names a worker.
   virtual std::optional<Qpn> create_qp(CommId id, Direction direction, const Peer& peer,
                                        Qpn local_ud_qpn) = 0;

@@ -7,8 +7,6 @@ namespace {
 
 constexpr Duration retry_interval = 200ms;
 constexpr Duration attach_retry_interval = 2s;
-// A worker that is not running cannot reap its completions, which is no fault of the QP's.
-constexpr uint64_t turns_before_stuck = 10;
 
 }  // namespace
 
@@ -62,14 +60,7 @@ std::string_view DatagramQps::diagnose(size_t worker) {
   const HcaQueues::Pair& pair = *member.pair;
   if (member.failed) return "the HCA stopped it";
   if (pair->has_failed()) return "a send or receive failed";
-  const uint64_t turns = core_.crew[worker].turns();
-  if (pair->completed() == pair->posted() || pair->completed() != member.completed) {
-    member.completed = pair->completed();
-    member.turns = turns;
-    member.progressed = core_.now;
-  }
-  const bool is_stuck =
-      core_.now - member.progressed >= stuck_after && turns - member.turns >= turns_before_stuck;
+  const bool is_stuck = member.stall.is_stuck(*pair, core_.crew[worker].turns(), core_.now);
   return is_stuck ? "its sends stopped completing" : "";
 }
 
@@ -94,7 +85,7 @@ void DatagramQps::mend(size_t worker) {
   member.pair->allow_sending({keys_->qkey, port_mtu_});
   member.running = keys_;
   member.failed = false;
-  member.progressed = core_.now;
+  member.stall = {};
 }
 
 bool DatagramQps::advance() {

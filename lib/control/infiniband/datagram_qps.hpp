@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "control/infiniband/hca_queues.hpp"
+#include "control/infiniband/stall_watch.hpp"
 #include "control/rare_log.hpp"
 #include "port/ipoib/qp_states.hpp"
 
@@ -15,8 +16,6 @@ namespace ipoib {
 // An interface's UD QPs, one for each worker, kept in working order. The first hears multicast.
 class DatagramQps : Pinned {
  public:
-  static constexpr Duration stuck_after = 600ms;
-
   DatagramQps(Core& core, hca::Hca& hca, HcaQueues& queues, InterfaceId interface,
               std::string name);
   ~DatagramQps();
@@ -43,10 +42,7 @@ class DatagramQps : Pinned {
     std::unique_ptr<HcaQueues::Pair> pair;
     std::optional<PartitionKeys> running;  // nothing in RESET
     bool failed = false;
-    // When its sends were last seen to move, or to be all done.
-    uint64_t completed = 0;
-    uint64_t turns = 0;
-    Instant progressed{};
+    StallWatch stall;
   };
   struct Attachment {
     Lid mlid{};

@@ -24,9 +24,13 @@ HcaPort::Open::Open(HcaPort& port, std::unique_ptr<hca::Hca> device)
     : hca(std::move(device)),
       sa([&port](const Mad& mad) { port.send_to_sa(mad); }, port.core_.random(),
          [&port](fabric::SaState state) { port.on_sa_state(state); }),
-      traps(sa, hca->claim_sa_reports(), [&port](Trap trap, const Gid& gid, Instant) {
-        for (const auto& [interface, user] : port.users_) user->on_trap(trap, gid);
-      }) {
+      traps(sa, hca->claim_sa_reports(),
+            [&port](Trap trap, const Gid& gid, Instant) {
+              for (const auto& [interface, user] : port.users_) user->on_trap(trap, gid);
+            }),
+      connections(
+          [&port](const fabric::CmAddress& to, const Mad& mad) { port.send_to_peer(to, mad); },
+          port.core_.random()) {
   // Waking is enough: every step looks for events and MADs.
   for (const int fd : hca->descriptors()) watches.emplace_back(port.core_.loop, fd, [] {});
 }
@@ -114,6 +118,7 @@ void HcaPort::serve() {
   read_mads();
   open_->traps.advance(core_.now);
   sa().advance(core_.now);
+  connections().advance(core_.now);
   queues().address_handles().collect();
 }
 
@@ -150,6 +155,8 @@ void HcaPort::read_status(bool forgotten) {
   sa().set_port(
       is_active ? std::optional(fabric::SaPort{status_.gid, status_.sm_lid}) : std::nullopt,
       core_.now);
+  const fabric::CmPort cm_port{identity_.node_guid, status_.gid, status_.lid, status_.mtu};
+  connections().set_port(is_active ? std::optional(cm_port) : std::nullopt, core_.now);
   if (forgotten) open_->traps.refresh(core_.now);
   for (const auto& [interface, user] : users_) user->on_port_status(forgotten);
 }
@@ -196,7 +203,14 @@ void HcaPort::read_mads() {
   for (unsigned i = 0; i < mads_per_step; ++i) {
     const std::optional<hca::ReceivedMad> mad = hca().receive_mad();
     if (!mad) return;
-    sa().on_mad(mad->from.lid, mad->bytes, core_.now);
+    const hca::MadPeer& from = mad->from;
+    const std::optional<MadHeader> header = decode_mad_header(mad->bytes);
+    if (!header || header->management_class != MadClass::communication_management) {
+      sa().on_mad(from.lid, mad->bytes, core_.now);
+    } else if (from.pkey_index < status_.pkeys.size()) {
+      connections().on_mad({from.lid, from.sl, status_.pkeys[from.pkey_index], from.gid},
+                           mad->bytes, core_.now);
+    }
   }
 }
 
@@ -204,6 +218,10 @@ void HcaPort::send_to_sa(const Mad& mad) {
   hca::MadPeer to{status_.sm_lid, status_.sm_sl, pkey_index(default_pkey).value_or(0)};
   if (status_.requires_grh) to.gid = Gid::of(sa_guid, load<Be64>(status_.gid.bytes.data()));
   hca().send_mad(to, mad);
+}
+
+void HcaPort::send_to_peer(const fabric::CmAddress& to, const Mad& mad) {
+  if (const auto index = pkey_index(to.pkey)) hca().send_mad({to.lid, to.sl, *index, to.gid}, mad);
 }
 
 void HcaPort::on_sa_state(fabric::SaState state) {

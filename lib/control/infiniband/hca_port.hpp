@@ -9,6 +9,7 @@
 
 #include "control/infiniband/hca_queues.hpp"
 #include "control/rare_log.hpp"
+#include "fabric/connections.hpp"
 #include "fabric/sa_client.hpp"
 #include "fabric/traps.hpp"
 
@@ -64,6 +65,7 @@ class HcaPort : Pinned {
   hca::Hca& hca() const { return *open_->hca; }
   HcaQueues& queues() const { return *open_->queues; }
   fabric::SaClient& sa() const { return open_->sa; }
+  fabric::Connections& connections() const { return open_->connections; }
   bool hears_traps() const { return open_->traps.subscribed(); }
   bool owns_cm() const { return open_->owns_cm; }
 
@@ -75,6 +77,7 @@ class HcaPort : Pinned {
     std::optional<HcaQueues> queues;
     fabric::SaClient sa;
     fabric::Traps traps;
+    fabric::Connections connections;
     bool owns_cm = false;
     std::list<EventLoop::Watch> watches;
   };
@@ -89,6 +92,7 @@ class HcaPort : Pinned {
   void read_sightings();
   void read_mads();
   void send_to_sa(const Mad& mad);
+  void send_to_peer(const fabric::CmAddress& to, const Mad& mad);
   void on_sa_state(fabric::SaState state);
 
   Core& core_;

@@ -24,6 +24,7 @@ class HcaQueues : Pinned {
     ~Pair();
 
     QueuePair* operator->() const { return pair_.get(); }
+    QueuePair& operator*() const { return *pair_; }
     size_t worker() const { return worker_; }
     void allow_sending(QueuePair::Sending sending);
     void stop_sending() { allow_sending({}); }

@@ -2,20 +2,22 @@
 
 namespace ipoib {
 
-IpoibInterface::Link::Link(IpoibInterface& owner, const LinkContext& context)
-    : qps(context.core, context.port.hca(), context.port.queues(), owner.id(), owner.name()),
+IpoibInterface::Link::Link(const LinkContext& context)
+    : qps(context.core, context.port.hca(), context.port.queues(), context.interface.id(),
+          context.interface.name()),
       multicast(context, qps),
-      peers(context, [](const IpoibAddress&, NextHop datagram) { return datagram; }) {}
+      peers(context) {}
 
 IpoibInterface::IpoibInterface(Core& core, const config::InfinibandInterface& settings,
                                HcaPort& port, Placement placement)
     : Interface(core, settings, LinkType::infiniband, placement),
       port_(port),
       pkey_(settings.pkey),
-      wanted_mtu_(settings.mtu),
-      mtu_(std::min(datagram_mtu_, wanted_mtu_.value_or(UINT16_MAX))) {
-  refresh();
+      wants_connections_(settings.mode == config::Mode::connected),
+      wanted_mtu_(settings.mtu) {
   port_.add_user(id(), *this);
+  mtu_ = possible_mtu();
+  refresh();
 }
 
 IpoibInterface::~IpoibInterface() {
@@ -24,9 +26,40 @@ IpoibInterface::~IpoibInterface() {
 }
 
 void IpoibInterface::on_port_opened() {
-  link_ = std::make_unique<Link>(*this, LinkContext{core(), port_, *this, pkey_});
+  link_ = std::make_unique<Link>(context());
+  start_connected_mode();
+  if (!fallback().empty()) log::warning("{}: {}", name(), fallback());
   for (const auto& [group, users] : groups()) link_->multicast.listen(group, true);
   on_port_status(/*forgotten=*/true);
+}
+
+void IpoibInterface::start_connected_mode() {
+  if (!wants_connections_ || link_->connected || !port_.owns_cm()) return;
+  link_->connected.emplace(context(), link_->peers);
+  outlet_changed_ = true;
+  advertise();
+  link_->peers.publish_all();
+}
+
+std::string IpoibInterface::fallback() const {
+  if (!wants_connections_ || !link_ || link_->connected) return {};
+  return fmt::format(
+      "in datagram mode, because the kernel's ib_cm (or another program) receives the connection "
+      "requests of {}: unload it with `modprobe -r rdma_ucm ib_ipoib ib_cm`, then reload",
+      port_.name());
+}
+
+uint16_t IpoibInterface::possible_mtu() const {
+  // While the device is away, nothing is known that would change it.
+  if (!link_) return mtu_;
+  const uint16_t largest =
+      link_->connected ? ConnectedMode::largest_mtu(port_.hca().limits()) : datagram_mtu_;
+  return std::min(largest, wanted_mtu_.value_or(UINT16_MAX));
+}
+
+void IpoibInterface::on_qp_failure(Qpn qpn) {
+  link_->qps.on_failure(qpn);
+  if (link_->connected) link_->connected->on_qp_failure(qpn);
 }
 
 void IpoibInterface::on_port_closing() {
@@ -43,6 +76,9 @@ void IpoibInterface::on_port_status(bool forgotten) {
     membership = port_.status().pkeys[*index];
   }
   set_keys();
+  // A connection keeps the index that it was made with.
+  if (std::exchange(link_->pkey_index, index) != index && link_->connected)
+    link_->connected->close_all();
   const std::optional<Pkey> before = std::exchange(link_->membership, membership);
   fabric::Groups& groups = link_->multicast.groups();
   if (!membership) {
@@ -75,9 +111,10 @@ void IpoibInterface::on_trap(Trap trap, const Gid& gid) {
 }
 
 void IpoibInterface::on_queue_closing(size_t worker) {
-  queue_replaced_ = true;
+  outlet_changed_ = true;
   core().crew.run_on(worker,
                      [this](Worker& self) { self.egress().set_outlet(link_exit(id()), {}); });
+  if (link_->connected) link_->connected->close_all();
   link_->qps.destroy(worker);
 }
 
@@ -85,13 +122,15 @@ void IpoibInterface::advance_link() {
   if (link_) {
     link_->multicast.groups().advance(core().now);
     link_->peers.advance();
+    start_connected_mode();
+    if (link_->connected) link_->connected->advance();
     follow_broadcast_group();
     if (link_->qps.advance()) advertise();
     resolver().keep_silent_neighbours(port_.sa().state() != fabric::SaState::answering);
   }
   const bool carrier = link_ && link_->multicast.groups().broadcast() != nullptr &&
                        !link_->qps.qpns().empty() && link_->qps.fault().empty();
-  set_state(carrier, std::min(datagram_mtu_, wanted_mtu_.value_or(UINT16_MAX)));
+  set_state(carrier, possible_mtu());
 }
 
 void IpoibInterface::follow_broadcast_group() {
@@ -104,18 +143,21 @@ void IpoibInterface::follow_broadcast_group() {
 }
 
 void IpoibInterface::advertise() {
+  if (link_->connected) link_->connected->set_datagram_qpns(link_->qps.qpns());
+  // A Linux host in connected mode sends to a flagged address by connection or not at all.
+  const uint8_t flags = link_->connected ? IpoibAddress::accepts_connections : 0;
   std::vector<LinkAddress> own;
   for (const Qpn qpn : link_->qps.qpns())
-    own.emplace_back(IpoibAddress{0, qpn, port_.status().gid});
+    own.emplace_back(IpoibAddress{flags, qpn, port_.status().gid});
   if (own.empty()) return;
   on_address_removed();
   resolver().set_own_addresses(std::move(own), core().now);
 }
 
 void IpoibInterface::set_state(bool carrier, uint16_t mtu) {
-  const bool queue_replaced = std::exchange(queue_replaced_, false);
-  if (carrier == carrier_ && mtu == mtu_ && !queue_replaced) return;
-  if (carrier && wanted_mtu_ > mtu) {
+  const bool outlet_changed = std::exchange(outlet_changed_, false);
+  if (carrier == carrier_ && mtu == mtu_ && !outlet_changed) return;
+  if (carrier && !wants_connections_ && wanted_mtu_ > mtu) {
     log::warning(
         "{}: the broadcast group allows an MTU of {}, not {}: raise the partition's `mtu` "
         "in the subnet manager's partitions.conf",
@@ -148,7 +190,7 @@ std::string IpoibInterface::obstacle() const {
 }
 
 Outlet IpoibInterface::outlet_for(size_t worker) const noexcept {
-  return {port_.queues().queue(worker), uint16_t(worker)};
+  return {port_.queues().queue(worker), uint16_t(worker), is_connected()};
 }
 
 void IpoibInterface::send_frame(const neighbour::Frame& frame) {

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "control/infiniband/connected_mode.hpp"
 #include "control/infiniband/datagram_qps.hpp"
 #include "control/infiniband/multicast.hpp"
 #include "control/infiniband/peers.hpp"
@@ -13,11 +14,13 @@ class IpoibInterface final : public Interface, private HcaPort::User {
  public:
   // All that comes from the device, and goes if the device does. Neighbours stay.
   struct Link {
-    Link(IpoibInterface& owner, const LinkContext& context);
+    explicit Link(const LinkContext& context);
 
     DatagramQps qps;
     Multicast multicast;
     Peers peers;
+    std::optional<ConnectedMode> connected;
+    std::optional<uint16_t> pkey_index;
     std::optional<Pkey> membership;  // while groups are joined with it
     std::optional<uint32_t> qkey;    // from the last broadcast join
   };
@@ -30,6 +33,9 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   Pkey pkey() const { return pkey_; }
   // Null while the port is closed.
   const Link* link() const { return link_.get(); }
+  bool is_connected() const { return link_ && link_->connected; }
+  // Why it runs in datagram mode against the file's wish. Empty if it does not.
+  std::string fallback() const;
   void set_mtu(std::optional<uint16_t> mtu) { wanted_mtu_ = mtu; }
 
   std::string device() const override { return port_.name(); }
@@ -54,12 +60,15 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   void on_port_closing() override;
   void on_port_status(bool forgotten) override;
   void on_trap(Trap trap, const Gid& gid) override;
-  void on_qp_failure(Qpn qpn) override { link_->qps.on_failure(qpn); }
+  void on_qp_failure(Qpn qpn) override;
   void on_queue_closing(size_t worker) override;
   void on_sighting(const IpAddress& source, Lid lid) override {
     link_->peers.on_sighting(source, lid);
   }
 
+  LinkContext context() { return {core(), port_, *this, pkey_}; }
+  uint16_t possible_mtu() const;
+  void start_connected_mode();
   void follow_broadcast_group();
   void set_keys();
   void advertise();
@@ -67,11 +76,12 @@ class IpoibInterface final : public Interface, private HcaPort::User {
 
   HcaPort& port_;
   Pkey pkey_;
+  bool wants_connections_;
   std::optional<uint16_t> wanted_mtu_;
   uint16_t datagram_mtu_ = 2044;  // OpenSM's default, until the broadcast group says
-  uint16_t mtu_;
+  uint16_t mtu_ = datagram_mtu_;
   bool carrier_ = false;
-  bool queue_replaced_ = false;
+  bool outlet_changed_ = false;
   std::unique_ptr<Link> link_;
 };
 

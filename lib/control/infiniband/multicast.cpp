@@ -118,7 +118,7 @@ bool Multicast::group_was_used(const Gid& mgid) {
   if (found == outlets_.end()) return false;
   bool used = false;
   for (const IpAddress& address : found->second.addresses) {
-    used |= context_.interface.next_hops().take_used(address);
+    used |= context_.interface.next_hops().take_used(address, NextHops::Asker::link);
   }
   return used;
 }

@@ -1,5 +1,7 @@
 #include "control/infiniband/peers.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 
 namespace ipoib {
@@ -10,10 +12,8 @@ constexpr Duration linger_time = 5s;
 
 }  // namespace
 
-Peers::Peers(const LinkContext& context, Upgrade upgrade)
-    : context_(context),
-      upgrade_(std::move(upgrade)),
-      paths_(context.port.sa(), context.pkey, *this, context.core.random()) {}
+Peers::Peers(const LinkContext& context)
+    : context_(context), paths_(context.port.sa(), context.pkey, *this, context.core.random()) {}
 
 Peers::~Peers() {
   for (const auto& [address, link] : links_) context_.interface.next_hops().withdraw(address);
@@ -28,8 +28,8 @@ Peers::Peer* Peers::find_or_add(const Gid& gid) {
 void Peers::bind(const IpAddress& address, const IpoibAddress& link) {
   NextHops& hops = context_.interface.next_hops();
   const auto known = links_.find(address);
-  if (known != links_.end() && known->second.gid != link.gid) {
-    hops.withdraw(address);
+  if (known != links_.end() && known->second != link) {
+    if (known->second.gid != link.gid) hops.withdraw(address);
     unbind(address);
   }
   Peer* peer = find_or_add(link.gid);
@@ -48,7 +48,26 @@ void Peers::unbind(const IpAddress& address) {
   if (!known) return;
   Peer& peer = peers_.at(known.mapped().gid);
   peer.addresses.erase(address);
+  release_if_unused(peer, known.mapped());
   linger(known.mapped().gid, peer);
+}
+
+void Peers::release_if_unused(const Peer& peer, const IpoibAddress& link) {
+  const auto is_at_link = [&](const IpAddress& address) { return links_.at(address) == link; };
+  if (transport_ != nullptr && std::ranges::none_of(peer.addresses, is_at_link)) {
+    transport_->release(link);
+  }
+}
+
+bool Peers::take_used(const Gid& gid, Qpn qpn) {
+  const auto found = peers_.find(gid);
+  if (found == peers_.end()) return false;
+  bool used = false;
+  for (const IpAddress& address : found->second.addresses) {
+    used |= links_.at(address).qpn == qpn &&
+            context_.interface.next_hops().take_used(address, NextHops::Asker::link);
+  }
+  return used;
 }
 
 void Peers::linger(const Gid& gid, Peer& peer) {
@@ -86,6 +105,10 @@ void Peers::path_ready(const Gid& gid, const PathRecord& record, Instant now) {
     return path_failed(gid, error.what(), now);
   }
   peer.mtu = ip_mtu(record.mtu);
+  const Lid before = std::exchange(peer.lid, record.dlid);
+  if (transport_ != nullptr && before != Lid{} && before != record.dlid) {
+    transport_->on_path_changed(gid);
+  }
   peer.frames.send(context_.core, context_.interface.id(), peer.slot->index(), peer.mtu);
   publish(gid);
 }
@@ -98,14 +121,17 @@ void Peers::path_failed(const Gid& gid, std::string_view cause, Instant now) {
   }
   peer.frames.drop(context_.core, Drop::no_path);
   peer.slot.reset();
+  if (transport_ != nullptr && std::exchange(peer.lid, Lid{}) != Lid{}) {
+    transport_->on_path_changed(gid);
+  }
 }
 
 void Peers::publish(const IpAddress& address, const Peer& peer) {
   const IpoibAddress& link = links_.at(address);
   const uint16_t mtu = std::min({peer.mtu, datagram_mtu_, context_.interface.mtu()});
-  const NextHop hop = upgrade_(link, NextHop::datagram(peer.slot->index(), link.qpn, mtu));
-  NextHops& hops = context_.interface.next_hops();
-  hop.is_resolved() ? hops.publish(address, hop) : hops.withdraw(address);
+  const NextHop datagram = NextHop::datagram(peer.slot->index(), link.qpn, mtu);
+  context_.interface.next_hops().publish(
+      address, transport_ != nullptr ? transport_->hop_for(address, link, datagram) : datagram);
 }
 
 void Peers::publish(const Gid& gid) {

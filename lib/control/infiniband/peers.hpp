@@ -1,7 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <functional>
 #include <map>
 #include <set>
 #include <unordered_map>
@@ -16,16 +15,31 @@ namespace ipoib {
 // A hop is always made from a neighbour's present address, so a late path cannot undo a move.
 class Peers : Pinned, private fabric::Paths::Listener {
  public:
-  // May put a connection, or nothing, in place of a datagram hop.
-  using Upgrade = std::function<NextHop(const IpoibAddress&, NextHop datagram)>;
+  // Offers something better than datagrams.
+  class Transport {
+   public:
+    virtual NextHop hop_for(const IpAddress& address, const IpoibAddress& link,
+                            NextHop datagram) = 0;
+    // No neighbour has that link address any more.
+    virtual void release(const IpoibAddress& link) = 0;
+    // It has another LID, or none.
+    virtual void on_path_changed(const Gid& gid) = 0;
 
-  Peers(const LinkContext& context, Upgrade upgrade);
+   protected:
+    ~Transport() = default;
+  };
+
+  explicit Peers(const LinkContext& context);
   ~Peers();
 
   void bind(const IpAddress& address, const IpoibAddress& link);
   void unbind(const IpAddress& address);
   void send(const neighbour::Frame& frame, const IpoibAddress& to);
 
+  // Whether anything was sent to that QP's addresses since the last call.
+  bool take_used(const Gid& gid, Qpn qpn);
+
+  void set_transport(Transport* transport) { transport_ = transport; }
   void set_datagram_mtu(uint16_t mtu) { datagram_mtu_ = mtu; }
   void publish(const Gid& gid);
   void publish_all();
@@ -41,6 +55,7 @@ class Peers : Pinned, private fabric::Paths::Listener {
   struct Peer {
     std::set<IpAddress> addresses;
     std::optional<AddressHandles::Slot> slot;
+    Lid lid{};
     uint16_t mtu = 0;
     WaitingFrames frames;
     Instant needed_until{};  // if it has no addresses
@@ -52,10 +67,11 @@ class Peers : Pinned, private fabric::Paths::Listener {
   Peer* find_or_add(const Gid& gid);
   bool is_reachable(const Gid& gid, Peer& peer);
   void publish(const IpAddress& address, const Peer& peer);
+  void release_if_unused(const Peer& peer, const IpoibAddress& link);
   void linger(const Gid& gid, Peer& peer);
 
   LinkContext context_;
-  Upgrade upgrade_;
+  Transport* transport_ = nullptr;
   fabric::Paths paths_;
   uint16_t datagram_mtu_ = UINT16_MAX;
   std::unordered_map<IpAddress, IpoibAddress, BytewiseHash> links_;
