@@ -1,0 +1,80 @@
+# shellcheck shell=bash
+# The bare command on hugepages makes a host of the first port. Before that, each way not to start.
+install "$(command -v dpdk-ipoib)" /run/dpdk-ipoib
+small=(/run/dpdk-ipoib -l 0 --no-huge --no-pci -m 256)
+nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+printf '[[infiniband]]\nname = "x"\nhost = false\n' >/run/no-host.toml
+
+# refuses PATTERN COMMAND...: it fails, with one line that matches.
+refuses() {
+  local output
+  ! output=$(timeout 60 "${@:2}" 2>&1) && echo "$output" && [[ $(wc -l <<<"$output") == 1 ]] &&
+    grep -Eq -- "$1" <<<"$output"
+}
+
+check 'no InfiniBand port: it suggests the embedded fabric' refuses 'no InfiniBand port.*soft0' "${small[@]}"
+fabric_up hcas=5
+chmod 666 /dev/infiniband/uverbs*
+check 'no access to umad' refuses 'umad' "${nobody[@]}" "${small[@]}" -- --config /run/no-host.toml
+chmod 666 /dev/infiniband/umad*
+check 'too low a memlock limit' refuses 'memlock|ulimit -l' \
+  prlimit --memlock=65536 "${nobody[@]}" "${small[@]}" -- --config /run/no-host.toml
+check 'too little memory' refuses 'too little memory.*-m' "${small[@]}" -m 24
+modprobe -a dummy rdma_rxe crc32_generic && ip link add roce type dummy && rdma link add rxe0 type rxe netdev roce
+printf '[[infiniband]]\nname = "x"\ndevice = "rxe0"\n' >/run/roce.toml
+check 'a port in Ethernet mode' refuses 'Ethernet mode' "${small[@]}" -- --config /run/roce.toml
+
+echo 400 >/proc/sys/vm/nr_hugepages
+ip netns add gw
+ip -n gw link set lo up
+files() { find /run /dev/hugepages /dev/shm -xdev -path '*dpdk*' ! -name dpdk | sort; }
+files_before=$(files)
+ip netns exec gw dpdk-ipoib -l "${LCORES:-0-1}" &>"$LAB_OUT/gw.log" &
+echo $! >/run/gw.pid
+ctl() { on gw dpdk-ipoib-ctl "$@"; }
+require 'it starts with no subnet manager' wait_for 90 ctl status
+check 'and says what it waits for' says 'no subnet manager' ctl status
+check 'it runs on hugepages' not says '^HugePages_Free: +400' cat /proc/meminfo
+check 'ipoib0 has no carrier' says NO-CARRIER ip -n gw link show ipoib0
+
+require 'the subnet comes up' sm_start 4
+capture "$LAB_OUT/wire.pcap"
+ip -n gw address add 192.0.2.1/24 dev ipoib0
+ip -n gw address add 2001:db8:1::1/64 dev ipoib0
+require 'host a comes up' ib_host a 2 datagram 192.0.2.2/24 2001:db8:1::2/64
+require 'host b comes up' ib_host b 3 datagram 192.0.2.3/24 2001:db8:1::3/64
+require 'it is an IPoIB host' wait_for 20 reaches a -M 'do' -s 2016 192.0.2.1
+check 'its first ping to a silent host is not lost' reaches gw 192.0.2.3
+check 'nor by IPv6' reaches gw 2001:db8:1::2
+check 'it answers on its link-local address' reaches b fe80::202:c903:a0:10%ib0
+on a sysctl -qw net.ipv4.icmp_echo_ignore_broadcasts=0
+on gw sysctl -qw net.ipv4.icmp_echo_ignore_broadcasts=0
+check 'it sends broadcasts' says 'from 192.0.2.2' on gw ping -n -b -c 2 -i 0.5 -W 3 192.0.2.255
+ip -n gw address add 239.1.2.3/32 dev ipoib0 autojoin
+check 'it hears a group that the host joins' wait_for 10 reaches a -I ib0 239.1.2.3
+ip -n a address add 239.4.5.6/32 dev ib0 autojoin
+check 'it sends to a group' wait_for 10 reaches gw -I ipoib0 239.4.5.6
+capture
+check 'the capture holds our ARP, ND and SA requests' \
+  test "$(tshark -r "$LAB_OUT/wire.pcap" -Y 'arp.src.proto_ipv4 == 192.0.2.1 || icmpv6.nd.ns.target_address ==
+    2001:db8:1::2 || infiniband.pathrecord.sgid == fe80::2:c903:a0:10' -T fields -e _ws.col.Protocol 2>/dev/null |
+    sort -u | wc -l)" -ge 3
+check 'tshark finds nothing malformed' \
+  test "$(frames "$LAB_OUT/wire.pcap" '_ws.malformed || _ws.expert.severity == error')" = 0
+
+check 'TCP to it' stream a gw 192.0.2.1
+check 'TCP from it' stream gw b 2001:db8:1::3
+check 'by virtio-user' json_is '.interfaces[0].host == "virtio-user"' status
+qpn_at() { ip -n "$1" neighbour show 192.0.2.1 | grep -oP 'lladdr ..:\K.{8}'; }
+spread() { reaches a 192.0.2.1 && reaches b 192.0.2.1 && [[ $(qpn_at a) != "$(qpn_at b)" ]]; }
+check 'two peers send to two workers' wait_for 10 spread
+check 'ctl shows their paths' json_is 'map(select(.state == "ready")) | length == 2' paths
+check 'and the broadcast group' json_is 'any(.[]; .role == "broadcast" and .mtu == 2048)' groups
+
+ip -n gw address add 192.0.2.3/24 dev ipoib0
+check 'a duplicate address is reported' wait_for 10 says '192.0.2.3 is also claimed' ctl status
+
+check 'SIGTERM ends it with 0' gateway_stop
+check 'ipoib0 is gone' not ip -n gw link show ipoib0
+check 'its hugepages are free' says '^HugePages_Free: +400' cat /proc/meminfo
+check 'it leaves no file' diff <(echo "$files_before") <(files)
