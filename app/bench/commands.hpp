@@ -14,5 +14,7 @@ using EalOptions = std::vector<std::string>;
 
 // Each adds one subcommand, whose callback does the work and throws Error if it fails.
 void add_cost_command(CLI::App& app, const EalOptions& eal);
+// `throughput`, `latency`, `reflect` and `report`.
+void add_traffic_commands(CLI::App& app, const EalOptions& eal);
 
 }  // namespace ipoib::bench

@@ -18,6 +18,7 @@ int run(std::span<char*> words) {
   CLI::App app("Measures IP over InfiniBand.\n", "dpdk-ipoib-bench [EAL options --]");
   app.set_version_flag("--version", "dpdk-ipoib-bench " IPOIB_VERSION);
   app.require_subcommand(1);
+  bench::add_traffic_commands(app, eal);
 
   std::ranges::reverse(own);
   try {

@@ -1,7 +1,9 @@
+subdir('traffic')
+
 bench_program = executable(
   'dpdk-ipoib-bench',
   'main.cpp',
   include_directories: '..',
-  dependencies: [daemon, cli11],
+  dependencies: [daemon, traffic, cli11],
   install: true,
 )

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <vector>
+
+#include "base/counter.hpp"
+#include "bench/traffic/flow_window.hpp"
+#include "bench/traffic/histogram.hpp"
+#include "bench/traffic/pacer.hpp"
+#include "bench/traffic/test_packet.hpp"
+#include "port/queue.hpp"
+
+// What runs on the workers during a trial.
+namespace ipoib::bench {
+
+// One worker's share of the traffic in one direction: it takes its flows in turn.
+class alignas(64) Sender : Pinned {
+ public:
+  Sender(const TestPacket& packet, const Pacer& pacer, unsigned first_flow, unsigned flow_count)
+      : packet_(packet),
+        pacer_(pacer),
+        first_flow_(first_flow),
+        end_flow_(first_flow + flow_count),
+        flow_(first_flow) {}
+
+  unsigned generate(rte_mbuf** packets, rte_mempool* pool, InterfaceId interface,
+                    Instant start) noexcept;
+  uint64_t generated() const { return generated_.value(); }
+
+ private:
+  const TestPacket& packet_;
+  Pacer pacer_;
+  unsigned first_flow_;
+  unsigned end_flow_;
+  unsigned flow_;
+  uint32_t sequence_ = 0;
+  Counter generated_;
+};
+
+// What one worker has received of the traffic in one direction.
+struct alignas(64) Receiver : Pinned {
+  Receiver(const TestPacket& expected, unsigned flow_count) : packet(expected), flows(flow_count) {}
+
+  // False if it is not of this trial.
+  bool take(const rte_mbuf* arrival, Instant now) noexcept;
+  void end_turn() noexcept;
+
+  const TestPacket& packet;
+  std::vector<FlowWindow> flows;
+  Counter received;  // the only one that may be read during the trial
+  uint64_t reordered = 0;
+  uint64_t duplicates = 0;
+  uint64_t corrupt = 0;
+  Instant first_arrival;
+  Instant last_arrival;
+  // The most packets taken in full bursts on end, and so the most that can have been waiting.
+  uint64_t longest_backlog = 0;
+  uint64_t backlog = 0;
+  unsigned in_this_turn = 0;
+  Histogram latency;
+};
+
+// Stands where an interface's host would: what it "receives" goes out on the link, and the engine
+// "sends" it what arrives for the interface's addresses.
+class alignas(64) Probe final : public Queue {
+ public:
+  Probe(InterfaceId interface, const QueueContext& context)
+      : interface_(interface), pool_(context.pool) {}
+
+  // Both on its worker. Null stops it.
+  void send_from(Sender* sender, Instant start) noexcept {
+    sender_ = sender;
+    start_ = start;
+  }
+  void receive_into(Receiver* receiver) noexcept { receiver_ = receiver; }
+  // From the last ICMP "too big" since the previous call, or 0.
+  uint32_t take_reported_mtu() noexcept { return reported_mtu_.exchange(0); }
+
+  unsigned receive(rte_mbuf** packets) noexcept override;
+  unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override;
+
+ private:
+  InterfaceId interface_;
+  rte_mempool* pool_;
+  Sender* sender_ = nullptr;
+  Receiver* receiver_ = nullptr;
+  Instant start_;
+  std::atomic<uint32_t> reported_mtu_{0};
+};
+
+// Likewise in the host's place, it returns test packets and answers ping.
+class alignas(64) Reflector final : public Queue {
+ public:
+  Reflector(InterfaceId /*interface*/, const QueueContext& context) : drops_(*context.drops) {}
+  ~Reflector() override { rte_pktmbuf_free_bulk(waiting_.data(), count_); }
+
+  uint64_t reflected() const { return reflected_.value(); }
+
+  unsigned receive(rte_mbuf** packets) noexcept override;
+  unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override;
+
+ private:
+  Drops& drops_;
+  Counter reflected_;
+  unsigned count_ = 0;
+  std::array<rte_mbuf*, 4 * burst_size> waiting_{};
+};
+
+}  // namespace ipoib::bench

@@ -1,0 +1,73 @@
+#include "bench/traffic/rig.hpp"
+
+#include <random>
+
+#include "base/error.hpp"
+#include "daemon/runner.hpp"
+
+namespace ipoib::bench {
+namespace {
+
+// For each worker: enough to fill the send queues of two ports.
+constexpr BufferNeed test_buffers{4096};
+
+Devices& prepared(Devices& devices, const config::Config& config) {
+  devices.prepare(config);
+  return devices;
+}
+
+CoreSettings core_settings() {
+  CoreSettings settings;
+  settings.crew.lcores = Eal::worker_lcores();
+  settings.seed = std::random_device()();
+  settings.allowance.held = 1024;  // there are only two next hops to wait for
+  return settings;
+}
+
+}  // namespace
+
+Rig::Rig(const EalOptions& eal, const config::Config& config)
+    : eal_(eal),
+      signal_watch_(loop_, signals_.fd(), [this] { interrupted_ |= signals_.next().has_value(); }),
+      engine_(loop_, prepared(devices_, config), core_settings(), config, Clock::now()),
+      lease_(engine_.core().pools, test_buffers) {
+  // Registers the lease's memory with the HCAs.
+  for (const Topology::Member& member : engine_.topology().members()) {
+    if (member.ipoib() != nullptr) member.ipoib()->port().start();
+  }
+}
+
+std::string Rig::describe(std::string_view name) {
+  const Topology::Member& member = *engine_.topology().find(name);
+  std::string text = "Ethernet " + member.interface->device();
+  if (const auto* settings = std::get_if<config::InfinibandInterface>(&member.settings)) {
+    text = fmt::format("InfiniBand {}, P_Key {}, {}", member.interface->device(), settings->pkey,
+                       settings->mode == config::Mode::connected ? "connected" : "datagram");
+  }
+  text += fmt::format(", MTU {}", member.interface->mtu());
+  for (const IpPrefix& address : member.common().addresses) text += fmt::format(", {}", address);
+  return text;
+}
+
+bool Rig::run_until(Instant deadline, const std::function<bool()>& is_done) {
+  while (!interrupted_) {
+    const Instant now = Clock::now();
+    devices_.advance(now);
+    engine_.step(now);
+    if (is_done()) return true;
+    if (now >= deadline) return false;
+    await_work(loop_, crew());
+  }
+  throw Interrupted{};
+}
+
+void Rig::await_links(Duration patience) {
+  const Instant deadline = Clock::now() + patience;
+  for (const Topology::Member& member : engine_.topology().members()) {
+    const Interface& interface = *member.interface;
+    if (run_until(deadline, [&] { return interface.is_up(); })) continue;
+    throw Error("the {} port is down: {}", interface.name(), interface.obstacle());
+  }
+}
+
+}  // namespace ipoib::bench

@@ -1,0 +1,190 @@
+#include <gtest/gtest.h>
+
+#include <functional>
+
+#include "base/error.hpp"
+#include "bench/traffic/page.hpp"
+#include "bench/traffic/ports.hpp"
+#include "bench/traffic/table.hpp"
+
+namespace ipoib::bench {
+namespace {
+
+// The name would be hidden by testing::Test::Run.
+using Results = Run;
+
+#define EXPECT_SAYS(text, part) EXPECT_PRED_FORMAT2(testing::IsSubstring, part, text)
+#define EXPECT_OMITS(text, part) EXPECT_PRED_FORMAT2(testing::IsNotSubstring, part, text)
+
+std::string error_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+Results throughput_run(const std::string& label = "ours") {
+  const Trial lossy{.sent = 9'000'000,
+                    .received = 8'999'223,
+                    .reordered = 5,
+                    .send_drops = 4,
+                    .own_drop_reasons = "send_queue_full"};
+  const Trial clean{.offered = 1'250'000, .sent = 1'234'567, .received = 1'234'567};
+  return {.label = label,
+          .workers = 2,
+          .flows = 256,
+          .measurements = {{.frame_size = 64, .trials = {lossy, clean}},
+                           {.frame_size = 9018, .obstacle = "too long"}}};
+}
+
+Results latency_run() {
+  return {.test = Test::latency,
+          .workers = 1,
+          .flows = 1,
+          .measurements = {{.direction = Direction::reflected,
+                            .family = Family::ipv6,
+                            .frame_size = 82,
+                            .trials = {{.offered = 500, .sent = 500, .received = 500}},
+                            .latency = {1.5, 2.5, 7.5, std::nullopt, 9}}}};
+}
+
+TEST(Table, ShowsWhatArrivedAndNotWhatWasOffered) {
+  const std::string text = to_text(throughput_run());
+  EXPECT_SAYS(
+      text,
+      "near-to-far  IPv4     64  1,234,567  0.632   777          5           0        0  path\n");
+  EXPECT_SAYS(text, "9018  not carried: too long\n");
+  EXPECT_OMITS(text, "1,250,000");
+}
+
+TEST(Table, LeavesTheToolsOwnDropsOutOfTheLoss) {
+  Results run = throughput_run();
+  run.measurements[0].trials[0].receiver_overrun = true;
+  EXPECT_OMITS(to_text(run), "777");
+  EXPECT_SAYS(to_text(run), "receiver: the tool could receive no faster");
+}
+
+TEST(Table, ShowsPercentilesAndAGapForAMissingOne) {
+  EXPECT_SAYS(to_text(latency_run()), "500  2.5  7.5      -  9.0");
+  EXPECT_SAYS(to_text(latency_run()), "round trips");
+}
+
+TEST(Table, KeepsALabelFromDrivingTheTerminal) {
+  EXPECT_OMITS(to_text(throughput_run("\x1b[2J")), "\x1b");
+}
+
+TEST(Json, ReadsBackWhatItWrote) {
+  for (const Results& run : {throughput_run("\"é\"\n"), latency_run()}) {
+    EXPECT_EQ(parse_run(to_json(run), "a.json"), run);
+    EXPECT_EQ(parse_run("\xef\xbb\xbf" + to_json(run), "a.json"), run);
+  }
+}
+
+TEST(Json, SurvivesALabelThatIsNotUtf8) {
+  EXPECT_EQ(parse_run(to_json(throughput_run("a\xff")), "a.json").label, "a\ufffd");
+}
+
+TEST(Json, NamesTheFileAndTheMistake) {
+  const auto complaint = [](const std::string& text) {
+    return error_of([&] { parse_run(text, "a.json"); });
+  };
+  const auto with = [](const std::string& right, const std::string& wrong) {
+    std::string text = to_json(throughput_run());
+    return text.replace(text.find(right), right.size(), wrong);
+  };
+  EXPECT_SAYS(complaint(""), "a.json is not JSON");
+  EXPECT_SAYS(complaint("{\n\"format\": 1,\n}"), "line 3");
+  EXPECT_SAYS(complaint(std::string(100'000, '[') + std::string(100'000, ']')),
+              "'format' is missing");
+  EXPECT_SAYS(complaint(with("\"format\": 1", "\"format\": 2")), "'format' is not 1");
+  EXPECT_SAYS(complaint(with("9000000", "-1")), "a.json: result 1: 'sent' is not from 0");
+  EXPECT_SAYS(complaint(with("9018", "\"big\"")), "result 2: 'frame_size' is not a number");
+  EXPECT_SAYS(complaint(with("near-to-far", "up")), "'direction' cannot be \"up\"");
+  EXPECT_SAYS(error_of([] { load_run("/no/such.json"); }), "cannot read /no/such.json: No such");
+  EXPECT_SAYS(error_of([] { load_run("/dev/zero"); }), "is over 16 MB");
+}
+
+TEST(Page, OverlaysRunsInOnePlot) {
+  const std::string html =
+      to_html(std::vector{throughput_run("a"), throughput_run("b"), latency_run()});
+  const size_t start = html.find("<svg class=\"chart\"");
+  const std::string plot = html.substr(start, html.find("</svg>", start) - start);
+  EXPECT_SAYS(plot, "a: 1.235M at 64 bytes");
+  EXPECT_SAYS(plot, "b: 1.235M at 64 bytes");
+  EXPECT_SAYS(html, "Run 3: 7.5 at 82 bytes");
+  EXPECT_OMITS(html, "://");
+}
+
+TEST(Page, KeepsUsersTextAsText) {
+  const std::string markup = "</title><script>\"&";
+  Results run = throughput_run(markup);
+  run.near = run.far = run.started = run.measurements[1].obstacle = markup;
+  run.measurements[0].trials[0].own_drop_reasons = markup;
+  const std::string html = to_html({&run, 1});
+  EXPECT_OMITS(html, "<script");
+  EXPECT_SAYS(html, "&#60;script&#62;&#34;&#38;");
+}
+
+TEST(Page, PlotsARunThatFoundNoRate) {
+  Results run = throughput_run();
+  run.measurements[0].trials.pop_back();
+  const std::string html = to_html({&run, 1});
+  EXPECT_SAYS(html, "ours: 0 at 64 bytes");
+  EXPECT_OMITS(html, "nan");
+}
+
+TEST(Page, RefusesMoreRunsThanItCanTellApart) {
+  EXPECT_SAYS(error_of([] { to_html(std::vector(9, throughput_run())); }), "holds 8 runs");
+}
+
+PortOptions near_port() {
+  return {.name = "near",
+          .prefix = "--",
+          .infiniband = "mlx5_0",
+          .pkey = "0x8123",
+          .mode = "connected",
+          .addresses = {"192.0.2.2/24", "2001:db8:1::2/64"},
+          .gateways = {"192.0.2.1", "fe80::1"}};
+}
+
+TEST(Ports, AreKeptApartWithADefaultRouteEach) {
+  const PortOptions far{.name = "far",
+                        .prefix = "--far-",
+                        .ethernet = "eth1",
+                        .mtu = "9000",
+                        .addresses = {"198.51.100.2/24"},
+                        .gateways = {"198.51.100.1"}};
+  const config::Config config = configuration_for(std::vector{near_port(), far});
+  EXPECT_EQ(config.infiniband.at(0).pkey, Pkey{0x123});
+  EXPECT_EQ(config.infiniband.at(0).mode, config::Mode::connected);
+  EXPECT_FALSE(config.infiniband.at(0).host);
+  EXPECT_EQ(config.ethernet.at(0).mtu, 9000);
+  EXPECT_NE(config.ethernet.at(0).vrf, config.infiniband.at(0).vrf);
+  EXPECT_EQ(config.routes.size(), 3U);
+}
+
+TEST(Ports, NameTheOptionAtFault) {
+  const auto complaint = [](auto member, const auto& value) {
+    PortOptions port = near_port();
+    port.*member = {value};
+    return error_of([&] { configuration_for({&port, 1}); });
+  };
+  EXPECT_SAYS(complaint(&PortOptions::ethernet, "eth1"), "one of --ib DEVICE and --ethernet");
+  EXPECT_SAYS(complaint(&PortOptions::addresses, "192.0.2.2/40"), "--address 192.0.2.2/40 is not");
+  EXPECT_SAYS(complaint(&PortOptions::gateways, "203.0.113.1"), "on the subnet of no --address");
+  EXPECT_SAYS(complaint(&PortOptions::pkey, "0x8000"), "the near port: pkey 0x8000");
+  EXPECT_SAYS(complaint(&PortOptions::mode, "datagram\"\nhost = \"true"), "the near port: mode");
+}
+
+TEST(Ports, NeedAGatewayOnlyForAnotherSubnet) {
+  PortOptions port = near_port();
+  port.gateways.clear();
+  const IpAddress beside = IpAddress::parse("192.0.2.3").value();
+  EXPECT_EQ(port.next_hop(beside), beside);
+  EXPECT_SAYS(error_of([&] { port.next_hop(beside.plus(256)); }), "add --gateway");
+}
+
+}  // namespace
+}  // namespace ipoib::bench
