@@ -2,7 +2,8 @@
 # Installs whichever Debian 12 packages are missing.
 #
 #   install-packages.sh build   what building and running the programs needs
-#   install-packages.sh test    that, and what test/run.sh needs
+#   install-packages.sh bench   that, and what the scripts in test/bench need
+#   install-packages.sh test    what building and test/run.sh need
 set -euo pipefail
 
 build=(
@@ -17,12 +18,14 @@ tests=(
   libgtest-dev libgmock-dev librapidcheck-dev
   clang-19 libclang-rt-19-dev clang-tidy-19 clang-format-19 shellcheck jq ccache
 )
+bench=(dpdk-dev dpdk-doc make xz-utils jq iperf3)
 read -ra lab <<<"$(xargs <"$(dirname "$0")/lab/packages.txt")"
 
 case ${1:-} in
   build) wanted=("${build[@]}") ;;
+  bench) wanted=("${build[@]}" "${bench[@]}") ;;
   test) wanted=("${build[@]}" "${tests[@]}" "${lab[@]}") ;;
-  *) echo "usage: $0 build|test" >&2 && exit 2 ;;
+  *) echo "usage: $0 build|bench|test" >&2 && exit 2 ;;
 esac
 
 as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }

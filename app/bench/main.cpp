@@ -19,6 +19,7 @@ int run(std::span<char*> words) {
   app.set_version_flag("--version", "dpdk-ipoib-bench " IPOIB_VERSION);
   app.require_subcommand(1);
   bench::add_traffic_commands(app, eal);
+  bench::add_cost_command(app, eal);
 
   std::ranges::reverse(own);
   try {

@@ -1,0 +1,153 @@
+#include <fmt/format.h>
+#include <sched.h>
+#include <sys/prctl.h>
+
+#include <CLI/CLI.hpp>
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "bench/commands.hpp"
+#include "bench/cost/measure.hpp"
+#include "daemon/eal.hpp"
+
+namespace ipoib::bench {
+namespace {
+
+using namespace cost;
+using Json = nlohmann::ordered_json;
+using Seconds = std::chrono::duration<double>;
+
+struct Options {
+  Shape shape;
+  std::string direction;
+  unsigned workers = 1;
+  unsigned rounds = 5;
+  double seconds = 0.2;
+  unsigned churn = 0;
+  bool small_pages = false;
+  bool json = false;
+  std::string workload_folder;
+};
+
+// No hugepages or devices. Workers take the last CPUs, and the control core floats.
+EalOptions bare_eal(const std::string& program, unsigned workers) {
+  cpu_set_t allowed;
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  std::vector<int> cpus;
+  for (int cpu = CPU_SETSIZE - 1; cpu >= 0; --cpu) {
+    if (CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
+  }
+  const size_t taken = workers < cpus.size() ? workers : 0;
+  std::string lcores = fmt::format("0@({})", fmt::join(std::span(cpus).subspan(taken), ","));
+  for (unsigned i = 0; i < workers; ++i) {
+    lcores += fmt::format(",{}@{}", i + 1, cpus[i % cpus.size()]);
+  }
+  return {program,    "--no-huge", "--no-pci", "--no-telemetry",
+          "--lcores", lcores,      "-m",       std::to_string(256 + 128 * workers)};
+}
+
+double per_second(uint64_t count, const Round& round) {
+  return double(count) / Seconds(round.elapsed).count();
+}
+
+Json to_json(const Round& round) {
+  return {{"ns_per_packet", round.nanoseconds_per_packet()},
+          {"delivered", round.delivered},
+          {"worker_ns", round.worker_time.count()},
+          {"mpps", per_second(round.delivered, round) / 1e6},
+          {"changes_per_second", per_second(round.changes, round)}};
+}
+
+void print_json(const Shape& shape, std::span<const Result> results) {
+  Json report{{"family", shape.ipv6 ? "ipv6" : "ipv4"},
+              {"mode", shape.connected ? "connected" : "datagram"},
+              {"size", shape.size},
+              {"peers", shape.peers},
+              {"routes", shape.routes},
+              {"workers", Eal::worker_lcores().size()}};
+  for (const Result& result : results) {
+    Json& entry = report[std::string(name_of(result.direction))] = to_json(result.median());
+    entry["lost"] = result.lost;
+    entry["drops"] = result.drops;
+    entry["checked"] = result.checked;
+    entry["checked_for_order"] = result.checked_for_order;
+    for (const Round& round : result.rounds) entry["rounds"].push_back(to_json(round));
+  }
+  fmt::print("{}\n", report.dump(2));
+}
+
+void print_table(std::span<const Result> results) {
+  fmt::print("{:<16}{:>10}{:>8}{:>12}{:>8}{:>9}\n", "DIRECTION", "NS/PACKET", "MPPS", "DELIVERED",
+             "LOST", "CHECKED");
+  for (const Result& result : results) {
+    const Round round = result.median();
+    fmt::print("{:<16}{:>10.1f}{:>8.1f}{:>12}{:>8}{:>9}\n", name_of(result.direction),
+               round.nanoseconds_per_packet(), per_second(round.delivered, round) / 1e6,
+               round.delivered, result.lost, result.checked + result.checked_for_order);
+    for (const auto& [reason, count] : result.drops) fmt::print("  {}: {}\n", reason, count);
+  }
+}
+
+void run(const Options& options, const EalOptions& eal_options) {
+  const Workload workload(options.shape);
+  Plan plan{.duration = std::chrono::duration_cast<Duration>(Seconds(options.seconds)),
+            .rounds = options.rounds,
+            .changes_per_second = options.churn};
+  std::ranges::copy_if(directions, std::back_inserter(plan.directions), [&](Direction direction) {
+    return options.direction.empty() || options.direction == name_of(direction);
+  });
+  if (!options.workload_folder.empty()) {
+    return workload.write_files(plan.directions[0], options.workload_folder);
+  }
+
+  const bool is_bare = eal_options.size() == 1;
+  if (!is_bare && options.workers != 1) {
+    throw Error("with EAL options, the lcores decide how many workers run: leave out --workers");
+  }
+  if (options.small_pages) prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+  log::set_sink([](log::Level level, std::string_view text) {
+    if (level != log::Level::info) fmt::print(stderr, "{}\n", text);
+  });
+  const Eal eal(is_bare ? bare_eal(eal_options[0], options.workers) : eal_options);
+  const std::vector<Result> results = measure(workload, plan);
+  options.json ? print_json(options.shape, results) : print_table(results);
+}
+
+}  // namespace
+
+void add_cost_command(CLI::App& app, const EalOptions& eal) {
+  const auto options = std::make_shared<Options>();
+  Shape& shape = options->shape;
+  CLI::App& command = *app.add_subcommand(
+      "cost", "The workers' CPU time for each packet forwarded, on the embedded fabric");
+  command.option_defaults()->always_capture_default();
+  command.add_flag("--json", options->json, "Print JSON");
+  CLI::Option* direction = command.add_option("--direction", options->direction, "Only this one")
+                               ->check(CLI::IsMember({"ib_to_ethernet", "ethernet_to_ib"}));
+  command.add_flag("--ipv6", shape.ipv6, "IPv6 in place of IPv4");
+  command.add_flag("--connected", shape.connected, "Connected mode, with every peer connected");
+  command.add_option("--size", shape.size, "Of the IP packets")->check(CLI::Range(64, 4092));
+  command.add_flag("--copy-payload", shape.copy_payload,
+                   "Write and check whole packets, not only their first 64 bytes");
+  command.add_option("--peers", shape.peers, "InfiniBand hosts")->check(CLI::Range(1, 48'000));
+  command.add_option("--routes", shape.routes, "Networks behind Ethernet routers")
+      ->check(CLI::Range(1, 1'000'000));
+  command.add_option("--workers", options->workers)->check(CLI::Range(1, 64));
+  command.add_option("--churn", options->churn, "Route and neighbour changes a second")
+      ->check(CLI::Range(0, 100'000));
+  command.add_option("--rounds", options->rounds, "The median is reported")
+      ->check(CLI::Range(1, 1000));
+  command.add_option("--seconds", options->seconds, "Of each round")
+      ->check(CLI::Range(0.05, 600.0));
+  command.add_flag("--small-pages", options->small_pages,
+                   "No transparent hugepages for the tables, as in DPDK's own under --no-huge");
+  command
+      .add_option("--write-workload", options->workload_folder,
+                  "Only write the routes and frames, for l3fwd")
+      ->check(CLI::ExistingDirectory)
+      ->needs(direction);
+  command.callback([options, &eal] { run(*options, eal); });
+}
+
+}  // namespace ipoib::bench

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+
+#include "bench/cost/gateway.hpp"
+#include "bench/cost/side.hpp"
+
+namespace ipoib::bench::cost {
+
+// The routers. Callbacks on a net_null port generate and count their frames.
+class EthernetSide final : public Side {
+ public:
+  EthernetSide(Gateway& gateway, const Workload& workload);
+  ~EthernetSide() override;
+
+  // Nothing here answers a probe, so call it every second or so.
+  void announce_routers();
+  // The router takes a new MAC, and says so.
+  void change_mac(uint32_t router);
+
+  void play(std::span<const Label> labels, bool in_a_loop) override;
+  void stop() override { play({}, false); }
+  uint64_t generated() const override;
+  void sample(uint32_t one_in) override;
+  uint64_t delivered() const override;
+  std::vector<Label> check_samples() override;
+
+ private:
+  struct Lane;
+
+  void announce(uint32_t router, bool as_request);
+
+  Gateway& gateway_;
+  const Workload& workload_;
+  MacAddress gateway_mac_;
+  std::vector<MacAddress> macs_;
+  std::vector<std::unique_ptr<Lane>> lanes_;  // by worker
+};
+
+}  // namespace ipoib::bench::cost

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <ctime>
+#include <functional>
+#include <vector>
+
+#include "bench/cost/workload.hpp"
+#include "control/engine.hpp"
+#include "hca/soft/fabric.hpp"
+
+namespace ipoib::bench::cost {
+
+// The daemon's engine, on every lcore and the embedded fabric.
+class Gateway : Pinned {
+ public:
+  explicit Gateway(const Workload& workload);
+
+  hca::soft::Fabric& fabric() { return fabric_; }
+  Engine& engine() { return engine_; }
+  Crew& crew() { return engine_.core().crew; }
+  Interface& interface(std::string_view name) { return *engine_.topology().find(name)->interface; }
+
+  // One round of the control core.
+  void step(Duration patience);
+  // Steps until `done`. Throws Error if that takes too long.
+  void await(std::string_view what, const std::function<bool()>& done);
+  // Summed over the workers' threads.
+  Duration worker_time() const;
+
+ private:
+  EventLoop loop_;
+  hca::soft::Fabric fabric_;
+  Engine engine_;
+  std::vector<clockid_t> clocks_;
+};
+
+}  // namespace ipoib::bench::cost

@@ -1,0 +1,176 @@
+#include "bench/cost/measure.hpp"
+
+#include "base/error.hpp"
+#include "bench/cost/ethernet_side.hpp"
+#include "bench/cost/fabric_side.hpp"
+
+namespace ipoib::bench::cost {
+namespace {
+
+constexpr Duration warm_up = 50ms;
+constexpr uint32_t sample_one_in = 16'381;  // a prime, so that the samples visit every flow
+constexpr unsigned kinds_of_change = 4;
+
+uint32_t strangers_for(const Workload& workload, const Plan& plan) {
+  const Duration total = plan.directions.size() * (plan.rounds + 1) * (plan.duration + warm_up);
+  return std::min<uint64_t>(total * plan.changes_per_second / 1s / kinds_of_change,
+                            hca::soft::most_hosts - workload.shape().peers);
+}
+
+class Bench {
+ public:
+  Bench(const Workload& workload, const Plan& plan)
+      : workload_(workload),
+        plan_(plan),
+        gateway_(workload),
+        fabric_(gateway_, workload, strangers_for(workload, plan)),
+        ethernet_(gateway_, workload) {}
+
+  Result run(Direction direction);
+
+ private:
+  uint64_t check_order(Side& from, Side& to);
+  Round run_for(Duration duration, const Side& to);
+  void drain(Side& from);
+  void change_something(Direction direction);
+  void toggle_route(Direction direction);
+  std::map<std::string, uint64_t> drops();
+
+  const Workload& workload_;
+  const Plan& plan_;
+  Gateway gateway_;
+  FabricSide fabric_;
+  EthernetSide ethernet_;
+  uint64_t changes_ = 0;
+  Instant announced_;
+};
+
+Result Bench::run(Direction direction) {
+  const bool from_fabric = direction == Direction::ib_to_ethernet;
+  Side& from = from_fabric ? static_cast<Side&>(fabric_) : ethernet_;
+  Side& to = from_fabric ? static_cast<Side&>(ethernet_) : fabric_;
+  Result result{.direction = direction, .checked_for_order = check_order(from, to)};
+
+  const uint64_t generated = from.generated();
+  const uint64_t delivered = to.delivered();
+  const std::map<std::string, uint64_t> dropped = drops();
+  to.sample(sample_one_in);
+  from.play(workload_.cycle(), /*in_a_loop=*/true);
+  run_for(warm_up, to);
+  while (result.rounds.size() < plan_.rounds) result.rounds.push_back(run_for(plan_.duration, to));
+  drain(from);
+
+  result.lost = (from.generated() - generated) - (to.delivered() - delivered);
+  for (const auto& [reason, count] : drops()) {
+    if (count != dropped.at(reason)) result.drops[reason] = count - dropped.at(reason);
+  }
+  result.checked = to.check_samples().size();
+  if (result.checked == 0) throw Error("too few packets arrived to sample one: raise --seconds");
+  if (gateway_.fabric().misuse_count() != 0) throw Error("{}", gateway_.fabric().misuses().at(0));
+  return result;
+}
+
+// Samples cannot show order, so here every packet is checked. Returns how many.
+uint64_t Bench::check_order(Side& from, Side& to) {
+  constexpr uint32_t flows = 256;
+  std::vector<Label> labels;
+  for (uint32_t i = 0; i < Side::most_samples / 2; ++i) labels.push_back({i / 2 % flows, 0});
+  std::array<uint32_t, flows> next{};
+  for (Label& label : labels) label.number = next[label.flow]++;
+
+  to.sample(1);
+  // In parts, as a worker that hands packets to another may be far quicker than it.
+  for (size_t at = 0; at < labels.size(); at += inbox_size) {
+    const uint64_t wanted = to.delivered() + inbox_size;
+    from.play(std::span(labels).subspan(at, inbox_size), /*in_a_loop=*/false);
+    gateway_.await("packets to cross the gateway", [&] { return to.delivered() >= wanted; });
+    drain(from);
+  }
+  next.fill(0);
+  const std::vector<Label> arrived = to.check_samples();
+  for (const Label label : arrived) {
+    if (label.number != next.at(label.flow)++) throw Error("flow {} was reordered", label.flow);
+  }
+  if (arrived.size() != labels.size()) {
+    throw Error("{} packets arrived of {}", arrived.size(), labels.size());
+  }
+  return arrived.size();
+}
+
+Round Bench::run_for(Duration duration, const Side& to) {
+  const Direction direction = &to == &ethernet_ ? directions[0] : directions[1];
+  const Instant start = Clock::now();
+  const Round before{to.delivered(), gateway_.worker_time()};
+  uint64_t changes = 0;
+  for (Instant now = start; now < start + duration; now = Clock::now()) {
+    if (now - announced_ > 500ms) {
+      announced_ = now;
+      ethernet_.announce_routers();
+    }
+    const bool is_due = changes < uint64_t((now - start) * plan_.changes_per_second / 1s);
+    if (is_due) {
+      change_something(direction);
+      ++changes;
+    }
+    gateway_.step(is_due ? 0ms : plan_.changes_per_second != 0 ? 1ms : 10ms);
+  }
+  return {to.delivered() - before.delivered, gateway_.worker_time() - before.worker_time,
+          Clock::now() - start, changes};
+}
+
+// A packet may be handed to a second worker, which needs a turn of its own.
+void Bench::drain(Side& from) {
+  from.stop();
+  for (int turn = 0; turn < 2; ++turn) gateway_.crew().run_on_all([](Worker&) {});
+}
+
+// Half are routes, a quarter are new peers, and the rest are routers with a new MAC.
+void Bench::change_something(Direction direction) {
+  const uint64_t kind = changes_++ % kinds_of_change;
+  if (kind % 2 == 0) return toggle_route(direction);
+  if (kind == 1 && fabric_.introduce_stranger()) return;
+  ethernet_.change_mac(changes_ / kinds_of_change % workload_.routers());
+}
+
+// Adds a host route for a flow's destination, by the next hop that it has already, or removes it.
+void Bench::toggle_route(Direction direction) {
+  config::Config config = gateway_.engine().configuration();
+  const auto& flow = workload_.flows()[changes_ / kinds_of_change % workload_.flows().size()];
+  if (config.routes.size() > workload_.shape().routes) {
+    config.routes.pop_back();
+  } else if (direction == Direction::ib_to_ethernet) {
+    const IpAddress host = workload_.network(flow.route).address.plus(flow.host);
+    config.routes.push_back(
+        workload_.route_by(IpPrefix::host(host), workload_.router_of(flow.route)));
+  } else {
+    const IpAddress peer = workload_.peer_address(flow.peer);
+    config.routes.push_back({IpPrefix::host(peer), {{Workload::infiniband_name, peer}}});
+  }
+  gateway_.engine().reload(config);
+}
+
+std::map<std::string, uint64_t> Bench::drops() {
+  std::map<std::string, uint64_t> counts;
+  for (size_t reason = 0; reason < drop_reason_count; ++reason) {
+    counts.emplace(ipoib::name_of(Drop(reason)), gateway_.engine().dropped(Drop(reason)));
+  }
+  return counts;
+}
+
+}  // namespace
+
+Round Result::median() const {
+  std::vector<Round> sorted = rounds;
+  std::ranges::sort(sorted, {}, &Round::nanoseconds_per_packet);
+  return sorted[sorted.size() / 2];
+}
+
+std::vector<Result> measure(const Workload& workload, const Plan& plan) {
+  Bench bench(workload, plan);
+  std::vector<Result> results;
+  results.reserve(plan.directions.size());
+  for (const Direction direction : plan.directions) results.push_back(bench.run(direction));
+  return results;
+}
+
+}  // namespace ipoib::bench::cost

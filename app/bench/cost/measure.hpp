@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/time.hpp"
+#include "bench/cost/workload.hpp"
+
+namespace ipoib::bench::cost {
+
+struct Plan {
+  std::vector<Direction> directions;
+  Duration duration{};  // of a round
+  unsigned rounds = 1;
+  unsigned changes_per_second = 0;
+};
+
+struct Round {
+  uint64_t delivered = 0;
+  Duration worker_time{};
+  Duration elapsed{};
+  uint64_t changes = 0;
+
+  double nanoseconds_per_packet() const { return double(worker_time.count()) / double(delivered); }
+};
+
+struct Result {
+  Direction direction{};
+  std::vector<Round> rounds;
+  // From the first packet to the last, warm-up included.
+  uint64_t lost = 0;
+  std::map<std::string, uint64_t> drops;
+  uint64_t checked = 0;
+  uint64_t checked_for_order = 0;
+
+  Round median() const;
+};
+
+// After EAL has started. Throws Error if a packet comes out wrong or out of order.
+std::vector<Result> measure(const Workload& workload, const Plan& plan);
+
+}  // namespace ipoib::bench::cost

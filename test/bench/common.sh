@@ -1,0 +1,16 @@
+# shellcheck shell=bash
+# For the scripts of this folder, which run from the project's root.
+cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.." || exit
+
+die() { echo "$*" >&2 && exit 1; }
+
+# prepare TARGET: installs what is missing, and builds it with optimisation.
+prepare() {
+  test/install-packages.sh bench
+  [[ -e build/build.ninja ]] || meson setup build
+  ninja -C build --quiet "$1"
+} >&2
+
+# For jq.
+# shellcheck disable=SC2034,SC2016
+definitions='def median: sort | .[length / 2 | floor]; def to(places): pow(10; places) as $scale | . * $scale | round / $scale;'
