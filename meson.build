@@ -39,6 +39,7 @@ subdir('lib/datapath')
 subdir('lib/control')
 subdir('lib/daemon')
 subdir('app')
+subdir('test/bench')
 if get_option('tests')
   subdir('test')
 endif

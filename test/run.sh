@@ -5,7 +5,7 @@
 #
 # To add a stage, write a function stage_NAME and put NAME in this list.
 # shellcheck disable=SC2317 # stages are called by name
-stages=(lint unit lab)
+stages=(lint unit bench lab)
 
 set -uo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.." || exit
@@ -60,6 +60,26 @@ stage_lint() {
 stage_unit() {
   configure_asan && compile build-asan &&
     UBSAN_OPTIONS=print_stacktrace=1 tally_meson build-asan --timeout-multiplier 4
+}
+
+# cost_delivers OPTIONS...: the program itself fails if a packet is wrong or out of order.
+cost_delivers() {
+  local report
+  report=$(build/app/bench/dpdk-ipoib-bench cost --json --rounds 1 --seconds 0.1 "$@") &&
+    jq -e '[.ib_to_ethernet, .ethernet_to_ib] | all(.checked > 0 and .lost == 0)' \
+      <<<"$report" >/dev/null && return
+  echo "$report"
+  return 1
+}
+
+stage_bench() {
+  local options
+  configure build --buildtype=release && compile build || return
+  for options in '' --ipv6 '--size 1500' '--size 4092 --copy-payload' '--workers 2' \
+    '--peers 16384 --routes 100000' '--churn 1000' '--ipv6 --churn 1000' '--connected --peers 16'; do
+    # shellcheck disable=SC2086 # several words
+    check "cost $options" cost_delivers $options
+  done
 }
 
 stage_lab() {

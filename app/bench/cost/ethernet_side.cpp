@@ -54,6 +54,23 @@ struct alignas(64) EthernetSide::Lane {
     sample_lengths[sampled++] = frame->pkt_len;
   }
 
+  void attach(uint16_t to_port, uint16_t to_queue) {
+    port = to_port;
+    queue = to_queue;
+    receiving = rte_eth_add_rx_callback(port, queue, on_receive, this);
+    sending = rte_eth_add_tx_callback(port, queue, on_send, this);
+  }
+
+  void detach() const {
+    rte_eth_remove_rx_callback(port, queue, receiving);
+    rte_eth_remove_tx_callback(port, queue, sending);
+  }
+
+  uint16_t port = 0;
+  uint16_t queue = 0;
+  const rte_eth_rxtx_callback* receiving = nullptr;
+  const rte_eth_rxtx_callback* sending = nullptr;
+
   frame_source source{};
   rte_mempool* pool = nullptr;
   uint64_t remaining = 0;
@@ -87,21 +104,20 @@ EthernetSide::EthernetSide(Gateway& gateway, const Workload& workload)
     lane.pool = *pool;
     lane.control_pool = pools.reserve();
     lane.samples.resize(most_samples * lane.source.stored_bytes);
-    const auto queue = uint16_t((worker + workers - wire.settings().first_worker) % workers);
-    if (rte_eth_add_rx_callback(port, queue, Lane::on_receive, &lane) == nullptr ||
-        rte_eth_add_tx_callback(port, queue, Lane::on_send, &lane) == nullptr) {
-      gateway.crew().stop();
-      throw Error("this DPDK was built without the RX and TX callbacks that cost needs");
-    }
   }
   for (uint32_t router = 0; router < workload.routers(); ++router) {
     macs_.push_back(first_mac(router));
     announce(router, /*as_request=*/true);
   }
+  gateway.crew().run_on_all([&](Worker& worker) {
+    const size_t queue = (worker.index() + workers - wire.settings().first_worker) % workers;
+    lanes_[worker.index()]->attach(port, queue);
+  });
 }
 
-// The callbacks point into the lanes.
-EthernetSide::~EthernetSide() { gateway_.crew().stop(); }
+EthernetSide::~EthernetSide() {
+  gateway_.crew().run_on_all([this](Worker& worker) { lanes_[worker.index()]->detach(); });
+}
 
 // A request makes it a neighbour, and an answer keeps it one.
 void EthernetSide::announce(uint32_t router, bool as_request) {

@@ -50,7 +50,6 @@ void FabricSide::resolve_peers() {
 
 // A connection carries packets one way. Returns the gateway's end of the one that the peer opens.
 Qpn FabricSide::connect(uint32_t peer) {
-  gateway_.await("a connection to a peer", [&] { return hop_to(peer).is_connected(); });
   const std::vector<Qpn> before = fabric_.qpns(0, IBV_QPT_RC);
   // The gateway discards it, as it is addressed to no protocol of its own.
   std::array<uint8_t, sizeof(Ipv6Header)> packet{};
@@ -64,6 +63,13 @@ Qpn FabricSide::connect(uint32_t peer) {
   std::ranges::set_difference(fabric_.qpns(0, IBV_QPT_RC), before, std::back_inserter(added));
   if (added.size() != 1) throw Error("a peer's connection made {} QPs", added.size());
   return added[0];
+}
+
+bool FabricSide::is_connected_to_all() const {
+  for (uint32_t peer = 0; peer < peers_.size(); ++peer) {
+    if (!hop_to(peer).is_connected()) return false;
+  }
+  return true;
 }
 
 bool FabricSide::introduce_stranger() {

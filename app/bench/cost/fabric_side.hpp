@@ -11,7 +11,8 @@ class FabricSide final : public Side {
   // Returns once the gateway knows every peer. `strangers` more hosts stay unknown to it.
   FabricSide(Gateway& gateway, const Workload& workload, uint32_t strangers);
 
-  // Has the gateway resolve the next of those. False if none is left.
+  bool is_connected_to_all() const;
+  // Has the gateway resolve the next stranger. False if none is left.
   bool introduce_stranger();
 
   void play(std::span<const Label> labels, bool in_a_loop) override;

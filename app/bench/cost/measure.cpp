@@ -8,7 +8,9 @@ namespace ipoib::bench::cost {
 namespace {
 
 constexpr Duration warm_up = 50ms;
-constexpr uint32_t sample_one_in = 16'381;  // a prime, so that the samples visit every flow
+// Primes, so that the samples visit every flow. Each connection counts for itself.
+constexpr uint32_t sample_one_datagram_in = 16'381;
+constexpr uint32_t sample_one_message_in = 1021;
 constexpr unsigned kinds_of_change = 4;
 
 uint32_t strangers_for(const Workload& workload, const Plan& plan) {
@@ -24,11 +26,14 @@ class Bench {
         plan_(plan),
         gateway_(workload),
         fabric_(gateway_, workload, strangers_for(workload, plan)),
-        ethernet_(gateway_, workload) {}
+        ethernet_(gateway_, workload) {
+    if (workload.shape().connected) open_connections();
+  }
 
   Result run(Direction direction);
 
  private:
+  void open_connections();
   uint64_t check_order(Side& from, Side& to);
   Round run_for(Duration duration, const Side& to);
   void drain(Side& from);
@@ -45,6 +50,19 @@ class Bench {
   Instant announced_;
 };
 
+// Only traffic makes the gateway connect.
+void Bench::open_connections() {
+  fabric_.sample(UINT32_MAX);
+  ethernet_.play(workload_.cycle(), /*in_a_loop=*/true);
+  gateway_.await("connections to the peers", [this] { return fabric_.is_connected_to_all(); });
+  drain(ethernet_);
+  for (size_t worker = 0; worker < gateway_.crew().size(); ++worker) {
+    auto& waiting = gateway_.crew()[worker].mailbox().waiting_packets;
+    gateway_.await("the first packets to leave", [&] { return waiting.front() == nullptr; });
+  }
+  drain(ethernet_);
+}
+
 Result Bench::run(Direction direction) {
   const bool from_fabric = direction == Direction::ib_to_ethernet;
   Side& from = from_fabric ? static_cast<Side&>(fabric_) : ethernet_;
@@ -54,18 +72,23 @@ Result Bench::run(Direction direction) {
   const uint64_t generated = from.generated();
   const uint64_t delivered = to.delivered();
   const std::map<std::string, uint64_t> dropped = drops();
-  to.sample(sample_one_in);
+  const bool over_connections = workload_.shape().connected && !from_fabric;
+  const uint32_t one_in = over_connections ? sample_one_message_in : sample_one_datagram_in;
+  const uint64_t queues = over_connections ? workload_.shape().peers : gateway_.crew().size();
+  to.sample(one_in);
   from.play(workload_.cycle(), /*in_a_loop=*/true);
   run_for(warm_up, to);
+  gateway_.await("a sample", [&] { return to.delivered() - delivered >= one_in * queues; });
   while (result.rounds.size() < plan_.rounds) result.rounds.push_back(run_for(plan_.duration, to));
   drain(from);
 
   result.lost = (from.generated() - generated) - (to.delivered() - delivered);
   for (const auto& [reason, count] : drops()) {
-    if (count != dropped.at(reason)) result.drops[reason] = count - dropped.at(reason);
+    if (result.lost != 0 && count != dropped.at(reason))
+      result.drops[reason] = count - dropped.at(reason);
   }
   result.checked = to.check_samples().size();
-  if (result.checked == 0) throw Error("too few packets arrived to sample one: raise --seconds");
+  if (result.checked == 0) throw Error("no packet was sampled");
   if (gateway_.fabric().misuse_count() != 0) throw Error("{}", gateway_.fabric().misuses().at(0));
   return result;
 }

@@ -30,7 +30,7 @@ struct Result {
   std::vector<Round> rounds;
   // From the first packet to the last, warm-up included.
   uint64_t lost = 0;
-  std::map<std::string, uint64_t> drops;
+  std::map<std::string, uint64_t> drops;  // if any was lost
   uint64_t checked = 0;
   uint64_t checked_for_order = 0;
 
