@@ -1,1 +1,7 @@
-executable('two-hosts', 'two_hosts.cpp', dependencies: daemon, build_by_default: false)
+executable(
+  'two-hosts',
+  'two_hosts.cpp',
+  dependencies: daemon,
+  build_by_default: false,
+  implicit_include_directories: false,  # or the script beside it would be <compare>
+)
