@@ -1,8 +1,12 @@
-port_needs = [hca, dpdk, kernel, compiler.find_library('rte_net_bond')]
+# What the data path shares with the ports.
+packets = declare_dependency(
+  link_with: static_library('ipoib-packets', 'buffers.cpp', 'drop.cpp', dependencies: [wire, dpdk]),
+  dependencies: [wire, dpdk],
+)
+
+port_needs = [hca, dpdk, packets, kernel, compiler.find_library('rte_net_bond')]
 port_library = static_library(
   'ipoib-port',
-  'buffers.cpp',
-  'drop.cpp',
   'ethernet/dpdk_device.cpp',
   'ethernet/ethdev.cpp',
   'ethernet/ethernet_port.cpp',

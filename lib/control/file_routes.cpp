@@ -45,14 +45,15 @@ Route Topology::for_engine(const config::Route& route) {
   return converted;
 }
 
-void Topology::install_routes(const std::vector<config::Route>& routes) {
+void Topology::install_routes(const std::vector<config::Route>& routes,
+                              const std::set<std::string>& interfaces) {
   std::map<std::tuple<std::string, IpPrefix, RouteSource>, Route> own;
   const auto offer = [&](const std::string& vrf_name, const IpPrefix& prefix, const Route& route) {
     const auto [known, is_new] = own.try_emplace({vrf_name, prefix, route.source}, route);
     if (route.metric < known->second.metric) known->second = route;
   };
   for (const Member& member : members_) {
-    if (member.host) continue;
+    if (member.host || !interfaces.contains(member.common().name)) continue;
     const std::string& name = member.common().vrf;
     for (const IpPrefix& address : member.common().addresses) {
       offer(name, IpPrefix::host(address.address), {RouteSource::address, 0, Kind::local});

@@ -1,4 +1,4 @@
-control_needs = [config, fabric, neighbour, kernel, datapath]
+control_needs = [config, fabric, neighbour, kernel, datapath, port]
 control_library = static_library(
   'ipoib-control',
   'core.cpp',

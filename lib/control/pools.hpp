@@ -55,6 +55,10 @@ class Pools : Pinned {
   // Makes room for several leases at once, so that they share a pool. Throws Error.
   void expect(std::span<const BufferNeed> needs);
 
+  // For the packets that a worker makes itself. Null until there is a port.
+  rte_mempool* general(size_t worker) const {
+    return sets_.empty() ? nullptr : sets_.front().by_socket.at(worker_sockets_[worker]).get();
+  }
   rte_mempool* reserve() const { return reserve_.get(); }
   const Allowance& allowance() const { return allowance_; }
   // In order of creation.

@@ -93,7 +93,7 @@ void Topology::apply(const config::Config& config) {
         std::ranges::find_if(kept, [&](const Member& other) { return can_become(member, other); });
     update(member, changed != kept.end() ? changed->settings : Settings(member.settings));
   }
-  install_routes(config.routes);
+  install_routes(config.routes, names);
   remove_if([&](const Member& member) { return !names.contains(member.common().name); });
   remove_unused_ports();
   remove_unused_vrfs();
@@ -171,6 +171,8 @@ void Topology::create(std::list<Member>& missing, const config::Config& config) 
     needs.push_back(wire->buffer_need());
   }
   core_.pools.expect(needs);
+  core_.crew.run_on_all(
+      [this](Worker& worker) { worker.forwarder().set_pool(core_.pools.general(worker.index())); });
   for (EthernetWire& wire : wires_) wire.start();
   for (HcaPort& port : hca_ports_) port.start();
 

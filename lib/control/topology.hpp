@@ -70,7 +70,8 @@ class Topology : Pinned {
   unsigned next_first_worker() { return first_worker_++ % core_.crew.size(); }
 
   // file_routes.cpp
-  void install_routes(const std::vector<config::Route>& routes);
+  void install_routes(const std::vector<config::Route>& routes,
+                      const std::set<std::string>& interfaces);
   bool belongs_to_kernel(const config::Route& route) const;
   kernel::Route for_kernel(const config::Route& route) const;
   Route for_engine(const config::Route& route);

@@ -26,6 +26,7 @@ class Devices final : public hca::Provider {
 
   hca::VerbsProvider verbs_;
   std::unique_ptr<hca::soft::Fabric> embedded_;
+  std::set<std::string> embedded_guids_;  // by which a port is reopened
   std::set<Pkey> partitions_{default_pkey};
   std::set<std::tuple<Pkey, std::optional<IpPrefix>, std::optional<IpPrefix>>> hosts_;
 };

@@ -3,24 +3,43 @@
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_lcore.h>
+#include <sys/mman.h>
 
 #include <algorithm>
-#include <filesystem>
+#include <fstream>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 
 namespace ipoib {
 namespace {
 
-std::string_view remedy_for(int code) {
-  switch (code) {
-    case EINVAL: return "check the EAL options before `--`, and that each lcore is a CPU here";
-    case EACCES:
-    case ENOMEM:
-      return "too little memory: reserve hugepages (`dpdk-hugepages.py --setup 1G`), or pass "
-             "`--no-huge -m 768`";
-    default: return "see its messages above";
+// DPDK explains one failure in several lines, none with a remedy, and some bypass its own log.
+class CapturedErrors : Pinned {
+ public:
+  CapturedErrors() { dup2(text_.get(), STDERR_FILENO); }
+  ~CapturedErrors() { dup2(original_.get(), STDERR_FILENO); }
+
+  std::vector<std::string> lines() const {
+    std::vector<std::string> lines;
+    std::ifstream text(fmt::format("/proc/self/fd/{}", text_.get()));
+    for (std::string line; std::getline(text, line);) {
+      if (!line.empty() && !line.starts_with("TELEMETRY: No legacy")) lines.push_back(line);
+    }
+    return lines;
   }
+
+ private:
+  FileDescriptor original_{dup(STDERR_FILENO)};
+  FileDescriptor text_{memfd_create("eal-errors", MFD_CLOEXEC)};
+};
+
+std::string_view remedy_for(int code) {
+  if (code == EACCES || code == ENOMEM) {
+    return "too little memory: reserve hugepages (`dpdk-hugepages.py --setup 1G`) and run as root, "
+           "or pass `--no-huge -m 768`";
+  }
+  return "check the EAL options before `--`, and that each lcore is a CPU of this machine";
 }
 
 }  // namespace
@@ -30,23 +49,28 @@ Eal::Eal(std::vector<std::string> arguments) : arguments_(std::move(arguments)) 
   // two daemons need no --file-prefix.
   const bool no_huge = std::ranges::count(arguments_, "--no-huge") != 0;
   arguments_.insert(arguments_.begin() + 1,
-                    {"--log-level=*:warning", "--log-level=lib.telemetry:error",
-                     no_huge ? "--no-shconf" : "--in-memory"});
+                    {"--log-level=*:warning", no_huge ? "--no-shconf" : "--in-memory"});
   std::vector<char*> pointers;
   pointers.reserve(arguments_.size());
   for (std::string& argument : arguments_) pointers.push_back(argument.data());
-  if (rte_eal_init(int(pointers.size()), pointers.data()) < 0) {
-    throw Error("DPDK cannot start: {}", remedy_for(rte_errno));
+  // DPDK leaves its folder behind. This runs after its own handler has emptied it.
+  std::atexit([] { rmdir(rte_eal_get_runtime_dir()); });
+
+  int error = 0;
+  std::vector<std::string> said;
+  {
+    const CapturedErrors captured;
+    if (rte_eal_init(int(pointers.size()), pointers.data()) < 0) error = std::max(rte_errno, 1);
+    said = captured.lines();
   }
+  if (error != 0) {
+    throw Error("DPDK cannot start ({}): {}", said.empty() ? error_text(error) : said.front(),
+                remedy_for(error));
+  }
+  for (const std::string& line : said) log::write(log::Level::info, line);
 }
 
-Eal::~Eal() {
-  const std::filesystem::path runtime_folder = rte_eal_get_runtime_dir();
-  rte_eal_cleanup();
-  // DPDK leaves its folder behind.
-  std::error_code still_in_use;
-  std::filesystem::remove(runtime_folder, still_in_use);
-}
+Eal::~Eal() { rte_eal_cleanup(); }
 
 std::vector<unsigned> Eal::worker_lcores() {
   std::vector<unsigned> lcores;

@@ -1,4 +1,4 @@
-datapath_needs = [port]
+datapath_needs = [packets]
 datapath_library = static_library(
   'ipoib-datapath',
   'arena.cpp',

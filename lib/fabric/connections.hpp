@@ -26,6 +26,7 @@ struct CmPort {
   Gid gid;
   Lid lid{};
   uint16_t mtu = largest_link_mtu;
+  bool requires_grh = false;
 
   bool operator==(const CmPort&) const = default;
 };

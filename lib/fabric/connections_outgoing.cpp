@@ -87,7 +87,7 @@ void Connections::attempt(const TargetKey& key, Target& target, Instant now) {
   const PathRecord path = *found;
 
   CmAddress address{.lid = path.dlid, .sl = path.sl, .pkey = interface.pkey};
-  if (path.hop_limit > 0) address.gid = peer.gid;
+  if (path.hop_limit > 0 || port_->requires_grh) address.gid = peer.gid;
   Connection* connection =
       create(interface_id, Direction::outgoing, peer, interface.ud_qpns.front(), address, now);
   if (connection == nullptr) return attempt_failed(key, target, "we could not create a QP", now);

@@ -58,7 +58,10 @@ std::string explain_join_failure(MadStatus status) {
                         "the port is probably below the group's rate or MTU, outside its "
                         "partition, or not yet known to the subnet manager");
     case MadStatus::no_records:
-    case MadStatus::too_few_components: return with_cause(status, "the group does not exist");
+    case MadStatus::too_few_components:
+      return with_cause(status,
+                        "the group does not exist (a broadcast group needs the `ipoib` flag on its "
+                        "partition in partitions.conf)");
     case MadStatus::invalid_gid:
       return with_cause(status, "the subnet manager does not know this port yet");
     case MadStatus::denied: return with_cause(status, "the subnet manager's policy forbids it");

@@ -3,11 +3,12 @@ eal_main = declare_dependency(
   link_with: static_library(
     'eal-main',
     'eal_main.cpp',
-    dependencies: [gtest, port],
+    include_directories: test_headers,
+    dependencies: [gtest, packets],
     override_options: test_options,
   ),
   include_directories: test_headers,
-  dependencies: [gtest, port],
+  dependencies: [gtest, packets],
 )
 
 # For suites that compare a codec with tshark.

@@ -202,7 +202,10 @@ MadStatus Administrator::get_member(McMemberRecord& record, uint64_t mask) {
   if (group == nullptr || !agrees_with(group->record, record, mask)) return MadStatus::no_records;
   if (has_all(mask, member_mask::port_gid)) {
     const Port* port = subnet_.port_with(record.port_gid);
-    if (port == nullptr || group->join_states[port->index] == 0) return MadStatus::no_records;
+    const uint8_t state = port != nullptr ? group->join_states[port->index] : 0;
+    if (state == 0 || (has_all(mask, member_mask::join_state) && state != record.join_state)) {
+      return MadStatus::no_records;
+    }
   }
   record = group->record;  // without the SM's key, PortGID and JoinState read as zero
   return MadStatus::ok;

@@ -73,7 +73,10 @@ Identity Fabric::find(const Selector& selector) {
   const Turn turn(*this);
   for (const Port& port : turn->subnet.ports) {
     Identity identity = identity_of(port);
-    if (!selector.device.empty() && selector.device != identity.device) continue;
+    if (!selector.device.empty() && selector.device != identity.device &&
+        selector.device != to_string(identity.port_guid)) {
+      continue;
+    }
     if (selector.port.value_or(1) != 1) throw Error("{} has only port 1", identity.device);
     if (!port.present) throw Error("{} has vanished", identity.device);
     return identity;

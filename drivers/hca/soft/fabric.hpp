@@ -75,6 +75,8 @@ class Fabric final : public Provider {
   void set_sa_mood(SaMood mood);
   void set_multicast_lids(uint32_t count);
   void set_mad_faults(const MadFaults& faults);
+  // It may change every MAD as it is sent, and may call nothing here.
+  void tamper_with_mads(std::function<void(Mad&)> tamperer);
   // Reaches receive_mad() at once, whatever it holds.
   void inject_mad(PortIndex port, const ReceivedMad& mad);
 

@@ -166,6 +166,10 @@ void Fabric::set_multicast_lids(uint32_t count) {
 
 void Fabric::set_mad_faults(const MadFaults& faults) { Turn(*this)->network.set_faults(faults); }
 
+void Fabric::tamper_with_mads(std::function<void(Mad&)> tamperer) {
+  Turn(*this)->network.set_tamperer(std::move(tamperer));
+}
+
 void Fabric::inject_mad(PortIndex port, const ReceivedMad& mad) {
   const Turn turn(*this);
   for (SoftHca* user : turn->port(port).users) user->deliver(mad);

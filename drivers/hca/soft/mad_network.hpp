@@ -23,8 +23,10 @@ class MadNetwork : Pinned {
   explicit MadNetwork(Subnet& subnet) : subnet_(subnet) {}
 
   void set_faults(const MadFaults& faults) { faults_ = faults; }
+  void set_tamperer(std::function<void(Mad&)> tamperer) { tamperer_ = std::move(tamperer); }
 
-  void send(const MadPacket& packet) {
+  void send(MadPacket packet) {
+    if (tamperer_) tamperer_(packet.bytes);
     if (subnet_.dice.chance(faults_.loss_percent)) return;
     launch(packet);
     if (subnet_.dice.chance(faults_.duplicate_percent)) launch(packet);
@@ -48,6 +50,7 @@ class MadNetwork : Pinned {
 
   Subnet& subnet_;
   MadFaults faults_;
+  std::function<void(Mad&)> tamperer_;
   std::multimap<Instant, MadPacket> in_flight_;
 };
 

@@ -155,7 +155,8 @@ void HcaPort::read_status(bool forgotten) {
   sa().set_port(
       is_active ? std::optional(fabric::SaPort{status_.gid, status_.sm_lid}) : std::nullopt,
       core_.now);
-  const fabric::CmPort cm_port{identity_.node_guid, status_.gid, status_.lid, status_.mtu};
+  const fabric::CmPort cm_port{identity_.node_guid, status_.gid, status_.lid, status_.mtu,
+                               status_.requires_grh};
   connections().set_port(is_active ? std::optional(cm_port) : std::nullopt, core_.now);
   if (forgotten) open_->traps.refresh(core_.now);
   for (const auto& [interface, user] : users_) user->on_port_status(forgotten);
@@ -244,7 +245,8 @@ std::optional<uint16_t> HcaPort::pkey_index(Pkey pkey) const {
 }
 
 std::string HcaPort::obstacle() const {
-  if (!is_open()) return fmt::format("{} cannot be opened: {}", name(), closed_because_);
+  if (!closed_because_.empty())
+    return fmt::format("{} cannot be used: {}", name(), closed_because_);
   if (status_.state == LinkState::down) {
     return fmt::format("{} has no link: check the cable and the switch port", name());
   }

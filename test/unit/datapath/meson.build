@@ -1,0 +1,17 @@
+test(
+  'tables',
+  executable(
+    'tables-test',
+    'tables_test.cpp',
+    dependencies: [gtest_main, datapath],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+)
+
+# Also built with ThreadSanitizer, which is what it is for.
+test(
+  'races',
+  executable('races-test', 'races_test.cpp', dependencies: [eal_main, datapath]),
+  protocol: 'gtest',
+)

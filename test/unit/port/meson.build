@@ -7,6 +7,7 @@ test(
     'offload_test.cpp',
     dependencies: [
       eal_main,
+      port,
       rapidcheck,
       compiler.find_library('rte_net_ring'),
       compiler.find_library('rte_bus_vdev'),

@@ -1,0 +1,105 @@
+#!/usr/bin/env bash
+# The built daemon on the embedded fabric, in real time and in a network namespace of its own: what
+# the lab's emulated time cannot show.
+# shellcheck disable=SC2317 # functions are called through `check`
+set -uo pipefail
+script=$(readlink -f "$0")
+cd "$(dirname "$script")/.." || exit
+[[ ${1:-} == --in-namespace ]] || exec unshare --map-root-user --net "$script" --in-namespace
+PATH=$PWD/build/app/daemon:$PWD/build/app/ctl:$PATH:/usr/sbin:/sbin
+# shellcheck source=tally.sh
+. test/tally.sh
+work=$(mktemp -d)
+trap 'jobs -p | xargs -r kill; wait; rm -rf "$work"' EXIT
+export RUNTIME_DIRECTORY=$work
+cpus=$(grep -oP 'Cpus_allowed_list:\s*\K.*' /proc/self/status)
+
+ctl() { dpdk-ipoib-ctl --socket "$work/socket" "$@"; }
+shows() { ctl --json "$1" | jq -e "$2" >/dev/null; }
+reaches() { ping -n -c 1 -W 2 "$@" >/dev/null; }
+eventually() {
+  for _ in {1..400}; do "$@" 2>/dev/null && return || sleep 0.05; done
+  return 1
+}
+
+# start WORKERS MEGABYTES [TOML]
+start() {
+  cat >"$work/gateway.toml" <<END
+[[infiniband]]
+name = "fabric0"
+device = "soft0"
+addresses = ["192.0.2.1/24"]
+embedded_hosts = 2
+
+[[ethernet]]
+name = "uplink0"
+device = "wire0"
+addresses = ["198.51.100.1/24"]
+${3:-}
+END
+  dpdk-ipoib --lcores "(0-$1)@($cpus)" --no-huge --no-pci -m "$2" -- \
+    --config "$work/gateway.toml" --socket "$work/socket" 2>"$work/log" &
+  daemon=$!
+  eventually shows status 'all(.interfaces[]; .state == "up")' && eventually reaches 192.0.2.2 && return
+  cat "$work/log"
+  return 1
+}
+stop() { kill "$daemon" && wait "$daemon"; }
+
+# refuses PATTERN ARGUMENT...: the daemon fails, with one line that matches.
+refuses() {
+  local output
+  ! output=$(dpdk-ipoib "${@:2}" 2>&1 >/dev/null) && [[ $output != *$'\n'* && $output =~ $1 ]] && return
+  echo "$output"
+  return 1
+}
+
+# Of one core, over two seconds.
+busiest_thread_percent() {
+  local before
+  before=$(cat "/proc/$daemon"/task/*/schedstat)
+  sleep 2
+  paste <(echo "$before") <(cat "/proc/$daemon"/task/*/schedstat) |
+    awk '$4 - $1 > most { most = $4 - $1 } END { printf "%d\n", most / 2e7 }'
+}
+
+# takes_effect IP_COMMAND REPORT JQ_TEST: the first look, 100 ms later, shows it.
+takes_effect() { ip -batch - <<<"$1" && sleep 0.1 && shows "$2" "$3"; }
+
+ip link add wire0 type veth peer name far
+ip link set far up
+
+printf '[[infiniband]]\nname = "a"\npkye = 1\n' >"$work/bad.toml"
+check 'an unknown key' refuses 'bad.toml:3: .*pkye.*pkey' -- --config "$work/bad.toml"
+check 'a missing file' refuses 'absent.toml' --check --config "$work/absent.toml"
+check 'an lcore that is no CPU' refuses 'DPDK cannot start.*lcore' -l 100 --no-huge
+check '--check takes a good file' dpdk-ipoib --check --config config/gateway.toml
+
+check 'seven workers start in 768 MB' start 7 768
+check 'idle workers take under 5% of a core' test "$(busiest_thread_percent)" -lt 5
+check 'a second daemon is refused the socket' \
+  refuses 'socket' --lcores "0@($cpus)" --no-huge --no-pci -m 64 -- --socket "$work/socket"
+for report in status neighbours paths groups routes drops workers connections; do
+  check "ctl $report" eval "ctl $report >/dev/null && shows $report ."
+done
+check 'a new address' takes_effect 'address add 203.0.113.1/24 dev fabric0' \
+  status '.interfaces[0].addresses | index("203.0.113.1/24")'
+check 'a new route' takes_effect 'route add 10.0.0.0/8 via 192.0.2.3' \
+  routes 'any(.[]; .to == "10.0.0.0/8" and .via == ["192.0.2.3"])'
+check 'a deleted route' takes_effect 'route delete 10.0.0.0/8' routes 'all(.[]; .to != "10.0.0.0/8")'
+check 'a new group' takes_effect 'address add 239.1.2.3/32 dev fabric0 autojoin' \
+  groups 'any(.[]; .mgid == "ff12:401b:ffff::f01:203" and .state == "joined")'
+check 'a lower MTU' takes_effect 'link set fabric0 mtu 1400' status '.interfaces[0].mtu == 1400'
+check 'an interface set down' takes_effect 'link set fabric0 down' status '.interfaces[0].state == "down"'
+ip link set fabric0 up
+check 'and up again' eventually reaches 192.0.2.3
+check 'SIGTERM' stop
+check 'nothing is left' test -z "$(ip -o link | grep -E 'fabric0|uplink0'; tc qdisc show dev wire0 | grep clsact; find "$work" -type s)"
+
+check 'one lcore starts' start 0 256
+check 'and is idle too' test "$(busiest_thread_percent)" -lt 5
+stop
+check 'constant polling starts' start 1 256 $'[engine]\npolling = "constant"'
+check 'and does not sleep' test "$(busiest_thread_percent)" -gt 20
+stop
+finish

@@ -1,0 +1,25 @@
+site_needs = [daemon, compiler.find_library('rte_net_ring'), compiler.find_library('rte_bus_vdev')]
+site = declare_dependency(
+  link_with: static_library(
+    'site',
+    'ethernet_peers.cpp',
+    'site.cpp',
+    include_directories: test_headers,
+    dependencies: site_needs,
+    override_options: ['optimization=1'],
+  ),
+  include_directories: test_headers,
+  dependencies: site_needs,
+)
+
+engine_test = executable(
+  'engine-test',
+  'connected_test.cpp',
+  'forwarding_test.cpp',
+  'recovery_test.cpp',
+  'simulation_test.cpp',
+  dependencies: [eal_main, site],
+  override_options: test_options,
+)
+test('engine', engine_test, args: ['--gtest_filter=-Simulation*'], protocol: 'gtest', timeout: 300)
+test('simulation', engine_test, args: ['--gtest_filter=Simulation*'], protocol: 'gtest', timeout: 300)

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+
+#include "engine/site.hpp"
+#include "support/start_eal.hpp"
+
+namespace ipoib {
+
+inline void require(bool holds, std::string_view what) {
+  if (holds) return;
+  fmt::print(stderr, "{}\n", what);
+  std::abort();
+}
+
+// A running gateway in connected mode, with one host of each mode. It takes many inputs in a row,
+// as it would on a wire, and every so often is stopped and searched for leaks.
+inline Site& fuzzed_site() {
+  constexpr unsigned inputs_per_site = 500;
+  static const bool started = start_eal();
+  // Never destroyed: DPDK may be gone by then.
+  static Site* site = nullptr;
+  static unsigned inputs = 0;
+  require(started, "DPDK did not start");
+  if (site != nullptr && ++inputs % inputs_per_site != 0) return *site;
+  if (site != nullptr) {
+    site->stop_gateway();
+    // A forged ARP or path may well send a packet astray.
+    for (const std::string& violation : site->violations) {
+      require(violation.find(" packet ") != std::string::npos, violation);
+    }
+    delete site;
+  }
+  site = new Site({.workers = 2,
+                   .connected = true,
+                   .more = "[[route]]\nto = '0.0.0.0/0'\nvia = ['10.1.0.2', '10.1.0.3']\n"
+                           "[[route]]\nto = '::/0'\nvia = '2001:db8:2::2'\n"});
+  site->add_host({.connected_mode = true});
+  site->add_host({.port_mtu = 512});
+  site->start_gateway();
+  site->run(200ms);
+  require(site->talks_with(0) && site->talks_with(1), "the site did not come up");
+  return *site;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,70 @@
+// What comes from this host: control requests, netlink, TAP frames and the configuration file.
+#include <cstdlib>
+
+#include "api/protocol.hpp"
+#include "base/error.hpp"
+#include "config/config.hpp"
+#include "kernel/messages.hpp"
+#include "port/buffers.hpp"
+#include "port/host/coalescer.hpp"
+#include "port/host/segmenter.hpp"
+#include "support/start_eal.hpp"
+
+namespace ipoib {
+namespace {
+
+void read_netlink(Bytes bytes) {
+  const std::vector<uint8_t> aligned(bytes.begin(), bytes.end());
+  Bytes rest = aligned;
+  while (const std::optional<kernel::Message> message = kernel::take_message(rest)) {
+    kernel::parse_outcome(*message);
+    kernel::parse_link(*message);
+    kernel::parse_address(*message);
+    kernel::parse_route(*message);
+    kernel::parse_nexthop(*message);
+  }
+}
+
+// Cuts a frame from the host into packets, and joins those as if they had come from a wire.
+void read_tap(Bytes bytes) {
+  static const bool started = start_eal();
+  static rte_mempool* const pool =
+      create_pool(255, standard_buffer_bytes, SOCKET_ID_ANY, 0).release();
+  Drops drops;
+  Segmenter segmenter({pool, &drops});
+  std::vector<uint8_t> frame(bytes.begin(), bytes.end());
+  segmenter.begin(frame);
+  while (!segmenter.is_empty()) {
+    std::array<rte_mbuf*, burst_size> packets{};
+    const Burst burst(packets.data(), segmenter.take(packets));
+    for (rte_mbuf* packet : burst) {
+      rte_pktmbuf_adj(packet, 14);
+      packet->packet_type = *data_of(packet) >> 4 == 4 ? kind_ipv4 : kind_ipv6;
+    }
+    Coalescer coalescer(burst);
+    for (Run run; coalescer.next(run);) continue;
+    free_packets(burst);
+  }
+  if (!started || rte_mempool_in_use_count(pool) != 0) std::abort();
+}
+
+}  // namespace
+}  // namespace ipoib
+
+// The first byte chooses the parser.
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
+  using namespace ipoib;
+  if (size == 0) return -1;
+  const Bytes bytes(data + 1, size - 1);
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  switch (data[0] % 5) {
+    case 0: api::parse_request(text); break;
+    case 1: read_netlink(bytes); break;
+    case 2: read_tap(bytes); break;
+    case 3: config::parse(text, "fuzzed.toml"); break;
+    default: kernel::parse_igmp(text); kernel::parse_igmp6(text);
+  }
+  return 0;
+} catch (const ipoib::Error&) {
+  return 0;
+}
