@@ -12,9 +12,9 @@
 namespace ipoib::bench {
 namespace {
 
-constexpr double width = 480, height = 290;
-constexpr double left = 52, right = width - 12, top = 36, bottom = height - 44;
-constexpr double inset = 16;
+constexpr double row_width = 1050, height = 290;
+constexpr double left = 52, top = 36, bottom = height - 44;
+constexpr double inset = 16, margin = 8;
 constexpr double closest_labels = 34;
 
 constexpr std::array<std::string_view, 4> marker_shapes{"m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0z",
@@ -24,7 +24,7 @@ constexpr std::array<std::string_view, 4> marker_shapes{"m-4 0a4 4 0 1 0 8 0a4 4
 // Frame sizes are logarithmic. Values start at 0 and end on a round number.
 class Axes {
  public:
-  explicit Axes(const Chart& chart) {
+  Axes(const Chart& chart, double width) : right_(width - margin) {
     double highest = 0;
     for (const Chart::Line& line : chart.lines) {
       for (const Chart::Point& point : line.points) {
@@ -32,7 +32,7 @@ class Axes {
         highest = std::max(highest, point.value);
       }
     }
-    if (highest < 1e-9) highest = 1;
+    if (highest < 1e-9) highest = 5;
     const double decade = std::pow(10, std::floor(std::log10(highest / 5)));
     for (const double multiple : {10, 5, 2, 1}) {
       if (multiple * decade * 5 >= highest * 0.999) step_ = multiple * decade;
@@ -41,10 +41,10 @@ class Axes {
   }
 
   double x(unsigned size) const {
-    if (sizes_.size() == 1) return (left + right) / 2;
+    if (sizes_.size() == 1) return (left + right_) / 2;
     const double least = *sizes_.begin();
     const double share = std::log(size / least) / std::log(*sizes_.rbegin() / least);
-    return left + inset + share * (right - left - 2 * inset);
+    return left + inset + share * (right_ - left - 2 * inset);
   }
   double y(double value) const { return bottom - value / (step_ * steps_) * (bottom - top); }
 
@@ -53,10 +53,10 @@ class Axes {
     for (int i = 0; i <= steps_; ++i) {
       svg += fmt::format(
           R"(<path class="{}" d="M{} {:.1f}H{}"/><text x="{}" y="{:.1f}" text-anchor="end">{}</text>)",
-          i == 0 ? "axis" : "grid", left, y(i * step_), right, left - 8, y(i * step_) + 4,
+          i == 0 ? "axis" : "grid", left, y(i * step_), right_, left - 8, y(i * step_) + 4,
           with_prefix(i * step_));
     }
-    double last_label = width + closest_labels;
+    double last_label = right_ + closest_labels;
     for (auto size = sizes_.rbegin(); size != sizes_.rend(); ++size) {
       svg += fmt::format(R"(<path class="axis" d="M{:.1f} {}v4"/>)", x(*size), bottom);
       if (last_label - x(*size) < closest_labels) continue;
@@ -65,7 +65,7 @@ class Axes {
                          bottom + 18, *size);
     }
     return svg + fmt::format(R"(<text x="{}" y="{}" text-anchor="middle">Frame size, bytes</text>)",
-                             (left + right) / 2, height - 6);
+                             (left + right_) / 2, height - 6);
   }
 
   static std::string with_prefix(double value) {
@@ -75,6 +75,7 @@ class Axes {
   }
 
  private:
+  double right_;
   std::set<unsigned> sizes_;
   double step_ = 1;
   int steps_ = 1;
@@ -104,8 +105,9 @@ std::string draw(Chart::Line line, const Axes& axes) {
 
 }  // namespace
 
-std::string to_svg(const Chart& chart) {
-  const Axes axes(chart);
+std::string to_svg(const Chart& chart, size_t in_row) {
+  const double width = row_width / double(in_row);
+  const Axes axes(chart, width);
   std::string svg =
       fmt::format(R"(<svg class="chart" viewBox="0 0 {0} {1}" role="img" aria-label="{2}">)"
                   R"(<text class="title" x="8" y="18">{2}</text>{3})",

@@ -26,7 +26,8 @@ struct Chart {
   std::vector<Line> lines;
 };
 
-std::string to_svg(const Chart& chart);
+// Its text is of the same size however many charts share the row.
+std::string to_svg(const Chart& chart, size_t in_row);
 // A run's line and marker, for a legend.
 std::string swatch(size_t run, bool is_hollow = false);
 

@@ -29,6 +29,13 @@ void write_file(const std::string& path, std::string_view text, std::ios::openmo
   if (!(file << text << std::flush)) throw Error("cannot write {}: {}", path, error_text());
 }
 
+// Before an hour of trials, rather than after.
+void check_writable(const std::string& path) {
+  const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path));
+  write_file(path, "", std::ios::app);
+  if (!existed) std::filesystem::remove(path);
+}
+
 void print(std::string_view text) {
   fmt::print("{}", text);
   if (std::fflush(stdout) != 0) throw Error("cannot write the results: {}", error_text());
@@ -85,8 +92,7 @@ void run(Test test, Request& request, const EalOptions& eal) {
     if (std::ranges::count(request.directions, name_of(direction)) == 0) continue;
     options.directions.push_back(direction);
   }
-  // Not after an hour of trials.
-  if (!request.html.empty()) write_file(request.html, "", std::ios::app);
+  if (!request.html.empty()) check_writable(request.html);
   const Run result = measure(test, options, eal);
   print(request.json ? to_json(result) : to_text(result));
   if (!request.html.empty()) write_file(request.html, to_html({&result, 1}), std::ios::trunc);

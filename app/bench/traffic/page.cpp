@@ -31,6 +31,7 @@ p, summary { color: var(--faint); margin: .2rem 0; font-size: .9rem }
 summary { cursor: pointer; margin-top: .6rem }
 .legend { display: flex; flex-wrap: wrap; gap: .2rem 1.5rem; margin: .5rem 0 }
 .charts { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fit, minmax(300px, 1fr)) }
+.chart { max-height: 340px }
 .chart text { font-size: 13px; fill: var(--faint) }
 .chart .title { font-size: 14px; fill: var(--ink) }
 .swatch { width: 28px; height: 14px; margin-right: .4rem; vertical-align: -1px }
@@ -125,7 +126,8 @@ std::string plots_of(std::span<const Run> runs, Test test) {
                                            "To the reflector and back"};
     html += fmt::format("<h3>{}, {}</h3>\n<div class=\"charts\">\n", titles[size_t(key.first)],
                         name_of(key.second));
-    for (const Chart& chart : charts) html += chart.lines.empty() ? "" : to_svg(chart);
+    for (const Chart& chart : charts)
+      html += chart.lines.empty() ? "" : to_svg(chart, charts.size());
     html += "</div>\n";
   }
   return html;

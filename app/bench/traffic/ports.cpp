@@ -1,5 +1,7 @@
 #include "bench/traffic/ports.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "base/printable.hpp"
 
@@ -56,13 +58,22 @@ std::string toml_of(const PortOptions& port) {
          setting("mtu", port.mtu) + routes;
 }
 
-config::Config parse(const std::string& toml, std::string_view subject) {
+config::Config parse(const PortOptions& port) {
+  const std::string toml = toml_of(port);
   try {
     return config::parse(toml, "options");
   } catch (const Error& error) {
     const std::string_view with_line = error.what();
-    throw Error("{}:{}", subject, with_line.substr(with_line.find(' ')));
+    throw Error("the {} port:{}", port.name, with_line.substr(with_line.find(' ')));
   }
+}
+
+bool shares_a_link(const config::Config& config) {
+  const auto& ib = config.infiniband;
+  const auto& ethernet = config.ethernet;
+  return (ib.size() == 2 && ib[0].selector == ib[1].selector && ib[0].pkey == ib[1].pkey) ||
+         (ethernet.size() == 2 && ethernet[0].device == ethernet[1].device &&
+          ethernet[0].vlan == ethernet[1].vlan);
 }
 
 }  // namespace
@@ -112,13 +123,17 @@ std::optional<IpAddress> address_among(std::span<const std::string> texts, Famil
 }
 
 config::Config configuration_for(std::span<const PortOptions> ports) {
-  std::string all;
+  config::Config all;
   for (const PortOptions& port : ports) {
-    const std::string toml = toml_of(port);
-    parse(toml, fmt::format("the {} port", port.name));
-    all += toml;
+    const config::Config one = parse(port);
+    std::ranges::copy(one.infiniband, std::back_inserter(all.infiniband));
+    std::ranges::copy(one.ethernet, std::back_inserter(all.ethernet));
+    std::ranges::copy(one.routes, std::back_inserter(all.routes));
   }
-  return parse(all, "the two ports");
+  if (shares_a_link(all)) {
+    throw Error("near and far are one link: give them different devices, P_Keys or VLANs");
+  }
+  return all;
 }
 
 }  // namespace ipoib::bench

@@ -178,6 +178,10 @@ TEST(Ports, NameTheOptionAtFault) {
   EXPECT_SAYS(complaint(&PortOptions::mode, "datagram\"\nhost = \"true"), "the near port: mode");
 }
 
+TEST(Ports, CannotBothBeOneLink) {
+  EXPECT_SAYS(error_of([] { configuration_for(std::vector(2, near_port())); }), "are one link");
+}
+
 TEST(Ports, NeedAGatewayOnlyForAnotherSubnet) {
   PortOptions port = near_port();
   port.gateways.clear();
