@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <ranges>
 #include <set>
 
 #include "base/printable.hpp"
@@ -57,12 +58,12 @@ class Axes {
           with_prefix(i * step_));
     }
     double last_label = right_ + closest_labels;
-    for (auto size = sizes_.rbegin(); size != sizes_.rend(); ++size) {
-      svg += fmt::format(R"(<path class="axis" d="M{:.1f} {}v4"/>)", x(*size), bottom);
-      if (last_label - x(*size) < closest_labels) continue;
-      last_label = x(*size);
+    for (const unsigned size : std::views::reverse(sizes_)) {
+      svg += fmt::format(R"(<path class="axis" d="M{:.1f} {}v4"/>)", x(size), bottom);
+      if (last_label - x(size) < closest_labels) continue;
+      last_label = x(size);
       svg += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)", last_label,
-                         bottom + 18, *size);
+                         bottom + 18, size);
     }
     return svg + fmt::format(R"(<text x="{}" y="{}" text-anchor="middle">Frame size, bytes</text>)",
                              (left + right_) / 2, height - 6);
@@ -88,7 +89,7 @@ std::string marker(size_t run, double x, double y, bool is_hollow, std::string_v
 }
 
 std::string draw(Chart::Line line, const Axes& axes) {
-  std::ranges::stable_sort(line.points, {}, &Chart::Point::frame_size);
+  std::ranges::sort(line.points, {}, &Chart::Point::frame_size);
   std::string corners;
   std::string markers;
   for (const Chart::Point& point : line.points) {
