@@ -21,7 +21,7 @@ bool Trial::fell_short() const {
 }
 
 Limit Trial::limit() const {
-  if (lost() > 0 && !receiver_overrun) return Limit::path;
+  if (lost() > 0) return Limit::path;
   if (missing() > 0) return Limit::receiver;
   return fell_short() || sent == 0 ? Limit::generator : Limit::none;
 }

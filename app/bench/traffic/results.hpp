@@ -46,8 +46,10 @@ struct Trial {
   std::string own_drop_reasons;
 
   uint64_t missing() const { return sent > received ? sent - received : 0; }
-  // Those of the missing that the tool is not known to have dropped itself.
-  uint64_t lost() const { return missing() > receive_drops ? missing() - receive_drops : 0; }
+  // Those of the missing that the tool cannot have dropped itself.
+  uint64_t lost() const {
+    return !receiver_overrun && missing() > receive_drops ? missing() - receive_drops : 0;
+  }
   bool passed() const { return received > 0 && missing() == 0; }
   bool fell_short() const;
   double arrival_rate() const { return double(received) / arrival_seconds; }

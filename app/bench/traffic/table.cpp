@@ -21,7 +21,7 @@ Row start_row(const Measurement& measurement) {
 void add_faults(Row& row, std::span<const Trial> trials) {
   double lost = 0, reordered = 0, duplicates = 0, corrupt = 0;
   for (const Trial& trial : trials) {
-    if (trial.limit() == Limit::path) lost += double(trial.lost());
+    lost += double(trial.lost());
     reordered += double(trial.reordered);
     duplicates += double(trial.duplicates);
     corrupt += double(trial.corrupt);
@@ -130,8 +130,7 @@ Table trials_of(const Run& run) {
       row.push_back(trial.offered == unpaced ? "flat out" : grouped(trial.offered));
       row.push_back(grouped(trial.arrival_rate()));
       add_faults(row, {&trial, 1});
-      const uint64_t unreceived = trial.receiver_overrun ? trial.missing() : trial.receive_drops;
-      row.push_back(grouped(double(trial.send_drops + unreceived)));
+      row.push_back(grouped(double(trial.send_drops + trial.missing() - trial.lost())));
       row.emplace_back(name_of(trial.limit()));
       if (!trial.own_drop_reasons.empty())
         row.back() += fmt::format(" ({})", trial.own_drop_reasons);

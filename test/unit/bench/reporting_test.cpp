@@ -63,6 +63,7 @@ TEST(Table, LeavesTheToolsOwnDropsOutOfTheLoss) {
   Results run = throughput_run();
   run.measurements[0].trials[0].receiver_overrun = true;
   EXPECT_OMITS(to_text(run), "777");
+  EXPECT_OMITS(to_json(run), "777");
   EXPECT_SAYS(to_text(run), "receiver: the tool could receive no faster");
 }
 
