@@ -173,8 +173,13 @@ class Storm {
       expect(site_.within(10s, [&] { return site_.admits_newcomer(pkey); }),
              "a new host is not heard");
     }
+    const auto is_full_member = [this] {
+      return (site_.fabric.join_state(0, broadcast_mgid(default_pkey)) & join_state::full) != 0;
+    };
+    expect(site_.within(10s, is_full_member), "the kernel's leave was not made good");
     site_.run(1s);
-    expect(site_.within(2s, all_talk), "it did not stay converged");
+    // A host whose connection request was lost repeats it only after 6.4 s, as Linux does.
+    expect(site_.within(connected_ ? 8s : 2s, all_talk), "it did not stay converged");
 
     const soft::Resources held = site_.fabric.resources(0);
     expect(site_.fabric.qpns(0).size() == size_t{2} * workers_, "UD QPs leaked");

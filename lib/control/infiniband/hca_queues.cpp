@@ -92,7 +92,9 @@ void HcaQueues::await_last_receive(Qpn qpn) {
 HcaQueues::Pair::Pair(HcaQueues& queues, size_t worker, InterfaceId interface, ibv_qp_type type)
     : queues_(queues), worker_(worker) {
   IpoibQueue* queue = queues.queue(worker);
-  if (queue == nullptr) throw Error("worker {} has no completion queue", worker);
+  if (queue == nullptr || queue->is_broken()) {
+    throw Error("the completion queues of worker {} are being replaced", worker);
+  }
   pair_ = type == IBV_QPT_UD ? queue->create_datagram_qp(interface)
                              : queue->create_connected_qp(interface);
   bool added = false;
