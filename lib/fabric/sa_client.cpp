@@ -142,6 +142,13 @@ void SaClient::on_report(const SaMessage& report, Instant now) {
 }
 
 void SaClient::on_response(const SaMessage& response, Instant now) {
+  // Every SA has these records. The kernel answers so on a port whose subnet manager has exited.
+  if (response.status == MadStatus::unsupported_attribute &&
+      (std::holds_alternative<McMemberRecord>(response.record) ||
+       std::holds_alternative<PathRecord>(response.record))) {
+    ++counters_.unmatched;
+    return;
+  }
   const auto transaction = uint32_t(response.transaction);
   const uint32_t attempt = transaction & 0xff;
   const auto found = requests_.find(transaction >> 8);
