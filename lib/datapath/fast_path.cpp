@@ -1,5 +1,6 @@
-// Ordinary transit packets, a burst at a time. Each stage is a short loop that starts the loads of
-// the next, so that with large tables the cache misses of a whole burst overlap.
+// Ordinary packets, a burst at a time. Each stage is a short loop that starts the loads of the
+// next, so that with large tables the cache misses of a whole burst overlap. The stages are kept
+// out of line, where each has all the registers to itself.
 #include "datapath/flow_hash.hpp"
 #include "datapath/forwarder.hpp"
 #include "datapath/ip_versions.hpp"
@@ -10,17 +11,112 @@ namespace {
 
 using Kind = Target::Kind;
 
-// Whether the packet is as long as its header says, once any Ethernet padding is gone.
+// Packets of one interface and kind, and what the stages have found out about each.
+struct Run {
+  explicit Run(Burst first_of) : packets(first_of) {}
+
+  Burst packets;
+  uint64_t bytes = 0;
+  std::array<uint8_t*, burst_size> headers;  // null for a packet that needs the full path
+  std::array<const Neighbour*, burst_size> records;
+  // In a union, so that they are not cleared first.
+  union {
+    std::array<NextHop, burst_size> hops;
+  };
+};
+
+// False unless the packet is longer than its header says only by Ethernet's padding.
 template <typename Version>
-bool has_claimed_length(rte_mbuf* packet, const uint8_t* header) noexcept {
+bool trim_padding(rte_mbuf* packet, const uint8_t* header) noexcept {
   const uint32_t length = Version::length(header);
-  if (length < Version::header_size) [[unlikely]]
+  if (length > packet->pkt_len || length < Version::header_size || packet->nb_segs > 1) {
     return false;
-  if (length == packet->pkt_len) [[likely]]
-    return true;
-  if (length > packet->pkt_len || packet->nb_segs > 1) return false;
+  }
   packet->pkt_len = packet->data_len = length;
-  return true;
+  return Version::has_version_and_length(header, length);
+}
+
+// Also ends the run at the first packet of another interface or kind.
+template <typename Version>
+[[gnu::noinline]] void validate_headers(Run& run) noexcept {
+  const Burst packets = run.packets;
+  const uint16_t in = packets[0]->port;
+  const uint32_t kind = packets[0]->packet_type;
+  size_t count = 0;
+  uint64_t bytes = 0;
+  for (; count < packets.size(); ++count) {
+    rte_mbuf* packet = packets[count];
+    if (packet->port != in || packet->packet_type != kind) [[unlikely]]
+      break;
+    uint8_t* header = data_of(packet);
+    run.headers[count] = header;
+    if (!Version::has_version_and_length(header, packet->pkt_len)) [[unlikely]] {
+      if (!trim_padding<Version>(packet, header)) run.headers[count] = nullptr;
+    }
+    bytes += packet->pkt_len;
+    if (!Version::is_ordinary(header)) [[unlikely]]
+      run.headers[count] = nullptr;
+  }
+  run.packets = packets.first(count);
+  run.bytes = bytes;
+}
+
+// Down to a neighbour. Neighbour 0 is never resolved, so it leads to the full path.
+template <typename Version>
+[[gnu::noinline]] void route(Run& run, const RouteTable& table, const Tables& tables) noexcept {
+  const RouteTable::Reader routes = table.reader();
+  const NeighbourTable::Reader neighbours = tables.neighbours.reader();
+  const size_t count = run.packets.size();
+  if (routes.trie.is_large()) {
+    for (const uint8_t* header : std::span(run.headers).first(count)) {
+      if (header == nullptr) continue;
+      __builtin_prefetch(&routes.trie.root_entry(header + Version::destination_offset));
+    }
+  }
+  for (size_t i = 0; i < count; ++i) {
+    const uint8_t* header = run.headers[i];
+    const Neighbour* record = neighbours.records;
+    if (header != nullptr) [[likely]] {
+      const Target target =
+          routes.lookup<Version::address_size>(header + Version::destination_offset);
+      if (target.kind() == Kind::neighbour) {
+        record += target.index();
+        __builtin_prefetch(record);
+      } else if (target.kind() == Kind::on_link) [[likely]] {
+        record = &neighbours.record_of(target.index(), Version::high_half(header),
+                                       Version::low_half(header));
+      } else if (target.kind() == Kind::multipath) {
+        const uint32_t bucket = flow_hash(first_segment(run.packets[i]), tables.seed);
+        record += tables.path_groups[target.index()].neighbours[bucket].load();
+      }
+    }
+    run.records[i] = record;
+  }
+}
+
+// An unresolved hop has an MTU of 0, which not even an empty packet fits.
+bool fits(const rte_mbuf* packet, NextHop hop) noexcept { return packet->pkt_len - 1 < hop.mtu(); }
+
+// Readies the packets up to the first that cannot simply leave by `out`, and returns how many.
+template <typename Version>
+[[gnu::noinline]] size_t rewrite_for(InterfaceId out, Run& run) noexcept {
+  const Burst packets = run.packets;
+  size_t i = 0;
+  for (; i < packets.size(); ++i) {
+    const Neighbour& record = *run.records[i];
+    const NextHop hop = record.hop.load(std::memory_order_acquire);
+    if (!fits(packets[i], hop) || record.interface != out) [[unlikely]]
+      break;
+    run.hops[i] = hop;
+    record.mark_used();
+    Version::decrement_ttl(run.headers[i]);
+  }
+  return i;
+}
+
+void count(Traffic& traffic, uint64_t packets, uint64_t bytes) noexcept {
+  traffic.packets.add(packets);
+  traffic.bytes.add(bytes);
 }
 
 }  // namespace
@@ -35,8 +131,7 @@ void Forwarder::from_link(Burst packets) noexcept {
     } else if (is_up && first->packet_type == kind_ipv6) {
       taken = forward_run<Ipv6>(packets);
     } else {
-      received_[link_exit(first->port)].packets.add();
-      received_[link_exit(first->port)].bytes.add(first->pkt_len);
+      count(received_[link_exit(first->port)], 1, first->pkt_len);
       receive(first);
     }
     packets = packets.subspan(taken);
@@ -46,82 +141,76 @@ void Forwarder::from_link(Burst packets) noexcept {
 template <typename Version>
 size_t Forwarder::forward_run(Burst packets) noexcept {
   const InterfaceId in = packets[0]->port;
-  const uint32_t kind = packets[0]->packet_type;
   const InterfaceView& view = views_[in];
-  const RouteTable::Reader routes = view.routes->of(Version::family).reader();
-  const NeighbourTable::Reader neighbours = tables_.neighbours.reader();
+  Run run(packets);
+  validate_headers<Version>(run);
+  count(received_[link_exit(in)], run.packets.size(), run.bytes);
+  route<Version>(run, view.routes->of(Version::family), tables_);
 
-  // Validate. A null header marks a packet for the full path.
-  std::array<uint8_t*, burst_size> headers;
-  size_t count = 0;
-  uint64_t bytes = 0;
-  for (rte_mbuf* packet : packets) {
-    if (packet->port != in || packet->packet_type != kind) [[unlikely]]
-      break;
-    uint8_t* header = data_of(packet);
-    const bool ordinary =
-        has_claimed_length<Version>(packet, header) && Version::is_ordinary(header);
-    bytes += packet->pkt_len;
-    __builtin_prefetch(&routes.trie.root_entry(header + Version::destination_offset));
-    headers[count++] = ordinary ? header : nullptr;
-  }
-  received_[link_exit(in)].packets.add(count);
-  received_[link_exit(in)].bytes.add(bytes);
+  // A burst that all leaves by one interface goes out without being copied.
+  const InterfaceId out = run.records[0]->interface;
+  const size_t direct = view.isolated[out] ? 0 : rewrite_for<Version>(out, run);
+  for (const rte_mbuf* other : run.packets.subspan(direct)) run.bytes -= other->pkt_len;
+  if (direct > 0) egress_.send(link_exit(out), packets.first(direct), run.hops.data(), run.bytes);
 
-  // Route, down to a neighbour. Neighbour 0 is never resolved, so it too leads to the full path.
-  std::array<const Neighbour*, burst_size> records;
-  for (size_t i = 0; i < count; ++i) {
-    const uint8_t* header = headers[i];
-    uint32_t index = 0;
-    if (header != nullptr) [[likely]] {
-      const Target target =
-          routes.lookup<Version::address_size>(header + Version::destination_offset);
-      if (target.kind() == Kind::on_link) {
-        index =
-            neighbours.find(target.index(), Version::high_half(header), Version::low_half(header));
-      } else if (target.kind() == Kind::neighbour) {
-        index = target.index();
-      } else if (target.kind() == Kind::multipath) {
-        const uint32_t bucket = flow_hash(first_segment(packets[i]), tables_.seed);
-        index = tables_.path_groups[target.index()].neighbours[bucket].load();
-      }
-    }
-    records[i] = &neighbours.records[index];
-    __builtin_prefetch(records[i]);
-  }
-
-  // Rewrite and send. A burst that all leaves by one interface goes out without being copied.
-  std::array<NextHop, burst_size> hops;
-  const InterfaceId out = records[0]->interface;
-  size_t direct = 0;
-  uint64_t direct_bytes = 0;
-  for (const bool allowed = !view.isolated[out]; allowed && direct < count; ++direct) {
-    const Neighbour& record = *records[direct];
-    const uint32_t length = packets[direct]->pkt_len;
-    hops[direct] = record.hop.load(std::memory_order_acquire);
-    if (length > hops[direct].mtu() || record.interface != out || headers[direct] == nullptr)
-        [[unlikely]] {
-      break;
-    }
-    record.mark_used();
-    Version::decrement_ttl(headers[direct]);
-    direct_bytes += length;
-  }
-  if (direct > 0) egress_.send(link_exit(out), packets.first(direct), hops.data(), direct_bytes);
-
-  for (size_t i = direct; i < count; ++i) {
-    const Neighbour& record = *records[i];
+  for (size_t i = direct; i < run.packets.size(); ++i) {
+    const Neighbour& record = *run.records[i];
     const NextHop hop = record.hop.load(std::memory_order_acquire);
-    if (headers[i] == nullptr || packets[i]->pkt_len > hop.mtu() ||
-        view.isolated[record.interface]) {
+    if (!fits(packets[i], hop) || view.isolated[record.interface]) {
       receive(packets[i]);
     } else {
       record.mark_used();
-      Version::decrement_ttl(headers[i]);
+      Version::decrement_ttl(run.headers[i]);
       egress_.push(link_exit(record.interface), packets[i], hop);
     }
   }
-  return count;
+  return run.packets.size();
+}
+
+void Forwarder::from_host(Burst packets) noexcept {
+  while (!packets.empty()) {
+    rte_mbuf* first = packets[0];
+    const bool is_up = views_[first->port].routes != nullptr;
+    size_t taken = 1;
+    if (is_up && first->packet_type == kind_ipv4) {
+      taken = send_run<Ipv4>(packets);
+    } else if (is_up && first->packet_type == kind_ipv6) {
+      taken = send_run<Ipv6>(packets);
+    } else {
+      count(received_[host_exit(first->port)], 1, first->pkt_len);
+      receive_from_host(first);
+    }
+    packets = packets.subspan(taken);
+  }
+}
+
+template <typename Version>
+size_t Forwarder::send_run(Burst packets) noexcept {
+  const InterfaceId out = packets[0]->port;
+  const RouteTable& routes = views_[out].routes->of(Version::family);
+  Run run(packets);
+  validate_headers<Version>(run);
+  count(received_[host_exit(out)], run.packets.size(), run.bytes);
+  route<Version>(run, routes, tables_);
+
+  const RouteTable::Reader reader = routes.reader();
+  const auto is_from_here = [&](const uint8_t* header) {
+    return reader.lookup<Version::address_size>(header + Version::source_offset).kind() ==
+           Kind::local;
+  };
+  for (size_t i = 0; i < run.packets.size(); ++i) {
+    const Neighbour& record = *run.records[i];
+    const NextHop hop = record.hop.load(std::memory_order_acquire);
+    if (!fits(packets[i], hop) || record.interface != out ||
+        (!is_from_here(run.headers[i]) && is_leak(packets[i]))) {
+      receive_from_host(packets[i]);
+    } else {
+      record.mark_used();
+      packets[i]->packet_type |= kind_from_host | kind_originated;
+      egress_.push(link_exit(out), packets[i], hop);
+    }
+  }
+  return run.packets.size();
 }
 
 }  // namespace ipoib

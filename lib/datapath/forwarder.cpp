@@ -161,15 +161,6 @@ Forwarder::Destination Forwarder::next_hop_on(InterfaceId interface,
   return {interface, destination};
 }
 
-void Forwarder::from_host(Burst packets) noexcept {
-  for (rte_mbuf* packet : packets) {
-    Traffic& traffic = received_[host_exit(packet->port)];
-    traffic.packets.add();
-    traffic.bytes.add(packet->pkt_len);
-    receive_from_host(packet);
-  }
-}
-
 void Forwarder::receive_from_host(rte_mbuf* packet) noexcept {
   if (views_[packet->port].routes == nullptr) return drops_.drop(packet, Drop::interface_down);
   if ((packet->packet_type & kind_protocol_mask) == kind_arp) {

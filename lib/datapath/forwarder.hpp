@@ -13,7 +13,7 @@
 namespace ipoib {
 
 // One worker's IP router: RFC 1812 and RFC 4443. forwarder.cpp deals with any packet, one at a
-// time. fast_path.cpp is a short cut through it for bursts of ordinary transit packets.
+// time. fast_path.cpp is a short cut through it for bursts of ordinary packets.
 class Forwarder : Pinned {
  public:
   // Each kind of error has its own allowance, so that a scan cannot silence path MTU discovery.
@@ -42,9 +42,11 @@ class Forwarder : Pinned {
     IpAddress address;
   };
 
-  // fast_path.cpp. Takes the packets up to the first of another interface or kind.
+  // fast_path.cpp. They take the packets up to the first of another interface or kind.
   template <typename Version>
   size_t forward_run(Burst packets) noexcept;
+  template <typename Version>
+  size_t send_run(Burst packets) noexcept;
 
   // forwarder.cpp
   void receive(rte_mbuf* packet) noexcept;

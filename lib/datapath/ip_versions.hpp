@@ -15,6 +15,7 @@ struct Ipv4 {
   static constexpr size_t address_size = 4;
   static constexpr size_t header_size = sizeof(Ipv4Header);
   static constexpr size_t ttl_offset = offsetof(Ipv4Header, time_to_live);
+  static constexpr size_t source_offset = offsetof(Ipv4Header, source);
   static constexpr size_t destination_offset = offsetof(Ipv4Header, destination);
 
   // First bytes under which there are martian, link-local or multicast addresses.
@@ -30,16 +31,22 @@ struct Ipv4 {
     return __builtin_bswap16(load<uint16_t>(header + offsetof(Ipv4Header, total_length)));
   }
 
+  // And no options.
+  static bool has_version_and_length(const uint8_t* header, uint32_t length) noexcept {
+    const uint32_t first_word = __builtin_bswap32(load<uint32_t>(header));
+    return (first_word & 0xff00ffff) - length == 0x45000000 && length >= header_size;
+  }
+
   static bool is_ordinary(const uint8_t* header) noexcept {
     uint64_t sum = 0;
     for (size_t at = 0; at < header_size; at += 4) sum += load<uint32_t>(header + at);
     // The folded sum is 0xffff exactly when 0xffff divides this one, which is not 0.
-    const bool checksum_holds = sum % 0xffff == 0;
-    return header[0] == 0x45 && checksum_holds && header[ttl_offset] > 1 &&
-           (special[header[offsetof(Ipv4Header, source)]] | special[header[destination_offset]]) ==
-               0 &&
-           !(header[offsetof(Ipv4Header, protocol)] == ip_protocol::tcp &&
-             (header[header_size + offsetof(TcpHeader, flags)] & TcpHeader::syn) != 0);
+    if (sum % 0xffff != 0 || header[ttl_offset] <= 1 ||
+        (special[header[source_offset]] | special[header[destination_offset]]) != 0) [[unlikely]] {
+      return false;
+    }
+    return header[offsetof(Ipv4Header, protocol)] != ip_protocol::tcp ||
+           (header[header_size + offsetof(TcpHeader, flags)] & TcpHeader::syn) == 0;
   }
 
   // The destination as the two halves of an IpAddress.
@@ -50,9 +57,10 @@ struct Ipv4 {
 
   // RFC 1624, on little-endian words: the TTL is the low byte of its word, which falls by one.
   static void decrement_ttl(uint8_t* header) noexcept {
-    const auto word = load<uint32_t>(header + ttl_offset);
-    const uint32_t carry = word >= 0xfffe0000 ? 0x10000 : 0;
-    store(header + ttl_offset, uint32_t(word - 1 + 0x10000 + carry));
+    uint8_t* const field = header + offsetof(Ipv4Header, checksum);
+    const uint32_t checksum = load<uint16_t>(field);
+    store(field, uint16_t(checksum + 2 - uint32_t(checksum < 0xfffe)));
+    --header[ttl_offset];
   }
 };
 
@@ -61,11 +69,16 @@ struct Ipv6 {
   static constexpr size_t address_size = 16;
   static constexpr size_t header_size = sizeof(Ipv6Header);
   static constexpr size_t ttl_offset = offsetof(Ipv6Header, hop_limit);
+  static constexpr size_t source_offset = offsetof(Ipv6Header, source);
   static constexpr size_t destination_offset = offsetof(Ipv6Header, destination);
 
   static uint32_t length(const uint8_t* header) noexcept {
     return header_size +
            __builtin_bswap16(load<uint16_t>(header + offsetof(Ipv6Header, payload_length)));
+  }
+
+  static bool has_version_and_length(const uint8_t* header, uint32_t expected) noexcept {
+    return header[0] >> 4 == 6 && length(header) == expected;
   }
 
   // Every special address starts with 00, fe or ff.
@@ -78,8 +91,7 @@ struct Ipv6 {
     const bool plain_payload =
         next == ip_protocol::udp || next == ip_protocol::esp || next == ip_protocol::sctp ||
         (next == ip_protocol::tcp && (payload[offsetof(TcpHeader, flags)] & TcpHeader::syn) == 0);
-    return header[0] >> 4 == 6 && header[ttl_offset] > 1 && plain_payload &&
-           !is_special(header[offsetof(Ipv6Header, source)]) &&
+    return header[ttl_offset] > 1 && plain_payload && !is_special(header[source_offset]) &&
            !is_special(header[destination_offset]);
   }
 

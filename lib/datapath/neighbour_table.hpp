@@ -20,7 +20,8 @@ struct alignas(32) Neighbour {
 
   // Reads first, so that workers do not fight over the line.
   void mark_used() const noexcept {
-    if (!used.load(std::memory_order_relaxed)) used.store(true, std::memory_order_relaxed);
+    if (!used.load(std::memory_order_relaxed)) [[unlikely]]
+      used.store(true, std::memory_order_relaxed);
   }
 };
 static_assert(sizeof(Neighbour) == 32);
@@ -38,28 +39,28 @@ class NeighbourTable : Pinned {
     // Consecutive addresses get consecutive buckets, so a subnet takes few cache lines.
     const std::atomic<uint32_t>& bucket(InterfaceId interface, uint64_t high,
                                         uint64_t low) const noexcept {
-      const uint64_t last_bytes = __builtin_bswap64(low) & 0xfff;
-      const uint64_t rest =
-          high * seed + (__builtin_bswap64(low) >> 12) + (uint64_t{interface} << 52);
+      const uint32_t last_bytes = __builtin_bswap32(uint32_t(low >> 32));
+      const uint64_t rest = high * seed + (uint64_t{uint32_t(low)} << 20) + (last_bytes >> 12) +
+                            (uint64_t{interface} << 52);
       return buckets[((rest * seed >> (64 - bucket_bits)) + last_bytes) & (bucket_count - 1)];
     }
-    // The address as its two halves lie in memory. 0 if it is unknown.
-    uint32_t find(InterfaceId interface, uint64_t high, uint64_t low) const noexcept {
-      uint32_t index = bucket(interface, high, low).load(std::memory_order_acquire);
-      while (index != 0) {
-        const Neighbour& record = records[index];
-        if (load<uint64_t>(&record.address.bytes[8]) == low &&
-            load<uint64_t>(record.address.bytes.data()) == high && record.interface == interface)
-            [[likely]] {
-          break;
-        }
-        index = record.next.load(std::memory_order_acquire);
+    // The address as its two halves lie in memory. Record 0 if it is unknown.
+    const Neighbour& record_of(InterfaceId interface, uint64_t high, uint64_t low) const noexcept {
+      const auto matches = [&](const Neighbour& record) {
+        return load<uint64_t>(&record.address.bytes[8]) == low &&
+               load<uint64_t>(record.address.bytes.data()) == high && record.interface == interface;
+      };
+      const Neighbour* record =
+          &records[bucket(interface, high, low).load(std::memory_order_acquire)];
+      while (!matches(*record) && record != records) [[unlikely]] {
+        record = &records[record->next.load(std::memory_order_acquire)];
       }
-      return index;
+      return *record;
     }
+    // 0 if it is unknown.
     uint32_t find(InterfaceId interface, const IpAddress& address) const noexcept {
-      return find(interface, load<uint64_t>(address.bytes.data()),
-                  load<uint64_t>(&address.bytes[8]));
+      const auto halves = load<std::array<uint64_t, 2>>(&address);
+      return &record_of(interface, halves[0], halves[1]) - records;
     }
   };
 

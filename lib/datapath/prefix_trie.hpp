@@ -43,6 +43,8 @@ class PrefixTrie : Pinned {
     const TrieNode* nodes;
     unsigned root_shift;
 
+    // Whether the root is too large for the cache.
+    bool is_large() const noexcept { return root_shift < 16; }
     const std::atomic<uint32_t>& root_entry(const uint8_t* address) const noexcept {
       return root[__builtin_bswap32(load<uint32_t>(address)) >> root_shift];
     }

@@ -5,7 +5,7 @@
 namespace ipoib {
 namespace {
 
-constexpr unsigned small_root_bytes = 1;
+constexpr unsigned small_root_bytes = 2;
 constexpr unsigned large_root_bytes = 3;
 
 TrieKey key_of(const IpPrefix& prefix) {

@@ -10,7 +10,7 @@
 
 namespace ipoib {
 
-// One family's routes in one VRF. It starts with a root of 1 KB, and is rebuilt with one of 64 MB
+// One family's routes in one VRF. It starts with a root of 256 KB, and is rebuilt with one of 64 MB
 // when it has grown enough to repay that.
 class RouteTable : Pinned {
  public:

@@ -37,6 +37,59 @@ bool is_shared(const rte_mbuf* packet) noexcept {
   return (packet->ol_flags & borrowed_data) != 0 || rte_mbuf_refcnt_read(packet) != 1;
 }
 
+// One buffer, and all its own.
+bool is_plain(const rte_mbuf* packet) noexcept {
+  // refcnt and nb_segs lie side by side.
+  return load<uint32_t>(&packet->refcnt) == 0x10001 && (packet->ol_flags & borrowed_data) == 0;
+}
+
+constexpr uint64_t unusual_flags = RTE_MBUF_F_RX_IP_CKSUM_BAD | RTE_MBUF_F_RX_VLAN_STRIPPED;
+
+// Takes untagged IP frames for this MAC, and stops at the first that is anything else. With no
+// calls in it, this loop and the next stay in registers.
+[[gnu::noinline]] size_t strip_plain(Burst frames, uint64_t mac, uint16_t interface) noexcept {
+  size_t count = 0;
+  for (; count < frames.size(); ++count) {
+    rte_mbuf* frame = frames[count];
+    const uint8_t* data = data_of(frame);
+    const auto type = load<uint16_t>(data + type_offset);
+    uint32_t kind = kind_ipv4;
+    if (type != on_wire(EtherType::ipv4)) {
+      if (type != on_wire(EtherType::ipv6)) [[unlikely]]
+        break;
+      kind = kind_ipv6;
+    }
+    if (load<uint64_t>(data) << 16 != mac << 16 || (frame->ol_flags & unusual_flags) != 0 ||
+        frame->data_len < header_size) [[unlikely]] {
+      break;
+    }
+    accept(frame, header_size, interface, kind);
+  }
+  return count;
+}
+
+// Puts untagged headers on packets, up to the first that is not fit to send as it is.
+[[gnu::noinline]] size_t prepend_plain(Burst packets, const NextHop* hops, uint64_t mac,
+                                       uint16_t mtu) noexcept {
+  const uint32_t length_range = mtu - shortest_payload;
+  size_t count = 0;
+  for (; count < packets.size(); ++count) {
+    rte_mbuf* packet = packets[count];
+    const uint32_t length = packet->pkt_len;
+    if (length - shortest_payload > length_range || !is_plain(packet)) [[unlikely]]
+      break;
+    uint8_t* const end = data_of(packet);
+    const uint64_t type = type_words[packet->packet_type & kind_protocol_mask];
+    packet->data_off -= header_size;
+    packet->pkt_len = length + header_size;
+    packet->data_len = length + header_size;
+    packet->ol_flags = 0;
+    store(end - header_size, hops[count].mac_word());
+    store(end - sizeof mac, mac | type << 32);
+  }
+  return count;
+}
+
 }  // namespace
 
 Framer::Framer(const MacAddress& mac, uint16_t mtu)
@@ -60,32 +113,16 @@ void Framer::remove_interface(InterfaceId interface) {
 }
 
 unsigned Framer::strip(Burst frames, Drops& drops) const noexcept {
-  constexpr uint64_t unusual_flags = RTE_MBUF_F_RX_IP_CKSUM_BAD | RTE_MBUF_F_RX_VLAN_STRIPPED;
   const uint16_t interface = interface_of_vlan_[untagged].load(std::memory_order_acquire);
-  // With no untagged interface, no frame is long enough to be usual.
-  const uint32_t shortest = interface == absent ? UINT32_MAX : header_size;
-  const uint64_t mac = mac_word_;
-
   for (const rte_mbuf* frame : frames) rte_prefetch0(data_of(frame));
-  unsigned kept = 0;
-  for (rte_mbuf* frame : frames) {
-    const uint8_t* data = data_of(frame);
-    const auto type = load<uint16_t>(data + type_offset);
-    const uint32_t kind = uint32_t(type == on_wire(EtherType::ipv4)) * kind_ipv4 +
-                          uint32_t(type == on_wire(EtherType::ipv6)) * kind_ipv6;
-    const uint64_t oddities =
-        (load<uint64_t>(data) ^ mac) << 16 | (frame->ol_flags & unusual_flags);
-    if (oddities == 0 && kind != 0 && frame->data_len >= shortest) [[likely]] {
-      accept(frame, header_size, interface, kind);
-    } else if (!strip_unusual(frame, drops)) {
-      continue;
-    }
-    frames[kept++] = frame;
+  unsigned kept = interface == absent ? 0 : strip_plain(frames, mac_word_, interface);
+  for (rte_mbuf* frame : frames.subspan(kept)) {
+    if (strip_any(frame, drops)) frames[kept++] = frame;
   }
   return kept;
 }
 
-[[gnu::noinline]] bool Framer::strip_unusual(rte_mbuf* frame, Drops& drops) const noexcept {
+bool Framer::strip_any(rte_mbuf* frame, Drops& drops) const noexcept {
   const auto refuse = [&](Drop reason) {
     drops.drop(frame, reason);
     return false;
@@ -134,11 +171,11 @@ unsigned Framer::prepend(InterfaceId interface, Burst packets, const NextHop* ho
   const uint32_t before_type = tagged ? __builtin_bswap16(vlan) : uint32_t(mac_word_ >> 32);
   const uint32_t length_range = mtu_ - shortest_payload;
 
-  unsigned kept = 0;
-  for (rte_mbuf* packet : packets) {
+  unsigned kept = tagged ? 0 : prepend_plain(packets, hops, mac_word_, mtu_);
+  hops += kept;
+  for (rte_mbuf* packet : packets.subspan(kept)) {
     const uint64_t destination = (hops++)->mac_word();
-    if (packet->pkt_len - shortest_payload > length_range || packet->nb_segs != 1 ||
-        is_shared(packet)) [[unlikely]] {
+    if (packet->pkt_len - shortest_payload > length_range || !is_plain(packet)) [[unlikely]] {
       packet = make_sendable(packet, context, most_segments);
       if (packet == nullptr) continue;
     }

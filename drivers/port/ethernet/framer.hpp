@@ -30,7 +30,7 @@ class Framer : Pinned {
   static constexpr uint16_t untagged = 0;  // also what a priority tag says
   static constexpr uint16_t vlan_mask = 0xfff;
 
-  bool strip_unusual(rte_mbuf* frame, Drops& drops) const noexcept;
+  bool strip_any(rte_mbuf* frame, Drops& drops) const noexcept;
   rte_mbuf* make_sendable(rte_mbuf* packet, const QueueContext& context,
                           uint16_t most_segments) const noexcept;
 

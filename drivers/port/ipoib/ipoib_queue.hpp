@@ -101,6 +101,7 @@ class IpoibQueue final : public Queue {
   // ipoib_send.cpp
   void reap_sends() noexcept;
   unsigned send_on(QueuePair* pair, Burst packets, const NextHop* hops) noexcept;
+  unsigned describe_plain(const QueuePair& pair, Burst packets, const NextHop* hops) noexcept;
   bool gather(ibv_send_wr& request, rte_mbuf* packet, const QueuePair& pair) noexcept;
   unsigned post_sends(QueuePair& pair, Burst packets) noexcept;
 

@@ -14,14 +14,14 @@ constexpr size_t grh_destination_offset = 24;
 constexpr size_t arp_sender_ip_offset = 28;
 
 // Readies an mbuf that came raw from its pool.
-void describe(rte_mbuf* buffer, uint16_t offset, uint16_t length, InterfaceId interface,
+void describe(rte_mbuf* buffer, uint16_t offset, uint32_t length, InterfaceId interface,
               uint32_t kind) noexcept {
   // data_off, refcnt, nb_segs and port, then ol_flags.
   store(&buffer->rearm_data,
         std::array<uint64_t, 2>{offset | uint64_t{0x10001} << 16 | uint64_t{interface} << 48, 0});
   // packet_type and pkt_len, then data_len.
-  store(&buffer->rx_descriptor_fields1,
-        std::array<uint64_t, 2>{kind | uint64_t{length} << 32, length});
+  store(&buffer->rx_descriptor_fields1, kind | uint64_t{length} << 32);
+  store(&buffer->data_len, uint64_t{length});
 }
 
 bool allocate_raw(rte_mempool* pool, rte_mbuf** buffers, unsigned count) noexcept {
@@ -34,6 +34,38 @@ bool is_multicast(const uint8_t* grh, const ibv_wc& completion) noexcept {
 
 uint32_t kind_at(const uint8_t* header) noexcept {
   return kind_of(EtherType{__builtin_bswap16(load<uint16_t>(header))});
+}
+
+// Takes one QP's good unicast datagrams, up to the first completion that is anything else or comes
+// from a new LID. With no calls in it, the loop stays in registers.
+[[gnu::noinline]] size_t take_plain(std::span<const ibv_wc> completions, InterfaceId interface,
+                                    ReceiveRing& ring, const Sightings& sightings,
+                                    rte_mbuf** packets) noexcept {
+  const uint32_t qpn = completions[0].qp_num;
+  rte_mbuf* const* const buffers = ring.buffers(0);
+  const size_t offset = ring.data_offset();
+  rte_mbuf** next = packets;
+  for (const ibv_wc& completion : completions) {
+    if (completion.qp_num != qpn || completion.status != IBV_WC_SUCCESS ||
+        completion.byte_len <= datagram_overhead || sightings.is_new(completion.slid))
+        [[unlikely]] {
+      break;
+    }
+    rte_mbuf* packet = buffers[completion.wr_id];
+    const uint8_t* grh = reinterpret_cast<const uint8_t*>(packet) + offset;
+    const auto type = EtherType{__builtin_bswap16(load<uint16_t>(grh + grh_size))};
+    uint32_t kind = kind_ipv4;
+    if (type != EtherType::ipv4) {
+      if (type != EtherType::ipv6) [[unlikely]]
+        break;
+      kind = kind_ipv6;
+    }
+    if (is_multicast(grh, completion)) [[unlikely]]
+      break;
+    describe(packet, received_ip_offset, completion.byte_len - datagram_overhead, interface, kind);
+    *next++ = packet;
+  }
+  return next - packets;
 }
 
 }  // namespace
@@ -63,29 +95,14 @@ unsigned IpoibQueue::receive_plain(std::span<const ibv_wc> completions,
       !allocate_raw(context_.pool, fresh.data(), completions.size())) {
     return 0;
   }
-  uint32_t qpn = UINT32_MAX;
-  InterfaceId interface = 0;
   unsigned count = 0;
-  for (const ibv_wc& completion : completions) {
-    if (completion.qp_num != qpn) [[unlikely]] {
-      const QueuePair* pair = find(completion.qp_num);
-      if (pair == nullptr || !pair->is_datagram()) break;
-      qpn = completion.qp_num;
-      interface = pair->interface();
-    }
-    rte_mbuf* packet = datagram_ring_.single(completion.wr_id);
-    const uint8_t* grh = datagram_ring_.start_of(packet);
-    const uint32_t kind = kind_at(grh + grh_size);
-    if (completion.status != IBV_WC_SUCCESS || completion.byte_len <= datagram_overhead ||
-        kind == 0 || is_multicast(grh, completion)) [[unlikely]] {
-      break;
-    }
-    describe(packet, received_ip_offset, completion.byte_len - datagram_overhead, interface, kind);
-    if (sightings_.is_new(completion.slid)) [[unlikely]]
-      report_source(packet, completion.slid);
-    datagram_ring_.stage_single(count, completion.wr_id, fresh[count]);
-    packets[count++] = packet;
+  for (size_t taken = 1; taken != 0 && count < completions.size(); count += taken) {
+    const QueuePair* pair = find(completions[count].qp_num);
+    if (pair == nullptr || !pair->is_datagram()) break;
+    taken = take_plain(completions.subspan(count), pair->interface(), datagram_ring_, sightings_,
+                       packets + count);
   }
+  datagram_ring_.stage_singles(completions.first(count), fresh.data());
   post(datagram_ring_, count);
   if (count < completions.size()) [[unlikely]] {
     rte_mempool_put_bulk(context_.pool, reinterpret_cast<void**>(&fresh[count]),

@@ -69,8 +69,9 @@ unsigned IpoibQueue::send_on(QueuePair* pair, Burst packets, const NextHop* hops
   const uint32_t max_inline = pair->max_inline();
   const uint64_t first_number = pair->posted() + 1;
   const bool datagram = pair->is_datagram();
-  unsigned count = 0;
-  for (size_t i = 0; i < packets.size(); ++i) {
+  unsigned count = datagram ? describe_plain(*pair, packets, hops) : 0;
+  pair->record(first_number, packets.first(count));
+  for (size_t i = count; i < packets.size(); ++i) {
     rte_mbuf* packet = packets[i];
     const uint32_t length = packet->pkt_len + sizeof(IpoibHeader);
     // The HCA would stop the whole QP for it.
@@ -98,6 +99,38 @@ unsigned IpoibQueue::send_on(QueuePair* pair, Burst packets, const NextHop* hops
     packets[count++] = packet;
   }
   return count == 0 ? 0 : post_sends(*pair, packets.first(count));
+}
+
+// Makes the requests for datagrams, up to the first that is too long or chained.
+[[gnu::noinline]] unsigned IpoibQueue::describe_plain(const QueuePair& pair, Burst packets,
+                                                      const NextHop* hops) noexcept {
+  // In locals, because the stores below could otherwise alias them.
+  const QueuePair::Sending sending = pair.sending;
+  const uint32_t max_inline = pair.max_inline();
+  const std::atomic<ibv_ah*>* const handles = address_handles_;
+  uint64_t number = pair.posted();
+  ibv_send_wr* request = requests_.data();
+  ibv_sge* segment = single_segments_.data();
+  KeyedRange range;
+  for (const rte_mbuf* packet : packets) {
+    const uint32_t length = packet->pkt_len + sizeof(IpoibHeader);
+    if (length > sending.max_message || packet->nb_segs > 1) [[unlikely]]
+      break;
+    uint8_t* header = data_of(packet) - sizeof(IpoibHeader);
+    store(header, headers[packet->packet_type & kind_protocol_mask]);
+    const auto address = reinterpret_cast<uintptr_t>(header);
+    if (!range.contains(address)) [[unlikely]]
+      range = keys_.range_of(address);
+    *segment++ = {address, length, range.key};
+
+    const NextHop hop = *hops++;
+    request->wr_id = ++number;
+    request->send_flags = length <= max_inline ? IBV_SEND_INLINE : 0;
+    request->wr.ud = {handles[hop.slot()].load(std::memory_order_acquire), uint32_t(hop.qpn()),
+                      sending.qkey};
+    ++request;
+  }
+  return segment - single_segments_.data();
 }
 
 // Turns a request for the first buffer into one for the whole chain.

@@ -40,10 +40,12 @@ class MemoryKeys {
   void exchange(std::vector<KeyedRange>& ranges) noexcept { ranges_.swap(ranges); }
 
   // Memory that is not registered gets a key that the HCA refuses.
-  uint32_t key_for(uintptr_t address) noexcept {
+  uint32_t key_for(uintptr_t address) noexcept { return range_of(address).key; }
+  // For a loop that keeps it in registers.
+  KeyedRange range_of(uintptr_t address) noexcept {
     if (!recent_.contains(address)) [[unlikely]]
       recent_ = search(address);
-    return recent_.key;
+    return recent_;
   }
 
  private:

@@ -28,6 +28,13 @@ uint32_t QueuePair::cost(uint64_t first, uint32_t count) const noexcept {
   return buffers;
 }
 
+void QueuePair::record(uint64_t first_number, Burst packets) noexcept {
+  const size_t start = first_number & mask_;
+  const size_t before_wrap = std::min(packets.size(), in_flight_.size() - start);
+  std::ranges::copy(packets.first(before_wrap), &in_flight_[start]);
+  std::ranges::copy(packets.subspan(before_wrap), in_flight_.begin());
+}
+
 void QueuePair::commit(uint32_t count) noexcept {
   const uint32_t charge = cost(posted() + 1, count);
   charged_ += charge;

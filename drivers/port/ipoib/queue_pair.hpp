@@ -51,6 +51,7 @@ class QueuePair : Pinned {
   }
   // Sends are numbered from 1, and the number is the work request's ID.
   void record(uint64_t number, rte_mbuf* packet) noexcept { in_flight_[number & mask_] = packet; }
+  void record(uint64_t first_number, Burst packets) noexcept;
   // The next `count` recorded sends are now the HCA's.
   void commit(uint32_t count) noexcept;
   void on_completion(const ibv_wc& completion, Drops& drops) noexcept;

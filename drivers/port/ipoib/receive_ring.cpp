@@ -41,6 +41,26 @@ void ReceiveRing::stage(unsigned index, uint64_t id) noexcept {
   for (uint32_t i = 0; i < shape_.segments; ++i) describe(request.sg_list[i], buffers(id)[i]);
 }
 
+void ReceiveRing::stage_singles(std::span<const ibv_wc> completions,
+                                rte_mbuf* const* fresh) noexcept {
+  // In locals, because the stores below could otherwise alias them.
+  rte_mbuf** const buffers = buffers_.data();
+  ibv_sge* segment = segments_.data();
+  ibv_recv_wr* request = requests_.data();
+  const uintptr_t offset = data_offset_;
+  KeyedRange range;
+  for (const ibv_wc& completion : completions) {
+    const uint64_t id = completion.wr_id;
+    const uintptr_t address = reinterpret_cast<uintptr_t>(*fresh) + offset;
+    if (!range.contains(address)) [[unlikely]]
+      range = keys_.range_of(address);
+    buffers[id] = *fresh++;
+    (request++)->wr_id = id;
+    segment->addr = address;
+    (segment++)->lkey = range.key;
+  }
+}
+
 bool ReceiveRing::post(unsigned count) noexcept {
   if (count == 0) return true;
   ibv_recv_wr* const rest = std::exchange(requests_[count - 1].next, nullptr);

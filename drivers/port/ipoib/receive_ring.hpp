@@ -45,16 +45,12 @@ class ReceiveRing : Pinned {
   uint8_t* start_of(rte_mbuf* buffer) const noexcept {
     return reinterpret_cast<uint8_t*>(buffer) + data_offset_;
   }
+  size_t data_offset() const noexcept { return data_offset_; }
 
   // Makes an entry the `index`th of the next post().
   void stage(unsigned index, uint64_t id) noexcept;
-  // The same for a ring of single buffers, which also gives the entry a new one.
-  void stage_single(unsigned index, uint64_t id, rte_mbuf* buffer) noexcept {
-    buffers_[uint32_t(id)] = buffer;
-    requests_[index].wr_id = id;
-    describe(segments_[index], buffer);
-  }
-  rte_mbuf* single(uint64_t id) const noexcept { return buffers_[uint32_t(id)]; }
+  // For a ring of single buffers: stages the entries that have completed, each with a new buffer.
+  void stage_singles(std::span<const ibv_wc> completions, rte_mbuf* const* fresh) noexcept;
   // False if the device refuses, which only a new SRQ mends.
   bool post(unsigned count) noexcept;
 
