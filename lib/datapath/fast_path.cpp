@@ -18,6 +18,7 @@ struct Run {
   Burst packets;
   uint64_t bytes = 0;
   std::array<uint8_t*, burst_size> headers;  // null for a packet that needs the full path
+  std::array<uint32_t, burst_size> targets;  // their words
   std::array<const Neighbour*, burst_size> records;
   // In a union, so that they are not cleared first.
   union {
@@ -61,34 +62,43 @@ template <typename Version>
   run.bytes = bytes;
 }
 
-// Down to a neighbour. Neighbour 0 is never resolved, so it leads to the full path.
 template <typename Version>
-[[gnu::noinline]] void route(Run& run, const RouteTable& table, const Tables& tables) noexcept {
+[[gnu::noinline]] void look_up_routes(Run& run, const RouteTable& table) noexcept {
   const RouteTable::Reader routes = table.reader();
-  const NeighbourTable::Reader neighbours = tables.neighbours.reader();
-  const size_t count = run.packets.size();
+  const std::span headers = std::span(run.headers).first(run.packets.size());
   if (routes.trie.is_large()) {
-    for (const uint8_t* header : std::span(run.headers).first(count)) {
+    for (const uint8_t* header : headers) {
       if (header == nullptr) continue;
       __builtin_prefetch(&routes.trie.root_entry(header + Version::destination_offset));
     }
   }
+  uint32_t* target = run.targets.data();
+  for (const uint8_t* header : headers) {
+    *target = Target().word();
+    if (header != nullptr) [[likely]]
+      *target = routes.lookup<Version::address_size>(header + Version::destination_offset).word();
+    ++target;
+  }
+}
+
+// Neighbour 0 is never resolved, so it leads to the full path.
+template <typename Version>
+[[gnu::noinline]] void find_neighbours(Run& run, const Tables& tables) noexcept {
+  const NeighbourTable::Reader neighbours = tables.neighbours.reader();
+  const size_t count = run.packets.size();
   for (size_t i = 0; i < count; ++i) {
-    const uint8_t* header = run.headers[i];
+    const Target target = Target::from_word(run.targets[i]);
     const Neighbour* record = neighbours.records;
-    if (header != nullptr) [[likely]] {
-      const Target target =
-          routes.lookup<Version::address_size>(header + Version::destination_offset);
-      if (target.kind() == Kind::neighbour) {
-        record += target.index();
-        __builtin_prefetch(record);
-      } else if (target.kind() == Kind::on_link) [[likely]] {
-        record = &neighbours.record_of(target.index(), Version::high_half(header),
-                                       Version::low_half(header));
-      } else if (target.kind() == Kind::multipath) {
-        const uint32_t bucket = flow_hash(first_segment(run.packets[i]), tables.seed);
-        record += tables.path_groups[target.index()].neighbours[bucket].load();
-      }
+    if (target.kind() == Kind::neighbour) {
+      record += target.index();
+      __builtin_prefetch(record);
+    } else if (target.kind() == Kind::on_link) [[likely]] {
+      const uint8_t* header = run.headers[i];
+      record = &neighbours.record_of(target.index(), Version::high_half(header),
+                                     Version::low_half(header));
+    } else if (target.kind() == Kind::multipath) {
+      const uint32_t bucket = flow_hash(first_segment(run.packets[i]), tables.seed);
+      record += tables.path_groups[target.index()].neighbours[bucket].load();
     }
     run.records[i] = record;
   }
@@ -145,7 +155,8 @@ size_t Forwarder::forward_run(Burst packets) noexcept {
   Run run(packets);
   validate_headers<Version>(run);
   count(received_[link_exit(in)], run.packets.size(), run.bytes);
-  route<Version>(run, view.routes->of(Version::family), tables_);
+  look_up_routes<Version>(run, view.routes->of(Version::family));
+  find_neighbours<Version>(run, tables_);
 
   // A burst that all leaves by one interface goes out without being copied.
   const InterfaceId out = run.records[0]->interface;
@@ -191,7 +202,8 @@ size_t Forwarder::send_run(Burst packets) noexcept {
   Run run(packets);
   validate_headers<Version>(run);
   count(received_[host_exit(out)], run.packets.size(), run.bytes);
-  route<Version>(run, routes, tables_);
+  look_up_routes<Version>(run, routes);
+  find_neighbours<Version>(run, tables_);
 
   const RouteTable::Reader reader = routes.reader();
   const auto is_from_here = [&](const uint8_t* header) {
