@@ -81,10 +81,30 @@ template <typename Version>
   }
 }
 
+// Starts to load the records of on-link destinations, unless they are likely to be in the cache.
+// GCC drops a call to a function that only prefetches.
+template <typename Version>
+[[gnu::always_inline]] inline void prefetch_on_link(const Run& run,
+                                                    NeighbourTable::Reader neighbours) noexcept {
+  constexpr uint32_t records_in_cache = 512;
+  for (size_t i = 0; i < run.packets.size(); ++i) {
+    const Target target = Target::from_word(run.targets[i]);
+    if (target.kind() != Kind::on_link) return;
+    const uint8_t* header = run.headers[i];
+    const uint32_t index =
+        neighbours.bucket(target.index(), Version::high_half(header), Version::low_half(header))
+            .load(std::memory_order_relaxed);
+    // Indices are handed out from 1, so a low one suggests a small table.
+    if (i == 0 && index < records_in_cache) return;
+    __builtin_prefetch(&neighbours.records[index]);
+  }
+}
+
 // Neighbour 0 is never resolved, so it leads to the full path.
 template <typename Version>
 [[gnu::noinline]] void find_neighbours(Run& run, const Tables& tables) noexcept {
   const NeighbourTable::Reader neighbours = tables.neighbours.reader();
+  prefetch_on_link<Version>(run, neighbours);
   const size_t count = run.packets.size();
   for (size_t i = 0; i < count; ++i) {
     const Target target = Target::from_word(run.targets[i]);

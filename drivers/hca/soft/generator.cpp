@@ -38,6 +38,7 @@ size_t count_plain_buffers(const Device& device, const Run run) noexcept {
   const ibv_sge* cell = run.cells;
   for (size_t i = 0; i < run.datagrams.size(); ++i, cell += run.stride) {
     const ibv_sge& buffer = cell[1];
+    __builtin_prefetch(bytes_at(buffer.addr + run.headroom), 1);
     if (cell->length == 0 || buffer.length < run.headroom + run.datagrams[i].length) return i;
     if (region.covers(buffer)) [[likely]]
       continue;

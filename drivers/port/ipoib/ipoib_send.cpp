@@ -126,8 +126,10 @@ unsigned IpoibQueue::send_on(QueuePair* pair, Burst packets, const NextHop* hops
     const NextHop hop = *hops++;
     request->wr_id = ++number;
     request->send_flags = length <= max_inline ? IBV_SEND_INLINE : 0;
-    request->wr.ud = {handles[hop.slot()].load(std::memory_order_acquire), uint32_t(hop.qpn()),
-                      sending.qkey};
+    ibv_ah* handle = handles[hop.slot()].load(std::memory_order_acquire);
+    request->wr.ud = {handle, uint32_t(hop.qpn()), sending.qkey};
+    // The provider is about to read the address, which it keeps just after the handle.
+    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(handle) + sizeof(ibv_ah)));
     ++request;
   }
   return segment - single_segments_.data();
