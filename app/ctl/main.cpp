@@ -2,6 +2,7 @@
 #include <array>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "api/client.hpp"
 #include "api/socket_path.hpp"
@@ -29,6 +30,9 @@ constexpr std::array commands{
     Command{"routes", "The forwarding tables"},
     Command{"drops", "Dropped packets, by reason"},
     Command{"workers", "Each worker core's load"},
+    Command{"reload", "Apply the changes in the configuration file"},
+    Command{"drain", "Hand traffic over to other gateways, and wait until it has gone"},
+    Command{"resume", "Take traffic again after a drain"},
 };
 
 struct Options {
@@ -52,9 +56,30 @@ void describe(CLI::App& app, Options& options) {
   }
 }
 
+api::Json ask(const Options& options) {
+  return api::Client(options.socket ? std::vector{*options.socket} : api::socket_search_path())
+      .call(options.request);
+}
+
+// Asking again changes nothing, and tells how much has been forwarded.
+api::Json drain(const Options& options) {
+  constexpr Duration quiet = 2s;
+  constexpr Duration patience = 60s;
+  api::Json before = ask(options);
+  for (Duration waited{}; waited < patience; waited += quiet) {
+    std::this_thread::sleep_for(quiet);
+    api::Json after = ask(options);
+    if (after.at("transit_packets") <= before.at("transit_packets")) return {{"drained", true}};
+    before = std::move(after);
+  }
+  throw Error(
+      "traffic still crosses this gateway after {} s, so nothing has taken it over: check "
+      "keepalived or the routing daemon on its partner, or undo this with `resume`",
+      patience / 1s);
+}
+
 void show(const Options& options) {
-  api::Client client(options.socket ? std::vector{*options.socket} : api::socket_search_path());
-  const api::Json result = client.call(options.request);
+  const api::Json result = options.request.command == "drain" ? drain(options) : ask(options);
   std::cout << (options.json ? result.dump(2, ' ', true) + '\n'
                              : render(result, options.request.command));
   if (!std::cout.flush()) throw Error("cannot write the output: {}", error_text());
@@ -65,7 +90,7 @@ void complain(std::string_view message) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Shows what a running dpdk-ipoib is doing.", "dpdk-ipoib-ctl");
+  CLI::App app("Inspects and controls a running dpdk-ipoib.", "dpdk-ipoib-ctl");
   Options options;
   describe(app, options);
   try {

@@ -36,7 +36,8 @@ constexpr Description describe(Drop reason) {
     REASON(no_route, "No route to its destination");
     REASON(blackhole_route, "Matched a blackhole route");
     REASON(unreachable_route, "Matched an unreachable or prohibit route");
-    REASON(partition_isolation, "Would cross to a partition that forward_to does not name");
+    REASON(partition_isolation,
+           "Would cross to another VRF, or to a partition that forward_to does not name");
     REASON(too_big, "Over the next hop's MTU, and may not be fragmented");
     REASON(no_host_interface, "For the gateway itself, which has no host interface there");
     REASON(bad_neighbour_message, "A malformed ARP or neighbour discovery message");

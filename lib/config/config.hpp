@@ -49,7 +49,8 @@ enum class Mode : uint8_t { datagram, connected };
 // that comes twice on one of them.
 struct InfinibandInterface : Interface {
   PortSelector selector;
-  Pkey pkey = default_pkey;  // the membership bit is clear
+  std::optional<PortSelector> backup;  // with no device, on the same one
+  Pkey pkey = default_pkey;            // the membership bit is clear
   Mode mode = Mode::datagram;
   std::optional<uint16_t> mtu;
   std::vector<std::string> forward_to;  // InfiniBand interfaces of the same VRF; one way only

@@ -9,6 +9,10 @@
 namespace ipoib::config {
 namespace {
 
+PortSelector& backup_of(InfinibandInterface& interface) {
+  return interface.backup ? *interface.backup : interface.backup.emplace();
+}
+
 constexpr uint16_t least_ipv4_mtu = 68;
 constexpr uint16_t least_ipv6_mtu = 1280;
 constexpr uint16_t largest_datagram_mtu = largest_link_mtu - sizeof(IpoibHeader);
@@ -129,6 +133,11 @@ Schema<InfinibandInterface> infiniband_schema() {
         [](T& to, const Value& value) { to.selector.device = read_infiniband_device(value); }},
        {{"port", "1 to 254", "the first InfiniBand port", "The port's number on the device."},
         [](T& to, const Value& value) { to.selector.port = read_number(value, 1, 254); }},
+       {{"backup_device", "text", "none",
+         "The device of a second port, which takes over when the first fails."},
+        [](T& to, const Value& value) { backup_of(to).device = read_infiniband_device(value); }},
+       {{"backup_port", "1 to 254", "none", "That port's number. Alone, it is on the same device."},
+        [](T& to, const Value& value) { backup_of(to).port = read_number(value, 1, 254); }},
        {{"pkey", "P_Key", "`0x7fff`", "The partition. The membership bit is ignored."},
         [](T& to, const Value& value) { to.pkey = read_pkey(value); }},
        {{"mode", "`datagram`, `connected`", "`datagram`", "The transport: RFC 4391 or RFC 4755."},

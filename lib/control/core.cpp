@@ -35,6 +35,7 @@ void Core::send(size_t worker, InterfaceId interface, EtherType type, Bytes payl
   rte_mbuf* packet = make_packet(payload, pools.reserve());
   if (packet == nullptr) return drops.count(Drop::no_buffer);
   packet->packet_type = kind_of(type);
+  ++frames_sent;
   if (!crew[worker].mailbox().injections.try_push({packet, hop, interface})) {
     drops.drop(packet, Drop::control_queue_full);
   }

@@ -41,6 +41,9 @@ struct Core : Pinned {
   // A router that some route depends on has died or come back.
   bool routers_changed = false;
   bool addresses_changed = false;
+  // Host interfaces are dormant, so that keepalived and routing daemons hand their traffic over.
+  bool draining = false;
+  uint64_t frames_sent = 0;  // by send()
 };
 
 // Has the workers poll the queues of an Ethernet or host port for as long as it lives.

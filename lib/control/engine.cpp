@@ -43,6 +43,17 @@ void Engine::reload(const config::Config& config) {
   config_ = config;
 }
 
+int64_t Engine::transit_packets() {
+  uint64_t packets = -core_.frames_sent;
+  for (size_t i = 0; i < core_.crew.size(); ++i) {
+    for (size_t id = 0; id < max_interfaces; ++id) {
+      packets += core_.crew[i].egress().sent(link_exit(id)).packets.value() -
+                 core_.crew[i].forwarder().received(host_exit(id)).packets.value();
+    }
+  }
+  return int64_t(packets);
+}
+
 uint64_t Engine::dropped(Drop reason) {
   uint64_t total = core_.dropped(reason);
   for (EthernetWire& wire : topology_.wires()) total += wire.lost(reason);

@@ -23,6 +23,8 @@ class Engine : Pinned {
   // Applies the difference. If it throws Error, the old configuration is still in force.
   void reload(const config::Config& config);
 
+  // Sent on links, less what the host and the control core sent. Their drops make it lag.
+  int64_t transit_packets();
   // By the workers, the control core and the Ethernet devices.
   uint64_t dropped(Drop reason);
 

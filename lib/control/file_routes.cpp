@@ -68,11 +68,12 @@ void Topology::install_routes(const std::vector<config::Route>& routes,
 
   std::vector<HostStack::FileRoute> kernels;
   for (const config::Route& route : routes) {
+    Route converted = for_engine(route);
     if (belongs_to_kernel(route)) {
       kernels.push_back({&vrf(route.vrf), route.to, for_kernel(route)});
-    } else {
-      offer(route.vrf, route.to, for_engine(route));
+      converted.source = RouteSource::understudy;
     }
+    offer(route.vrf, route.to, converted);
   }
   if (host_stack_) host_stack_->set_routes(kernels);
 

@@ -43,6 +43,8 @@ class Interface : Pinned, private neighbour::Listener {
   // Why the link cannot carry traffic, and what to do about it. Empty if it can.
   virtual std::string obstacle() const = 0;
   virtual bool has_carrier() const = 0;
+  // Without carrier, but so briefly that the host need not know.
+  virtual bool is_failing_over() const { return false; }
 
   void add_address(const IpPrefix& address);
   void remove_address(const IpPrefix& address);

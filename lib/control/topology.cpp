@@ -30,7 +30,8 @@ bool same_device(const auto& a, const auto& b) {
 // One partition of a port, or one VLAN of a device.
 bool same_link(const Member& a, const Member& b) {
   if (infiniband(a) != nullptr && infiniband(b) != nullptr) {
-    return same_port(a.port, b.port) && infiniband(a)->pkey == infiniband(b)->pkey;
+    return infiniband(a)->pkey == infiniband(b)->pkey &&
+           std::ranges::find_first_of(a.ports, b.ports, same_port) != a.ports.end();
   }
   return ethernet(a) != nullptr && ethernet(b) != nullptr &&
          same_device(*ethernet(a), *ethernet(b)) && ethernet(a)->vlan == ethernet(b)->vlan;
@@ -41,7 +42,16 @@ bool can_become(const Member& running, const Member& wanted) {
   const config::Interface& a = running.common();
   const config::Interface& b = wanted.common();
   return a.name == b.name && a.vrf == b.vrf && a.host == b.host && same_link(running, wanted) &&
+         std::ranges::equal(running.ports, wanted.ports, same_port) &&
          (infiniband(running) == nullptr || infiniband(running)->mode == infiniband(wanted)->mode);
+}
+
+// Whatever the routes say, since anyone with `ip route` can make those cross.
+bool may_forward(const Member& from, const Member& to) {
+  if (from.common().vrf != to.common().vrf) return false;
+  return infiniband(from) == nullptr || infiniband(to) == nullptr ||
+         infiniband(from)->pkey == infiniband(to)->pkey ||
+         std::ranges::count(infiniband(from)->forward_to, to.common().name) != 0;
 }
 
 uint16_t port_mtu(const config::Config& config, const config::EthernetInterface& settings) {
@@ -52,8 +62,8 @@ uint16_t port_mtu(const config::Config& config, const config::EthernetInterface&
   return mtu;
 }
 
-HostPath host_path_of(config::HostPath path) {
-  if (path == config::HostPath::automatic) return HostPath::automatic;
+HostPath host_path_of(config::HostPath path, bool many) {
+  if (path == config::HostPath::automatic) return many ? HostPath::tap : HostPath::automatic;
   return path == config::HostPath::tap ? HostPath::tap : HostPath::virtio_user;
 }
 
@@ -97,7 +107,20 @@ void Topology::apply(const config::Config& config) {
   remove_if([&](const Member& member) { return !names.contains(member.common().name); });
   remove_unused_ports();
   remove_unused_vrfs();
-  isolate_partitions();
+  isolate();
+}
+
+std::vector<hca::Identity> Topology::find_ports(const InfinibandInterface& settings) {
+  std::vector ports{devices_.find({settings.selector.device, settings.selector.port})};
+  if (!settings.backup) return ports;
+  const std::string& device = settings.backup->device;
+  ports.push_back(
+      devices_.find({device.empty() ? ports[0].device : device, settings.backup->port}));
+  if (same_port(ports[0], ports[1])) {
+    throw Error("the backup of {} is its own port: name another in backup_device or backup_port",
+                settings.name);
+  }
+  return ports;
 }
 
 std::list<Member> Topology::plan(const config::Config& config) {
@@ -106,15 +129,13 @@ std::list<Member> Topology::plan(const config::Config& config) {
     // A port that has vanished for now must not make a reload fail.
     const Member* running = find(settings.name);
     const bool is_known = running != nullptr && infiniband(*running) != nullptr &&
-                          infiniband(*running)->selector == settings.selector;
-    Member member{settings,
-                  is_known ? running->port
-                           : devices_.find({settings.selector.device, settings.selector.port})};
+                          infiniband(*running)->selector == settings.selector &&
+                          infiniband(*running)->backup == settings.backup;
+    Member member{settings, is_known ? running->ports : find_ports(settings)};
     for (const Member& other : wanted) {
       if (!same_link(member, other)) continue;
-      throw Error("{} and {} are both partition {} on {} port {}: remove one of them",
-                  other.common().name, settings.name, settings.pkey, member.port.device,
-                  member.port.port);
+      throw Error("{} and {} are both partition {} on one port: remove one of them",
+                  other.common().name, settings.name, settings.pkey);
     }
     wanted.push_back(std::move(member));
   }
@@ -142,17 +163,19 @@ void Topology::create(std::list<Member>& missing, const config::Config& config) 
   const size_t hca_ports_before = hca_ports_.size();
   const size_t wires_before = wires_.size();
   std::vector<BufferNeed> needs;
+  // DPDK has few ports to give, and each virtio-user port has a kernel thread.
   const bool many = config.infiniband.size() + config.ethernet.size() > most_full_host_interfaces;
   for (Member& member : missing) {
     HostSettings host{.name = member.common().name,
                       .interface = free_id(),
                       .workers = unsigned(core_.crew.size()),
-                      .path = host_path_of(config.engine.host_path),
+                      .path = host_path_of(config.engine.host_path, many),
                       .small = many};
     if (const InfinibandInterface* settings = infiniband(member)) {
-      HcaPort& port = hca_port_for(member.port);
-      if (settings->mode == config::Mode::connected) port.want_connections();
-      host.mac = host_mac_of(member.port.port_guid);
+      for (HcaPort* port : hca_ports_for(member)) {
+        if (settings->mode == config::Mode::connected) port->want_connections();
+      }
+      host.mac = host_mac_of(member.ports[0].port_guid);
     } else {
       host.mac = wire_for(*ethernet(member), port_mtu(config, *ethernet(member))).port().mac();
     }
@@ -180,17 +203,17 @@ void Topology::create(std::list<Member>& missing, const config::Config& config) 
     make_interface(missing.front());
     members_.splice(members_.end(), missing, missing.begin());
     Member& member = members_.back();
-    // Before it has an address or a route, and so before anything can cross.
-    isolate_partitions();
     if (member.host) host_stack_->attach(*member.host, *member.interface, vrf(member.common().vrf));
   }
+  // Before the new interfaces have an address or a route, and so before anything can cross.
+  isolate();
 }
 
 void Topology::make_interface(Member& member) {
   const Interface::Placement placement{member.id, &vrf(member.common().vrf).domain()};
   if (const InfinibandInterface* settings = infiniband(member)) {
     member.interface =
-        std::make_unique<IpoibInterface>(core_, *settings, hca_port_for(member.port), placement);
+        std::make_unique<IpoibInterface>(core_, *settings, hca_ports_for(member), placement);
   } else {
     member.interface = std::make_unique<EthernetInterface>(core_, *ethernet(member),
                                                            wire_for(*ethernet(member)), placement);
@@ -228,8 +251,9 @@ void Topology::remove_unused_ports() {
     return std::ranges::none_of(members_, is_user);
   };
   hca_ports_.remove_if([&](const HcaPort& port) {
-    return is_unused(
-        [&](const Member& m) { return m.ipoib() != nullptr && &m.ipoib()->port() == &port; });
+    return is_unused([&](const Member& m) {
+      return m.ipoib() != nullptr && std::ranges::count(m.ipoib()->ports(), &port) != 0;
+    });
   });
   wires_.remove_if([&](const EthernetWire& wire) {
     return is_unused(
@@ -246,15 +270,10 @@ void Topology::remove_unused_vrfs() {
   });
 }
 
-void Topology::isolate_partitions() {
+void Topology::isolate() {
   for (const Member& from : members_) {
-    if (infiniband(from) == nullptr) continue;
     std::bitset<max_interfaces> isolated;
-    for (const Member& to : members_) {
-      isolated[to.id] = infiniband(to) != nullptr &&
-                        infiniband(to)->pkey != infiniband(from)->pkey &&
-                        std::ranges::count(infiniband(from)->forward_to, to.common().name) == 0;
-    }
+    for (const Member& to : members_) isolated[to.id] = !may_forward(from, to);
     from.interface->set_isolated(isolated);
   }
 }
@@ -289,11 +308,15 @@ Vrf& Topology::vrf(const std::string& name) {
   return vrfs_.try_emplace(name, core_, name).first->second;
 }
 
-HcaPort& Topology::hca_port_for(const hca::Identity& identity) {
-  for (HcaPort& port : hca_ports_) {
-    if (same_port(port.identity(), identity)) return port;
+std::vector<HcaPort*> Topology::hca_ports_for(const Member& member) {
+  std::vector<HcaPort*> ports;
+  for (const hca::Identity& identity : member.ports) {
+    const auto open = std::ranges::find_if(
+        hca_ports_, [&](const HcaPort& port) { return same_port(port.identity(), identity); });
+    ports.push_back(open != hca_ports_.end() ? &*open
+                                             : &hca_ports_.emplace_back(core_, devices_, identity));
   }
-  return hca_ports_.emplace_back(core_, devices_, identity);
+  return ports;
 }
 
 EthernetWire& Topology::wire_for(const config::EthernetInterface& settings, uint16_t mtu) {

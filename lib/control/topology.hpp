@@ -24,7 +24,7 @@ class Topology : Pinned {
 
   struct Member {
     Settings settings;
-    hca::Identity port;  // for InfiniBand
+    std::vector<hca::Identity> ports;  // for InfiniBand: its own, then any backup
     InterfaceId id = 0;
     std::unique_ptr<Interface> interface;
     std::unique_ptr<HostInterface> host;
@@ -52,6 +52,7 @@ class Topology : Pinned {
   HostStack* host_stack() { return host_stack_ ? &*host_stack_ : nullptr; }
 
  private:
+  std::vector<hca::Identity> find_ports(const config::InfinibandInterface& settings);
   std::list<Member> plan(const config::Config& config);
   void remove_in_the_way_of(const std::list<Member>& wanted);
   void create(std::list<Member>& missing, const config::Config& config);
@@ -60,12 +61,12 @@ class Topology : Pinned {
   void remove_if(const std::function<bool(const Member&)>& is_unwanted);
   void remove_unused_ports();
   void remove_unused_vrfs();
-  void isolate_partitions();
+  void isolate();
   void lend_addresses();
   InterfaceId free_id();
 
   Vrf& vrf(const std::string& name);
-  HcaPort& hca_port_for(const hca::Identity& identity);
+  std::vector<HcaPort*> hca_ports_for(const Member& member);
   EthernetWire& wire_for(const config::EthernetInterface& settings, uint16_t mtu = 0);
   unsigned next_first_worker() { return first_worker_++ % core_.crew.size(); }
 

@@ -7,13 +7,25 @@
 namespace ipoib {
 namespace {
 
+bool is_foreign(const Route& route) { return route.target().kind() == Target::Kind::kernel; }
+
 // As in Linux, the gateway's own addresses come before any metric.
 auto rank(const Route& route) {
   const bool is_own = route.kind == Target::Kind::local || route.kind == Target::Kind::broadcast;
-  return std::tuple(!is_own, route.metric, route.source);
+  return std::tuple(!is_own, is_foreign(route), route.metric, route.source);
 }
 
 }  // namespace
+
+const Route* best_of(const std::vector<Route>& candidates) {
+  const bool understudy_plays = std::ranges::any_of(candidates, is_foreign);
+  const Route* best = nullptr;
+  for (const Route& route : candidates) {
+    if (route.source == RouteSource::understudy && !understudy_plays) continue;
+    if (best == nullptr || rank(route) < rank(*best)) best = &route;
+  }
+  return best;
+}
 
 Vrf::Vrf(Core& core, std::string name)
     : core_(core),
@@ -37,13 +49,13 @@ void Vrf::replace(const IpPrefix& prefix, RouteSource source, std::optional<Rout
   const std::vector<Route> previous = candidates;
   std::erase_if(candidates, [&](const Route& known) { return known.source == source; });
   if (route) candidates.push_back(std::move(*route));
-  std::ranges::sort(candidates, {}, rank);
 
   RouteTable& table = domain_->of(prefix.address.family());
-  if (candidates.empty()) {
+  const Route* best = best_of(candidates);
+  if (best == nullptr) {
     table.erase(prefix);
-    routes_.erase(prefix);
-  } else if (!table.set(prefix, candidates[0].target())) {
+    if (candidates.empty()) routes_.erase(prefix);
+  } else if (!table.set(prefix, best->target())) {
     routes_.erase(prefix);
     if (!std::exchange(reported_full_, true)) {
       log::error("the route tables are full: {} and later routes are left out", prefix);

@@ -9,7 +9,15 @@
 
 namespace ipoib {
 
-enum class RouteSource : uint8_t { address, kernel_local, file, kernel };
+enum class RouteSource : uint8_t {
+  address,
+  kernel_local,
+  file,
+  kernel,
+  // The file's copy of a route that it installed in the kernel. It counts only where the kernel
+  // prefers one by an interface of its own, as with a default route on the management network.
+  understudy,
+};
 
 struct Route {
   RouteSource source = RouteSource::file;
@@ -19,6 +27,9 @@ struct Route {
 
   Target target() const { return via ? via->target() : Target(kind); }
 };
+
+// Null if none of them counts.
+const Route* best_of(const std::vector<Route>& candidates);
 
 // The routes of one VRF from every source. The best for each prefix goes to the workers.
 class Vrf : Pinned {
@@ -35,7 +46,6 @@ class Vrf : Pinned {
   // Before an interface goes. A multipath route keeps its other hops.
   void forget(const Interface& interface, Gateways& gateways);
 
-  // Each prefix's routes, the best first.
   const std::map<IpPrefix, std::vector<Route>>& routes() const { return routes_; }
 
  private:

@@ -72,9 +72,18 @@ void Daemon::run() {
 }
 
 api::Json Daemon::answer(api::Call& call) {
-  if (call.request().command != "reload") return report(engine_, call.request().command);
+  const std::string& command = call.request().command;
+  if (command == "drain" || command == "resume") return set_draining(command == "drain");
+  if (command != "reload") return report(engine_, command);
   reload();
   return {{"reloaded", config_path_}};
+}
+
+api::Json Daemon::set_draining(bool draining) {
+  if (std::exchange(engine_.core().draining, draining) != draining) {
+    log::info("{}", draining ? "draining: the host interfaces are dormant" : "resumed");
+  }
+  return {{"draining", draining}, {"transit_packets", engine_.transit_packets()}};
 }
 
 void Daemon::on_signal(int signal) {

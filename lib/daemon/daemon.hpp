@@ -37,6 +37,7 @@ class Daemon : Pinned {
 
  private:
   api::Json answer(api::Call& call);
+  api::Json set_draining(bool draining);
   void on_signal(int signal);
   void reload();
 

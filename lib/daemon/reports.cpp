@@ -83,6 +83,7 @@ Json status(Engine& engine) {
   return {{"version", IPOIB_VERSION},
           {"uptime_seconds", whole_seconds(engine.core().now - engine.started())},
           {"workers", engine.core().crew.size()},
+          {"draining", engine.core().draining},
           {"interfaces", std::move(interfaces)},
           {"infiniband_ports", std::move(ports)}};
 }
@@ -186,11 +187,12 @@ std::string_view name_of(Target::Kind kind) {
 }
 
 Json routes(Engine& engine) {
-  constexpr std::array sources{"file", "kernel", "file", "kernel"};
+  constexpr std::array sources{"file", "kernel", "file", "kernel", "file"};
   Json rows = Json::array();
   for (const auto& [name, vrf] : engine.topology().vrfs()) {
     for (const auto& [prefix, candidates] : vrf.routes()) {
-      const Route& route = candidates.front();
+      if (best_of(candidates) == nullptr) continue;
+      const Route& route = *best_of(candidates);
       Json via = Json::array();
       Json interfaces = Json::array();
       for (const RouteHop& hop : route.via ? route.via->hops() : std::vector<RouteHop>{}) {

@@ -41,7 +41,7 @@ struct InterfaceView {
   uint16_t mtu = 0;
   LinkType link = LinkType::ethernet;
   bool has_host = false;
-  // Interfaces in other partitions, which its traffic must not reach.
+  // Interfaces in other partitions and VRFs, which its traffic must not reach.
   std::bitset<max_interfaces> isolated;
   // For ICMP errors. Unspecified where it has none.
   IpAddress ipv4_source = IpAddress::any(Family::ipv4);

@@ -183,6 +183,19 @@ void Links::set_carrier(int ifindex, bool on) {
   change(ifindex, link_request(ifindex).put(IFLA_CARRIER, uint8_t(on)), "set the carrier");
 }
 
+void Links::set_dormant(int ifindex, bool dormant) {
+  // IF_LINK_MODE_* and IF_OPER_*, whose header does not go with the C library's.
+  constexpr uint8_t default_mode = 0;
+  constexpr uint8_t dormant_mode = 1;
+  constexpr uint8_t dormant_state = 5;
+  constexpr uint8_t up_state = 6;
+  change(ifindex,
+         link_request(ifindex)
+             .put(IFLA_LINKMODE, dormant ? dormant_mode : default_mode)
+             .put(IFLA_OPERSTATE, dormant ? dormant_state : up_state),
+         "set the operational state");
+}
+
 void Links::set_mtu(int ifindex, uint32_t mtu) {
   change(ifindex, link_request(ifindex).put(IFLA_MTU, mtu), fmt::format("set MTU {}", mtu));
 }
@@ -222,10 +235,7 @@ void Links::add_route(uint32_t table, const IpPrefix& prefix, const Route& route
   }
   const Outcome outcome = install({table, prefix.network()}, route);
   if (outcome.error == EEXIST) {
-    throw Error(
-        "the host already has a route to {} with that metric; remove it, or use another "
-        "metric or a VRF",
-        prefix);
+    throw RouteTaken("the host already has a route to {} with that metric", prefix);
   }
   if (outcome.error != 0) refuse(fmt::format("add the route to {}", prefix), outcome);
 }

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/error.hpp"
 #include "base/handle.hpp"
 #include "kernel/netlink.hpp"
 #include "kernel/route.hpp"
@@ -15,6 +16,11 @@ namespace ipoib::kernel {
 
 // Marks the routes that Links installs: `ip route show proto 73`.
 constexpr uint8_t own_protocol = 73;
+
+// Someone else has a route with that prefix and metric.
+struct RouteTaken : Error {
+  using Error::Error;
+};
 
 struct Vrf {
   int ifindex = 0;
@@ -39,6 +45,8 @@ class Links : Pinned {
   // Leaves a TAP up, NOARP and without carrier. It has no IPv6 address, and makes up none.
   void prepare(int ifindex, const Settings& settings);
   void set_carrier(int ifindex, bool on);
+  // A dormant interface is no longer IFF_RUNNING, but still passes packets.
+  void set_dormant(int ifindex, bool dormant);
   void set_mtu(int ifindex, uint32_t mtu);
 
   // Needs no carrier, and skips duplicate address detection.

@@ -14,6 +14,7 @@ site = declare_dependency(
 
 engine_test = executable(
   'engine-test',
+  'appliance_test.cpp',
   'connected_test.cpp',
   'forwarding_test.cpp',
   'recovery_test.cpp',

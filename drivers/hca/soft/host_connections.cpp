@@ -294,7 +294,8 @@ void HostConnections::expire(Connection& connection) {
   if (connection.state == State::closing) return remove(connection);
   if (connection.state != State::established) {
     // Hosts know LIDs without asking, so they do not go on calling one that has been given up.
-    const Port* port = connection.qp.opened_by_host ? subnet_.port_with(connection.peer.gid) : nullptr;
+    const Port* port =
+        connection.qp.opened_by_host ? subnet_.port_with(connection.peer.gid) : nullptr;
     const bool has_moved = port != nullptr && port->lid != connection.qp.peer_lid;
     if (has_moved || connection.repeats++ == most_repeats) return remove(connection);
     tell(connection.host, connection.qp.peer_lid, connection.opening);

@@ -75,8 +75,12 @@ void HostInterface::advance() {
   if (std::exchange(link_mtu_, interface_->link_mtu()) != interface_->link_mtu()) {
     tolerate([this] { links_.set_mtu(ifindex(), link_mtu_); });
   }
-  if (std::exchange(carrier_, interface_->is_up()) != interface_->is_up()) {
+  const bool carrier = interface_->is_up() || (carrier_ && interface_->is_failing_over());
+  if (std::exchange(carrier_, carrier) != carrier) {
     tolerate([this] { links_.set_carrier(ifindex(), carrier_); });
+  }
+  if (std::exchange(dormant_, core_.draining) != core_.draining) {
+    tolerate([this] { links_.set_dormant(ifindex(), dormant_); });
   }
 }
 

@@ -44,6 +44,7 @@ class HostInterface : Pinned {
   std::vector<IpPrefix> addresses_;
   uint16_t link_mtu_ = 0;
   bool carrier_ = false;
+  bool dormant_ = false;
   bool seen_up_ = false;
 };
 

@@ -77,7 +77,11 @@ void HostStack::set_routes(const std::vector<FileRoute>& routes) {
   for (const auto& [id, route] : wanted) {
     const auto known = installed_.find(id);
     if (known != installed_.end() && known->second == route) continue;
-    links_.add_route(id.first.table, id.first.prefix, route);
+    try {
+      links_.add_route(id.first.table, id.first.prefix, route);
+    } catch (const kernel::RouteTaken& taken) {
+      log::info("{}, and keeps it", taken.what());
+    }
     installed_.insert_or_assign(id, route);
   }
   std::erase_if(installed_, [&](const auto& entry) {

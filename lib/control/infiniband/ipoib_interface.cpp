@@ -1,6 +1,14 @@
 #include "control/infiniband/ipoib_interface.hpp"
 
 namespace ipoib {
+namespace {
+
+// For a port that looks well but cannot join, before the other has its turn.
+constexpr Duration port_patience = 3s;
+// A move takes milliseconds. One that takes this long has failed, and the host must know.
+constexpr Duration failover_grace = 1s;
+
+}  // namespace
 
 IpoibInterface::Link::Link(const LinkContext& context)
     : qps(context.core, context.port.hca(), context.port.queues(), context.interface.id(),
@@ -9,20 +17,22 @@ IpoibInterface::Link::Link(const LinkContext& context)
       peers(context) {}
 
 IpoibInterface::IpoibInterface(Core& core, const config::InfinibandInterface& settings,
-                               HcaPort& port, Placement placement)
+                               std::vector<HcaPort*> ports, Placement placement)
     : Interface(core, settings, LinkType::infiniband, placement),
-      port_(port),
+      ports_(std::move(ports)),
+      port_(ports_[0]),
+      tried_since_(core.now),
       pkey_(settings.pkey),
       wants_connections_(settings.mode == config::Mode::connected),
       wanted_mtu_(settings.mtu) {
-  port_.add_user(id(), *this);
+  port_->add_user(id(), *this);
   mtu_ = possible_mtu();
   refresh();
 }
 
 IpoibInterface::~IpoibInterface() {
   close();
-  port_.remove_user(id());
+  port_->remove_user(id());
 }
 
 void IpoibInterface::on_port_opened() {
@@ -34,7 +44,7 @@ void IpoibInterface::on_port_opened() {
 }
 
 void IpoibInterface::start_connected_mode() {
-  if (!wants_connections_ || link_->connected || !port_.owns_cm()) return;
+  if (!wants_connections_ || link_->connected || !port_->owns_cm()) return;
   link_->connected.emplace(context(), link_->peers);
   outlet_changed_ = true;
   advertise();
@@ -46,14 +56,14 @@ std::string IpoibInterface::fallback() const {
   return fmt::format(
       "in datagram mode, because the kernel's ib_cm (or another program) receives the connection "
       "requests of {}: unload it with `modprobe -r rdma_ucm ib_ipoib ib_cm`, then reload",
-      port_.name());
+      port_->name());
 }
 
 uint16_t IpoibInterface::possible_mtu() const {
   // While the device is away, nothing is known that would change it.
   if (!link_) return mtu_;
   const uint16_t largest =
-      link_->connected ? ConnectedMode::largest_mtu(port_.hca().limits()) : datagram_mtu_;
+      link_->connected ? ConnectedMode::largest_mtu(port_->hca().limits()) : datagram_mtu_;
   return std::min(largest, wanted_mtu_.value_or(UINT16_MAX));
 }
 
@@ -70,10 +80,10 @@ void IpoibInterface::on_port_closing() {
 void IpoibInterface::on_port_status(bool forgotten) {
   if (!link_) return;
   const Instant now = core().now;
-  const std::optional<uint16_t> index = port_.pkey_index(pkey_);
+  const std::optional<uint16_t> index = port_->pkey_index(pkey_);
   std::optional<Pkey> membership;
-  if (index && port_.status().state == hca::LinkState::active) {
-    membership = port_.status().pkeys[*index];
+  if (index && port_->status().state == hca::LinkState::active) {
+    membership = port_->status().pkeys[*index];
   }
   set_keys();
   // A connection keeps the index that it was made with.
@@ -83,7 +93,7 @@ void IpoibInterface::on_port_status(bool forgotten) {
   fabric::Groups& groups = link_->multicast.groups();
   if (!membership) {
     if (before) groups.stop(now);
-    if (!before && !index && port_.obstacle().empty())
+    if (!before && !index && port_->obstacle().empty())
       log::warning("{}: waiting: {}", name(), obstacle());
     return;
   }
@@ -96,10 +106,10 @@ void IpoibInterface::on_port_status(bool forgotten) {
 }
 
 void IpoibInterface::set_keys() {
-  const std::optional<uint16_t> index = port_.pkey_index(pkey_);
+  const std::optional<uint16_t> index = port_->pkey_index(pkey_);
   link_->qps.set_keys(
       index && link_->qkey ? std::optional(PartitionKeys{*index, *link_->qkey}) : std::nullopt,
-      port_.status().mtu);
+      port_->status().mtu);
 }
 
 void IpoibInterface::on_trap(Trap trap, const Gid& gid) {
@@ -126,11 +136,32 @@ void IpoibInterface::advance_link() {
     if (link_->connected) link_->connected->advance();
     follow_broadcast_group();
     if (link_->qps.advance()) advertise();
-    resolver().keep_silent_neighbours(port_.sa().state() != fabric::SaState::answering);
+    resolver().keep_silent_neighbours(port_->sa().state() != fabric::SaState::answering);
   }
   const bool carrier = link_ && link_->multicast.groups().broadcast() != nullptr &&
                        !link_->qps.qpns().empty() && link_->qps.fault().empty();
   set_state(carrier, possible_mtu());
+  if (carrier) last_up_ = tried_since_ = core().now;
+  if (!carrier && ports_.size() > 1) consider_backup();
+}
+
+void IpoibInterface::consider_backup() {
+  const auto looks_well = [this](const HcaPort* port) {
+    return port->obstacle().empty() && port->pkey_index(pkey_);
+  };
+  HcaPort* other = ports_[port_ == ports_[0] ? 1 : 0];
+  if (!looks_well(other) || (looks_well(port_) && core().now - tried_since_ < port_patience))
+    return;
+  move_log_.warn(core().now, "{}: moving from {} to {}", name(), port_->name(), other->name());
+  port_->remove_user(id());
+  on_port_closing();
+  port_ = other;
+  tried_since_ = core().now;
+  port_->add_user(id(), *this);
+}
+
+bool IpoibInterface::is_failing_over() const {
+  return ports_.size() > 1 && link_ && link_->membership && core().now - last_up_ < failover_grace;
 }
 
 void IpoibInterface::follow_broadcast_group() {
@@ -148,7 +179,7 @@ void IpoibInterface::advertise() {
   const uint8_t flags = link_->connected ? IpoibAddress::accepts_connections : 0;
   std::vector<LinkAddress> own;
   for (const Qpn qpn : link_->qps.qpns())
-    own.emplace_back(IpoibAddress{flags, qpn, port_.status().gid});
+    own.emplace_back(IpoibAddress{flags, qpn, port_->status().gid});
   if (own.empty()) return;
   on_address_removed();
   resolver().set_own_addresses(std::move(own), core().now);
@@ -170,27 +201,27 @@ void IpoibInterface::set_state(bool carrier, uint16_t mtu) {
 
 std::string IpoibInterface::obstacle() const {
   if (carrier_) return {};
-  if (std::string cause = port_.obstacle(); !cause.empty() || !link_) return cause;
+  if (std::string cause = port_->obstacle(); !cause.empty() || !link_) return cause;
   if (!link_->membership) {
     return fmt::format(
         "P_Key {} is not in the table of {}: add the port's GUID {} to that partition "
         "in the subnet manager's partitions.conf",
-        pkey_, port_.name(), port_.identity().port_guid);
+        pkey_, port_->name(), port_->identity().port_guid);
   }
   if (!link_->qps.fault().empty()) return link_->qps.fault();
   if (!link_->multicast.broadcast_failure().empty()) {
     return "cannot join the broadcast group: " + link_->multicast.broadcast_failure();
   }
-  if (port_.sa().state() == fabric::SaState::silent ||
-      port_.sa().state() == fabric::SaState::busy) {
+  if (port_->sa().state() == fabric::SaState::silent ||
+      port_->sa().state() == fabric::SaState::busy) {
     return fmt::format("the subnet administrator at LID {} is {}: check that opensm runs there",
-                       port_.status().sm_lid, to_string(port_.sa().state()));
+                       port_->status().sm_lid, to_string(port_->sa().state()));
   }
   return "joining the broadcast group";
 }
 
 Outlet IpoibInterface::outlet_for(size_t worker) const noexcept {
-  return {port_.queues().queue(worker), uint16_t(worker), is_connected()};
+  return {port_->queues().queue(worker), uint16_t(worker), is_connected()};
 }
 
 void IpoibInterface::send_frame(const neighbour::Frame& frame) {

@@ -9,7 +9,8 @@
 
 namespace ipoib {
 
-// One partition of an HCA port, as an IP interface: RFC 4391.
+// One partition of an HCA port, as an IP interface: RFC 4391. Given a backup port, it moves there
+// when its own fails, and stays until that one does.
 class IpoibInterface final : public Interface, private HcaPort::User {
  public:
   // All that comes from the device, and goes if the device does. Neighbours stay.
@@ -25,11 +26,13 @@ class IpoibInterface final : public Interface, private HcaPort::User {
     std::optional<uint32_t> qkey;    // from the last broadcast join
   };
 
-  IpoibInterface(Core& core, const config::InfinibandInterface& settings, HcaPort& port,
-                 Placement placement);
+  IpoibInterface(Core& core, const config::InfinibandInterface& settings,
+                 std::vector<HcaPort*> ports, Placement placement);
   ~IpoibInterface() override;
 
-  HcaPort& port() const { return port_; }
+  // The one in use.
+  HcaPort& port() const { return *port_; }
+  const std::vector<HcaPort*>& ports() const { return ports_; }
   Pkey pkey() const { return pkey_; }
   // Null while the port is closed.
   const Link* link() const { return link_.get(); }
@@ -38,11 +41,14 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   std::string fallback() const;
   void set_mtu(std::optional<uint16_t> mtu) { wanted_mtu_ = mtu; }
 
-  std::string device() const override { return port_.name(); }
-  IpAddress link_local() const override { return link_local_address(port_.identity().port_guid); }
+  std::string device() const override { return port_->name(); }
+  IpAddress link_local() const override {
+    return link_local_address(ports_[0]->identity().port_guid);
+  }
   uint16_t link_mtu() const override { return mtu_; }
   std::string obstacle() const override;
   bool has_carrier() const override { return carrier_; }
+  bool is_failing_over() const override;
 
  private:
   Outlet outlet_for(size_t worker) const noexcept override;
@@ -66,15 +72,19 @@ class IpoibInterface final : public Interface, private HcaPort::User {
     link_->peers.on_sighting(source, lid);
   }
 
-  LinkContext context() { return {core(), port_, *this, pkey_}; }
+  LinkContext context() { return {core(), *port_, *this, pkey_}; }
   uint16_t possible_mtu() const;
   void start_connected_mode();
+  void consider_backup();
   void follow_broadcast_group();
   void set_keys();
   void advertise();
   void set_state(bool carrier, uint16_t mtu);
 
-  HcaPort& port_;
+  std::vector<HcaPort*> ports_;
+  HcaPort* port_;
+  Instant last_up_{};
+  Instant tried_since_;  // when it last had carrier, or moved
   Pkey pkey_;
   bool wants_connections_;
   std::optional<uint16_t> wanted_mtu_;
@@ -82,6 +92,7 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   uint16_t mtu_ = datagram_mtu_;
   bool carrier_ = false;
   bool outlet_changed_ = false;
+  RareLog move_log_;
   std::unique_ptr<Link> link_;
 };
 
