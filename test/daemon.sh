@@ -96,6 +96,37 @@ check 'and up again' eventually reaches 192.0.2.3
 check 'SIGTERM' stop
 check 'nothing is left' test -z "$(ip -o link | grep -E 'fabric0|uplink0'; tc qdisc show dev wire0 | grep clsact; find "$work" -type s)"
 
+# The server's own default route, on a network that is not the engine's.
+ip address add 203.0.113.130/25 dev far
+ip route add default via 203.0.113.129
+check 'a default route beside that of the host' start 1 256 $'[[route]]\nto = "default"\nvia = "192.0.2.3"'
+check 'is the one for transit traffic' shows routes 'any(.[]; .to == "0.0.0.0/0" and .via == ["192.0.2.3"])'
+check 'while the host keeps its own' eval 'ip route show default | grep -q far'
+
+for ((n = 0; n < 100000; n++)); do
+  echo "route add $((16 + n / 65536)).$((n / 256 % 256)).$((n % 256)).0/24 via 192.0.2.3"
+done >"$work/routes"
+ping -n -q -i 0.01 -c 300 -W 2 192.0.2.2 >"$work/pings" &
+pinger=$!
+began=${EPOCHREALTIME/./}
+ip -batch "$work/routes"
+ip address add 203.0.113.1/25 dev fabric0 # netlink keeps its order, so this shows last
+eventually shows status '.interfaces[0].addresses | index("203.0.113.1/25")'
+echo "100,000 routes took $(((${EPOCHREALTIME/./} - began) / 1000)) ms"
+wait $pinger
+check '100,000 routes load' shows routes 'map(select(.via == ["192.0.2.3"])) | length == 100001'
+check 'with no loss meanwhile' grep -q ' 0% packet loss' "$work/pings"
+stop
+
+tenants=$(for n in {1..64}; do
+  printf '[[infiniband]]\nname = "ib%d"\ndevice = "soft0"\npkey = %#x\naddresses = ["10.%d.0.1/24"]\n' "$n" "$n" "$n"
+  printf 'embedded_hosts = 1\n[[ethernet]]\nname = "eth%d"\ndevice = "wire0"\nvlan = %d\n' "$n" "$n"
+done)
+check '64 partitions and VLANs with host interfaces start in 768 MB' start 7 768 "$tenants"
+each_answers() { for n in {1..64}; do reaches "10.$n.0.2" || return; done; }
+check 'and each passes traffic' each_answers
+check 'they stop' stop
+
 check 'one lcore starts' start 0 256
 check 'and is idle too' test "$(busiest_thread_percent)" -lt 5
 stop

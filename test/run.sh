@@ -5,7 +5,7 @@
 #
 # To add a stage, write a function stage_NAME and put NAME in this list.
 # shellcheck disable=SC2317 # stages are called by name
-stages=(lint unit bench lab)
+stages=(unit fuzz races daemon bench lab lint)
 
 set -uo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.." || exit
@@ -25,10 +25,12 @@ configure() {
   return 1
 }
 
-# compile FOLDER
+# compile FOLDER [TARGET]
 compile() {
-  ninja -C "$1" -j "$(nproc)" -k 0 --quiet || { fail "building $1" && return 1; }
+  ninja -C "$1" -j "$(nproc)" -k 0 --quiet "${@:2}" || { fail "building $1" && return 1; }
 }
+
+configure_release() { configure build --buildtype=release -Dtests=false; }
 
 # With coverage for libFuzzer, so that fuzz targets link against the same objects.
 configure_asan() {
@@ -44,7 +46,13 @@ project_files() {
 
 check_format() { project_files -name '*.[ch]pp' | xargs -0 clang-format-19 --dry-run --Werror; }
 
-check_tidy() { project_files -name '*.cpp' | xargs -0 -n 1 -P "$(nproc)" test/tidy.sh build-asan; }
+check_tidy() { project_files -name '*.cpp' | xargs -0 -n 1 -P "$(nproc)" "$@" test/tidy.sh build-asan; }
+
+# The lab leaves much of the machine idle. clang-tidy uses that, and the lint stage finds its passes.
+tidy_ahead() {
+  [[ " ${stages[*]} " == *' lab lint '* ]] && configure_asan || return 0
+  check_tidy chrt --idle 0 &>/dev/null &
+}
 
 check_scripts() {
   project_files \( -name '*.sh' -o -executable \) | xargs -0 grep -lZE '^#(!.*sh$| shellcheck shell=)' |
@@ -52,6 +60,7 @@ check_scripts() {
 }
 
 stage_lint() {
+  wait
   check clang-format check_format
   check shellcheck check_scripts
   configure_asan && check clang-tidy check_tidy
@@ -74,7 +83,7 @@ cost_delivers() {
 
 stage_bench() {
   local options
-  configure build --buildtype=release && compile build || return
+  configure_release && compile build || return
   for options in '' --ipv6 '--size 1500' '--size 4092 --copy-payload' '--workers 2' \
     '--peers 16384 --routes 100000' '--churn 1000' '--ipv6 --churn 1000' '--connected --peers 16'; do
     # shellcheck disable=SC2086 # several words
@@ -82,9 +91,29 @@ stage_bench() {
   done
 }
 
+stage_fuzz() {
+  local name
+  configure_asan && compile build-asan || return
+  for name in host mads packets; do check "fuzzing $name" test/fuzz/run build-asan $name 10; done
+}
+
+stage_races() {
+  local program=test/unit/datapath/races-test
+  CXX='ccache clang++-19' configure build-tsan -Dtests=true -Doptimization=1 -Db_sanitize=thread \
+    -Db_lundef=false -Dcpp_args='-gline-tables-only -DRTE_USE_C11_MEM_MODEL' &&
+    compile build-tsan $program && tally_command 'races under TSan' setarch -R build-tsan/$program
+}
+
+stage_daemon() {
+  configure_release && compile build || return
+  check quickstart examples/quickstart.sh
+  tally_command daemon test/daemon.sh
+}
+
 stage_lab() {
   local -a run
-  configure build --buildtype=release && compile build || return
+  configure_release && compile build || return
+  tidy_ahead
   while read -ra run; do
     echo "-- ${run[0]} (logs in build/lab/${run[0]})"
     rm -rf "build/lab/${run[0]}"

@@ -2,11 +2,13 @@ test(
   'tables',
   executable(
     'tables-test',
+    'drop_reasons_test.cpp',
     'tables_test.cpp',
     dependencies: [gtest_main, datapath],
     override_options: test_options,
   ),
   protocol: 'gtest',
+  workdir: meson.project_source_root(),
 )
 
 # Also built with ThreadSanitizer, which is what it is for.
