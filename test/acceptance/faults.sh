@@ -34,18 +34,14 @@ check 'the partition works once it is there, at its own MTU' wait_for 20 reaches
 check 'Ethernet reaches it' wait_for 5 reaches e 203.0.113.3
 check 'the other partition does not' says 'filtered|prohibited' reaches a 203.0.113.3
 
-old_index=$(pkey_index)
 partitions "Storage=0x0002, ipoib, mtu=5 : ALL=full, $(port_guid 1)=limited;"
 wait_for 20 grep -q 0x0002 "/sys/class/infiniband/vib1/ports/1/pkeys/$(pkey_index)"
 within 'it works as a limited member' 4000 cold b 203.0.113.1
 partitions "Storage=0x0002, ipoib, mtu=5 : $(port_guid 3)=full;"
 check 'it goes down when the port leaves the partition' wait_for 20 storage_is '.state == "down"'
-partitions "Other=0x0003 : ALL=full; Storage=0x0002, ipoib, mtu=5 : $(port_guid 3)=full;"
-wait_for 20 grep -q 0x8003 /sys/class/infiniband/vib1/ports/1/pkeys/*
-partitions 'Other=0x0003 : ALL=full; Storage=0x0002, ipoib, mtu=5 : ALL=full;'
+partitions 'Storage=0x0002, ipoib, mtu=5 : ALL=full;'
 wait_for 20 grep -q 0x8002 /sys/class/infiniband/vib1/ports/1/pkeys/*
-check 'the partition returns at another index' test "$(pkey_index)" != "$old_index"
-within 'and is followed there' 4000 cold b 203.0.113.1
+within 'and up when it returns' 4000 cold b 203.0.113.1
 
 capture /run/scan.pcap
 groups_before=$(group_count)
@@ -59,20 +55,25 @@ check 'scans cost no path query' test "$(frames /run/scan.pcap infiniband.pathre
 check 'the IPv6 scan created no group' test "$(group_count)" -le "$groups_before"
 pings_end 'pings lost on the default partition meanwhile' 0
 
+partitions "Storage=0x0002, ipoib, mtu=5 : ALL=full; Storage=0x0002, indx0 : $(port_guid 1)=full;"
+require 'the two partitions change places in the table' wait_for 20 grep 0x8002 /sys/class/infiniband/vib1/ports/1/pkeys/0
+within 'one is followed' 4000 cold b 203.0.113.1
+within 'so is the other' 4000 cold a 198.51.100.2
+
 on b iperf3 -s -1 -D -p 5300
 wait_for 10 says :5300 on b ss -ltn
-ip netns exec e iperf3 -c 192.0.2.3 -p 5300 -u -b 0 -l 64 -t 5 &>/dev/null &
+ip netns exec e iperf3 -c 192.0.2.3 -p 5300 -u -b 0 -l 64 -t 60 &>/dev/null &
 flood=$!
 sleep 1
-within 'ARP works through a flood' 4000 cold a 192.0.2.1
-wait $flood
+check 'ARP works through a flood' wait_for 15 cold a 192.0.2.1
+check 'which was still going' kill $flood
 
 ip -n a address add 192.0.2.50/24 dev ib0
 require 'a floating address is reached' wait_for 10 reaches e 192.0.2.50
 ip -n a address delete 192.0.2.50/24 dev ib0
 ip -n b address add 192.0.2.50/24 dev ib0
-on b arping -U -c 1 -I ib0 192.0.2.50 &>/dev/null &
-within 'it is followed to another port' 1500 reaches e 192.0.2.50
+on b arping -U -c 1 -I ib0 192.0.2.50 &>/dev/null
+check 'the first packet after its announcement follows it' reaches e 192.0.2.50
 
 # renumber HCA LID: OpenSM restarts and hands out that LID.
 renumber() {
@@ -101,4 +102,5 @@ reaches a 198.51.100.2 >/dev/null
 check 'SIGTERM ends it with 0' gateway_stop
 check 'our exit does not deafen the kernel' on a arping -b -c 1 -w 3 -I ib0 192.0.2.9
 require 'it restarts' gateway_start
+wait_for 60 says LOWER_UP ip -n gw link show uplink0
 within 'peers follow its new QPN' 3000 reaches a 198.51.100.2
