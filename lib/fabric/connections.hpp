@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/handle.hpp"
+#include "base/pace.hpp"
 #include "fabric/connection_owner.hpp"
 #include "fabric/timing.hpp"
 
@@ -115,6 +116,8 @@ class Connections : Pinned {
   void disconnect(CmInterface interface, const Peer& peer, Instant now);
   // The path to this GID has changed or gone: closes its connections in both directions.
   void reset_peer(CmInterface interface, const Gid& gid, Instant now);
+  // Asks the peer to open an incoming connection anew. It keeps receiving meanwhile.
+  void renew(CommId id, Instant now) { close(connections_.at(id), {}, now); }
   // An error completion or event. An ID that is no longer known is ignored.
   void on_qp_error(CommId id, Instant now);
 
@@ -240,7 +243,7 @@ class Connections : Pinned {
   uint32_t next_id_;
   uint32_t next_transaction_;
   CommId last_eviction_candidate_{};
-  TokenBucket evictions_{10, 10};
+  Pace evictions_{10, 10};
 
   std::map<TargetKey, Target> targets_;
   Agenda<TargetKey> attempts_;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/pace.hpp"
 #include "fabric/sa_client.hpp"
 
 namespace ipoib::fabric {
@@ -178,8 +179,8 @@ class Groups : Pinned {
   std::set<Gid> created_;
   Agenda<Gid> due_;
   Agenda<Gid> idle_checks_;
-  TokenBucket data_joins_{joins_per_second, joins_per_second};
-  TokenBucket solicitation_joins_{joins_per_second, joins_per_second};
+  Pace data_joins_{joins_per_second, joins_per_second};
+  Pace solicitation_joins_{joins_per_second, joins_per_second};
 
   Round vital_round_{500ms};
   Round slow_round_{2s};

@@ -64,22 +64,4 @@ class Random {
   uint64_t state_;
 };
 
-class TokenBucket {
- public:
-  TokenBucket(uint32_t per_second, uint32_t burst)
-      : cost_(Duration(1s) / per_second), depth_(cost_ * burst) {}
-
-  bool take(Instant now) {
-    const Instant full_at = std::max(full_at_, now) + cost_;
-    if (full_at - now > depth_) return false;
-    full_at_ = full_at;
-    return true;
-  }
-
- private:
-  Duration cost_;
-  Duration depth_;
-  Instant full_at_ = Instant::min();
-};
-
 }  // namespace ipoib::fabric

@@ -24,7 +24,8 @@ for direction in outgoing incoming; do
     wait_for 10 jumbo
     old=$(established 2 $direction local_qpn)
     fault "${end%:*}" break-qp "$(established 2 $direction "${end#*:}")"
-    within "back after the $direction connection breaks on vib${end%:*}" 8000 replaced 2 $direction "$old"
+    # Where it is the QP that Linux sends on, it takes some seconds of silence to tell.
+    within "back after the $direction connection breaks on vib${end%:*}" 15000 replaced 2 $direction "$old"
   done
 done
 

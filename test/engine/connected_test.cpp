@@ -107,6 +107,20 @@ TEST_F(Connected, BusyConnectionsStayAndIdleOnesGo) {
   EXPECT_TRUE(jumbo_crosses(site));
 }
 
+TEST_F(Connected, AMutePeerIsAskedToReconnectEverMoreRarely) {
+  Site& site = running({.connected = true}, 1);
+  std::set<Qpn> seen;
+  for (int second = 1; second <= 600; ++second, site.run(1s)) {
+    ASSERT_TRUE(site.reaches(0));
+    if (second % 20 == 0) {
+      ASSERT_TRUE(site.is_reached_by(0));
+    }
+    for (const Qpn qpn : site.fabric.qpns(0, IBV_QPT_RC)) seen.insert(qpn);
+  }
+  // One of ours, and the peer's first with its successors after 3, 6 and 12 mute seconds.
+  EXPECT_EQ(seen.size(), 5U);
+}
+
 TEST_F(Connected, ConnectionsAreSpreadAndKeepFlowsInOrder) {
   Site& site = running({.workers = 3, .connected = true}, 3);
   for (const char* worker : {"\"worker\":0", "\"worker\":1", "\"worker\":2"}) {

@@ -95,10 +95,10 @@ bool ConnectedMode::attempt(const std::function<void()>& verbs) {
 std::optional<Qpn> ConnectedMode::create_qp(CommId id, fabric::Direction direction,
                                             const fabric::Peer& peer, Qpn local_ud_qpn) {
   // Both directions go to the worker that the peer was steered to, which spreads them.
+  const bool is_incoming = direction == fabric::Direction::incoming;
   const size_t worker =
-      direction == fabric::Direction::incoming
-          ? std::ranges::find(datagram_qpns_, local_ud_qpn) - datagram_qpns_.begin()
-          : context_.interface.resolver().worker_of(IpoibAddress{0, peer.qpn, peer.gid});
+      is_incoming ? std::ranges::find(datagram_qpns_, local_ud_qpn) - datagram_qpns_.begin()
+                  : context_.interface.resolver().worker_of(IpoibAddress{0, peer.qpn, peer.gid});
   std::unique_ptr<HcaQueues::Pair> pair;
   if (!attempt([&] {
         pair = std::make_unique<HcaQueues::Pair>(context_.port.queues(), worker,
@@ -107,7 +107,8 @@ std::optional<Qpn> ConnectedMode::create_qp(CommId id, fabric::Direction directi
     return std::nullopt;
   }
   const Qpn qpn = (*pair)->qpn();
-  connections_.emplace(id, Connection{std::move(pair)});
+  connections_.emplace(
+      id, Connection{std::move(pair), is_incoming ? std::optional(peer.gid) : std::nullopt});
   by_qpn_.emplace(qpn, id);
   return qpn;
 }
@@ -192,6 +193,44 @@ void ConnectedMode::advance() {
     if (has_failed && !std::exchange(connection.reported_failed, true)) failed.push_back(id);
   }
   for (const CommId id : failed) cm_.on_qp_error(id, core.now);
+  if (core.now < next_second_) return;
+  next_second_ = core.now + 1s;
+  renew_mute_connections();
+}
+
+bool ConnectedMode::connection_was_used(CommId id) {
+  Connection& connection = connections_.at(id);
+  return std::exchange(connection.has_received, false) || (*connection.pair)->take_used();
+}
+
+// When its QP fails, Linux goes on posting to it for ever, and only our DREQ makes it reconnect.
+// The sign is a peer that we keep sending to, and whose own connection stays mute. One-way traffic
+// looks the same, so each time we wait twice as long.
+void ConnectedMode::renew_mute_connections() {
+  constexpr unsigned longest_limit = 300;
+  for (auto& [peer, target] : targets_) {
+    const auto id = by_qpn_.find(target.connection.qpn());
+    const uint64_t sends = id != by_qpn_.end() ? (*connections_.at(id->second).pair)->posted() : 0;
+    target.is_busy = sends > std::exchange(target.sends, sends);
+  }
+  for (auto& [id, connection] : connections_) {
+    if (!connection.opened_by) continue;
+    if ((*connection.pair)->take_used()) {
+      connection.has_received = true;
+      connection.unanswered_seconds = 0;
+      continue;
+    }
+    const auto target = targets_.lower_bound({*connection.opened_by});
+    if (target == targets_.end() || target->first.gid != connection.opened_by ||
+        !target->second.is_busy) {
+      continue;
+    }
+    unsigned& limit = target->second.unanswered_limit;
+    if (++connection.unanswered_seconds < limit) continue;
+    limit = std::min(2 * limit, longest_limit);
+    connection.opened_by.reset();
+    cm_.renew(id, context_.core.now);
+  }
 }
 
 std::vector<ConnectedMode::Row> ConnectedMode::list() const {

@@ -36,13 +36,19 @@ class ConnectedMode : Pinned, private fabric::ConnectionOwner, private Peers::Tr
  private:
   struct Connection {
     std::unique_ptr<HcaQueues::Pair> pair;
+    std::optional<Gid> opened_by;  // if it is incoming
     StallWatch stall;
     bool reported_failed = false;
+    bool has_received = false;  // since the CM last asked
+    unsigned unanswered_seconds = 0;
   };
   // A peer that there is traffic for.
   struct Target {
     bool holds_large_packets = true;
     NextHop connection;  // unresolved until it is established
+    uint64_t sends = 0;  // on it, a second ago
+    bool is_busy = false;
+    unsigned unanswered_limit = 3;
   };
 
   NextHop hop_for(const IpAddress& address, const IpoibAddress& link, NextHop datagram) override;
@@ -59,13 +65,14 @@ class ConnectedMode : Pinned, private fabric::ConnectionOwner, private Peers::Tr
   bool peer_was_used(const fabric::Peer& peer) override {
     return peers_.take_used(peer.gid, peer.qpn);
   }
-  bool connection_was_used(CommId id) override { return (*connections_.at(id).pair)->take_used(); }
+  bool connection_was_used(CommId id) override;
   void connection_established(CommId id, const fabric::Peer& peer, uint32_t largest_message,
                               Instant now) override;
   void connection_failed(const fabric::Peer& peer, std::string_view cause, Instant now) override;
   void connection_closed(const fabric::Peer& peer, std::string_view cause, Instant now) override;
 
   void register_interface();
+  void renew_mute_connections();
   bool attempt(const std::function<void()>& verbs);
 
   LinkContext context_;
@@ -77,6 +84,7 @@ class ConnectedMode : Pinned, private fabric::ConnectionOwner, private Peers::Tr
   std::map<Qpn, CommId> by_qpn_;
   std::map<fabric::Peer, Target> targets_;
   Instant next_check_{};
+  Instant next_second_{};
   RareLog log_;
 };
 
