@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The bare command on hugepages makes a host of the first port. Before that, each way not to start.
-install "$(command -v dpdk-ipoib)" /run/dpdk-ipoib
-small=(/run/dpdk-ipoib -l 0 --no-huge --no-pci -m 256)
+install "$(command -v dpdk-ipoib)" /run/daemon # where any user can run it
+small=(/run/daemon -l 0 --no-huge --no-pci -m 256)
 nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
 printf '[[infiniband]]\nname = "x"\nhost = false\n' >/run/no-host.toml
 
