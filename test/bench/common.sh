@@ -4,6 +4,8 @@ cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.." || exit
 
 die() { echo "$*" >&2 && exit 1; }
 
+allowed_cpus() { sed -n 's/^Cpus_allowed_list:\s*//p' /proc/self/status; }
+
 # prepare TARGET: installs what is missing, and builds it with optimisation.
 prepare() {
   test/install-packages.sh bench

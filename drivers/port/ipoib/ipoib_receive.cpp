@@ -115,9 +115,10 @@ unsigned IpoibQueue::receive_any(std::span<const ibv_wc> completions, rte_mbuf**
   unsigned count = 0;
   unsigned datagrams = 0;
   unsigned messages = 0;
+  QueuePair* pair = nullptr;
   for (const ibv_wc& completion : completions) {
     const bool connected = completion.wr_id >= connected_tag;
-    QueuePair* pair = find(completion.qp_num);
+    if (pair == nullptr || pair->qpn() != Qpn{completion.qp_num}) pair = find(completion.qp_num);
     rte_mbuf* packet = nullptr;
     if (pair == nullptr) {
       context_.drops->count(Drop::interface_down);

@@ -12,10 +12,11 @@ ReceiveRing::ReceiveRing(hca::Hca& hca, ibv_pd& domain, const Shape& shape, rte_
       data_offset_(sizeof(rte_mbuf) + rte_pktmbuf_priv_size(pool) + shape.offset),
       srq_(hca.create_srq(domain, shape.depth, shape.segments)),
       buffers_(size_t{shape.depth} * shape.segments),
-      segments_(size_t{burst_size} * shape.segments, {.length = shape.segment_bytes}) {
+      segments_(shape.segments == 1 ? burst_size : buffers_.size(),
+                {.length = shape.segment_bytes}) {
   for (unsigned i = 0; i < burst_size; ++i) {
     requests_[i] = {.next = i + 1 < burst_size ? &requests_[i + 1] : nullptr,
-                    .sg_list = &segments_[size_t{i} * shape.segments],
+                    .sg_list = shape.segments == 1 ? &segments_[i] : nullptr,
                     .num_sge = int(shape.segments)};
   }
   if (rte_pktmbuf_alloc_bulk(pool, buffers_.data(), buffers_.size()) != 0) {
@@ -38,7 +39,15 @@ ReceiveRing::~ReceiveRing() {
 void ReceiveRing::stage(unsigned index, uint64_t id) noexcept {
   ibv_recv_wr& request = requests_[index];
   request.wr_id = id;
-  for (uint32_t i = 0; i < shape_.segments; ++i) describe(request.sg_list[i], buffers(id)[i]);
+  rte_mbuf** const entry = buffers(id);
+  if (shape_.segments == 1) return describe(*request.sg_list, *entry);
+
+  // An entry of several buffers keeps its list, as a message replaces only the first few.
+  request.sg_list = &segments_[entry - buffers_.data()];
+  for (uint32_t i = 0; i < shape_.segments; ++i) {
+    if (request.sg_list[i].addr == reinterpret_cast<uintptr_t>(start_of(entry[i]))) break;
+    describe(request.sg_list[i], entry[i]);
+  }
 }
 
 void ReceiveRing::stage_singles(std::span<const ibv_wc> completions,
