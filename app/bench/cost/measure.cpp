@@ -96,10 +96,12 @@ Result Bench::run(Direction direction) {
 // Samples cannot show order, so here every packet is checked. Returns how many.
 uint64_t Bench::check_order(Side& from, Side& to) {
   constexpr uint32_t flows = 256;
-  std::vector<Label> labels;
-  for (uint32_t i = 0; i < Side::most_samples / 2; ++i) labels.push_back({i / 2 % flows, 0});
+  std::vector<Label> labels(Side::most_samples / 2);
   std::array<uint32_t, flows> next{};
-  for (Label& label : labels) label.number = next[label.flow]++;
+  for (uint32_t i = 0; i < labels.size(); ++i) {
+    const uint32_t flow = i / 2 % flows;
+    labels[i] = {flow, next[flow]++};
+  }
 
   to.sample(1);
   // In parts, as a worker that hands packets to another may be far quicker than it.
