@@ -79,7 +79,7 @@ check 'seven workers start in 768 MB' start 7 768
 check 'idle workers take under 5% of a core' test "$(busiest_thread_percent)" -lt 5
 check 'a second daemon is refused the socket' \
   refuses 'socket' --lcores "0@($cpus)" --no-huge --no-pci -m 64 -- --socket "$work/socket"
-for report in status neighbours paths groups routes drops workers connections; do
+for report in status neighbours paths groups routes drops workers connections services; do
   check "ctl $report" eval "ctl $report >/dev/null && shows $report ."
 done
 check 'a new address' takes_effect 'address add 203.0.113.1/24 dev fabric0' \

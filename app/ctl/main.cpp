@@ -28,6 +28,7 @@ constexpr std::array commands{
     Command{"groups", "InfiniBand multicast groups"},
     Command{"connections", "Connected-mode peers"},
     Command{"routes", "The forwarding tables"},
+    Command{"services", "Proxied hosts, DHCP relays and multicast listeners"},
     Command{"drops", "Dropped packets, by reason"},
     Command{"workers", "Each worker core's load"},
     Command{"reload", "Apply the changes in the configuration file"},

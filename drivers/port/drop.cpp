@@ -47,6 +47,16 @@ constexpr Description describe(Drop reason) {
     REASON(neighbour_unreachable, "The next hop did not answer ARP or neighbour discovery");
     REASON(no_path, "The subnet administrator gave no path to the next hop");
     REASON(no_group, "The multicast group is absent or could not be joined");
+    REASON(bad_dhcp_message, "A DHCP message that is malformed or over 1500 bytes");
+    REASON(dhcp_loop, "A DHCP request that has passed this relay, or over 16 others");
+    REASON(dhcp_no_address, "A DHCP request on an interface that has no IPv4 address");
+    REASON(dhcp_stray_reply, "A DHCP reply for no relay, or not from one of its servers");
+    REASON(dhcp_rate_limit, "Over 1000 DHCP messages a second for one relay");
+    REASON(bad_membership_message, "A malformed IGMP or MLD message");
+    REASON(membership_table_full, "An IGMP or MLD report that found no room for all its groups");
+    REASON(no_listener, "Multicast that no other interface has a listener for");
+    REASON(not_querier, "Multicast to or from a link where this gateway is not the querier");
+    REASON(reverse_path, "Multicast whose source is routed by another interface");
     REASON(link_down, "The outgoing link is down or being repaired");
     REASON(send_queue_full, "The outgoing device took packets slower than they came");
     REASON(handoff_full, "The worker that owns the send queue fell behind");

@@ -48,6 +48,17 @@ enum class Drop : uint8_t {
   neighbour_unreachable,
   no_path,
   no_group,
+  // Relaying DHCP and routing multicast
+  bad_dhcp_message,
+  dhcp_loop,
+  dhcp_no_address,
+  dhcp_stray_reply,
+  dhcp_rate_limit,
+  bad_membership_message,
+  membership_table_full,
+  no_listener,
+  not_querier,
+  reverse_path,
   // Sending
   link_down,
   send_queue_full,

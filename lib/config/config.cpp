@@ -7,6 +7,7 @@
 #include "config/interfaces.hpp"
 #include "config/routes.hpp"
 #include "config/schema.hpp"
+#include "config/services.hpp"
 #include "config/values.hpp"
 
 namespace ipoib::config {
@@ -31,6 +32,7 @@ Config read_config(const Value& root) {
   check_tables(root);
   Config config;
   const Network network = read_interfaces(root, config);
+  read_services(root, network, config);
   config.routes = read_routes(root, network);
   engine_schema().read(root, [&](Engine engine, const Value&) { config.engine = engine; });
   return config;
@@ -39,7 +41,8 @@ Config read_config(const Value& root) {
 }  // namespace
 
 std::vector<TableReference> key_reference() {
-  return {infiniband_reference(), ethernet_reference(), route_reference(),
+  return {infiniband_reference(),     ethernet_reference(),   route_reference(),
+          proxy_arp_reference(),      dhcp_relay_reference(), multicast_proxy_reference(),
           engine_schema().reference()};
 }
 

@@ -21,6 +21,8 @@ inline constexpr size_t max_bond_members = 16;
 inline constexpr size_t max_vrfs = 64;  // besides the default one
 inline constexpr size_t max_next_hops = 16;
 inline constexpr size_t max_embedded_hosts = 49'000;
+inline constexpr size_t max_dhcp_servers = 8;
+inline constexpr size_t max_group_ranges = 64;
 
 struct Interface {
   std::string name;
@@ -89,6 +91,29 @@ struct Route {
   bool operator==(const Route&) const = default;
 };
 
+struct ProxyArp {
+  std::string infiniband;
+  std::string ethernet;
+  std::vector<IpPrefix> subnets;  // that both interfaces have
+
+  bool operator==(const ProxyArp&) const = default;
+};
+
+struct DhcpRelay {
+  std::string interface;
+  std::vector<IpAddress> servers;
+
+  bool operator==(const DhcpRelay&) const = default;
+};
+
+struct MulticastProxy {
+  std::string upstream;
+  std::vector<std::string> downstream;  // sorted
+  std::vector<IpPrefix> groups;         // empty for all
+
+  bool operator==(const MulticastProxy&) const = default;
+};
+
 enum class Polling : uint8_t { adaptive, constant };
 enum class HostPath : uint8_t { automatic, virtio_user, tap };
 
@@ -104,6 +129,9 @@ struct Config {
   std::vector<EthernetInterface> ethernet;
   std::vector<Route> routes;
   Engine engine;
+  std::vector<ProxyArp> proxy_arp;
+  std::vector<DhcpRelay> dhcp_relays;
+  std::vector<MulticastProxy> multicast_proxies;
 
   bool operator==(const Config&) const = default;
 };

@@ -4,6 +4,7 @@
 
 #include "config/devices.hpp"
 #include "config/schema.hpp"
+#include "config/services.hpp"
 #include "config/values.hpp"
 
 namespace ipoib::config {
@@ -255,7 +256,7 @@ TableReference infiniband_reference() { return infiniband_schema().reference(); 
 TableReference ethernet_reference() { return ethernet_schema().reference(); }
 
 Network read_interfaces(const Value& root, Config& config) {
-  Network network;
+  Network network(read_partners(root));
   std::vector<const Value*> forward_to;
   infiniband_schema().read(root, [&](InfinibandInterface interface, const Value& entry) {
     network.add(interface, entry);

@@ -7,6 +7,7 @@ config_library = static_library(
   'network.cpp',
   'routes.cpp',
   'schema.cpp',
+  'services.cpp',
   'values.cpp',
   include_directories: headers,
   dependencies: [wire, dependency('tomlplusplus', include_type: 'system')],

@@ -1,5 +1,7 @@
 #include "config/network.hpp"
 
+#include <algorithm>
+
 #include "config/values.hpp"
 
 namespace ipoib::config {
@@ -57,7 +59,14 @@ void Network::add_subnet(const Entry& owner, const IpPrefix& subnet, uint32_t li
   if (known != outermost_.begin() && overlaps(std::prev(known))) --known;
   for (; known != outermost_.end() && overlaps(known); known = outermost_.erase(known)) {
     const auto& prefix = std::get<IpPrefix>(known->first);
-    if (known->second != &owner) {
+    const Interface& other = known->second->interface;
+    const bool are_partners = partners_.contains({owner.interface.name, other.name});
+    if (are_partners && prefix == subnet) {
+      shared_.insert(known->first);
+    } else if (are_partners) {
+      throw Mistake(line, "subnet {} differs from {} of '{}'; give both the same prefix length",
+                    subnet, prefix, other.name);
+    } else if (known->second != &owner) {
       throw Mistake(line,
                     "subnet {} overlaps {} of '{}' on line {}; renumber one, or put them in "
                     "different VRFs",
@@ -92,6 +101,16 @@ const Interface* Network::attached_to(const std::string& vrf, const IpAddress& a
 
 bool Network::has_subnet(const std::string& vrf, const IpPrefix& subnet) const {
   return subnets_.contains({vrf, subnet.address.family(), subnet});
+}
+
+bool Network::is_shared(const std::string& vrf, const IpPrefix& subnet) const {
+  return shared_.contains({vrf, subnet.address.family(), subnet});
+}
+
+bool Network::is_shared(const Interface& interface, const IpAddress& address) const {
+  return std::ranges::any_of(interface.addresses, [&](const IpPrefix& own) {
+    return own.contains(address) && is_shared(interface.vrf, own.network());
+  });
 }
 
 bool Network::is_local(const Interface& interface, const IpAddress& address) const {

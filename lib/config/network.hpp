@@ -12,6 +12,11 @@ namespace ipoib::config {
 // The interfaces read so far: what they must not share, and what routes may refer to.
 class Network {
  public:
+  // Names of interfaces that proxy ARP joins, each pair both ways round.
+  using Partners = std::set<std::pair<std::string, std::string>>;
+
+  explicit Network(Partners partners) : partners_(std::move(partners)) {}
+
   // Throws Mistake if the interface clashes with an earlier one.
   void add(const Interface& interface, const Value& entry);
 
@@ -26,6 +31,9 @@ class Network {
   // The interface with a subnet that holds the address. IPv6 link-local ones do not count.
   const Interface* attached_to(const std::string& vrf, const IpAddress& address) const;
   bool has_subnet(const std::string& vrf, const IpPrefix& subnet) const;
+  // Whether two partners both have the subnet, or one that holds the address.
+  bool is_shared(const std::string& vrf, const IpPrefix& subnet) const;
+  bool is_shared(const Interface& interface, const IpAddress& address) const;
   // One of our own addresses, or the broadcast address of one of our subnets.
   bool is_local(const Interface& interface, const IpAddress& address) const;
   // Throws Mistake unless some interface is in the VRF.
@@ -39,6 +47,8 @@ class Network {
 
   std::map<std::string, Entry, std::less<>> interfaces_;
   std::set<std::string> vrfs_;
+  Partners partners_;
+  std::set<Subnet> shared_;
   std::set<Subnet> subnets_;
   std::map<Subnet, const Entry*> outermost_;  // these never overlap
   std::set<std::pair<const Interface*, IpAddress>> local_;

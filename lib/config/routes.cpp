@@ -109,6 +109,12 @@ const Interface& interface_towards(const Gateway& gateway, const Route& route,
                   "address in that subnet",
                   address, describe_vrf(route.vrf));
   }
+  if (named != nullptr && network.is_shared(*named, address)) return *named;
+  if (named == nullptr && network.is_shared(*attached, address)) {
+    throw Mistake(line,
+                  "next hop {} is on a subnet that spans two links; name its own in 'interface'",
+                  address);
+  }
   if (named != nullptr && named != attached) {
     throw Mistake(line, "next hop {} is on the subnet of '{}', not '{}'; remove 'interface'",
                   address, attached->name, named->name);

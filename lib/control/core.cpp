@@ -41,6 +41,18 @@ void Core::send(size_t worker, InterfaceId interface, EtherType type, Bytes payl
   }
 }
 
+void Core::originate(InterfaceId interface, Bytes ip_packet, Injection::Action action) {
+  // Not from the reserve: it may have to wait for ARP, which needs that.
+  rte_mbuf* packet = make_packet(ip_packet, pools.general(0));
+  if (packet == nullptr) return drops.count(Drop::no_buffer);
+  ++frames_sent;
+  packet->port = interface;
+  packet->packet_type = (ip_packet[0] >> 4 == 4 ? kind_ipv4 : kind_ipv6) | kind_originated;
+  if (!crew[0].mailbox().injections.try_push({packet, {}, interface, action})) {
+    drops.drop(packet, Drop::control_queue_full);
+  }
+}
+
 uint64_t Core::dropped(Drop reason) const {
   uint64_t total = drops[reason];
   for (size_t i = 0; i < crew.size(); ++i) total += crew[i].drops()[reason];

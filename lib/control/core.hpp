@@ -26,6 +26,8 @@ struct Core : Pinned {
   std::vector<QueueContext> contexts_for(const Pools::Lease& lease) const;
   // Has a worker send a frame of the control core's own making.
   void send(size_t worker, InterfaceId interface, EtherType type, Bytes payload, NextHop hop);
+  // The same for an IP packet, whose next hop the worker finds.
+  void originate(InterfaceId interface, Bytes ip_packet, Injection::Action action);
   // Of every thread.
   uint64_t dropped(Drop reason) const;
 
@@ -43,7 +45,7 @@ struct Core : Pinned {
   bool addresses_changed = false;
   // Host interfaces are dormant, so that keepalived and routing daemons hand their traffic over.
   bool draining = false;
-  uint64_t frames_sent = 0;  // by send()
+  uint64_t frames_sent = 0;  // by send() and originate()
 };
 
 // Has the workers poll the queues of an Ethernet or host port for as long as it lives.

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "port/buffers.hpp"
 
 namespace ipoib {
 namespace {
@@ -17,7 +18,8 @@ Engine::Engine(EventLoop& loop, hca::Provider& devices, const CoreSettings& sett
       config_(config),
       core_(loop, settings, now),
       bell_watch_(loop, core_.crew.bell().fd(), [this] { core_.crew.bell().clear(); }),
-      topology_(core_, devices) {
+      topology_(core_, devices),
+      services_(core_, topology_) {
   apply(config);
 }
 
@@ -26,6 +28,7 @@ Engine::~Engine() { core_.crew.stop(); }
 
 void Engine::apply(const config::Config& config) {
   topology_.apply(config);
+  services_.apply(config);
   core_.crew.set_constant_polling(config.engine.polling == config::Polling::constant);
 }
 
@@ -70,6 +73,7 @@ void Engine::step(Instant now) {
     if (more) bell.ring();
   }
   topology_.advance();
+  services_.advance();
   core_.held.advance(now);
   core_.tables.epochs.collect();
 }
@@ -81,6 +85,7 @@ bool Engine::read_mail(size_t worker) {
   for (unsigned i = 0; i < mail_batch && messages.front() != nullptr; ++i, messages.pop()) {
     if (Interface* interface = topology_.find(messages.front()->interface)) {
       interface->on_neighbour_message(*messages.front());
+      services_.on_neighbour_message(*interface, *messages.front());
     } else {
       core_.drops.count(Drop::shutdown);
     }
@@ -88,7 +93,10 @@ bool Engine::read_mail(size_t worker) {
   auto& waiting = mailbox.waiting_packets;
   for (unsigned i = 0; i < mail_batch && waiting.front() != nullptr; ++i, waiting.pop()) {
     if (Interface* interface = topology_.find(waiting.front()->interface)) {
+      const IpAddress destination = destination_of(first_segment(waiting.front()->packet));
       interface->on_waiting_packet(worker, *waiting.front());
+      if (destination == waiting.front()->next_hop)
+        services_.on_unresolved(*interface, destination);
     } else {
       core_.drops.drop(waiting.front()->packet, Drop::shutdown);
     }
@@ -96,7 +104,7 @@ bool Engine::read_mail(size_t worker) {
   if (mailbox.memberships_changed.exchange(false) && topology_.host_stack() != nullptr) {
     topology_.host_stack()->memberships_may_have_changed();
   }
-  return messages.front() != nullptr || waiting.front() != nullptr;
+  return services_.read_mail(mailbox) || messages.front() != nullptr || waiting.front() != nullptr;
 }
 
 }  // namespace ipoib

@@ -2,6 +2,7 @@
 
 #include "config/config.hpp"
 #include "control/core.hpp"
+#include "control/services/services.hpp"
 #include "control/topology.hpp"
 
 namespace ipoib {
@@ -32,6 +33,7 @@ class Engine : Pinned {
   Instant started() const { return started_; }
   Core& core() { return core_; }
   Topology& topology() { return topology_; }
+  const Services& services() const { return services_; }
 
  private:
   void apply(const config::Config& config);
@@ -42,6 +44,7 @@ class Engine : Pinned {
   Core core_;
   EventLoop::Watch bell_watch_;
   Topology topology_;
+  Services services_;
 };
 
 }  // namespace ipoib

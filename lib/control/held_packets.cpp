@@ -39,6 +39,14 @@ void HeldPackets::fail(InterfaceId interface, const IpAddress& next_hop, Drop re
   }
 }
 
+void HeldPackets::reroute(InterfaceId interface, const IpAddress& next_hop) {
+  const auto found = by_hop_.find({interface, next_hop});
+  if (found == by_hop_.end()) return;
+  for (const Held& held : take(found->second)) {
+    inject(held.worker, {held.packet, {}, interface, Injection::Action::reroute});
+  }
+}
+
 void HeldPackets::discard(InterfaceId interface) {
   auto next = by_hop_.lower_bound({interface, IpAddress{}});
   while (next != by_hop_.end() && next->first.first == interface) {

@@ -27,6 +27,8 @@ class HeldPackets : Pinned {
   void release(InterfaceId interface, const IpAddress& next_hop, NextHop hop, LinkType link);
   // Drops them, and tells their senders.
   void fail(InterfaceId interface, const IpAddress& next_hop, Drop reason);
+  // Has the workers route them again.
+  void reroute(InterfaceId interface, const IpAddress& next_hop);
   void discard(InterfaceId interface);
   void advance(Instant now);
 

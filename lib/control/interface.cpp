@@ -41,10 +41,12 @@ void Interface::remove_address(const IpPrefix& address) {
 }
 
 void Interface::join(const IpAddress& group) {
+  ++group_changes_;
   if (groups_[group]++ == 0) on_group(group, true);
 }
 
 void Interface::leave(const IpAddress& group) {
+  ++group_changes_;
   const auto found = groups_.find(group);
   if (found == groups_.end() || --found->second > 0) return;
   groups_.erase(found);
@@ -53,6 +55,10 @@ void Interface::leave(const IpAddress& group) {
 
 void Interface::set_isolated(const std::bitset<max_interfaces>& isolated) {
   if (std::exchange(isolated_, isolated) != isolated) tell_workers();
+}
+
+void Interface::set_services(const ServiceView& services) {
+  if (std::exchange(services_, services) != services) tell_workers();
 }
 
 void Interface::set_host_state(bool enabled, uint16_t mtu) {
@@ -103,7 +109,8 @@ InterfaceView Interface::view() const {
           .isolated = isolated_,
           .ipv4_source = preferred_address(Family::ipv4).value_or(borrowed_ipv4_),
           .ipv6_source = preferred_address(Family::ipv6).value_or(ipv6_fallback),
-          .link_local = link_local()};
+          .link_local = link_local(),
+          .services = services_};
 }
 
 void Interface::tell_workers() {

@@ -51,7 +51,12 @@ class Interface : Pinned, private neighbour::Listener {
   // Counted: each join needs its own leave.
   void join(const IpAddress& group);
   void leave(const IpAddress& group);
+  const std::map<IpAddress, unsigned>& groups() const { return groups_; }
+  // Rises with every join and leave.
+  uint64_t group_changes() const { return group_changes_; }
   void set_isolated(const std::bitset<max_interfaces>& isolated);
+  bool is_isolated_from(const Interface& other) const { return isolated_[other.id()]; }
+  void set_services(const ServiceView& services);
   // What the host interface is set to.
   void set_host_state(bool enabled, uint16_t mtu);
   // Null if there is none.
@@ -72,7 +77,6 @@ class Interface : Pinned, private neighbour::Listener {
   void close();
   // Call it after anything that has_carrier(), link_mtu() or outlet_for() depends on has changed.
   void refresh();
-  const std::map<IpAddress, unsigned>& groups() const { return groups_; }
 
   virtual Outlet outlet_for(size_t worker) const noexcept = 0;
   virtual void send_frame(const neighbour::Frame& frame) = 0;
@@ -128,6 +132,8 @@ class Interface : Pinned, private neighbour::Listener {
   IpAddress borrowed_ipv6_;
   std::set<IpPrefix> addresses_;
   std::map<IpAddress, unsigned> groups_;
+  uint64_t group_changes_ = 0;
+  ServiceView services_;
   std::map<IpAddress, Conflict> conflicts_;
   NextHops next_hops_;
   neighbour::Resolver resolver_;

@@ -1,4 +1,4 @@
-control_needs = [config, fabric, neighbour, kernel, datapath, port]
+control_needs = [config, fabric, neighbour, services, kernel, datapath, port]
 control_library = static_library(
   'ipoib-control',
   'core.cpp',
@@ -21,6 +21,11 @@ control_library = static_library(
   'interface.cpp',
   'next_hops.cpp',
   'pools.cpp',
+  'services/all_groups.cpp',
+  'services/multicast_proxy.cpp',
+  'services/relay.cpp',
+  'services/services.cpp',
+  'services/shared_subnet.cpp',
   'topology.cpp',
   'vrf.cpp',
   include_directories: headers,

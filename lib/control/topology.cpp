@@ -237,6 +237,9 @@ void Topology::update(Member& member, const Settings& settings) {
 }
 
 void Topology::remove_if(const std::function<bool(const Member&)>& is_unwanted) {
+  for (const Member& member : members_) {
+    if (before_removing_ && is_unwanted(member)) before_removing_(*member.interface);
+  }
   std::erase_if(members_, [&](const Member& member) {
     if (!is_unwanted(member)) return false;
     if (member.host) host_stack_->detach(*member.host);

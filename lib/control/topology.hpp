@@ -50,6 +50,12 @@ class Topology : Pinned {
   std::list<EthernetWire>& wires() { return wires_; }
   const std::map<std::string, Vrf>& vrfs() const { return vrfs_; }
   HostStack* host_stack() { return host_stack_ ? &*host_stack_ : nullptr; }
+  Vrf& vrf_of(const Interface& interface) { return vrf(interface.vrf()); }
+  Gateways& gateways() { return gateways_; }
+  // For whoever holds on to interfaces.
+  void before_removing(std::function<void(const Interface&)> call) {
+    before_removing_ = std::move(call);
+  }
 
  private:
   std::vector<hca::Identity> find_ports(const config::InfinibandInterface& settings);
@@ -87,6 +93,7 @@ class Topology : Pinned {
   std::list<Member> members_;
   std::array<Interface*, max_interfaces> by_id_{};
   std::set<std::tuple<std::string, IpPrefix, RouteSource>> file_routes_;
+  std::function<void(const Interface&)> before_removing_;
   InterfaceId next_id_ = 0;
   unsigned first_worker_ = 0;
 };

@@ -17,6 +17,7 @@ enum class RouteSource : uint8_t {
   // The file's copy of a route that it installed in the kernel. It counts only where the kernel
   // prefers one by an interface of its own, as with a default route on the management network.
   understudy,
+  proxy,  // to a host that proxy ARP has found
 };
 
 struct Route {

@@ -187,7 +187,7 @@ std::string_view name_of(Target::Kind kind) {
 }
 
 Json routes(Engine& engine) {
-  constexpr std::array sources{"file", "kernel", "file", "kernel", "file"};
+  constexpr std::array sources{"file", "kernel", "file", "kernel", "file", "proxy_arp"};
   Json rows = Json::array();
   for (const auto& [name, vrf] : engine.topology().vrfs()) {
     for (const auto& [prefix, candidates] : vrf.routes()) {
@@ -209,6 +209,57 @@ Json routes(Engine& engine) {
     }
   }
   return rows;
+}
+
+Json proxied_hosts(Engine& engine) {
+  Json rows = Json::array();
+  for (const SharedSubnet& subnet : engine.services().shared_subnets()) {
+    for (const auto& [ip, host] : subnet.proxy().hosts()) {
+      rows.push_back({{"address", to_string(ip)},
+                      {"interface", subnet.on(host.side).name()},
+                      {"age_seconds", whole_seconds(engine.core().now - host.heard)}});
+    }
+  }
+  return rows;
+}
+
+Json dhcp_relays(Engine& engine) {
+  Json rows = Json::array();
+  for (const Relay& relay : engine.services().relays()) {
+    Json servers = Json::array();
+    for (const IpAddress& server : relay.settings().servers) servers.push_back(to_string(server));
+    rows.push_back({{"interface", relay.interface().name()},
+                    {"servers", std::move(servers)},
+                    {"requests", relay.agent().requests()},
+                    {"replies", relay.agent().replies()}});
+  }
+  return rows;
+}
+
+Json service_tables(Engine& engine) {
+  Json links = Json::array();
+  Json listeners = Json::array();
+  for (const MulticastProxy& proxy : engine.services().multicast_proxies()) {
+    for (const MulticastProxy::Downstream& link : proxy.downstream()) {
+      const auto querier = link.querier.elected();
+      links.push_back({{"interface", link.interface.name()},
+                       {"protocol", link.family == Family::ipv4 ? "IGMP" : "MLD"},
+                       {"upstream", proxy.settings().upstream},
+                       {"querier", querier ? Json(to_string(*querier)) : Json()},
+                       {"forwarding", link.forwards}});
+      for (const auto& [channel, lapses] : link.querier.channels()) {
+        const auto& [group, source] = channel;
+        listeners.push_back({{"interface", link.interface.name()},
+                             {"group", to_string(group)},
+                             {"source", source.is_unspecified() ? "any" : to_string(source)},
+                             {"seconds_left", whole_seconds(lapses - engine.core().now)}});
+      }
+    }
+  }
+  return {{"proxied_hosts", proxied_hosts(engine)},
+          {"dhcp_relays", dhcp_relays(engine)},
+          {"multicast_links", std::move(links)},
+          {"multicast_listeners", std::move(listeners)}};
 }
 
 Json drops(Engine& engine) {
@@ -244,10 +295,15 @@ Json workers(Engine& engine) {
 
 Json report(Engine& engine, std::string_view command) {
   using Report = std::pair<std::string_view, Json (*)(Engine&)>;
-  constexpr std::array reports{Report{"status", status},   Report{"neighbours", neighbours},
-                               Report{"paths", paths},     Report{"groups", groups},
-                               Report{"routes", routes},   Report{"drops", drops},
-                               Report{"workers", workers}, Report{"connections", connections}};
+  constexpr std::array reports{Report{"status", status},
+                               Report{"neighbours", neighbours},
+                               Report{"paths", paths},
+                               Report{"groups", groups},
+                               Report{"routes", routes},
+                               Report{"drops", drops},
+                               Report{"workers", workers},
+                               Report{"connections", connections},
+                               Report{"services", service_tables}};
   for (const auto& [name, make] : reports) {
     if (name == command) return make(engine);
   }

@@ -76,13 +76,15 @@ void Forwarder::receive(rte_mbuf* packet) noexcept {
   if (!source.is_unicast() && !(source.is_unspecified() && is_group(destination))) {
     return drops_.drop(packet, Drop::martian_source);
   }
-  if (is_group(destination)) return deliver(packet);
+  if (is_group(destination)) return receive_for_group(packet);
   if (!destination.is_unicast()) return drops_.drop(packet, Drop::martian_destination);
 
   const bool is_scoped = !destination.is_v4() && destination.is_link_local();
   const Target target = is_scoped ? Target(Kind::local) : view.routes->lookup(destination);
-  if (target.kind() == Kind::local && !view.has_host) return answer_ping(packet);
-  if (target.kind() == Kind::local || target.kind() == Kind::broadcast) return deliver(packet);
+  if (target.kind() == Kind::local || target.kind() == Kind::broadcast) {
+    if (take_dhcp(packet)) return;
+    return target.kind() == Kind::local && !view.has_host ? answer_ping(packet) : deliver(packet);
+  }
   if (has(packet, kind_link_multicast)) return drops_.drop(packet, Drop::link_broadcast);
   if (source.is_link_local() || destination.is_link_local()) {
     return reject(packet, Drop::beyond_scope, IcmpError::beyond_scope);
@@ -152,6 +154,11 @@ Forwarder::Destination Forwarder::next_hop_on(InterfaceId interface,
   if (target.kind() == Kind::broadcast) return {interface, IpAddress::limited_broadcast()};
   const std::optional<Destination> routed = next_hop(packet, target);
   if (routed && routed->interface == interface) return *routed;
+  // Nor does it know which of two links that share a subnet a host is on.
+  if (routed && routed->interface == views_[interface].services.partner &&
+      target.kind() == Kind::on_link) {
+    return *routed;
+  }
   if (target.kind() == Kind::multipath) {
     for (const auto& index : tables_.path_groups[target.index()].neighbours) {
       const Neighbour& router = tables_.neighbours[index.load()];
@@ -172,18 +179,30 @@ void Forwarder::receive_from_host(rte_mbuf* packet) noexcept {
     mailbox_.memberships_changed.store(true);
     mailed_ = true;
   }
-  if (is_leak(packet)) return drops_.drop(packet, Drop::partition_isolation);
   packet->packet_type =
       (packet->packet_type & kind_protocol_mask) | kind_from_host | kind_originated;
-  send_to(packet, next_hop_on(packet->port, packet));
+  send_from_host(packet);
+}
+
+void Forwarder::send_from_host(rte_mbuf* packet) noexcept {
+  const Destination to = next_hop_on(packet->port, packet);
+  if (is_leak(packet, to.interface)) return drops_.drop(packet, Drop::partition_isolation);
+  send_to(packet, to);
+}
+
+void Forwarder::reroute(rte_mbuf* packet) noexcept {
+  const RoutingDomain* routes = views_[packet->port].routes;
+  if (routes == nullptr) return drops_.drop(packet, Drop::interface_down);
+  if (has(packet, kind_from_host)) return send_from_host(packet);
+  forward(packet, routes->lookup(destination_of(first_segment(packet))));
 }
 
 // Whether a kernel that forwards has carried it over from a partition that may not reach this one.
-bool Forwarder::is_leak(const rte_mbuf* packet) const noexcept {
-  const InterfaceView& view = views_[packet->port];
-  if (view.link != LinkType::infiniband) return false;
+bool Forwarder::is_leak(const rte_mbuf* packet, InterfaceId out) const noexcept {
+  const InterfaceView& view = views_[out];
+  if (view.link != LinkType::infiniband || view.routes == nullptr) return false;
   const auto origin = next_hop(packet, view.routes->lookup(source_of(first_segment(packet))));
-  return origin && views_[origin->interface].isolated[packet->port];
+  return origin && views_[origin->interface].isolated[out];
 }
 
 void Forwarder::send_to(rte_mbuf* packet, const Destination& to) noexcept {
@@ -216,6 +235,11 @@ void Forwarder::from_control(const Injection& injection) noexcept {
       return transmit(injection.packet, injection.interface, injection.hop);
     case Injection::Action::unreachable:
       return reject(injection.packet, injection.reason, IcmpError::host_unreachable);
+    case Injection::Action::reroute:
+    case Injection::Action::route: return reroute(injection.packet);
+    case Injection::Action::send_on_link:
+      return send_to(injection.packet,
+                     {injection.interface, destination_of(first_segment(injection.packet))});
   }
 }
 

@@ -51,17 +51,27 @@ class Forwarder : Pinned {
   // forwarder.cpp
   void receive(rte_mbuf* packet) noexcept;
   void receive_from_host(rte_mbuf* packet) noexcept;
+  void send_from_host(rte_mbuf* packet) noexcept;
+  void reroute(rte_mbuf* packet) noexcept;
   bool validate(rte_mbuf* packet) noexcept;
   void forward(rte_mbuf* packet, Target target) noexcept;
   bool check_options(rte_mbuf* packet) noexcept;
   std::optional<Destination> next_hop(const rte_mbuf* packet, Target target) const noexcept;
   Destination next_hop_on(InterfaceId interface, const rte_mbuf* packet) const noexcept;
-  bool is_leak(const rte_mbuf* packet) const noexcept;
+  bool is_leak(const rte_mbuf* packet, InterfaceId out) const noexcept;
+  bool is_leak(const rte_mbuf* packet) const noexcept { return is_leak(packet, packet->port); }
   void send_to(rte_mbuf* packet, const Destination& to) noexcept;
   void transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept;
   void fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept;
   void deliver(rte_mbuf* packet) noexcept;
   void mail_neighbour_message(rte_mbuf* packet) noexcept;
+
+  // services.cpp
+  bool take_dhcp(rte_mbuf* packet) noexcept;
+  void receive_for_group(rte_mbuf* packet) noexcept;
+  std::optional<Drop> multicast_fault(const rte_mbuf* packet,
+                                      const MulticastRoutes& routes) const noexcept;
+  void replicate(rte_mbuf* packet, const MulticastRoutes& routes) noexcept;
 
   // replies.cpp
   void reject(rte_mbuf* packet, Drop reason, IcmpError error, uint32_t detail = 0) noexcept;

@@ -17,6 +17,14 @@ struct NeighbourMessage {
   std::array<uint8_t, 252> bytes;
 };
 
+// A copy of a whole IP packet.
+template <size_t Size>
+struct Letter {
+  InterfaceId interface = 0;
+  uint16_t length = 0;
+  std::array<uint8_t, Size> bytes;
+};
+
 // A packet whose next hop is not resolved.
 struct WaitingPacket {
   rte_mbuf* packet = nullptr;
@@ -26,9 +34,12 @@ struct WaitingPacket {
 
 struct Injection {
   enum class Action : uint8_t {
-    send,         // as it is
-    resume,       // a WaitingPacket, whose next hop is now known
-    unreachable,  // a WaitingPacket, whose sender is to be told
+    send,          // as it is
+    resume,        // a WaitingPacket, whose next hop is now known
+    unreachable,   // a WaitingPacket, whose sender is to be told
+    reroute,       // a WaitingPacket, whose route has changed
+    route,         // our own IP packet, routed as if it had come in on the interface
+    send_on_link,  // our own IP packet, for a neighbour or group on the interface
   };
 
   rte_mbuf* packet = nullptr;
@@ -68,6 +79,8 @@ struct Mailbox {
   SpscRing<Injection, 1024> injections;
   // The host sent IGMP or MLD.
   std::atomic<bool> memberships_changed{false};
+  SpscRing<Letter<1500>, 128> dhcp_messages;
+  SpscRing<Letter<4096>, 128> membership_messages;
 };
 
 }  // namespace ipoib

@@ -11,6 +11,7 @@ datapath_library = static_library(
   'prefix_trie.cpp',
   'replies.cpp',
   'route_table.cpp',
+  'services.cpp',
   'worker.cpp',
   include_directories: headers,
   dependencies: datapath_needs,

@@ -20,6 +20,7 @@ void Forwarder::report(const rte_mbuf* offender, IcmpError error, uint32_t detai
   }
   // A kernel refuses a packet from one of its own addresses, so to it the destination speaks.
   const bool to_host = (offender->packet_type & kind_from_host) != 0;
+  if (!to_host && (offender->packet_type & kind_originated) != 0) return;  // the engine's own
   const IpAddress destination = destination_of(bytes);
   const IpAddress own = destination.is_v4() ? view.ipv4_source : view.ipv6_source;
   const IpAddress source = to_host ? destination : own;

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <bitset>
+#include <optional>
 
 #include "base/time.hpp"
 #include "datapath/epochs.hpp"
@@ -35,6 +36,18 @@ struct Tables : Pinned {
   alignas(64) std::atomic<Instant> now{};
 };
 
+struct MulticastRoutes;
+
+// An interface's part in proxies and relays.
+struct ServiceView {
+  bool relays_dhcp = false;
+  bool hears_dhcp_replies = false;     // some interface of its VRF relays
+  std::optional<InterfaceId> partner;  // with which it shares subnets, by proxy ARP
+  const std::atomic<const MulticastRoutes*>* multicast = nullptr;
+
+  bool operator==(const ServiceView&) const = default;
+};
+
 // What a worker knows of an interface.
 struct InterfaceView {
   const RoutingDomain* routes = nullptr;  // null while it is down
@@ -47,6 +60,7 @@ struct InterfaceView {
   IpAddress ipv4_source = IpAddress::any(Family::ipv4);
   IpAddress ipv6_source;
   IpAddress link_local;
+  ServiceView services;
 
   bool operator==(const InterfaceView&) const = default;
 };

@@ -22,6 +22,7 @@ bool answers(const SaMessage& response, const SaMessage& request) {
       attribute_of(response.record) != attribute_of(request.record)) {
     return false;
   }
+  if (request.mask == member_mask::mlid) return true;  // it asks which group has that LID
   // A refusal need not echo the record.
   const Gid subject = subject_of(response.record);
   return subject == subject_of(request.record) ||

@@ -41,6 +41,16 @@ Resolution Cache::resolve(const IpAddress& ip, Instant now) {
   return Resolution::pending;
 }
 
+Resolution Cache::verify(const IpAddress& ip, Instant now) {
+  const Resolution resolution = resolve(ip, now);
+  if (resolution != Resolution::known) return resolution;
+  Entry& entry = entries_.at(ip);
+  if (entry.state == State::reachable || entry.state == State::stale) {
+    enter(entry, State::delay, probes_.book(now));
+  }
+  return resolution;
+}
+
 bool Cache::record(const IpAddress& ip, const LinkAddress& link, Evidence evidence, Instant now) {
   const auto found = entries_.find(ip);
   const bool is_new = found == entries_.end();

@@ -32,6 +32,8 @@ class Cache {
       : settings_(settings), listener_(listener), sender_(sender), steering_(steering), own_(own) {}
 
   Resolution resolve(const IpAddress& ip, Instant now);
+  // The same, but a known neighbour is asked again.
+  Resolution verify(const IpAddress& ip, Instant now);
   // Returns whether the peer may not know its worker's address.
   bool record(const IpAddress& ip, const LinkAddress& link, Evidence evidence, Instant now);
   void keep_silent_neighbours(bool keep) { keeps_silent_ = keep; }

@@ -32,6 +32,33 @@ void Resolver::advance(Instant now) {
   spreader_.advance(now);
 }
 
+void Resolver::set_proxying(bool is_proxying) {
+  is_proxying_ = is_proxying;
+  sender_.set_mark(is_proxying ? ProxyMark::own : ProxyMark::none);
+}
+
+bool Resolver::is_hearsay(Bytes message, EtherType type) const {
+  return is_proxying_ && proxy_mark_of(message, type, link_type_) == ProxyMark::on_behalf;
+}
+
+bool Resolver::verify(const IpAddress& ip, Instant now) {
+  if (!sender_.is_ready()) return false;
+  const Resolution resolution = cache_.verify(ip, now);
+  return resolution == Resolution::known || resolution == Resolution::pending;
+}
+
+void Resolver::answer_for(const IpAddress& host, const IpAddress& asker,
+                          const LinkAddress& asker_link, Instant now) {
+  const auto source = own_.source_for(host);
+  if (!source || !(asker.is_unspecified() || own_.can_be_neighbour(asker))) return;
+  cache_.record(asker, asker_link, Evidence::request, now);
+  sender_.answer_for(host, *source, asker, asker_link);
+}
+
+void Resolver::announce_for(const IpAddress& host, bool overrides) {
+  if (const auto source = own_.source_for(host)) sender_.announce_for(host, *source, overrides);
+}
+
 std::vector<Neighbour> Resolver::neighbours(Instant now) const {
   std::vector<Neighbour> all = cache_.list(now);
   std::ranges::sort(all, {}, &Neighbour::ip);
@@ -41,7 +68,7 @@ std::vector<Neighbour> Resolver::neighbours(Instant now) const {
 Receipt Resolver::on_arp(Bytes bytes, Instant now) {
   const auto arp = ArpPacket::parse(bytes, link_type_);
   if (!arp || !is_unicast(arp->sender_link)) return {};
-  if (sender_.is_own(arp->sender_link)) return {true};
+  if (sender_.is_own(arp->sender_link) || is_hearsay(bytes, EtherType::arp)) return {true};
 
   const IpAddress& source = arp->sender_ip;
   const IpAddress& target = arp->target_ip;
@@ -61,6 +88,7 @@ Receipt Resolver::on_nd(Bytes ipv6_packet, Instant now) {
   const auto packet = NdPacket::parse(ipv6_packet, link_type_);
   if (!packet || (packet->link_address && !is_unicast(*packet->link_address))) return {};
   if (packet->link_address && sender_.is_own(*packet->link_address)) return {true};
+  if (is_hearsay(ipv6_packet, EtherType::ipv6)) return {true};
   return {true, packet->type == NdPacket::Type::solicitation ? on_solicitation(*packet, now)
                                                              : on_advertisement(*packet, now)};
 }

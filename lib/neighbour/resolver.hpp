@@ -49,6 +49,15 @@ class Resolver : Pinned {
   Resolution resolve(const IpAddress& ip, Instant now) { return cache_.resolve(ip, now); }
   void advance(Instant now);
 
+  // For a proxy. While it is one, it marks its messages and disbelieves those sent on behalf.
+  void set_proxying(bool is_proxying);
+  // Asks for the address, even if it is known. False if no answer can be expected.
+  bool verify(const IpAddress& ip, Instant now);
+  void answer_for(const IpAddress& host, const IpAddress& asker, const LinkAddress& asker_link,
+                  Instant now);
+  void announce_for(const IpAddress& host, bool overrides);
+
+  bool owns(const IpAddress& ip) const { return own_.contains(ip); }
   std::optional<LinkAddress> find(const IpAddress& ip) const { return cache_.find(ip); }
   // The worker whose QPN the peer is told.
   size_t worker_of(const LinkAddress& peer) const { return steering_.worker_of(peer); }
@@ -62,7 +71,10 @@ class Resolver : Pinned {
   void on_claim(const IpAddress& ip, const LinkAddress& link, Evidence evidence, Instant now);
   bool answers_for(const IpAddress& target) const { return own_.contains(target); }
 
+  bool is_hearsay(Bytes message, EtherType type) const;
+
   LinkType link_type_;
+  bool is_proxying_ = false;
   Steering steering_;
   Sender sender_;
   OwnAddresses own_;

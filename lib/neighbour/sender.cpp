@@ -61,6 +61,34 @@ void Sender::announce_to(const IpAddress& own, const IpAddress& peer,
   }
 }
 
+// RFC 4861 section 7.2.8: a proxy's answer yields to the host's own.
+void Sender::answer_for(const IpAddress& host, const IpAddress& source, const IpAddress& asker,
+                        const LinkAddress& asker_link) {
+  if (host.is_v4()) {
+    send(ArpPacket{ArpPacket::Operation::reply, {}, host, asker_link, asker}, asker_link, true);
+  } else {
+    send(NdPacket{.type = NdPacket::Type::advertisement,
+                  .source = source,
+                  .destination = asker,
+                  .target = host,
+                  .solicited = true},
+         asker_link, true);
+  }
+}
+
+void Sender::announce_for(const IpAddress& host, const IpAddress& source, bool overrides) {
+  if (host.is_v4()) {
+    send(ArpPacket{.sender_ip = host, .target_ip = host}, IpAddress::limited_broadcast(), true);
+  } else {
+    send(NdPacket{.type = NdPacket::Type::advertisement,
+                  .source = source,
+                  .destination = all_nodes,
+                  .target = host,
+                  .overrides = overrides},
+         all_nodes, true);
+  }
+}
+
 size_t Sender::worker_for(const Destination& destination) const {
   const auto* peer = std::get_if<LinkAddress>(&destination);
   return peer != nullptr ? steering_.worker_of(*peer) : 0;
@@ -75,22 +103,24 @@ NdPacket Sender::advertisement(const IpAddress& own, const IpAddress& destinatio
           .overrides = true};
 }
 
-void Sender::send(ArpPacket packet, const Destination& destination) {
+void Sender::send(ArpPacket packet, const Destination& destination, bool on_behalf) {
   if (!is_ready()) return;
   const size_t worker = worker_for(destination);
   packet.sender_link = links_[worker];
-  std::array<uint8_t, ArpPacket::largest_size> buffer{};
-  const size_t size = packet.write(buffer);
+  std::array<uint8_t, ArpPacket::largest_size + proxy_mark_size> buffer{};
+  const size_t size = add_proxy_mark(buffer, packet.write(buffer), EtherType::arp,
+                                     on_behalf ? ProxyMark::on_behalf : mark_);
   listener_.transmit({EtherType::arp, Bytes(buffer).first(size), destination, worker});
 }
 
 // Windows drops a message without a link address, so it goes wherever RFC 4861 allows.
-void Sender::send(NdPacket packet, const Destination& destination) {
+void Sender::send(NdPacket packet, const Destination& destination, bool on_behalf) {
   if (!is_ready()) return;
   const size_t worker = worker_for(destination);
   if (!packet.source.is_unspecified()) packet.link_address = links_[worker];
-  std::array<uint8_t, NdPacket::largest_size> buffer{};
-  const size_t size = packet.write(buffer);
+  std::array<uint8_t, NdPacket::largest_size + proxy_mark_size> buffer{};
+  const size_t size = add_proxy_mark(buffer, packet.write(buffer), EtherType::ipv6,
+                                     on_behalf ? ProxyMark::on_behalf : mark_);
   listener_.transmit(
       {EtherType::ipv6, Bytes(buffer).first(size), destination, worker,
        packet.type == NdPacket::Type::solicitation && packet.destination.is_multicast()});

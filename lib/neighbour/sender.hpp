@@ -7,6 +7,7 @@
 #include "neighbour/steering.hpp"
 #include "wire/arp.hpp"
 #include "wire/nd.hpp"
+#include "wire/proxy_mark.hpp"
 
 namespace ipoib::neighbour {
 
@@ -19,6 +20,7 @@ class Sender {
 
   void set_link(bool is_up) { is_up_ = is_up; }
   void set_links(std::vector<LinkAddress> links) { links_ = std::move(links); }
+  void set_mark(ProxyMark mark) { mark_ = mark; }
   const std::vector<LinkAddress>& links() const { return links_; }
   bool is_ready() const { return is_up_ && !links_.empty(); }
   bool is_own(const LinkAddress& link) const;
@@ -30,17 +32,22 @@ class Sender {
   // Unasked, and overriding what the receivers know.
   void announce(const IpAddress& own);
   void announce_to(const IpAddress& own, const IpAddress& peer, const LinkAddress& peer_link);
+  // The same two for a host on another link. `source` is an address of ours.
+  void answer_for(const IpAddress& host, const IpAddress& source, const IpAddress& asker,
+                  const LinkAddress& asker_link);
+  void announce_for(const IpAddress& host, const IpAddress& source, bool overrides);
 
  private:
   size_t worker_for(const Destination& destination) const;
   NdPacket advertisement(const IpAddress& own, const IpAddress& destination) const;
-  void send(ArpPacket packet, const Destination& destination);
-  void send(NdPacket packet, const Destination& destination);
+  void send(ArpPacket packet, const Destination& destination, bool on_behalf = false);
+  void send(NdPacket packet, const Destination& destination, bool on_behalf = false);
 
   Listener& listener_;
   const Steering& steering_;
   bool is_router_;
   bool is_up_ = false;
+  ProxyMark mark_ = ProxyMark::none;
   std::vector<LinkAddress> links_;
 };
 

@@ -33,13 +33,21 @@ inline Site& fuzzed_site() {
     }
     delete site;
   }
-  site = new Site({.workers = 2,
-                   .connected = true,
-                   .more = "[[route]]\nto = '0.0.0.0/0'\nvia = ['10.1.0.2', '10.1.0.3']\n"
-                           "[[route]]\nto = '::/0'\nvia = '2001:db8:2::2'\n"});
+  site = new Site(
+      {.workers = 2,
+       .connected = true,
+       .more =
+           "[[route]]\nto = '0.0.0.0/0'\nvia = ['10.1.0.2', '10.1.0.3']\ninterface = 'fabric0'\n"
+           "[[route]]\nto = '::/0'\nvia = '2001:db8:2::2'\n"
+           "[[dhcp_relay]]\ninterface = 'fabric0'\nservers = '198.51.100.2'\n"
+           "[[multicast_proxy]]\nupstream = 'uplink0'\ndownstream = 'fabric0'\n"});
   site->add_host({.connected_mode = true});
   site->add_host({.port_mtu = 512});
   site->start_gateway();
+  std::string with_proxy =
+      site->configuration() + "[[proxy_arp]]\ninterfaces = ['fabric0', 'uplink0']\n";
+  with_proxy.insert(with_proxy.find("'198.51.100.1/24'"), "'10.1.0.1/16', '2001:db8:1::1/64', ");
+  site->reload(with_proxy);
   site->run(200ms);
   require(site->talks_with(0) && site->talks_with(1), "the site did not come up");
   return *site;

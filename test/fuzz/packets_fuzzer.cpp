@@ -1,4 +1,5 @@
-// Frames on InfiniBand and on Ethernet: link headers, IP, ICMP, TCP options, ARP and ND.
+// Frames on InfiniBand and on Ethernet: link headers, IP, ICMP, TCP options, ARP, ND, DHCP, IGMP
+// and MLD.
 #include "fuzz/fuzzed_site.hpp"
 #include "wire/checksum.hpp"
 #include "wire/ip.hpp"
@@ -11,6 +12,11 @@ Packet made_plausible(Packet packet) {
   const std::optional<Family> family = family_of(packet);
   if (family == Family::ipv4 && load<Ipv4Header>(packet.data()).size() <= packet.size()) {
     store(&packet[offsetof(Ipv4Header, total_length)], Be16(packet.size()));
+    const size_t body = load<Ipv4Header>(packet.data()).size();
+    if (packet[offsetof(Ipv4Header, protocol)] == ip_protocol::igmp && body + 4 <= packet.size()) {
+      store(&packet[body + 2], Be16(0));
+      store(&packet[body + 2], Checksum().add(Bytes(packet).subspan(body)).finish());
+    }
     return with_checksum(packet);
   }
   constexpr size_t checksum_at = sizeof(Ipv6Header) + 2;

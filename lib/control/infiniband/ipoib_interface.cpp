@@ -99,6 +99,7 @@ void IpoibInterface::on_port_status(bool forgotten) {
   }
   if (membership == before && !forgotten) return;
   before ? groups.refresh(now) : groups.start(now);
+  link_->multicast.census().sweep_soon();
   link_->peers.paths().refresh_all(now);
   // The subnet prefix is part of our address, and a peer learns a new LID by hearing from it.
   advertise();
@@ -117,6 +118,7 @@ void IpoibInterface::on_trap(Trap trap, const Gid& gid) {
     link_->peers.paths().suspect(gid, core().now);
   } else {
     link_->multicast.groups().on_trap(trap, gid, core().now);
+    link_->multicast.census().on_trap(trap, gid, core().now);
   }
 }
 
@@ -131,6 +133,8 @@ void IpoibInterface::on_queue_closing(size_t worker) {
 void IpoibInterface::advance_link() {
   if (link_) {
     link_->multicast.groups().advance(core().now);
+    link_->multicast.census().want(overhearing_, core().now);
+    link_->multicast.census().advance(core().now);
     link_->peers.advance();
     start_connected_mode();
     if (link_->connected) link_->connected->advance();

@@ -40,6 +40,10 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   // Why it runs in datagram mode against the file's wish. Empty if it does not.
   std::string fallback() const;
   void set_mtu(std::optional<uint16_t> mtu) { wanted_mtu_ = mtu; }
+  void overhear(services::Overhearing groups) { overhearing_ = groups; }
+  std::vector<IpAddress> take_new_solicited_groups() {
+    return link_ ? link_->multicast.census().take_new_solicited() : std::vector<IpAddress>{};
+  }
 
   std::string device() const override { return port_->name(); }
   IpAddress link_local() const override {
@@ -90,6 +94,7 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   std::optional<uint16_t> wanted_mtu_;
   uint16_t datagram_mtu_ = 2044;  // OpenSM's default, until the broadcast group says
   uint16_t mtu_ = datagram_mtu_;
+  services::Overhearing overhearing_;
   bool carrier_ = false;
   bool outlet_changed_ = false;
   RareLog move_log_;

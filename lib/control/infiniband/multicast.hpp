@@ -7,6 +7,7 @@
 #include "control/infiniband/link_context.hpp"
 #include "control/infiniband/waiting_frames.hpp"
 #include "fabric/groups.hpp"
+#include "services/census.hpp"
 
 namespace ipoib {
 
@@ -23,6 +24,7 @@ class Multicast : Pinned, private fabric::Groups::Listener {
   void publish_all();
   void drop_waiting_frames();
 
+  services::Census& census() { return census_; }
   fabric::Groups& groups() { return groups_; }
   const fabric::Groups& groups() const { return groups_; }
   // Why the broadcast group cannot be joined, if the SA has said.
@@ -53,6 +55,7 @@ class Multicast : Pinned, private fabric::Groups::Listener {
   LinkContext context_;
   DatagramQps& qps_;
   fabric::Groups groups_;
+  services::Census census_{context_.port.sa(), groups_};
   std::map<Gid, Group> outlets_;
   std::string broadcast_failure_;
   RareLog log_;

@@ -78,6 +78,7 @@ TEST(Config, ReadsEveryKey) {
   )");
   const InfinibandInterface a{{"a", {prefix("192.0.2.1/24")}, "red", false},
                               {"soft1", 2},
+                              std::nullopt,
                               Pkey{0x123},
                               Mode::connected,
                               65520,

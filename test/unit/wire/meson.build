@@ -6,6 +6,7 @@ test(
     'arp_nd_test.cpp',
     'ip_capture_test.cpp',
     'ip_test.cpp',
+    'membership_test.cpp',
     'property_test.cpp',
     dependencies: [gtest_main, rapidcheck, captures, wire],
     override_options: test_options,

@@ -1,0 +1,160 @@
+#include "control/services/services.hpp"
+
+#include <algorithm>
+
+#include "control/services/all_groups.hpp"
+
+namespace ipoib {
+namespace {
+
+// A request goes to several servers, and the ring of injections must not overflow.
+constexpr unsigned mail_batch = 16;
+
+template <typename Service>
+void add_missing(std::list<Service>& running, const auto& wanted, Core& core, Topology& topology) {
+  for (const auto& settings : wanted) {
+    if (std::ranges::count(running, settings, &Service::settings) != 0) continue;
+    running.emplace_back(core, topology, settings);
+  }
+}
+
+const auto& wanted_like(const SharedSubnet& /*service*/, const config::Config& config) {
+  return config.proxy_arp;
+}
+const auto& wanted_like(const Relay& /*service*/, const config::Config& config) {
+  return config.dhcp_relays;
+}
+const auto& wanted_like(const MulticastProxy& /*service*/, const config::Config& config) {
+  return config.multicast_proxies;
+}
+
+}  // namespace
+
+// The workers let go of a service before it is destroyed.
+void Services::remove_if(const auto& is_unwanted) {
+  const auto take_from = [&](auto& running) {
+    std::remove_reference_t<decltype(running)> taken;
+    for (auto next = running.begin(); next != running.end();) {
+      const auto service = next++;
+      if (is_unwanted(*service)) taken.splice(taken.end(), running, service);
+    }
+    return taken;
+  };
+  const auto subnets = take_from(shared_subnets_);
+  const auto relays = take_from(relays_);
+  const auto proxies = take_from(multicast_proxies_);
+  if (!subnets.empty() || !relays.empty() || !proxies.empty()) assign_roles();
+}
+
+Services::Services(Core& core, Topology& topology) : core_(core), topology_(topology) {
+  topology_.before_removing([this](const Interface& interface) {
+    remove_if([&](const auto& service) { return service.uses(interface); });
+  });
+}
+
+Services::~Services() {
+  remove_if([](const auto&) { return true; });
+  topology_.before_removing({});
+}
+
+void Services::apply(const config::Config& config) {
+  remove_if([&](const auto& service) {
+    return std::ranges::count(wanted_like(service, config), service.settings()) == 0;
+  });
+  add_missing(shared_subnets_, config.proxy_arp, core_, topology_);
+  add_missing(relays_, config.dhcp_relays, core_, topology_);
+  add_missing(multicast_proxies_, config.multicast_proxies, core_, topology_);
+  assign_roles();
+}
+
+void Services::assign_roles() {
+  roles_ = {};
+  for (const Topology::Member& member : topology_.members()) {
+    Interface& interface = *member.interface;
+    const auto user_among = [&](auto& running) {
+      const auto found =
+          std::ranges::find_if(running, [&](const auto& one) { return one.uses(interface); });
+      return found == running.end() ? nullptr : &*found;
+    };
+    const Roles& roles = roles_[interface.id()] = {user_among(shared_subnets_), user_among(relays_),
+                                                   user_among(multicast_proxies_)};
+    ServiceView view{.relays_dhcp = roles.relay != nullptr};
+    view.hears_dhcp_replies = std::ranges::any_of(
+        relays_, [&](const Relay& relay) { return relay.interface().vrf() == interface.vrf(); });
+    services::Overhearing overhearing;
+    if (roles.shared_subnet != nullptr) {
+      view.partner = roles.shared_subnet->partner_of(interface).id();
+      overhearing.solicitations = roles.shared_subnet->has_ipv6();
+    }
+    if (roles.multicast_proxy != nullptr) {
+      view.multicast = &roles.multicast_proxy->routes();
+      overhearing.routable = roles.multicast_proxy->is_downstream(interface);
+    }
+    interface.set_services(view);
+    if (member.ipoib() != nullptr) {
+      member.ipoib()->overhear(overhearing);
+    } else if (overhearing != services::Overhearing{}) {
+      hear_all_groups(member.ethernet()->mac());
+    }
+  }
+}
+
+void Services::advance() {
+  for (SharedSubnet& subnet : shared_subnets_) subnet.advance();
+  for (MulticastProxy& proxy : multicast_proxies_) proxy.advance();
+}
+
+bool Services::read_mail(Mailbox& mailbox) {
+  const auto read = [this](auto& ring, const auto& handle) {
+    for (unsigned i = 0; i < mail_batch && ring.front() != nullptr; ++i, ring.pop()) {
+      const auto& letter = *ring.front();
+      const Interface* interface = topology_.find(letter.interface);
+      interface != nullptr ? handle(*interface, Bytes(letter.bytes).first(letter.length))
+                           : core_.drops.count(Drop::shutdown);
+    }
+    return ring.front() != nullptr;
+  };
+  const bool more_dhcp = read(mailbox.dhcp_messages,
+                              [this](const Interface& on, Bytes packet) { on_dhcp(on, packet); });
+  return read(mailbox.membership_messages,
+              [this](const Interface& on, Bytes packet) {
+                MulticastProxy* proxy = roles_[on.id()].multicast_proxy;
+                proxy != nullptr ? proxy->on_message(on, packet)
+                                 : core_.drops.count(Drop::shutdown);
+              }) ||
+         more_dhcp;
+}
+
+void Services::on_dhcp(const Interface& interface, Bytes packet) {
+  const auto message = DhcpMessage::parse(packet);
+  if (!message) return core_.drops.count(Drop::bad_dhcp_message);
+  if (message->header.operation == DhcpHeader::request) {
+    Relay* relay = roles_[interface.id()].relay;
+    return relay != nullptr ? relay->on_request(*message) : core_.drops.count(Drop::shutdown);
+  }
+  const IpAddress agent = IpAddress::v4(message->header.relay_address);
+  // Two interfaces that share a subnet may have the same address, and the client may be on either.
+  bool is_ours = false;
+  for (Relay& relay : relays_) {
+    if (relay.interface().vrf() != interface.vrf() || !relay.interface().resolver().owns(agent)) {
+      continue;
+    }
+    relay.on_reply(*message, source_of(packet), interface);
+    is_ours = true;
+  }
+  if (!is_ours) core_.drops.count(Drop::dhcp_stray_reply);
+}
+
+void Services::on_neighbour_message(const Interface& interface, const NeighbourMessage& message) {
+  if (SharedSubnet* subnet = roles_[interface.id()].shared_subnet) {
+    subnet->on_message(interface, message);
+  }
+}
+
+void Services::on_unresolved(const Interface& interface, const IpAddress& destination) {
+  if (SharedSubnet* subnet = roles_[interface.id()].shared_subnet) {
+    subnet->on_unresolved(interface, destination);
+  }
+}
+
+}  // namespace ipoib
