@@ -28,7 +28,7 @@ echo 400 >/proc/sys/vm/nr_hugepages
 ip netns add gw
 ip -n gw link set lo up
 files() { find /run /dev/hugepages /dev/shm -xdev -path '*dpdk*' ! -name dpdk | sort; }
-files_before=$(files)
+files >/run/before
 ip netns exec gw dpdk-ipoib -l "${LCORES:-0-1}" &>"$LAB_OUT/gw.log" &
 echo $! >/run/gw.pid
 ctl() { on gw dpdk-ipoib-ctl "$@"; }
@@ -77,4 +77,4 @@ check 'a duplicate address is reported' wait_for 10 says '192.0.2.3 is also clai
 check 'SIGTERM ends it with 0' gateway_stop
 check 'ipoib0 is gone' not ip -n gw link show ipoib0
 check 'its hugepages are free' says '^HugePages_Free: +400' cat /proc/meminfo
-check 'it leaves no file' diff <(echo "$files_before") <(files)
+check 'it leaves no file' diff /run/before <(files)
