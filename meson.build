@@ -3,7 +3,15 @@ project(
   version: '0.1.0',
   license: 'BSD-3-Clause',
   meson_version: '>=1.0',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'werror=true'],
+  default_options: [
+    'cpp_std=c++20',
+    'buildtype=release',
+    'warning_level=2',
+    'werror=true',
+    # Most of a file's compile time goes on headers that its neighbours include too.
+    'unity=on',
+    'unity_size=12',
+  ],
 )
 
 add_project_arguments(

@@ -46,7 +46,15 @@ project_files() {
 
 check_format() { project_files -name '*.[ch]pp' | xargs -0 clang-format-19 --dry-run --Werror; }
 
-check_tidy() { project_files -name '*.cpp' | xargs -0 -n 1 -P "$(nproc)" "$@" test/tidy.sh build-asan; }
+units() { jq -r '.[].file' build-asan/compile_commands.json; }
+
+check_tidy() { units | xargs -n 1 -P "$(nproc)" "$@" test/tidy.sh build-asan; }
+
+# clang-tidy would not see a file that no meson.build compiles.
+check_all_compiled() {
+  ! project_files -name '*.cpp' | tr '\0' '\n' |
+    grep -vxF "$(units | (cd build-asan && xargs sed 's|.*build-asan/\.\./||; s|>$||'))"
+}
 
 # The lab leaves much of the machine idle. clang-tidy uses that, and the lint stage finds its passes.
 tidy_ahead() {
@@ -63,7 +71,9 @@ stage_lint() {
   wait
   check clang-format check_format
   check shellcheck check_scripts
-  configure_asan && check clang-tidy check_tidy
+  configure_asan || return
+  check 'every source is compiled' check_all_compiled
+  check clang-tidy check_tidy
 }
 
 stage_unit() {

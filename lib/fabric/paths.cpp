@@ -3,11 +3,11 @@
 namespace ipoib::fabric {
 namespace {
 
-constexpr Duration first_retry = 250ms;
-constexpr Duration longest_retry = 3s;
+constexpr Duration first_query_retry = 250ms;
+constexpr Duration longest_query_retry = 3s;
 constexpr Duration suspicion_interval = 1s;
 constexpr Duration refresh_spacing = 1ms;
-constexpr uint32_t refusals_to_lose = 4;
+constexpr uint32_t refusals_to_lose_path = 4;
 
 bool is_usable(const PathRecord& record) {
   return record.dlid != Lid{} && record.dlid < Lid{0xc000} && mtu_bytes(record.mtu.code) != 0;
@@ -114,7 +114,7 @@ void Paths::ask(const Gid& gid, Path& path, Instant now) {
   path.query = sa_.submit(
       path.urgent ? Priority::path : Priority::background, query,
       [this, gid](const SaMessage& answer, Instant then) { on_answer(gid, answer, then); }, now);
-  if (!path.query.pending()) due_.set(gid, now + longest_retry);
+  if (!path.query.pending()) due_.set(gid, now + longest_query_retry);
 }
 
 void Paths::on_answer(const Gid& gid, const SaMessage& answer, Instant now) {
@@ -137,11 +137,11 @@ void Paths::on_answer(const Gid& gid, const SaMessage& answer, Instant now) {
 void Paths::on_refusal(const Gid& gid, Path& path, MadStatus status, Instant now) {
   if (path.refusals++ == 0) path.refused_since = now;
   if (!path.urgent) {
-    due_.set(gid, now + random_.back_off(path.refusals, first_retry, longest_retry));
+    due_.set(gid, now + random_.back_off(path.refusals, first_query_retry, longest_query_retry));
   }
   const bool new_cause = std::exchange(path.refusal, status) != status;
   const bool lost = path.record && status != MadStatus::no_resources &&
-                    path.refusals >= refusals_to_lose && now - path.refused_since >= grace;
+                    path.refusals >= refusals_to_lose_path && now - path.refused_since >= grace;
   if (lost) path.record.reset();
   if (lost || (new_cause && !path.record)) {
     listener_.path_failed(gid, explain_path_failure(status), now);

@@ -20,15 +20,15 @@ struct WirePrivateData {
 Qpn qpn_of(Be24 field) { return Qpn{uint32_t{field}}; }
 Guid guid_of(Be64 field) { return Guid{uint64_t{field}}; }
 
-struct WirePath {
+struct WireCmPath {
   Be16 local_lid, remote_lid;
   Gid local_gid, remote_gid;
   Be32 flow_rate;
   uint8_t traffic_class, hop_limit, sl_local, ack_timeout;
 };
-static_assert(sizeof(WirePath) == 44);
+static_assert(sizeof(WireCmPath) == 44);
 
-WirePath to_wire(const CmPath& path) {
+WireCmPath to_wire(const CmPath& path) {
   return {.local_lid = uint16_t(path.local_lid),
           .remote_lid = uint16_t(path.remote_lid),
           .local_gid = path.local_gid,
@@ -40,7 +40,7 @@ WirePath to_wire(const CmPath& path) {
           .ack_timeout = uint8_t(path.ack_timeout << 3)};
 }
 
-CmPath from_wire(const WirePath& wire) {
+CmPath from_wire(const WireCmPath& wire) {
   return {.local_lid = Lid{uint16_t{wire.local_lid}},
           .remote_lid = Lid{uint16_t{wire.remote_lid}},
           .local_gid = wire.local_gid,
@@ -67,7 +67,7 @@ struct WireRequest {
   uint8_t timeout_retry;
   Be16 pkey;
   uint8_t mtu_rnr, retries_srq;
-  WirePath primary, alternate;
+  WireCmPath primary, alternate;
 };
 static_assert(8 + sizeof(WireRequest) == 140);
 

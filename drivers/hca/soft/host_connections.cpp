@@ -16,7 +16,7 @@ constexpr uint8_t most_repeats = 15;
 constexpr Duration idle_limit = 60s;
 constexpr Duration timewait = 2s;  // it goes on sending for so long after a DREQ
 constexpr uint8_t ack_timeout = 19;
-constexpr size_t most_held = 3;
+constexpr size_t most_held_while_connecting = 3;
 
 }  // namespace
 
@@ -136,7 +136,7 @@ void HostConnections::send(HostIndex host, const IpoibAddress& to, Bytes ip_pack
   if (connection == nullptr) return subnet_.lose(Loss::no_route);
   if (connection->state != State::requesting) {
     transmit(*connection, ip_packet);
-  } else if (connection->held.size() < most_held) {
+  } else if (connection->held.size() < most_held_while_connecting) {
     connection->held.emplace_back(ip_packet.begin(), ip_packet.end());
   } else {
     subnet_.lose(Loss::no_connection);

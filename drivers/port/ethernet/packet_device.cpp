@@ -12,11 +12,11 @@ namespace ipoib {
 namespace {
 
 // Each has a ring of 4 MB, and the kernel limits the rate long before this many workers do.
-constexpr unsigned most_queues = 8;
-constexpr uint16_t smallest_buffer = 2048;
-constexpr uint16_t most_segments = 16;
+constexpr unsigned most_sockets = 8;
+constexpr uint16_t smallest_socket_buffer = 2048;
+constexpr uint16_t most_frame_segments = 16;
 
-Drop reason_for(int error) noexcept {
+Drop reason_for_socket_error(int error) noexcept {
   if (error == EAGAIN) return Drop::send_queue_full;
   if (error == EMSGSIZE) return Drop::frame_too_long;
   return error == ENETDOWN || error == ENXIO ? Drop::link_down : Drop::send_failed;
@@ -42,7 +42,7 @@ class PacketQueue final : public Queue {
   }
 
   unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override {
-    const unsigned count = framer_.prepend(interface, packets, hops, context_, most_segments);
+    const unsigned count = framer_.prepend(interface, packets, hops, context_, most_frame_segments);
     describe(packets.first(count));
     unsigned sent = 0;
     for (unsigned done = 0; done < count;) {
@@ -51,7 +51,7 @@ class PacketQueue final : public Queue {
         sent += taken;
         done += taken;
       } else {
-        context_.drops->count(reason_for(errno));
+        context_.drops->count(reason_for_socket_error(errno));
         ++done;
       }
     }
@@ -107,7 +107,7 @@ class PacketQueue final : public Queue {
   Segmenter segmenter_;
   VnetHeader no_offloads_;
   std::array<mmsghdr, burst_size> messages_{};
-  std::array<iovec, size_t{burst_size} * (1 + most_segments)> parts_{};
+  std::array<iovec, size_t{burst_size} * (1 + most_frame_segments)> parts_{};
   Segmenter::Buffer whole_{};
 };
 
@@ -116,14 +116,14 @@ class PacketDevice final : public EthernetDevice {
   explicit PacketDevice(const EthernetSettings& settings)
       : interface_(settings.device, settings.mtu) {
     sockets_.emplace_back(interface_, settings.mtu, nullptr).listen_to(PACKET_MR_ALLMULTI);
-    while (sockets_.size() < std::min(settings.workers, most_queues)) {
+    while (sockets_.size() < std::min(settings.workers, most_sockets)) {
       sockets_.emplace_back(interface_, settings.mtu, &sockets_.front());
     }
   }
 
   unsigned queue_count() const override { return sockets_.size(); }
-  unsigned buffers_needed() const override { return burst_size * most_segments; }
-  uint16_t buffer_bytes_needed() const override { return smallest_buffer; }
+  unsigned buffers_needed() const override { return burst_size * most_frame_segments; }
+  uint16_t buffer_bytes_needed() const override { return smallest_socket_buffer; }
 
   std::vector<std::unique_ptr<Queue>> start(std::span<const QueueContext> owners,
                                             const Framer& framer) override {

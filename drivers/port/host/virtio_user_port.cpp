@@ -15,9 +15,9 @@ namespace ipoib {
 namespace {
 
 constexpr const char* vhost_net = "/dev/vhost-net";
-constexpr unsigned most_queues = 8;  // the driver's limit
+constexpr unsigned most_queue_pairs = 8;  // the driver's limit
 constexpr unsigned ports_left_for_ethernet = 8;
-constexpr uint16_t longest_packet = 65535;
+constexpr uint16_t longest_host_packet = 65535;
 constexpr unsigned most_buffers_per_descriptor = 7;  // a longer chain takes a descriptor each
 
 // It offers the kernel no offloads, so packets come finished.
@@ -42,7 +42,7 @@ class VirtioUserQueue final : public Queue {
                 const NextHop* /*hops*/) noexcept override {
     std::array<NextHop, burst_size> hops;
     std::ranges::transform(packets, hops.begin(), [&](const rte_mbuf* packet) {
-      return NextHop::ethernet(host_destination(packet, mac_), longest_packet);
+      return NextHop::ethernet(host_destination(packet, mac_), longest_host_packet);
     });
     const unsigned count =
         framer_.prepend(interface_, packets, hops.data(), context_, most_segments_);
@@ -63,13 +63,13 @@ class VirtioUserPort final : public HostPort {
  public:
   explicit VirtioUserPort(const HostSettings& settings)
       : settings_(settings),
-        queue_count_(settings.small ? 1 : std::clamp(settings.workers, 1U, most_queues)),
+        queue_count_(settings.small ? 1 : std::clamp(settings.workers, 1U, most_queue_pairs)),
         descriptors_(settings.small ? 128 : 512),
         device_(fmt::format("{},path={},iface={},queues={},queue_size={},mac={}",
                             unique_name("virtio_user_ipoib"), vhost_net, settings.name,
                             queue_count_, descriptors_, settings.mac)),
         ifindex_(if_nametoindex(settings.name.c_str())),
-        framer_(engine_mac, longest_packet) {
+        framer_(engine_mac, longest_host_packet) {
     if (ifindex_ == 0)
       throw Error("virtio-user did not create {}: use the TAP path", settings.name);
     framer_.add_interface(settings.interface, std::nullopt);
@@ -86,7 +86,7 @@ class VirtioUserPort final : public HostPort {
     // The driver cannot be told of a large MTU, and need not be. Left alone, it would keep sent
     // buffers until its ring was nearly full of them.
     const uint16_t segments =
-        device_.start({.longest_frame = longest_packet,
+        device_.start({.longest_frame = longest_host_packet,
                        .receive_descriptors = descriptors_,
                        .send_descriptors = descriptors_,
                        .send_free_threshold = uint16_t(descriptors_ - burst_size)},
