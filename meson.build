@@ -28,6 +28,9 @@ if compiler.get_id() == 'gcc'
   add_project_arguments('-Wno-stringop-overflow', language: 'cpp')
 endif
 
+# For option parsing and JSON, which are slow to compile and never in a hurry.
+unhurried = ['optimization=1']
+
 headers = include_directories('lib', 'drivers')
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
 fmt = dependency('fmt', include_type: 'system')

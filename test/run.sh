@@ -25,7 +25,7 @@ configure() {
   return 1
 }
 
-# compile FOLDER [TARGET]
+# compile FOLDER [TARGET...]
 compile() {
   ninja -C "$1" -j "$(nproc)" -k 0 --quiet "${@:2}" || { fail "building $1" && return 1; }
 }
@@ -77,7 +77,7 @@ stage_lint() {
 }
 
 stage_unit() {
-  configure_asan && compile build-asan &&
+  configure_asan && compile build-asan meson-test-prereq &&
     UBSAN_OPTIONS=print_stacktrace=1 tally_meson build-asan --timeout-multiplier 4
 }
 
@@ -103,7 +103,7 @@ stage_bench() {
 
 stage_fuzz() {
   local name
-  configure_asan && compile build-asan || return
+  configure_asan && compile build-asan test/fuzz/{host,mads,packets}-fuzzer || return
   for name in host mads packets; do check "fuzzing $name" test/fuzz/run build-asan $name 10; done
 }
 

@@ -9,5 +9,6 @@ ctl = executable(
   'dpdk-ipoib-ctl',
   'main.cpp',
   dependencies: [render, cli11],
+  override_options: unhurried,
   install: true,
 )

@@ -1,1 +1,7 @@
-daemon_program = executable('dpdk-ipoib', 'main.cpp', dependencies: [daemon, cli11], install: true)
+daemon_program = executable(
+  'dpdk-ipoib',
+  'main.cpp',
+  dependencies: [daemon, cli11],
+  override_options: unhurried,
+  install: true,
+)

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/pace.hpp"
 #include "base/time.hpp"
-#include "neighbour/pace.hpp"
 #include "wire/ip_address.hpp"
 
 namespace ipoib::neighbour {

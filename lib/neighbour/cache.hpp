@@ -6,12 +6,12 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/pace.hpp"
 #include "base/time.hpp"
 #include "neighbour/admission.hpp"
 #include "neighbour/listener.hpp"
 #include "neighbour/neighbour.hpp"
 #include "neighbour/own_addresses.hpp"
-#include "neighbour/pace.hpp"
 #include "neighbour/sender.hpp"
 #include "neighbour/steering.hpp"
 

@@ -2,10 +2,10 @@
 
 #include <set>
 
+#include "base/pace.hpp"
 #include "base/time.hpp"
 #include "neighbour/cache.hpp"
 #include "neighbour/own_addresses.hpp"
-#include "neighbour/pace.hpp"
 #include "neighbour/sender.hpp"
 #include "neighbour/steering.hpp"
 
