@@ -129,7 +129,8 @@ Value convert(const toml::node& node, std::string_view key) {
     value.kind = Value::Kind::table;
     value.items.reserve(table->size());
     for (const auto& [name, member] : *table) value.items.push_back(convert(member, name.str()));
-    std::ranges::stable_sort(value.items, {}, &Value::line);
+    std::ranges::sort(value.items, {},
+                      [](const Value& item) { return std::tie(item.line, item.key); });
   } else if (const auto* array = node.as_array()) {
     value.kind = Value::Kind::list;
     value.items.reserve(array->size());

@@ -21,7 +21,6 @@ control_library = static_library(
   'interface.cpp',
   'next_hops.cpp',
   'pools.cpp',
-  'services/all_groups.cpp',
   'services/multicast_proxy.cpp',
   'services/relay.cpp',
   'services/services.cpp',

@@ -162,7 +162,7 @@ void Groups::add_to_round(const Gid& mgid, const Group& group) {
   remove_from_rounds(mgid);
   const GroupRole role = role_of(mgid, group);
   if (role == GroupRole::broadcast || role == GroupRole::solicitor) return;
-  (group.receives && is_vital(mgid) ? vital_round_ : slow_round_).members.insert(mgid);
+  (group.listeners > 0 && is_vital(mgid) ? vital_round_ : slow_round_).members.insert(mgid);
 }
 
 void Groups::remove_from_rounds(const Gid& mgid) {

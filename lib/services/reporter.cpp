@@ -5,7 +5,7 @@ namespace {
 
 using Type = GroupRecord::Type;
 
-constexpr unsigned robustness = 2;
+constexpr unsigned report_repeats = 2;
 constexpr Duration repeat_interval = 1s;
 constexpr Duration old_querier_memory = 260s;
 // Groups and sources together. So many fit IPv6's least MTU.
@@ -30,7 +30,7 @@ void Reporter::change(const Channel& channel, bool wanted, Instant now) {
 
 void Reporter::announce(const IpAddress& group, Instant now) {
   schedule(group, now);
-  pending_.at(group).changes = robustness;
+  pending_.at(group).changes = report_repeats;
 }
 
 void Reporter::schedule(const IpAddress& group, Instant due) {

@@ -20,6 +20,7 @@ class EthernetDevice : Pinned {
   virtual void accept_vlans() {}
   virtual void set_multicast(std::span<const MacAddress> /*groups*/) {}
 
+  virtual void hear_all_groups() {}
   virtual MacAddress mac() const = 0;
   virtual EthernetLink link() = 0;
   virtual int numa_node() const = 0;

@@ -3,7 +3,9 @@
 #include <rte_eth_bond_8023ad.h>
 
 #include <algorithm>
+#include <atomic>
 #include <list>
+#include <map>
 
 #include "base/error.hpp"
 #include "port/buffers.hpp"
@@ -14,7 +16,7 @@
 namespace ipoib {
 namespace {
 
-constexpr uint16_t descriptors = 1024;
+constexpr uint16_t ring_descriptors = 1024;
 // The header, two tags and the CRC: what the most cautious drivers allow for.
 constexpr unsigned frame_overhead = RTE_ETHER_HDR_LEN + 2 * vlan_tag_size + RTE_ETHER_CRC_LEN;
 constexpr unsigned smallest_buffer = 2048;
@@ -35,11 +37,16 @@ class EthdevQueue : public Queue {
   }
 
   unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override {
-    const unsigned count = framer_.prepend(interface, packets, hops, context_, most_segments_);
-    return transmit(port_, index_, packets.first(count), *context_.drops);
+    return send_by(port_, interface, packets, hops);
   }
 
  protected:
+  unsigned send_by(uint16_t port, InterfaceId interface, Burst packets,
+                   const NextHop* hops) noexcept {
+    const unsigned count = framer_.prepend(interface, packets, hops, context_, most_segments_);
+    return transmit(port, index_, packets.first(count), *context_.drops);
+  }
+
   void send_nothing() noexcept {
     rte_mbuf* none = nullptr;
     rte_eth_tx_burst(port_, index_, &none, 0);
@@ -56,7 +63,13 @@ class EthdevQueue : public Queue {
 // The bonding driver sends LACP only from within a transmit call, and wants one every 100 ms.
 class BondQueue final : public EthdevQueue {
  public:
-  using EthdevQueue::EthdevQueue;
+  BondQueue(uint16_t port, uint16_t index, uint16_t most_segments, QueueContext context,
+            const Framer& framer, const std::atomic<uint16_t>& outlet)
+      : EthdevQueue(port, index, most_segments, context, framer), outlet_(outlet) {}
+
+  unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override {
+    return send_by(outlet_.load(std::memory_order_relaxed), interface, packets, hops);
+  }
 
   unsigned receive(rte_mbuf** packets) noexcept override {
     if (++turns_ % turns_between_calls == 0) send_nothing();
@@ -66,6 +79,7 @@ class BondQueue final : public EthdevQueue {
  private:
   static constexpr unsigned turns_between_calls = 16;
 
+  const std::atomic<uint16_t>& outlet_;
   unsigned turns_ = 0;
 };
 
@@ -74,6 +88,7 @@ class DpdkDevice final : public EthernetDevice {
   explicit DpdkDevice(const EthernetSettings& settings) : mtu_(settings.mtu) {
     for (const std::string& member : settings.members) add_member(member);
     port_ = is_bond() ? make_bond() : std::make_unique<Ethdev>(settings.device);
+    outlet_.store(port_->id());
     const rte_eth_dev_info info = port_->info();
     queues_ = std::min<unsigned>({settings.workers, info.max_rx_queues, info.max_tx_queues});
     if (queues_ == 0) throw Error("{} cannot both receive and send: check its devargs", name());
@@ -82,8 +97,8 @@ class DpdkDevice final : public EthernetDevice {
     // net_af_packet carries jumbo frames, but refuses to be told of them.
     plan_ = {.mtu = interfaces_.empty() ? mtu_ : std::min<uint16_t>(mtu_, RTE_ETHER_MTU),
              .longest_frame = mtu_ + frame_overhead,
-             .receive_descriptors = descriptors,
-             .send_descriptors = descriptors};
+             .receive_descriptors = ring_descriptors,
+             .send_descriptors = ring_descriptors};
     port_->check(rte_eth_dev_adjust_nb_rx_tx_desc(port_->id(), &plan_.receive_descriptors,
                                                   &plan_.send_descriptors),
                  "size the queues of");
@@ -106,12 +121,13 @@ class DpdkDevice final : public EthernetDevice {
     // Only the first member has the bond's MAC.
     if (is_bond()) rte_eth_promiscuous_enable(port_->id());
     // The bond has just given its own MTU to the members.
-    for (KernelInterface& interface : interfaces_) interface.bring_up(mtu_);
+    for (const auto& [member, interface] : interfaces_) interface->bring_up(mtu_);
     std::vector<std::unique_ptr<Queue>> queues;
     for (const QueueContext& owner : owners) {
       const auto index = uint16_t(queues.size());
       if (is_bond()) {
-        queues.push_back(std::make_unique<BondQueue>(port_->id(), index, segments, owner, framer));
+        queues.push_back(
+            std::make_unique<BondQueue>(port_->id(), index, segments, owner, framer, outlet_));
       } else {
         queues.push_back(
             std::make_unique<EthdevQueue>(port_->id(), index, segments, owner, framer));
@@ -127,7 +143,10 @@ class DpdkDevice final : public EthernetDevice {
     std::vector<rte_ether_addr> list;
     list.reserve(groups.size());
     for (const MacAddress& group : groups) list.push_back(load<rte_ether_addr>(&group));
-    if (rte_eth_dev_set_mc_addr_list(port_->id(), list.data(), list.size()) == 0) return;
+    if (rte_eth_dev_set_mc_addr_list(port_->id(), list.data(), list.size()) != 0) hear_all_groups();
+  }
+
+  void hear_all_groups() override {
     hears_all_groups_ = true;
     if (rte_eth_allmulticast_enable(port_->id()) != 0) rte_eth_promiscuous_enable(port_->id());
   }
@@ -141,7 +160,7 @@ class DpdkDevice final : public EthernetDevice {
   EthernetLink link() override {
     rte_eth_link state{};
     if (rte_eth_link_get_nowait(port_->id(), &state) != 0) return {};
-    if (state.link_status == RTE_ETH_LINK_DOWN || (is_bond() && !is_distributing())) return {};
+    if (state.link_status == RTE_ETH_LINK_DOWN || (is_bond() && !choose_outlet())) return {};
     return {true, state.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : state.link_speed};
   }
 
@@ -170,10 +189,11 @@ class DpdkDevice final : public EthernetDevice {
       members_.emplace_back(device);
       return;
     }
-    const KernelInterface& interface = interfaces_.emplace_back(device, mtu_);
+    auto interface = std::make_unique<KernelInterface>(device, mtu_);
     members_.emplace_back(fmt::format("{},iface={},qdisc_bypass=1,framesz={},blocksz={}",
-                                      unique_name("net_af_packet_ipoib"), interface.name(),
+                                      unique_name("net_af_packet_ipoib"), interface->name(),
                                       whole_frame_bytes(), 2 * whole_frame_bytes()));
+    interfaces_.emplace(members_.back().id(), std::move(interface));
   }
 
   std::unique_ptr<Ethdev> make_bond() const {
@@ -189,20 +209,35 @@ class DpdkDevice final : public EthernetDevice {
     return bond;
   }
 
-  bool is_distributing() const {
+  // net_af_packet never reports a lost carrier, and LACP takes 90 s to notice. Until it has, one
+  // member that works sends for the bond. Returns whether there is one.
+  bool choose_outlet() {
     std::array<uint16_t, RTE_MAX_ETHPORTS> active{};
     const int count = rte_eth_bond_active_slaves_get(port_->id(), active.data(), active.size());
-    return std::any_of(active.begin(), active.begin() + std::max(count, 0), [&](uint16_t member) {
+    std::optional<uint16_t> working;
+    bool is_misled = false;
+    for (const uint16_t member : std::span(active).first(std::max(count, 0))) {
       struct rte_eth_bond_8023ad_slave_info info{};
-      return rte_eth_bond_8023ad_slave_info(port_->id(), member, &info) == 0 &&
-             (info.actor_state & STATE_DISTRIBUTING) != 0;
-    });
+      if (rte_eth_bond_8023ad_slave_info(port_->id(), member, &info) != 0 ||
+          (info.actor_state & STATE_DISTRIBUTING) == 0) {
+        continue;
+      }
+      const auto interface = interfaces_.find(member);
+      if (interface != interfaces_.end() && !interface->second->has_carrier()) {
+        is_misled = true;
+      } else if (!working) {
+        working = member;
+      }
+    }
+    outlet_.store(is_misled && working ? *working : port_->id());
+    return working.has_value();
   }
 
   uint16_t mtu_;
-  std::list<KernelInterface> interfaces_;
+  std::map<uint16_t, std::unique_ptr<KernelInterface>> interfaces_;  // by member
   std::list<Ethdev> members_;
   std::unique_ptr<Ethdev> port_;
+  std::atomic<uint16_t> outlet_{0};  // the port that a bond sends by
   Ethdev::Plan plan_;
   unsigned queues_ = 0;
   bool can_chain_ = false;

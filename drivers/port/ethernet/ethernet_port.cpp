@@ -54,6 +54,8 @@ void EthernetPort::set_multicast(std::span<const MacAddress> groups) {
   device_->set_multicast(groups);
 }
 
+void EthernetPort::hear_all_groups() { device_->hear_all_groups(); }
+
 unsigned EthernetPort::buffers_needed() const { return device_->buffers_needed(); }
 uint16_t EthernetPort::buffer_bytes_needed() const { return device_->buffer_bytes_needed(); }
 unsigned EthernetPort::queue_count() const { return device_->queue_count(); }

@@ -62,6 +62,8 @@ class EthernetPort : Pinned {
 
   // After start(). Replaces the groups to receive; a device may deliver others too.
   void set_multicast(std::span<const MacAddress> groups);
+  // For good: a proxy must hear groups that it has not joined.
+  void hear_all_groups();
 
   MacAddress mac() const;
   // A bond is up once LACP lets a member carry traffic.

@@ -21,7 +21,7 @@ namespace ipoib {
 namespace {
 
 constexpr unsigned most_queues = 16;
-constexpr unsigned most_segments = 64;
+constexpr unsigned most_tap_segments = 64;
 
 Drop reason_for(int error) noexcept {
   if (error == EIO) return Drop::interface_down;
@@ -74,7 +74,7 @@ class TapQueue final : public Queue {
 
   unsigned write_run(Run& run) noexcept {
     const rte_mbuf* first = run.packets[0];
-    if (first->nb_segs > most_segments) {
+    if (first->nb_segs > most_tap_segments) {
       drops_.count(Drop::too_many_segments);
       return 0;
     }
@@ -84,7 +84,7 @@ class TapQueue final : public Queue {
     } front{
         run.request,
         {host_destination(first, mac_), engine_mac, uint16_t(ether_type_of(first->packet_type))}};
-    std::array<iovec, 2 + std::max(most_segments, burst_size)> parts;
+    std::array<iovec, 2 + std::max(most_tap_segments, burst_size)> parts;
     int used = 0;
     parts[used++] = {&front, sizeof front};
     parts[used++] = {run.headers.data(), run.headers_size};

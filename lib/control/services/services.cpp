@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
-#include "control/services/all_groups.hpp"
-
 namespace ipoib {
 namespace {
 
 // A request goes to several servers, and the ring of injections must not overflow.
-constexpr unsigned mail_batch = 16;
+constexpr unsigned service_mail_batch = 16;
 
 template <typename Service>
 void add_missing(std::list<Service>& running, const auto& wanted, Core& core, Topology& topology) {
@@ -94,7 +92,7 @@ void Services::assign_roles() {
     if (member.ipoib() != nullptr) {
       member.ipoib()->overhear(overhearing);
     } else if (overhearing != services::Overhearing{}) {
-      hear_all_groups(member.ethernet()->mac());
+      member.ethernet()->wire().port().hear_all_groups();
     }
   }
 }
@@ -106,7 +104,7 @@ void Services::advance() {
 
 bool Services::read_mail(Mailbox& mailbox) {
   const auto read = [this](auto& ring, const auto& handle) {
-    for (unsigned i = 0; i < mail_batch && ring.front() != nullptr; ++i, ring.pop()) {
+    for (unsigned i = 0; i < service_mail_batch && ring.front() != nullptr; ++i, ring.pop()) {
       const auto& letter = *ring.front();
       const Interface* interface = topology_.find(letter.interface);
       interface != nullptr ? handle(*interface, Bytes(letter.bytes).first(letter.length))
