@@ -7,6 +7,7 @@ namespace {
 
 std::vector<int> worker_sockets(const Crew::Settings& crew) {
   std::vector<int> sockets;
+  sockets.reserve(crew.count());
   for (size_t i = 0; i < crew.count(); ++i) {
     sockets.push_back(int(rte_lcore_to_socket_id(crew.lcore_of(i))));
   }
@@ -27,6 +28,7 @@ Core::Core(EventLoop& event_loop, const CoreSettings& settings, Instant start)
 
 std::vector<QueueContext> Core::contexts_for(const Pools::Lease& lease) const {
   std::vector<QueueContext> contexts;
+  contexts.reserve(crew.size());
   for (size_t i = 0; i < crew.size(); ++i) contexts.push_back({lease.pool_of(i), &crew[i].drops()});
   return contexts;
 }

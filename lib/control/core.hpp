@@ -68,6 +68,7 @@ class PolledQueues : Pinned {
 template <typename Port>
 std::vector<Queue*> queues_of(Port& port) {
   std::vector<Queue*> queues;
+  queues.reserve(port.queue_count());
   for (unsigned i = 0; i < port.queue_count(); ++i) queues.push_back(&port.queue(i));
   return queues;
 }

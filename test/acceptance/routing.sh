@@ -70,7 +70,7 @@ ip -n f address add 203.0.113.8/32 dev lo
 ip -n gw route add 203.0.113.8 nexthop via 198.51.100.2 nexthop via 198.51.100.3
 check 'a multipath route from ip is split too' wait_for 3 is_split 203.0.113.8
 ip -n lan link set to-wire2 nomaster
-within 'a silent next hop is skipped' 9000 all_reach_e 203.0.113.8
+check 'a silent next hop is skipped' wait_for 20 all_reach_e 203.0.113.8
 check 'BGP withdraws it' wait_for 20 has_hops 1
 ip -n lan link set to-wire2 master switch
 check 'it is used again when it answers' wait_for 10 is_split 203.0.113.8

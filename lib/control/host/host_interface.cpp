@@ -76,12 +76,14 @@ void HostInterface::advance() {
     tolerate([this] { links_.set_mtu(ifindex(), link_mtu_); });
   }
   const bool carrier = interface_->is_up() || (carrier_ && interface_->is_failing_over());
-  if (std::exchange(carrier_, carrier) != carrier) {
-    tolerate([this] { links_.set_carrier(ifindex(), carrier_); });
-  }
-  if (std::exchange(dormant_, core_.draining) != core_.draining) {
+  const bool had_carrier = std::exchange(carrier_, carrier);
+  if (carrier && !had_carrier) tolerate([this] { links_.set_carrier(ifindex(), true); });
+  // The kernel may sit on news of a carrier for a second, but tells of dormancy at once.
+  const bool dormant = core_.draining || !carrier;
+  if (std::exchange(dormant_, dormant) != dormant) {
     tolerate([this] { links_.set_dormant(ifindex(), dormant_); });
   }
+  if (had_carrier && !carrier) tolerate([this] { links_.set_carrier(ifindex(), false); });
 }
 
 }  // namespace ipoib

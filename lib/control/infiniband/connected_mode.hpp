@@ -12,7 +12,7 @@ namespace ipoib {
 
 // An interface's RC QPs, and which hop each peer gets meanwhile: RFC 4755. It needs a port that
 // owns the CM.
-class ConnectedMode : Pinned, private fabric::ConnectionOwner, private Peers::Transport {
+class ConnectedMode final : Pinned, private fabric::ConnectionOwner, private Peers::Transport {
  public:
   ConnectedMode(const LinkContext& context, Peers& peers);
   ~ConnectedMode();
