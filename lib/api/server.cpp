@@ -12,9 +12,6 @@
 #include "base/error.hpp"
 
 namespace ipoib::api {
-namespace {
-
-using Phase = Connection::Phase;
 
 // A token bucket that can go into debt.
 class Allowance {
@@ -31,6 +28,10 @@ class Allowance {
   Duration most_;
   Duration credit_;
 };
+
+namespace {
+
+using Phase = Connection::Phase;
 
 class ConnectionStream final : public Stream {
  public:

@@ -1,3 +1,4 @@
+#include <net/if.h>
 #include <sched.h>
 #include <sys/socket.h>
 
