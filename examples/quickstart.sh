@@ -21,7 +21,10 @@ export RUNTIME_DIRECTORY=$work # for DPDK's own files
 
 # eventually COMMAND...
 eventually() {
-  for _ in {1..100}; do "$@" &>/dev/null && return || sleep 0.1; done
+  for _ in {1..100}; do
+    if "$@" &>/dev/null; then return; fi
+    sleep 0.1
+  done
   "$@"
 }
 on_ethernet() { nsenter --target "$ethernet_host" --net "$@"; }

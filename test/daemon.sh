@@ -18,7 +18,10 @@ ctl() { dpdk-ipoib-ctl --socket "$work/socket" "$@"; }
 shows() { ctl --json "$1" | jq -e "$2" >/dev/null; }
 reaches() { ping -n -c 1 -W 2 "$@" >/dev/null; }
 eventually() {
-  for _ in {1..400}; do "$@" 2>/dev/null && return || sleep 0.05; done
+  for _ in {1..400}; do
+    "$@" 2>/dev/null && return
+    sleep 0.05
+  done
   return 1
 }
 

@@ -104,14 +104,14 @@ stage_bench() {
 stage_fuzz() {
   local name
   configure_asan && compile build-asan test/fuzz/{host,mads,packets}-fuzzer || return
-  for name in host mads packets; do check "fuzzing $name" test/fuzz/run build-asan $name 10; done
+  for name in host mads packets; do check "fuzzing $name" test/fuzz/run build-asan "$name" 10; done
 }
 
 stage_races() {
   local program=test/unit/datapath/races-test
   CXX='ccache clang++-19' configure build-tsan -Dtests=true -Doptimization=1 -Db_sanitize=thread \
     -Db_lundef=false -Dcpp_args='-gline-tables-only -DRTE_USE_C11_MEM_MODEL' &&
-    compile build-tsan $program && tally_command 'races under TSan' setarch -R build-tsan/$program
+    compile build-tsan "$program" && tally_command 'races under TSan' setarch -R "build-tsan/$program"
 }
 
 stage_daemon() {

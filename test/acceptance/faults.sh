@@ -13,7 +13,7 @@ lid_is() { [[ $(lid_of "$1") == "$2" ]]; }
 group_count() { saquery -C vib4 -g | grep -c MGID; }
 
 partitions
-CONFIG=$'[[infiniband]]\nname = "storage"\ndevice = "vib1"\npkey = 0x8002\naddresses = ["203.0.113.1/24"]'
+export CONFIG=$'[[infiniband]]\nname = "storage"\ndevice = "vib1"\npkey = 0x8002\naddresses = ["203.0.113.1/24"]'
 site_up -P /run/partitions.conf
 pings_start a 198.51.100.2
 

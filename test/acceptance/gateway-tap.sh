@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The main job again, with our own TAP port in place of virtio-user.
-CONFIG=$'[engine]\nhost_path = "tap"'
+export CONFIG=$'[engine]\nhost_path = "tap"'
 # shellcheck source=gateway.sh
 . "$LAB/../acceptance/gateway.sh"
 check 'the host interfaces are TAP ports' json_is 'all(.interfaces[]; .host == "tap")' status
