@@ -5,19 +5,20 @@ namespace ipoib {
 namespace {
 
 // The magic cookie, and a client identifier in RFC 4361's form.
-constexpr std::array<uint8_t, 15> options{99, 130, 83, 99, 61, 8, 255, 0, 0, 0, 1, 0, 3, 7, 255};
+constexpr std::array<uint8_t, 15> client_options{99, 130, 83, 99, 61, 8, 255, 0,
+                                                 0,  0,   1,  0,  3,  7, 255};
 constexpr uint32_t fabric_gateway = 0x0a010001;
 
 Packet request(DhcpHeader header) {
   header.operation = DhcpHeader::request;
-  return DhcpMessage{header, options}.write(ip("0.0.0.0"), IpAddress::limited_broadcast(),
-                                            dhcp_server_port, 0);
+  return DhcpMessage{header, client_options}.write(ip("0.0.0.0"), IpAddress::limited_broadcast(),
+                                                   dhcp_server_port, 0);
 }
 
 Packet reply(DhcpHeader header, const IpAddress& server = Site::station()) {
   header.operation = DhcpHeader::reply;
-  return DhcpMessage{header, options}.write(server, IpAddress::v4(header.relay_address),
-                                            dhcp_server_port, 0);
+  return DhcpMessage{header, client_options}.write(server, IpAddress::v4(header.relay_address),
+                                                   dhcp_server_port, 0);
 }
 
 DhcpHeader header_of(const Packet& packet) {
@@ -48,7 +49,7 @@ TEST_F(DhcpRelay, PassesOnRequestsWithNoHardwareAddress) {
     EXPECT_EQ(message.header.relay_address, fabric_gateway);
     EXPECT_EQ(message.header.hops, 1);
     EXPECT_EQ(message.header.hardware_length, length);
-    EXPECT_TRUE(std::ranges::equal(message.options, options));
+    EXPECT_TRUE(std::ranges::equal(message.options, client_options));
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <rte_mempool.h>
 #include <rte_ring.h>
 
 #include <functional>
@@ -8,8 +9,6 @@
 
 #include "base/handle.hpp"
 #include "wire/link_address.hpp"
-
-struct rte_mempool;
 
 namespace ipoib {
 

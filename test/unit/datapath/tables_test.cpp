@@ -88,6 +88,7 @@ INSTANTIATE_TEST_SUITE_P(Routes, RandomRoutes, testing::Values(Family::ipv4, Fam
 TEST(Neighbours, AreFoundByInterfaceAndAddressUntilErased) {
   Tables tables(1, 1);
   std::vector<uint32_t> indices;
+  indices.reserve(20'000);
   const auto address = [](uint32_t i) { return IpAddress::v4(0x0a000000 + i / 2 * 4096); };
   for (uint32_t i = 0; i < 20'000; ++i) {
     indices.push_back(tables.neighbours.insert(i % 2, address(i)).value());
