@@ -16,7 +16,7 @@ build=(
 )
 tests=(
   libgtest-dev libgmock-dev librapidcheck-dev
-  clang-19 libclang-rt-19-dev clang-tidy-19 clang-format-19 shellcheck jq ccache
+  clang-19 libclang-rt-19-dev llvm-19 clang-tidy-19 clang-format-19 shellcheck jq ccache
 )
 bench=(dpdk-dev dpdk-doc make xz-utils jq iperf3)
 read -ra lab <<<"$(xargs <"$(dirname "$0")/lab/packages.txt")"

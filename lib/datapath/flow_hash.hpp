@@ -11,7 +11,10 @@ namespace ipoib {
 inline uint32_t flow_hash(Bytes packet, uint64_t seed) noexcept {
   const bool ipv4 = packet[0] >> 4 == 4;
   const size_t addresses = ipv4 ? offsetof(Ipv4Header, source) : offsetof(Ipv6Header, source);
-  uint32_t hash = rte_hash_crc(&packet[addresses], ipv4 ? 8 : 32, 0);
+  uint32_t hash = 0;
+  for (size_t at = addresses; at < addresses + (ipv4 ? 8 : 32); at += sizeof(uint64_t)) {
+    hash = rte_hash_crc_8byte(load<uint64_t>(&packet[at]), hash);
+  }
 
   const uint8_t protocol =
       packet[ipv4 ? offsetof(Ipv4Header, protocol) : offsetof(Ipv6Header, next_header)];
