@@ -55,11 +55,6 @@ check 'scans cost no path query' test "$(frames /run/scan.pcap infiniband.pathre
 check 'the IPv6 scan created no group' test "$(group_count)" -le "$groups_before"
 pings_end 'pings lost on the default partition meanwhile' 0
 
-partitions "Storage=0x0002, ipoib, mtu=5 : ALL=full; Storage=0x0002, indx0 : $(port_guid 1)=full;"
-require 'the two partitions change places in the table' wait_for 20 grep 0x8002 /sys/class/infiniband/vib1/ports/1/pkeys/0
-within 'one is followed' 4000 cold b 203.0.113.1
-within 'so is the other' 4000 cold a 198.51.100.2
-
 on b iperf3 -s -1 -D -p 5300
 wait_for 10 says :5300 on b ss -ltn
 ip netns exec e iperf3 -c 192.0.2.3 -p 5300 -u -b 0 -l 64 -t 60 &>/dev/null &
@@ -104,3 +99,9 @@ check 'our exit does not deafen the kernel' on a arping -b -c 1 -w 3 -I ib0 192.
 require 'it restarts' gateway_start
 wait_for 60 says LOWER_UP ip -n gw link show uplink0
 within 'peers follow its new QPN' 3000 reaches a 198.51.100.2
+
+# Last, as a kernel interface takes whatever partition has index 0.
+partitions "Storage=0x0002, ipoib, mtu=5 : ALL=full; Storage=0x0002, indx0 : $(port_guid 1)=full;"
+require 'the two partitions change places in the table' wait_for 20 grep 0x8002 /sys/class/infiniband/vib1/ports/1/pkeys/0
+within 'one is followed' 4000 cold b 203.0.113.1
+within 'so is the other' 4000 cold a 198.51.100.2

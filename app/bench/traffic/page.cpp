@@ -11,7 +11,7 @@
 namespace ipoib::bench {
 namespace {
 
-constexpr std::string_view head = R"(<!DOCTYPE html>
+constexpr std::string_view page_head = R"(<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -150,7 +150,7 @@ std::string to_html(std::span<const Run> runs) {
   if (runs.size() > max_overlaid_runs) {
     throw Error("a page holds {} runs, not {}: make several", max_overlaid_runs, runs.size());
   }
-  std::string html(head);
+  std::string html(page_head);
   for (const Test test : {Test::throughput, Test::latency}) html += plots_of(runs, test);
   for (size_t run = 0; run < runs.size(); ++run) html += details_of(runs, run);
   return html + "</html>\n";
