@@ -126,7 +126,8 @@ TEST_F(GroupsTest, WaitsForAMissingBroadcastGroupAndSaysSoOnce) {
     EXPECT_GE(sa.sent[i].at - sa.sent[i - 1].at, 500ms);
   }
   ASSERT_EQ(failures.size(), 1);
-  EXPECT_TRUE(failures[0].ends_with("the group does not exist"));
+  EXPECT_NE(failures[0].find("the group does not exist (a broadcast group needs the `ipoib` flag"),
+            std::string::npos);
   EXPECT_EQ(groups.list().at(0).state, GroupState::waiting);
   EXPECT_EQ(groups.list().at(1).state, GroupState::failed);
   run(2min);
