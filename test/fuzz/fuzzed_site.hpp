@@ -27,9 +27,13 @@ inline Site& fuzzed_site() {
   if (site != nullptr && ++inputs % inputs_per_site != 0) return *site;
   if (site != nullptr) {
     site->stop_gateway();
-    // A forged ARP or path may well send a packet astray.
+    // A forged ARP or path may well send a packet astray, and a request altered on its way leaves
+    // the two ends of a connection with different MTUs.
     for (const std::string& violation : site->violations) {
-      require(violation.find(" packet ") != std::string::npos, violation);
+      const auto says = [&](std::string_view text) {
+        return violation.find(text) != std::string::npos;
+      };
+      require(says(" packet ") || says("is not its peer's"), violation);
     }
     delete site;
   }
