@@ -177,7 +177,7 @@ class Storm {
       return (site_.fabric.join_state(0, broadcast_mgid(default_pkey)) & join_state::full) != 0;
     };
     expect(site_.within(10s, is_full_member), "the kernel's leave was not made good");
-    site_.run(1s);
+    site_.run(3s);  // for the last of the delayed MADs
     // A host whose connection request was lost repeats it only after 6.4 s, as Linux does.
     expect(site_.within(connected_ ? 8s : 2s, all_talk), "it did not stay converged");
 
