@@ -217,6 +217,8 @@ TEST(Simulation, ConvergesAfterAnyMixOfFaults) {
   }
 }
 
+size_t heap_bytes() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+
 class Crowd : public SiteTest, public testing::WithParamInterface<uint32_t> {};
 
 // Each host keeps trying, as applications do, and the SA drops what it cannot serve.
@@ -230,7 +232,8 @@ TEST_P(Crowd, AllResolveAtThePaceOfTheSa) {
   const uint64_t queries = site.fabric.sa_counts().path_queries;
   const Instant start = site.now();
   const std::clock_t processor_time = std::clock();
-  const size_t heap = mallinfo2().uordblks;
+  const size_t heap = heap_bytes();
+  uint64_t attempts = 0;
 
   const Duration limit = 10s + peers * 1ms;
   const uint32_t each_step = peers / (9s / Site::step);
@@ -244,6 +247,7 @@ TEST_P(Crowd, AllResolveAtThePaceOfTheSa) {
     }
     for (uint32_t i = 0; i < each_step; ++i, next = (next + 1) % peers) {
       if (heard[next]) continue;
+      ++attempts;
       site.fabric.host_send(next, udp(site.address_of(next), Site::station(), 64, next));
     }
     ASSERT_TRUE(site.reaches(0)) << "a live flow lost a packet";
@@ -252,9 +256,9 @@ TEST_P(Crowd, AllResolveAtThePaceOfTheSa) {
   EXPECT_EQ(silent, 0U);
   EXPECT_LE(site.fabric.sa_counts().path_queries - queries, peers);
   EXPECT_TRUE(site.reaches(peers - 1));
-  fmt::print("{} peers: {} s of virtual time, {} ms of CPU, {} KB of heap\n", peers,
-             (site.now() - start) / 1s, (std::clock() - processor_time) * 1000 / CLOCKS_PER_SEC,
-             (mallinfo2().uordblks - heap) / 1024);
+  fmt::print("{} peers: {} s of virtual time, {} attempts, {} ms of CPU, {} KB of heap\n", peers,
+             (site.now() - start) / 1s, attempts,
+             (std::clock() - processor_time) * 1000 / CLOCKS_PER_SEC, (heap_bytes() - heap) / 1024);
 }
 
 INSTANTIATE_TEST_SUITE_P(Simulation, Crowd, testing::Values(16'384, 49'000));
