@@ -44,8 +44,7 @@ outage 'outage when the InfiniBand cable is pulled' 999 fault 1 link down
 check 'carrier followed the link' says NO-CARRIER ip -n gw link show fabric0
 fault 1 link up
 require 'the first gateway takes its group back' settled
-# Setting a link down holds a lock that both gateways and keepalived need, as they share a kernel.
-outage 'outage when the Ethernet cable is pulled' 3000 ip -n lan link set to-wire1 down
+outage 'outage when the Ethernet cable is pulled' 999 ip -n lan link set to-wire1 down
 ip -n lan link set to-wire1 up
 require 'and again' settled
 
