@@ -232,7 +232,6 @@ TEST_P(Crowd, AllResolveAtThePaceOfTheSa) {
   const uint64_t queries = site.fabric.sa_counts().path_queries;
   const Instant start = site.now();
   const std::clock_t processor_time = std::clock();
-  const size_t heap = heap_bytes();
   uint64_t attempts = 0;
 
   const Duration limit = 10s + peers * 1ms;
@@ -256,9 +255,12 @@ TEST_P(Crowd, AllResolveAtThePaceOfTheSa) {
   EXPECT_EQ(silent, 0U);
   EXPECT_LE(site.fabric.sa_counts().path_queries - queries, peers);
   EXPECT_TRUE(site.reaches(peers - 1));
+  const std::clock_t milliseconds = (std::clock() - processor_time) * 1000 / CLOCKS_PER_SEC;
+  const size_t heap = heap_bytes();
+  site.stop_gateway();
   fmt::print("{} peers: {} s of virtual time, {} attempts, {} ms of CPU, {} KB of heap\n", peers,
-             (site.now() - start) / 1s, attempts,
-             (std::clock() - processor_time) * 1000 / CLOCKS_PER_SEC, (heap_bytes() - heap) / 1024);
+             (site.now() - start) / 1s, attempts, milliseconds, (heap - heap_bytes()) / 1024);
+  site.start_gateway();
 }
 
 INSTANTIATE_TEST_SUITE_P(Simulation, Crowd, testing::Values(16'384, 49'000));
