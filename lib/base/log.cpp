@@ -2,8 +2,9 @@
 
 #include <array>
 #include <cstdio>
-#include <string>
 #include <utility>
+
+#include "base/printable.hpp"
 
 namespace ipoib::log {
 namespace {
@@ -23,17 +24,6 @@ Sink& current_sink() {
 
 Sink set_sink(Sink sink) { return std::exchange(current_sink(), std::move(sink)); }
 
-void write(Level level, std::string_view text) {
-  std::string line;
-  for (const char letter : text) {
-    const auto code = static_cast<unsigned char>(letter);
-    if (code < 0x20 || code == 0x7f) {
-      line += fmt::format("\\x{:02x}", code);
-    } else {
-      line += letter;
-    }
-  }
-  current_sink()(level, line);
-}
+void write(Level level, std::string_view text) { current_sink()(level, printable(text)); }
 
 }  // namespace ipoib::log
