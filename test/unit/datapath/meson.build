@@ -7,7 +7,7 @@ test(
     dependencies: [gtest_main, datapath],
     override_options: test_options,
   ),
-  protocol: 'gtest',
+  # Not the gtest protocol, which would write its report into this folder.
   workdir: meson.project_source_root(),
 )
 
