@@ -130,6 +130,23 @@ each_answers() { for n in {1..64}; do reaches "10.$n.0.2" || return; done; }
 check 'and each passes traffic' each_answers
 check 'they stop' stop
 
+socat -u "UNIX-RECV:$work/notify" - >"$work/notices" &
+listener=$!
+notices() { grep -oE '(READY|RELOADING|STOPPING)=1' "$work/notices" | xargs; }
+feeds() { grep -o WATCHDOG=1 "$work/notices" | wc -l; }
+fed_over() { (($(feeds) > $1)); }
+eventually test -S "$work/notify"
+NOTIFY_SOCKET=$work/notify WATCHDOG_USEC=200000 check 'it starts under a service manager' start 1 256
+check 'and feeds its watchdog' eventually fed_over 5
+ctl reload >/dev/null
+echo nonsense >>"$work/gateway.toml"
+ctl reload 2>/dev/null
+stop
+told() { [[ $(notices) == "$1" ]]; }
+check 'which hears of each state, a refused reload included' \
+  eventually told 'READY=1 RELOADING=1 READY=1 RELOADING=1 READY=1 STOPPING=1'
+kill $listener && wait $listener
+
 check 'one lcore starts' start 0 256
 check 'and is idle too' test "$(busiest_thread_percent)" -lt 5
 stop

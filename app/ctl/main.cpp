@@ -1,110 +1,71 @@
 #include <CLI/CLI.hpp>
-#include <array>
 #include <iostream>
-#include <nlohmann/json.hpp>
-#include <thread>
 
-#include "api/client.hpp"
-#include "api/socket_path.hpp"
 #include "base/error.hpp"
 #include "base/printable.hpp"
-#include "ctl/render.hpp"
+#include "ctl/command.hpp"
 
 namespace ipoib::ctl {
 namespace {
 
 constexpr int usage_status = 2;
 
-struct Command {
-  const char* name;
-  const char* summary;
-  const char* alias = nullptr;
-};
+void describe(CLI::App& app, const Parameter& parameter, Invocation& invocation) {
+  std::vector<std::string>& values = invocation.values[std::string(parameter.key())];
+  if (parameter.kind == Parameter::Kind::flag) {
+    app.add_flag_callback(parameter.names, [&values] { values = {""}; }, parameter.summary);
+    return;
+  }
+  CLI::Option* option =
+      parameter.kind == Parameter::Kind::words
+          ? app.add_option(parameter.names, values, parameter.summary)
+          : app.add_option_function<std::string>(
+                parameter.names, [&values](const std::string& value) { values = {value}; },
+                parameter.summary);
+  option->type_name(parameter.value_name)->required(parameter.kind == Parameter::Kind::required);
+}
 
-constexpr std::array commands{
-    Command{"status", "The engine and its interfaces"},
-    Command{"neighbours", "Addresses resolved by ARP and IPv6 neighbour discovery", "neighbors"},
-    Command{"paths", "InfiniBand path records"},
-    Command{"groups", "InfiniBand multicast groups"},
-    Command{"connections", "Connected-mode peers"},
-    Command{"routes", "The forwarding tables"},
-    Command{"services", "Proxied hosts, DHCP relays and multicast listeners"},
-    Command{"drops", "Dropped packets, by reason"},
-    Command{"workers", "Each worker core's load"},
-    Command{"reload", "Apply the changes in the configuration file"},
-    Command{"drain", "Hand traffic over to other gateways, and wait until it has gone"},
-    Command{"resume", "Take traffic again after a drain"},
-};
-
-struct Options {
-  std::optional<std::string> socket;
-  bool json = false;
-  api::Request request;
-};
-
-void describe(CLI::App& app, Options& options) {
+void describe(CLI::App& app, const std::vector<Command>& all, Invocation& invocation) {
   app.set_version_flag("--version", "dpdk-ipoib-ctl " IPOIB_VERSION);
-  app.add_option("--socket", options.socket,
+  app.add_option("--socket", invocation.socket,
                  "The daemon's control socket (default: your own daemon's, then root's)")
       ->type_name("PATH");
-  app.add_flag("--json", options.json, "Print JSON, not tables");
+  app.add_flag("--json", invocation.json, "Print JSON, not tables");
   app.fallthrough();
   app.require_subcommand(0, 1);
-  for (const Command& command : commands) {
+  for (const Command& command : all) {
     CLI::App* entry = app.add_subcommand(command.name, command.summary)->group("Commands");
     if (command.alias != nullptr) entry->alias(command.alias);
-    entry->callback([&options, &command] { options.request.command = command.name; });
+    for (const Parameter& parameter : command.parameters) describe(*entry, parameter, invocation);
+    entry->callback([&invocation, &command] { invocation.command = &command; });
   }
-}
-
-api::Json ask(const Options& options) {
-  return api::Client(options.socket ? std::vector{*options.socket} : api::socket_search_path())
-      .call(options.request);
-}
-
-// Asking again changes nothing, and tells how much has been forwarded.
-api::Json drain(const Options& options) {
-  constexpr Duration quiet = 2s;
-  constexpr Duration patience = 60s;
-  api::Json before = ask(options);
-  for (Duration waited{}; waited < patience; waited += quiet) {
-    std::this_thread::sleep_for(quiet);
-    api::Json after = ask(options);
-    if (after.at("transit_packets") <= before.at("transit_packets")) return {{"drained", true}};
-    before = std::move(after);
-  }
-  throw Error(
-      "traffic still crosses this gateway after {} s, so nothing has taken it over: check "
-      "keepalived or the routing daemon on its partner, or undo this with `resume`",
-      patience / 1s);
-}
-
-void show(const Options& options) {
-  const api::Json result = options.request.command == "drain" ? drain(options) : ask(options);
-  std::cout << (options.json ? result.dump(2, ' ', true) + '\n'
-                             : render(result, options.request.command));
-  if (!std::cout.flush()) throw Error("cannot write the output: {}", error_text());
 }
 
 void complain(std::string_view message) {
   std::cerr << "dpdk-ipoib-ctl: " << printable(message) << '\n';
 }
 
+int misused(std::string_view message) {
+  complain(fmt::format("{}; see dpdk-ipoib-ctl --help", message));
+  return usage_status;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Inspects and controls a running dpdk-ipoib.", "dpdk-ipoib-ctl");
-  Options options;
-  describe(app, options);
+  const std::vector<Command> all = commands();
+  Invocation invocation;
+  describe(app, all, invocation);
   try {
     app.parse(argc, argv);
-    if (options.request.command.empty()) throw CLI::RequiredError("A command");
+    if (invocation.command == nullptr) return misused("A command is required");
+    return invocation.command->run(invocation);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    complain(fmt::format("{}; see dpdk-ipoib-ctl --help", error.what()));
-    return usage_status;
+    return misused(error.what());
+  } catch (const UsageError& error) {
+    return misused(error.what());
   }
-  show(options);
-  return EXIT_SUCCESS;
 }
 
 }  // namespace

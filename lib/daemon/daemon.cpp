@@ -27,6 +27,11 @@ CoreSettings on_every_lcore() {
   return settings;
 }
 
+std::unique_ptr<api::Server> serve(EventLoop& loop, const std::string& path,
+                                   api::Server::Handler handler) {
+  return path.empty() ? nullptr : std::make_unique<api::Server>(loop, path, std::move(handler));
+}
+
 }  // namespace
 
 Signals::Signals() {
@@ -46,37 +51,50 @@ std::optional<int> Signals::next() const {
   return info.ssi_signo;
 }
 
-Daemon::Daemon(const Settings& settings, const Signals& signals)
+Daemon::Daemon(const Settings& settings, const Signals* signals)
     : config_path_(settings.config_path),
-      signal_watch_(loop_, signals.fd(),
-                    [this, &signals] {
-                      while (const std::optional<int> signal = signals.next()) on_signal(*signal);
-                    }),
-      server_(loop_, settings.socket_path, [this](api::Call& call) { return answer(call); }),
+      server_(serve(loop_, settings.socket_path, [this](api::Call& call) { return answer(call); })),
       engine_(loop_, prepared(devices_, settings.config), on_every_lcore(), settings.config,
               Clock::now()) {
+  if (signals != nullptr) {
+    signal_watch_.emplace(loop_, signals->fd(), [this, signals] {
+      while (const std::optional<int> signal = signals->next()) on_signal(*signal);
+    });
+    service_manager_.emplace();
+  }
+  add_command("drain", [this](api::Call&) { return set_draining(true); });
+  add_command("resume", [this](api::Call&) { return set_draining(false); });
+  add_command("reload", [this](api::Call&) {
+    reload();
+    return api::Json{{"reloaded", config_path_}};
+  });
   const size_t workers = engine_.core().crew.size();
   log::info("version {} running with {} worker{}; control socket {}", IPOIB_VERSION, workers,
-            workers == 1 ? "" : "s", settings.socket_path);
+            workers == 1 ? "" : "s", server_ ? settings.socket_path : "off");
 }
 
 void Daemon::run() {
-  while (!stopping_) {
+  if (service_manager_) ServiceManager::ready();
+  while (!stopping_.load()) {
     const Instant now = Clock::now();
     devices_.advance(now);
     engine_.step(now);
-    server_.advance(now);
+    if (server_) server_->advance(now);
+    if (service_manager_) service_manager_->advance(now, engine_.core().crew);
     await_work(loop_, engine_.core().crew);
   }
+  if (service_manager_) ServiceManager::stopping();
   log::info("stopping");
 }
 
+void Daemon::add_command(std::string name, api::Server::Handler handler) {
+  commands_.insert_or_assign(std::move(name), std::move(handler));
+}
+
 api::Json Daemon::answer(api::Call& call) {
-  const std::string& command = call.request().command;
-  if (command == "drain" || command == "resume") return set_draining(command == "drain");
-  if (command != "reload") return report(engine_, command);
-  reload();
-  return {{"reloaded", config_path_}};
+  const std::string& name = call.request().command;
+  const auto command = commands_.find(name);
+  return command != commands_.end() ? command->second(call) : report(engine_, name);
 }
 
 api::Json Daemon::set_draining(bool draining) {
@@ -87,8 +105,8 @@ api::Json Daemon::set_draining(bool draining) {
 }
 
 void Daemon::on_signal(int signal) {
-  stopping_ |= signal != SIGHUP;
-  if (stopping_) return;
+  if (signal != SIGHUP) stop();
+  if (stopping_.load()) return;
   try {
     reload();
   } catch (const Error& error) {
@@ -97,6 +115,18 @@ void Daemon::on_signal(int signal) {
 }
 
 void Daemon::reload() {
+  if (!service_manager_) return apply_file();
+  ServiceManager::reloading();
+  try {
+    apply_file();
+  } catch (const Error&) {
+    ServiceManager::ready();  // with the old configuration
+    throw;
+  }
+  ServiceManager::ready();
+}
+
+void Daemon::apply_file() {
   if (config_path_.empty()) throw Error("there is no file to reload: start with --config FILE");
   const config::Config config = config::load(config_path_);
   devices_.prepare(config);

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <atomic>
+#include <functional>
+#include <map>
 #include <optional>
 #include <string>
 
 #include "api/server.hpp"
 #include "control/engine.hpp"
 #include "daemon/devices.hpp"
+#include "daemon/service_manager.hpp"
 
 namespace ipoib {
 
@@ -27,28 +31,42 @@ class Daemon : Pinned {
   struct Settings {
     config::Config config;
     std::string config_path;  // empty if there is no file
-    std::string socket_path;
+    std::string socket_path;  // empty for no control socket
   };
 
-  // After EAL has started. Throws Error.
-  Daemon(const Settings& settings, const Signals& signals);
-  // Until SIGTERM or SIGINT.
+  // After EAL has started. Throws Error. Without `signals` it is a guest in another program, and
+  // leaves the service manager to that program too.
+  explicit Daemon(const Settings& settings, const Signals* signals = nullptr);
+  Daemon(const Settings& settings, const Signals& signals) : Daemon(settings, &signals) {}
+
+  // Until stop(), SIGTERM or SIGINT.
   void run();
+  // From any thread, even before run(), which then returns within a tick.
+  void stop() noexcept { stopping_.store(true); }
+
+  // While run() runs, these are for its thread alone.
+  Engine& engine() { return engine_; }
+  EventLoop& loop() { return loop_; }
+  // Answers `dpdk-ipoib-ctl NAME`, in place of any report of that name.
+  void add_command(std::string name, api::Server::Handler handler);
 
  private:
   api::Json answer(api::Call& call);
   api::Json set_draining(bool draining);
   void on_signal(int signal);
   void reload();
+  void apply_file();
 
   std::string config_path_;
   EventLoop loop_;
-  EventLoop::Watch signal_watch_;
+  std::optional<EventLoop::Watch> signal_watch_;
+  std::optional<ServiceManager> service_manager_;
   // First, so that a second daemon is turned away before it touches a device.
-  api::Server server_;
+  std::unique_ptr<api::Server> server_;
   Devices devices_;
   Engine engine_;
-  bool stopping_ = false;
+  std::map<std::string, api::Server::Handler> commands_;
+  std::atomic<bool> stopping_{false};
 };
 
 }  // namespace ipoib

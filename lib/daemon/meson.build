@@ -1,4 +1,4 @@
-daemon_needs = [control, api, json]
+daemon_needs = [control, api, json, dependency('libsystemd')]
 daemon_library = static_library(
   'ipoib-daemon',
   'daemon.cpp',
@@ -6,6 +6,7 @@ daemon_library = static_library(
   'eal.cpp',
   'reports.cpp',
   'runner.cpp',
+  'service_manager.cpp',
   include_directories: headers,
   dependencies: daemon_needs,
 )

@@ -1,0 +1,53 @@
+#include "ctl/command.hpp"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "api/socket_path.hpp"
+#include "ctl/render.hpp"
+
+namespace ipoib::ctl {
+
+std::string Invocation::text(const std::string& key) const {
+  return fmt::format("{}", fmt::join(values.at(key), " "));
+}
+
+std::optional<uint64_t> Invocation::number(const std::string& key, uint64_t least,
+                                           uint64_t most) const {
+  if (!has(key)) return std::nullopt;
+  const std::string digits = text(key);
+  const char* end = digits.data() + digits.size();
+  uint64_t value = 0;
+  const auto [stop, error] = std::from_chars(digits.data(), end, value);
+  if (error != std::errc() || stop != end || value < least || value > most) {
+    throw UsageError("{} takes a whole number from {} to {}, not '{}'", key, least, most, digits);
+  }
+  return value;
+}
+
+api::Client Invocation::connect() const {
+  return api::Client(socket ? std::vector{*socket} : api::socket_search_path());
+}
+
+api::Json Invocation::ask(std::vector<std::string> arguments) const {
+  return connect().call({command->name, std::move(arguments)});
+}
+
+void Invocation::show(const api::Json& result) const {
+  print(json ? result.dump(2, ' ', true, api::Json::error_handler_t::replace) + '\n'
+             : render(result, command->name));
+}
+
+void print(std::string_view bytes) {
+  if (!(std::cout << bytes).flush()) throw Error("cannot write the output: {}", error_text());
+}
+
+int show_report(const Invocation& invocation) {
+  invocation.show(invocation.ask());
+  return EXIT_SUCCESS;
+}
+
+}  // namespace ipoib::ctl

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ctl/command.hpp"
+
+// The commands that do more than show a report. Each has a file of its own.
+namespace ipoib::ctl {
+
+Command drain_command();
+
+}  // namespace ipoib::ctl
