@@ -11,12 +11,13 @@ build=(
   libdpdk-dev librte-net-af-packet23 librte-net-bond23 librte-net-mlx4-23 librte-net-mlx5-23
   librte-net-null23 librte-net-ring23 librte-net-virtio23
   libibverbs-dev libibumad-dev ibverbs-providers
-  libtomlplusplus-dev libcli11-dev libfmt-dev nlohmann-json3-dev libmnl-dev libbpf-dev libpcap-dev
+  libtomlplusplus-dev libcli11-dev libfmt-dev nlohmann-json3-dev libmnl-dev libpcap-dev
+  libhyperscan-dev libbpf-dev libxdp-dev clang-19 libsystemd-dev
   iproute2 iputils-ping ethtool
 )
 tests=(
   libgtest-dev libgmock-dev librapidcheck-dev
-  clang-19 libclang-rt-19-dev llvm-19 clang-tidy-19 clang-format-19 shellcheck jq ccache
+  libclang-rt-19-dev llvm-19 clang-tidy-19 clang-format-19 shellcheck jq ccache
 )
 bench=(dpdk-dev dpdk-doc make xz-utils jq iperf3)
 read -ra lab <<<"$(xargs <"$(dirname "$0")/lab/packages.txt")"

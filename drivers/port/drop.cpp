@@ -40,6 +40,13 @@ constexpr Description describe(Drop reason) {
            "Would cross to another VRF, or to a partition that forward_to does not name");
     REASON(too_big, "Over the next hop's MTU, and may not be fragmented");
     REASON(no_host_interface, "For the gateway itself, which has no host interface there");
+    REASON(rule, "Matched a drop rule");
+    REASON(rate_limit, "Over the rate of a limit rule");
+    REASON(hidden_headers,
+           "Its headers are cut short, split or overlapped, so rules cannot read them");
+    REASON(neighbour_flood, "ARP or neighbour discovery over its allowance");
+    REASON(host_flood, "For the host, in a flood that kept its worker from other packets");
+    REASON(stage, "Dropped by the application's own packet stage");
     REASON(bad_neighbour_message, "A malformed ARP or neighbour discovery message");
     REASON(control_queue_full, "The queue to or from the control core was full");
     REASON(hold_queue_full, "Too many packets were waiting for a next hop");
@@ -56,7 +63,7 @@ constexpr Description describe(Drop reason) {
     REASON(membership_table_full, "An IGMP or MLD report that found no room for all its groups");
     REASON(no_listener, "Multicast that no other interface has a listener for");
     REASON(not_querier, "Multicast to or from a link where this gateway is not the querier");
-    REASON(reverse_path, "Multicast whose source is routed by another interface");
+    REASON(reverse_path, "Its source is not routed by the interface that it came in on");
     REASON(link_down, "The outgoing link is down or being repaired");
     REASON(send_queue_full, "The outgoing device took packets slower than they came");
     REASON(handoff_full, "The worker that owns the send queue fell behind");

@@ -40,6 +40,13 @@ enum class Drop : uint8_t {
   partition_isolation,
   too_big,
   no_host_interface,
+  // Policy
+  rule,
+  rate_limit,
+  hidden_headers,
+  neighbour_flood,
+  host_flood,
+  stage,
   // Resolving
   bad_neighbour_message,
   control_queue_full,

@@ -6,6 +6,7 @@
 #include "base/printable.hpp"
 #include "config/interfaces.hpp"
 #include "config/routes.hpp"
+#include "config/rules.hpp"
 #include "config/schema.hpp"
 #include "config/services.hpp"
 #include "config/values.hpp"
@@ -25,7 +26,30 @@ Schema<Engine> engine_schema() {
              "TAP elsewhere."},
             [](Engine& to, const Value& value) {
               to.host_path = HostPath(read_keyword(value, {"automatic", "virtio-user", "tap"}));
-            }}}};
+            }},
+           {{"policing", "boolean", "`true`",
+             "Whether floods of ARP, or of packets for the host, are [shed](policy.md#floods)."},
+            [](Engine& to, const Value& value) { to.policing = read_boolean(value); }}}};
+}
+
+Schema<Metrics> metrics_schema() {
+  return {
+      "[metrics]",
+      {{{"enabled", "boolean", "`true`", "Whether [metrics](monitoring.md) are served by HTTP."},
+        [](Metrics& to, const Value& value) { to.enabled = read_boolean(value); }},
+       {{"address", "address", "`127.0.0.1`",
+         "Where to listen. Whoever can reach it can read them."},
+        [](Metrics& to, const Value& value) {
+          const auto address = IpAddress::parse(read_text(value));
+          if (!address || address->is_multicast()) {
+            throw Mistake(value.line,
+                          R"({} is not an address to listen on; write one alone, as in "::1")",
+                          quote(value.text));
+          }
+          to.address = *address;
+        }},
+       {{"port", "1 to 65535", "`9917`, if it is free", "The TCP port."},
+        [](Metrics& to, const Value& value) { to.port = read_number(value, 1, UINT16_MAX); }}}};
 }
 
 Config read_config(const Value& root) {
@@ -34,16 +58,18 @@ Config read_config(const Value& root) {
   const Network network = read_interfaces(root, config);
   read_services(root, network, config);
   config.routes = read_routes(root, network);
+  config.rules = read_rules(root, network);
   engine_schema().read(root, [&](Engine engine, const Value&) { config.engine = engine; });
+  metrics_schema().read(root, [&](Metrics metrics, const Value&) { config.metrics = metrics; });
   return config;
 }
 
 }  // namespace
 
 std::vector<TableReference> key_reference() {
-  return {infiniband_reference(),     ethernet_reference(),   route_reference(),
-          proxy_arp_reference(),      dhcp_relay_reference(), multicast_proxy_reference(),
-          engine_schema().reference()};
+  return {infiniband_reference(), ethernet_reference(),        route_reference(),
+          proxy_arp_reference(),  dhcp_relay_reference(),      multicast_proxy_reference(),
+          rule_reference(),       engine_schema().reference(), metrics_schema().reference()};
 }
 
 Config parse(std::string_view text, std::string_view file_name) {

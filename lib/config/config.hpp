@@ -23,12 +23,20 @@ inline constexpr size_t max_next_hops = 16;
 inline constexpr size_t max_embedded_hosts = 49'000;
 inline constexpr size_t max_dhcp_servers = 8;
 inline constexpr size_t max_group_ranges = 64;
+inline constexpr size_t max_rules = 10'000;
+inline constexpr size_t max_rule_name = 63;
+inline constexpr size_t max_rule_combinations = 100'000;  // of listed values, in all rules
+inline constexpr size_t max_patterns = 10'000;
+inline constexpr size_t max_pattern_size = 1000;
+
+enum class ReversePath : uint8_t { off, strict };
 
 struct Interface {
   std::string name;
   std::vector<IpPrefix> addresses;
   std::string vrf;  // empty for the default VRF
   bool host = true;
+  ReversePath reverse_path = ReversePath::off;
 
   bool operator==(const Interface&) const = default;
 };
@@ -68,6 +76,7 @@ struct EthernetInterface : Interface {
   std::vector<std::string> members;  // of an LACP bond, sorted
   uint16_t mtu = 1500;
   std::optional<uint16_t> vlan;
+  bool share = false;  // the kernel keeps the device
 
   bool operator==(const EthernetInterface&) const = default;
 };
@@ -114,12 +123,68 @@ struct MulticastProxy {
   bool operator==(const MulticastProxy&) const = default;
 };
 
+struct PortRange {
+  uint16_t first = 0;
+  uint16_t last = UINT16_MAX;
+
+  auto operator<=>(const PortRange&) const = default;
+};
+
+// What a rule asks of a packet's headers. Each list is sorted, and an empty one matches all.
+struct Match {
+  // In `out`. No interface can have this name.
+  static constexpr std::string_view host = "(host)";
+
+  std::vector<std::string> in;
+  std::vector<std::string> out;
+  std::vector<IpPrefix> from;
+  std::vector<IpPrefix> to;
+  std::vector<uint8_t> protocols;
+  std::vector<PortRange> ports;
+  std::vector<PortRange> source_ports;
+
+  bool has_ports() const { return !ports.empty() || !source_ports.empty(); }
+  // Whether any packet of that version can match.
+  bool covers(Family family) const;
+
+  auto operator<=>(const Match&) const = default;
+};
+
+enum class Action : uint8_t { accept, drop, count, limit };
+
+struct Rate {
+  uint64_t per_second = 0;
+  bool is_bits = false;  // of IP packets; or else packets
+
+  bool operator==(const Rate&) const = default;
+};
+
+struct Rule {
+  std::string name;
+  Match match;
+  std::vector<std::string> payloads;  // not yet checked
+  Action action = Action::accept;
+  Rate rate;
+  uint32_t line = 0;
+
+  bool operator==(const Rule&) const = default;
+};
+
+struct Metrics {
+  bool enabled = true;
+  IpAddress address = IpAddress::v4(0x7f000001);
+  std::optional<uint16_t> port;
+
+  bool operator==(const Metrics&) const = default;
+};
+
 enum class Polling : uint8_t { adaptive, constant };
 enum class HostPath : uint8_t { automatic, virtio_user, tap };
 
 struct Engine {
   Polling polling = Polling::adaptive;
   HostPath host_path = HostPath::automatic;
+  bool policing = true;
 
   bool operator==(const Engine&) const = default;
 };
@@ -132,6 +197,8 @@ struct Config {
   std::vector<ProxyArp> proxy_arp;
   std::vector<DhcpRelay> dhcp_relays;
   std::vector<MulticastProxy> multicast_proxies;
+  std::vector<Rule> rules;
+  Metrics metrics;
 
   bool operator==(const Config&) const = default;
 };

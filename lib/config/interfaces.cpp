@@ -120,7 +120,12 @@ Schema<T> interface_schema(std::string_view header,
        {{"vrf", "name", "`default`", "The VRF that the interface is in."},
         [](T& to, const Value& value) { to.vrf = read_vrf(value); }},
        {{"host", "boolean", "`true`", "Whether Linux gets an interface of the same name."},
-        [](T& to, const Value& value) { to.host = read_boolean(value); }}}};
+        [](T& to, const Value& value) { to.host = read_boolean(value); }},
+       {{"reverse_path", "`off`, `strict`", "`off`",
+         "`strict` drops a packet unless the route to its source is by this interface."},
+        [](T& to, const Value& value) {
+          to.reverse_path = ReversePath(read_keyword(value, {"off", "strict"}));
+        }}}};
   for (const auto& key : own_keys) schema.keys.push_back(key);
   return schema;
 }
@@ -169,7 +174,11 @@ Schema<EthernetInterface> ethernet_schema() {
         [](T& to, const Value& value) { to.mtu = read_mtu(to, value, largest_ethernet_mtu); }},
        {{"vlan", "1 to 4094", "untagged",
          "The 802.1Q tag. Interfaces in different VLANs may share a device or a bond."},
-        [](T& to, const Value& value) { to.vlan = read_number(value, 1, 4094); }}});
+        [](T& to, const Value& value) { to.vlan = read_number(value, 1, 4094); }},
+       {{"share", "boolean", "`false`",
+         "Whether the kernel [keeps the device](shared-nic.md), and only packets routed to "
+         "InfiniBand are taken from it."},
+        [](T& to, const Value& value) { to.share = read_boolean(value); }}});
 }
 
 void check_partition(const InfinibandInterface& interface, const Value& entry, const Config& config,

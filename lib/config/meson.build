@@ -6,6 +6,7 @@ config_library = static_library(
   'interfaces.cpp',
   'network.cpp',
   'routes.cpp',
+  'rules.cpp',
   'schema.cpp',
   'services.cpp',
   'values.cpp',

@@ -39,12 +39,6 @@ std::optional<Transport> find_ipv4_transport(Bytes packet) {
                    .is_later_fragment = is_later};
 }
 
-bool is_extension_header(uint8_t protocol) {
-  using namespace ip_protocol;
-  return protocol == hop_by_hop || protocol == routing || protocol == fragment ||
-         protocol == authentication || protocol == destination_options;
-}
-
 size_t extension_header_size(uint8_t protocol, size_t length_field) {
   if (protocol == ip_protocol::fragment) return sizeof(Ipv6FragmentHeader);
   return protocol == ip_protocol::authentication ? 4 * (length_field + 2) : 8 * (length_field + 1);
@@ -58,7 +52,10 @@ std::optional<Transport> find_ipv6_transport(Bytes packet) {
     if (count == most_extension_headers || rest.size() < 2) return std::nullopt;
     const size_t size = extension_header_size(found.protocol, rest[1]);
     if (size > rest.size()) return std::nullopt;
+    found.is_source_routed |=
+        found.protocol == ip_protocol::routing && rest[2] == 0 && rest[3] != 0;
     if (found.protocol == ip_protocol::fragment) {
+      if (found.fragment_header == 0) found.fragment_header = found.offset;
       const uint16_t fragment = load<Ipv6FragmentHeader>(rest.data()).fragment;
       found.is_later_fragment = (fragment & Ipv6FragmentHeader::offset_mask) != 0;
       found.is_fragment = found.is_fragment || found.is_later_fragment ||

@@ -18,14 +18,28 @@ inline constexpr uint8_t tcp = 6;
 inline constexpr uint8_t udp = 17;
 inline constexpr uint8_t routing = 43;
 inline constexpr uint8_t fragment = 44;
+inline constexpr uint8_t gre = 47;
 inline constexpr uint8_t esp = 50;
 inline constexpr uint8_t authentication = 51;
 inline constexpr uint8_t icmpv6 = 58;
 inline constexpr uint8_t none = 59;
 inline constexpr uint8_t destination_options = 60;
+inline constexpr uint8_t ospf = 89;
 inline constexpr uint8_t vrrp = 112;
 inline constexpr uint8_t sctp = 132;
 }  // namespace ip_protocol
+
+constexpr bool has_ports(uint8_t protocol) noexcept {
+  using namespace ip_protocol;
+  return protocol == tcp || protocol == udp || protocol == sctp;
+}
+
+// Of IPv6.
+constexpr bool is_extension_header(uint8_t protocol) noexcept {
+  using namespace ip_protocol;
+  return protocol == hop_by_hop || protocol == routing || protocol == fragment ||
+         protocol == authentication || protocol == destination_options;
+}
 
 struct EthernetHeader {
   MacAddress destination;
@@ -166,6 +180,10 @@ struct Transport {
   bool is_fragment = false;
   // Any fragment but the first: there is no transport header at `offset`.
   bool is_later_fragment = false;
+  // IPv6 only: where the first fragment header is, or 0.
+  uint32_t fragment_header = 0;
+  // IPv6 only: a type 0 routing header has hops left, so the destination is not the last.
+  bool is_source_routed = false;
 
   bool operator==(const Transport&) const = default;
 };

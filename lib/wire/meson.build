@@ -11,6 +11,7 @@ wire_library = static_library(
   'link_address.cpp',
   'membership.cpp',
   'nd.cpp',
+  'protocols.cpp',
   'proxy_mark.cpp',
   'tcp.cpp',
   'mad.cpp',

@@ -60,9 +60,9 @@ TEST(Transport, FollowsIpv4OptionsAndFragments) {
 
 TEST(Transport, FollowsIpv6ExtensionHeaders) {
   const Packet chain = hex("2c00 000000000000  3300 0001 00000009  0601 0000 00000000 00000000");
-  EXPECT_EQ(find_transport(ipv6_packet(hop_by_hop, chain)), (Transport{tcp, 68, true, false}));
+  EXPECT_EQ(find_transport(ipv6_packet(hop_by_hop, chain)), (Transport{tcp, 68, true, false, 48}));
   EXPECT_EQ(find_transport(ipv6_packet(fragment, hex("3c00 0008 00000009"))),
-            (Transport{destination_options, 48, true, true}));
+            (Transport{destination_options, 48, true, true, 40}));
   EXPECT_FALSE(find_transport(ipv6_packet(routing, hex("0601 000000000000"))));
 }
 

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "wire/ip.hpp"
+
+// IP protocols as people name them.
+namespace ipoib {
+
+struct ProtocolName {
+  std::string_view name;
+  uint8_t number;
+};
+
+inline constexpr std::array<ProtocolName, 10> protocol_names{{{"tcp", ip_protocol::tcp},
+                                                              {"udp", ip_protocol::udp},
+                                                              {"sctp", ip_protocol::sctp},
+                                                              {"icmp", ip_protocol::icmp},
+                                                              {"icmpv6", ip_protocol::icmpv6},
+                                                              {"igmp", ip_protocol::igmp},
+                                                              {"gre", ip_protocol::gre},
+                                                              {"esp", ip_protocol::esp},
+                                                              {"ospf", ip_protocol::ospf},
+                                                              {"vrrp", ip_protocol::vrrp}}};
+
+// A name in either letter case, or a number.
+std::optional<uint8_t> parse_protocol(std::string_view text);
+std::string protocol_name(uint8_t protocol);
+
+}  // namespace ipoib
