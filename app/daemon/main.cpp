@@ -61,7 +61,7 @@ int run(std::span<char*> words) {
   }
   const Signals signals;
   const Eal eal(std::move(line.eal));
-  Daemon(settings, signals).run();
+  Daemon(settings, &signals).run();
   return 0;
 }
 

@@ -20,9 +20,9 @@ Devices& prepared(Devices& devices, const config::Config& config) {
   return devices;
 }
 
-CoreSettings on_every_lcore() {
+CoreSettings core_settings(const Daemon::Settings& daemon) {
   CoreSettings settings;
-  settings.crew.lcores = Eal::worker_lcores();
+  settings.crew.lcores = daemon.lcores.value_or(Eal::worker_lcores());
   settings.seed = std::random_device()();
   return settings;
 }
@@ -54,7 +54,7 @@ std::optional<int> Signals::next() const {
 Daemon::Daemon(const Settings& settings, const Signals* signals)
     : config_path_(settings.config_path),
       server_(serve(loop_, settings.socket_path, [this](api::Call& call) { return answer(call); })),
-      engine_(loop_, prepared(devices_, settings.config), on_every_lcore(), settings.config,
+      engine_(loop_, prepared(devices_, settings.config), core_settings(settings), settings.config,
               Clock::now()) {
   if (signals != nullptr) {
     signal_watch_.emplace(loop_, signals->fd(), [this, signals] {
@@ -73,12 +73,13 @@ Daemon::Daemon(const Settings& settings, const Signals* signals)
             workers == 1 ? "" : "s", server_ ? settings.socket_path : "off");
 }
 
-void Daemon::run() {
+void Daemon::run(const std::function<void()>& after_step) {
   if (service_manager_) ServiceManager::ready();
   while (!stopping_.load()) {
     const Instant now = Clock::now();
     devices_.advance(now);
     engine_.step(now);
+    if (after_step) after_step();
     if (server_) server_->advance(now);
     if (service_manager_) service_manager_->advance(now, engine_.core().crew);
     await_work(loop_, engine_.core().crew);

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "api/server.hpp"
 #include "control/engine.hpp"
@@ -30,23 +31,25 @@ class Daemon : Pinned {
  public:
   struct Settings {
     config::Config config;
-    std::string config_path;  // empty if there is no file
-    std::string socket_path;  // empty for no control socket
+    std::string config_path;                      // empty if there is no file
+    std::string socket_path;                      // empty for no control socket
+    std::optional<std::vector<unsigned>> lcores;  // of the workers; by default all but the main one
   };
 
   // After EAL has started. Throws Error. Without `signals` it is a guest in another program, and
   // leaves the service manager to that program too.
   explicit Daemon(const Settings& settings, const Signals* signals = nullptr);
-  Daemon(const Settings& settings, const Signals& signals) : Daemon(settings, &signals) {}
 
-  // Until stop(), SIGTERM or SIGINT.
-  void run();
+  // Until stop(), SIGTERM or SIGINT. It calls `after_step` in every round.
+  void run(const std::function<void()>& after_step = {});
   // From any thread, even before run(), which then returns within a tick.
   void stop() noexcept { stopping_.store(true); }
 
   // While run() runs, these are for its thread alone.
   Engine& engine() { return engine_; }
   EventLoop& loop() { return loop_; }
+  // Reads the file again. If it throws Error, nothing has changed.
+  void reload();
   // Answers `dpdk-ipoib-ctl NAME`, in place of any report of that name.
   void add_command(std::string name, api::Server::Handler handler);
 
@@ -54,7 +57,6 @@ class Daemon : Pinned {
   api::Json answer(api::Call& call);
   api::Json set_draining(bool draining);
   void on_signal(int signal);
-  void reload();
   void apply_file();
 
   std::string config_path_;

@@ -36,6 +36,7 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   Pkey pkey() const { return pkey_; }
   // Null while the port is closed.
   const Link* link() const { return link_.get(); }
+  Link* link() { return link_.get(); }
   bool is_connected() const { return link_ && link_->connected; }
   // Why it runs in datagram mode against the file's wish. Empty if it does not.
   std::string fallback() const;
