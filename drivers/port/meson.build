@@ -4,12 +4,41 @@ packets = declare_dependency(
   dependencies: [wire, dpdk],
 )
 
-port_needs = [hca, dpdk, packets, kernel, compiler.find_library('rte_net_bond')]
+# The XDP program for a shared NIC. The kernel's headers need the host's asm/ folder.
+multiarch = run_command(compiler.cmd_array(), '-print-multiarch', check: true).stdout().strip()
+divert_object = custom_target(
+  input: 'shared/divert.bpf.c',
+  output: 'divert.bpf.o',
+  depend_files: 'shared/divert.h',
+  command: [
+    find_program('clang-19', 'clang'),
+    ['-target', 'bpf', '-O2', '-g', '-fdebug-compilation-dir=.', '-Wall', '-Wextra', '-Werror'],
+    ['-idirafter', '/usr/include' / multiarch],
+    ['-c', '@INPUT@', '-o', '@OUTPUT@'],
+  ],
+)
+divert_source = custom_target(
+  input: divert_object,
+  output: 'divert_object.cpp',
+  command: [find_program('shared/embed.sh'), '@INPUT@'],
+  capture: true,
+)
+
+port_needs = [
+  hca,
+  dpdk,
+  packets,
+  kernel,
+  compiler.find_library('rte_net_bond'),
+  dependency('libbpf'),
+  dependency('libxdp'),
+]
 port_library = static_library(
   'ipoib-port',
   'ethernet/dpdk_device.cpp',
   'ethernet/ethdev.cpp',
   'ethernet/ethernet_port.cpp',
+  'ethernet/ethtool.cpp',
   'ethernet/framer.cpp',
   'ethernet/kernel_interface.cpp',
   'ethernet/packet_device.cpp',
@@ -28,6 +57,11 @@ port_library = static_library(
   'ipoib/qp_states.cpp',
   'ipoib/queue_pair.cpp',
   'ipoib/receive_ring.cpp',
+  'shared/shared_nic.cpp',
+  'shared/xdp_program.cpp',
+  'shared/xdp_queue.cpp',
+  'shared/xdp_socket.cpp',
+  divert_source,
   include_directories: headers,
   dependencies: port_needs,
 )

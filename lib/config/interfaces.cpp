@@ -5,6 +5,7 @@
 #include "config/devices.hpp"
 #include "config/schema.hpp"
 #include "config/services.hpp"
+#include "config/sharing.hpp"
 #include "config/values.hpp"
 
 namespace ipoib::config {
@@ -215,6 +216,12 @@ void check_port(const EthernetInterface& interface, const Value& entry, const Co
         std::ranges::find_first_of(devices, devices_of(other), {}, device_name, device_name);
     if (shared == devices.end()) continue;
     const uint32_t other_line = network.find(other.name)->line;
+    if (other.share || interface.share) {
+      throw Mistake(line,
+                    "'{}' on line {} uses {} too, but a shared NIC carries one interface; remove "
+                    "one of them, or share",
+                    other.name, other_line, quote(device_name(*shared)));
+    }
     if (other.device != interface.device || other.members != interface.members) {
       throw Mistake(line,
                     "'{}' on line {} uses {} in another way; to share a port or a bond, give the "
@@ -233,7 +240,7 @@ void check_host_names(const Config& config, const Network& network) {
   for (const EthernetInterface& interface : config.ethernet) {
     for (const std::string& device : devices_of(interface)) {
       const Network::Entry* clash = network.find(device);
-      if (clash == nullptr || !clash->interface.host) continue;
+      if (clash == nullptr || !clash->interface.host || is_shared_nic(config, device)) continue;
       throw Mistake(clash->line,
                     "'{}' is a device's name, so the host interface cannot have it; choose another",
                     device);
@@ -275,6 +282,7 @@ Network read_interfaces(const Value& root, Config& config) {
   });
   ethernet_schema().read(root, [&](EthernetInterface interface, const Value& entry) {
     network.add(interface, entry);
+    if (interface.share) check_shared_keys(interface, entry);
     check_port(interface, entry, config, network);
     config.ethernet.push_back(std::move(interface));
   });
@@ -282,6 +290,7 @@ Network read_interfaces(const Value& root, Config& config) {
     throw Mistake(1, "the file has no interface; add an [[infiniband]] table with a name");
   }
   check_host_names(config, network);
+  check_sharing(root, config, network);
   for (size_t i = 0; i < forward_to.size(); ++i) {
     if (forward_to[i] == nullptr) continue;
     check_forwarding(config.infiniband[i], *forward_to[i], config, network);

@@ -9,6 +9,7 @@ config_library = static_library(
   'rules.cpp',
   'schema.cpp',
   'services.cpp',
+  'sharing.cpp',
   'values.cpp',
   include_directories: headers,
   dependencies: [wire, dependency('tomlplusplus', include_type: 'system')],

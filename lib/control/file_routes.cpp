@@ -14,11 +14,11 @@ using Kind = Target::Kind;
 bool Topology::belongs_to_kernel(const config::Route& route) const {
   if (route.next_hops.empty()) {
     return std::ranges::any_of(members_, [&](const Member& member) {
-      return member.host && member.common().vrf == route.vrf;
+      return member.ifindex() != 0 && member.common().vrf == route.vrf;
     });
   }
   return std::ranges::all_of(route.next_hops, [this](const config::NextHop& hop) {
-    return find(hop.interface)->host != nullptr;
+    return find(hop.interface)->ifindex() != 0;
   });
 }
 
@@ -28,7 +28,7 @@ kernel::Route Topology::for_kernel(const config::Route& route) const {
   if (route.type == config::RouteType::blackhole) converted.type = Type::blackhole;
   if (route.type == config::RouteType::unreachable) converted.type = Type::unreachable;
   for (const config::NextHop& hop : route.next_hops) {
-    converted.hops.push_back({find(hop.interface)->host->ifindex(), hop.gateway});
+    converted.hops.push_back({find(hop.interface)->ifindex(), hop.gateway});
   }
   return converted;
 }
@@ -53,7 +53,7 @@ void Topology::install_routes(const std::vector<config::Route>& routes,
     if (route.metric < known->second.metric) known->second = route;
   };
   for (const Member& member : members_) {
-    if (member.host || !interfaces.contains(member.common().name)) continue;
+    if (member.ifindex() != 0 || !interfaces.contains(member.common().name)) continue;
     const std::string& name = member.common().vrf;
     for (const IpPrefix& address : member.common().addresses) {
       offer(name, IpPrefix::host(address.address), {RouteSource::address, 0, Kind::local});

@@ -138,7 +138,10 @@ void Interface::on_waiting_packet(size_t worker, const WaitingPacket& waiting) {
 
 void Interface::resolve(const IpAddress& next_hop) {
   if (!up_) return core_.held.fail(id_, next_hop, Drop::link_down);
-  if (!next_hop.is_unicast()) return resolve_group(next_hop);
+  next_hop.is_unicast() ? resolve_unicast(next_hop) : resolve_group(next_hop);
+}
+
+void Interface::resolve_unicast(const IpAddress& next_hop) {
   switch (resolver_.resolve(next_hop, core_.now)) {
     case neighbour::Resolution::known:
       if (const auto link = resolver_.find(next_hop)) bind(next_hop, *link);

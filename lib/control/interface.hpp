@@ -45,6 +45,10 @@ class Interface : Pinned, private neighbour::Listener {
   virtual bool has_carrier() const = 0;
   // Without carrier, but so briefly that the host need not know.
   virtual bool is_failing_over() const { return false; }
+  // In order of address.
+  virtual std::vector<neighbour::Neighbour> neighbours() const {
+    return resolver_.neighbours(core_.now);
+  }
 
   void add_address(const IpPrefix& address);
   void remove_address(const IpPrefix& address);
@@ -83,6 +87,7 @@ class Interface : Pinned, private neighbour::Listener {
   // Publishes the neighbour's hop, now or once it can.
   virtual void bind(const IpAddress& address, const LinkAddress& link) = 0;
   virtual void unbind(const IpAddress& address) = 0;
+  virtual void resolve_unicast(const IpAddress& next_hop);
   virtual void resolve_group(const IpAddress& group) = 0;
   virtual void on_group(const IpAddress& group, bool joined) = 0;
   virtual void on_probe_unanswered(const LinkAddress& /*link*/) {}

@@ -64,6 +64,11 @@ void NextHops::unpin(const IpAddress& address) {
   erase_if_needless(found);
 }
 
+bool NextHops::is_pinned(const IpAddress& address) const {
+  const auto found = entries_.find(address);
+  return found != entries_.end() && found->second.pins > 0;
+}
+
 void NextHops::erase_if_needless(Entries::iterator entry) {
   if (entry->second.pins > 0 || record(entry->second).hop.load().is_resolved()) return;
   core_.tables.neighbours.erase(entry->second.index);

@@ -29,6 +29,7 @@ class NextHops : Pinned {
   // A route keeps its router's index valid, resolved or not. Nothing if the table is full.
   std::optional<uint32_t> pin(const IpAddress& address);
   void unpin(const IpAddress& address);
+  bool is_pinned(const IpAddress& address) const;
   // Of a pinned address: whether it has failed since it was last published.
   bool is_dead(const IpAddress& address) const { return entries_.at(address).dead; }
 

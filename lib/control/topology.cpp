@@ -46,6 +46,15 @@ bool can_become(const Member& running, const Member& wanted) {
          (infiniband(running) == nullptr || infiniband(running)->mode == infiniband(wanted)->mode);
 }
 
+// Whether a running Ethernet interface's port cannot carry the wanted one as it is.
+bool must_restart(const Member& running, const config::EthernetInterface& wanted) {
+  const EthernetSettings& wire = running.ethernet()->wire().settings();
+  // A port's buffers are sized when it starts.
+  return same_device(wire, wanted) &&
+         (wire.mtu < wanted.mtu || wire.share != wanted.share ||
+          (running.shared && running.shared->interface().is_outdated()));
+}
+
 // Whatever the routes say, since anyone with `ip route` can make those cross.
 bool may_forward(const Member& from, const Member& to) {
   if (from.common().vrf != to.common().vrf) return false;
@@ -72,6 +81,11 @@ HostPath host_path_of(config::HostPath path, bool many) {
 const config::Interface& Member::common() const {
   return std::visit([](const auto& either) -> const config::Interface& { return either; },
                     settings);
+}
+
+int Member::ifindex() const {
+  if (shared) return shared->interface().ifindex();
+  return host ? host->ifindex() : 0;
 }
 
 Topology::~Topology() {
@@ -146,9 +160,7 @@ std::list<Member> Topology::plan(const config::Config& config) {
 void Topology::remove_in_the_way_of(const std::list<Member>& wanted) {
   const auto blocks = [](const Member& running, const Member& other) {
     if (running.ethernet() != nullptr && ethernet(other) != nullptr) {
-      // A port's buffers are sized when it starts.
-      const EthernetSettings& wire = running.ethernet()->wire().settings();
-      if (same_device(wire, *ethernet(other)) && wire.mtu < ethernet(other)->mtu) return true;
+      if (must_restart(running, *ethernet(other))) return true;
     }
     return !can_become(running, other) &&
            (running.common().name == other.common().name || same_link(running, other));
@@ -182,6 +194,7 @@ void Topology::create(std::list<Member>& missing, const config::Config& config) 
     member.id = host.interface;
     if (!member.common().host) continue;
     if (!host_stack_) host_stack_.emplace(core_, gateways_, vrf(""));
+    if (ethernet(member) != nullptr && ethernet(member)->share) continue;
     host.first_worker = next_first_worker();
     member.host = std::make_unique<HostInterface>(core_, host_stack_->links(), host);
     needs.push_back(member.host->buffer_need());
@@ -204,6 +217,7 @@ void Topology::create(std::list<Member>& missing, const config::Config& config) 
     members_.splice(members_.end(), missing, missing.begin());
     Member& member = members_.back();
     if (member.host) host_stack_->attach(*member.host, *member.interface, vrf(member.common().vrf));
+    if (member.shared) host_stack_->attach(*member.shared);
   }
   // Before the new interfaces have an address or a route, and so before anything can cross.
   isolate();
@@ -214,6 +228,11 @@ void Topology::make_interface(Member& member) {
   if (const InfinibandInterface* settings = infiniband(member)) {
     member.interface =
         std::make_unique<IpoibInterface>(core_, *settings, hca_ports_for(member), placement);
+  } else if (ethernet(member)->share) {
+    auto interface = std::make_unique<SharedInterface>(
+        core_, *ethernet(member), wire_for(*ethernet(member)), placement, vrf(""));
+    member.shared = std::make_unique<SharedLink>(host_stack_->links(), *interface);
+    member.interface = std::move(interface);
   } else {
     member.interface = std::make_unique<EthernetInterface>(core_, *ethernet(member),
                                                            wire_for(*ethernet(member)), placement);
@@ -223,6 +242,7 @@ void Topology::make_interface(Member& member) {
 
 void Topology::update(Member& member, const Settings& settings) {
   member.settings = settings;
+  if (member.shared) return member.shared->set_addresses(member.common().addresses);
   if (member.ipoib() != nullptr) member.ipoib()->set_mtu(infiniband(member)->mtu);
   if (member.ethernet() != nullptr) member.ethernet()->set_mtu(ethernet(member)->mtu);
 
@@ -238,7 +258,10 @@ void Topology::update(Member& member, const Settings& settings) {
 
 void Topology::remove_if(const std::function<bool(const Member&)>& is_unwanted) {
   for (const Member& member : members_) {
-    if (before_removing_ && is_unwanted(member)) before_removing_(*member.interface);
+    if (!is_unwanted(member)) continue;
+    if (before_removing_) before_removing_(*member.interface);
+    // Before any route goes, which would let a shorter prefix claim its packets.
+    if (member.shared) host_stack_->detach(*member.shared);
   }
   std::erase_if(members_, [&](const Member& member) {
     if (!is_unwanted(member)) return false;
@@ -330,7 +353,8 @@ EthernetWire& Topology::wire_for(const config::EthernetInterface& settings, uint
                                                      .members = settings.members,
                                                      .mtu = mtu,
                                                      .workers = unsigned(core_.crew.size()),
-                                                     .first_worker = next_first_worker()});
+                                                     .first_worker = next_first_worker(),
+                                                     .share = settings.share});
 }
 
 void Topology::advance() {

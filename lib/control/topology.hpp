@@ -28,8 +28,11 @@ class Topology : Pinned {
     InterfaceId id = 0;
     std::unique_ptr<Interface> interface;
     std::unique_ptr<HostInterface> host;
+    std::unique_ptr<SharedLink> shared;  // in place of `host`, on a NIC that the kernel keeps
 
     const config::Interface& common() const;
+    // Of what stands for it in the kernel, or 0.
+    int ifindex() const;
     IpoibInterface* ipoib() const { return dynamic_cast<IpoibInterface*>(interface.get()); }
     EthernetInterface* ethernet() const {
       return dynamic_cast<EthernetInterface*>(interface.get());

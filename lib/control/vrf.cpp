@@ -60,7 +60,12 @@ void Vrf::replace(const IpPrefix& prefix, RouteSource source, std::optional<Rout
     if (!std::exchange(reported_full_, true)) {
       log::error("the route tables are full: {} and later routes are left out", prefix);
     }
+    // A shared NIC must still learn of what is not the engine's.
+    const Route left_out{.kind = Target::Kind::kernel};
+    for (Observer* observer : observers_) observer->on_best_route(prefix, &left_out);
+    return;
   }
+  for (Observer* observer : observers_) observer->on_best_route(prefix, best);
 }
 
 void Vrf::forget(const Interface& interface, Gateways& gateways) {

@@ -35,6 +35,13 @@ const Route* best_of(const std::vector<Route>& candidates);
 // The routes of one VRF from every source. The best for each prefix goes to the workers.
 class Vrf : Pinned {
  public:
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    // After the workers have it. Null if the prefix has no route now.
+    virtual void on_best_route(const IpPrefix& prefix, const Route* best) = 0;
+  };
+
   Vrf(Core& core, std::string name);
   ~Vrf();
 
@@ -48,6 +55,8 @@ class Vrf : Pinned {
   void forget(const Interface& interface, Gateways& gateways);
 
   const std::map<IpPrefix, std::vector<Route>>& routes() const { return routes_; }
+  void add_observer(Observer& observer) { observers_.push_back(&observer); }
+  void remove_observer(Observer& observer) { std::erase(observers_, &observer); }
 
  private:
   void replace(const IpPrefix& prefix, RouteSource source, std::optional<Route> route);
@@ -56,6 +65,7 @@ class Vrf : Pinned {
   std::string name_;
   std::shared_ptr<RoutingDomain> domain_;
   std::map<IpPrefix, std::vector<Route>> routes_;
+  std::vector<Observer*> observers_;
   bool reported_full_ = false;
 };
 

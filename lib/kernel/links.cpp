@@ -205,6 +205,15 @@ void Links::add_address(int ifindex, const IpPrefix& address) {
          fmt::format("add the address {}", address));
 }
 
+bool Links::add_address_if_absent(int ifindex, const IpPrefix& address) {
+  const Outcome outcome =
+      netlink_.attempt(address_request(RTM_NEWADDR, NLM_F_CREATE | NLM_F_EXCL, ifindex, address));
+  if (outcome.error == 0 || outcome.error == EEXIST || outcome.error == ENODEV) {
+    return outcome.error == 0;
+  }
+  refuse(fmt::format("add the address {} on {}", address, name_of(ifindex)), outcome);
+}
+
 void Links::remove_address(int ifindex, const IpPrefix& address) {
   const Outcome outcome = netlink_.attempt(address_request(RTM_DELADDR, 0, ifindex, address));
   const int error = outcome.error;

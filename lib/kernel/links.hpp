@@ -51,6 +51,8 @@ class Links : Pinned {
 
   // Needs no carrier, and skips duplicate address detection.
   void add_address(int ifindex, const IpPrefix& address);
+  // Returns whether it did. An address that is there keeps its flags and its lifetime.
+  bool add_address_if_absent(int ifindex, const IpPrefix& address);
   void remove_address(int ifindex, const IpPrefix& address);
 
   // Needs no carrier. A hop with ifindex 0 is found by its gateway, and `protocol` is ignored. It

@@ -25,6 +25,13 @@ class MarkedMap {
 
   bool erase(const Key& key) { return items_.erase(key) != 0; }
 
+  std::vector<Key> keys() const {
+    std::vector<Key> all;
+    all.reserve(items_.size());
+    for (const auto& [key, item] : items_) all.push_back(key);
+    return all;
+  }
+
   void unmark() {
     for (auto& [key, item] : items_) item.marked = false;
   }

@@ -5,6 +5,7 @@ kernel_library = static_library(
   'memberships.cpp',
   'messages.cpp',
   'mirror.cpp',
+  'neighbours.cpp',
   'netlink.cpp',
   'route_store.cpp',
   include_directories: headers,

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <linux/if.h>
+#include <linux/neighbour.h>
 #include <linux/nexthop.h>
 #include <linux/rtnetlink.h>
 
@@ -112,6 +113,14 @@ struct GroupMember {
 };
 static_assert(sizeof(GroupMember) == sizeof(nexthop_grp));
 
+Neighbour::State neighbour_state(uint16_t state, bool has_mac) {
+  using enum Neighbour::State;
+  if ((state & NUD_FAILED) != 0) return failed;
+  if (!has_mac) return incomplete;
+  if ((state & NUD_STALE) != 0) return stale;
+  return (state & (NUD_DELAY | NUD_PROBE)) != 0 ? probing : reachable;
+}
+
 // Removes from `text` everything up to the first of `ends`, and any more of them that follow.
 std::string_view take_until(std::string_view& text, std::string_view ends) {
   const std::string_view taken = text.substr(0, text.find_first_of(ends));
@@ -200,6 +209,26 @@ std::optional<NexthopReport> parse_nexthop(const Message& message) {
     group = group.subspan(sizeof(GroupMember));
   }
   return NexthopReport{*id, std::move(nexthop), message.type == RTM_DELNEXTHOP};
+}
+
+std::optional<NeighbourReport> parse_neighbour(const Message& message) {
+  if (message.type != RTM_NEWNEIGH && message.type != RTM_DELNEIGH) return std::nullopt;
+  const auto header = message.header<ndmsg>();
+  if (!header || (header->ndm_flags & NTF_PROXY) != 0) return std::nullopt;
+  const Attributes attributes = message.attributes<ndmsg>();
+  const auto address = read_address(header->ndm_family, attributes.find(NDA_DST).value_or(Bytes{}));
+  if (!address || !address->is_unicast()) return std::nullopt;
+  NeighbourReport report{header->ndm_ifindex, *address};
+  const auto mac = attributes.get<MacAddress>(NDA_LLADDR);
+  if (message.type == RTM_DELNEIGH || mac == MacAddress::broadcast()) return report;
+  const Neighbour::State state = neighbour_state(header->ndm_state, mac.has_value());
+  const bool is_managed =
+      (attributes.get<uint32_t>(NDA_FLAGS_EXT).value_or(0) & NTF_EXT_MANAGED) != 0;
+  report.entry = {.state = state,
+                  .mac = state == Neighbour::State::failed ? std::nullopt : mac,
+                  .is_administered = (header->ndm_state & (NUD_PERMANENT | NUD_NOARP)) != 0 ||
+                                     (header->ndm_flags & NTF_EXT_LEARNED) != 0 || is_managed};
+  return report;
 }
 
 // A line for each interface, then an indented one for each of its groups.

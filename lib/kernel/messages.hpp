@@ -8,6 +8,7 @@
 #include "kernel/listener.hpp"
 #include "kernel/netlink.hpp"
 #include "kernel/route.hpp"
+#include "wire/link_address.hpp"
 
 // What the kernel says, as values. Each parser returns nothing for input that is malformed or of
 // no use to forwarding.
@@ -75,6 +76,23 @@ struct NexthopReport {
   bool gone = false;
 };
 
+// An ARP or ND entry on Ethernet.
+struct Neighbour {
+  enum class State : uint8_t { incomplete, reachable, stale, probing, failed };
+
+  State state = State::incomplete;
+  std::optional<MacAddress> mac;  // unless it is incomplete or failed
+  bool is_administered = false;   // it is permanent, or another program keeps it
+
+  bool operator==(const Neighbour&) const = default;
+};
+
+struct NeighbourReport {
+  int ifindex = 0;
+  IpAddress address;
+  std::optional<Neighbour> entry;  // none if it is gone
+};
+
 struct Membership {
   int ifindex = 0;
   IpAddress group;
@@ -86,6 +104,7 @@ std::optional<LinkReport> parse_link(const Message& message);
 std::optional<AddressReport> parse_address(const Message& message);
 std::optional<RouteReport> parse_route(const Message& message);
 std::optional<NexthopReport> parse_nexthop(const Message& message);
+std::optional<NeighbourReport> parse_neighbour(const Message& message);
 
 // The text of /proc/net/igmp, and of /proc/net/igmp6 without the groups that never leave the host.
 std::vector<Membership> parse_igmp(std::string_view text);

@@ -55,6 +55,14 @@ void Mirror::advance(Instant now) {
   memberships_.advance(now);
 }
 
+std::vector<IpPrefix> Mirror::addresses_of(int ifindex) const {
+  std::vector<IpPrefix> found;
+  for (const auto& [holder, address] : addresses_.keys()) {
+    if (holder == ifindex) found.push_back(address);
+  }
+  return found;
+}
+
 // True if it emptied the socket.
 bool Mirror::read(Instant now) {
   for (size_t work = 0; work < work_per_call; ++work) {
@@ -213,6 +221,7 @@ void Mirror::sweep() {
 // whole dump get a tenth of it.
 void Mirror::end_resync(Instant now) {
   stage_ = Stage::idle;
+  finished_resync_ = statistics_.resyncs;
   const Duration took = std::min(now - resync_began_, longest_rest);
   rested_ = now + took;
   if (resync_at_) {

@@ -48,9 +48,15 @@ class Mirror : Pinned {
 
   // For a listener that has only now taken an interest in the table.
   void report_again(uint32_t table) {
-    routes_.forget_reported(table);
+    routes_.report_again(table);
     want_resync();
+    awaited_resync_ = statistics_.resyncs + 1;
   }
+  // Whether a whole resync has been reported since the start, and since any report_again(). Unlike
+  // synchronised(), it comes true however fast the routes change.
+  bool has_caught_up() const { return finished_resync_ >= awaited_resync_; }
+  // Those that have been reported.
+  std::vector<IpPrefix> addresses_of(int ifindex) const;
 
   // No resync is under way or waiting, and the listener has heard all that was read.
   bool synchronised() const { return stage_ == Stage::idle && !resync_at_ && !routes_.reviewing(); }
@@ -90,6 +96,8 @@ class Mirror : Pinned {
   bool dump_incomplete_ = false;
   bool retry_ = false;
   int retries_ = 0;
+  uint64_t awaited_resync_ = 1;
+  uint64_t finished_resync_ = 0;
   std::optional<Instant> resync_at_ = Instant{};
   Instant resync_began_;
   Instant rested_;

@@ -1,6 +1,7 @@
 #include "kernel/route_store.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace ipoib::kernel {
 namespace {
@@ -95,9 +96,11 @@ void RouteStore::end_dump(bool complete) {
   request_review();
 }
 
-void RouteStore::forget_reported(uint32_t table) {
+void RouteStore::report_again(uint32_t table) {
   auto slot = slots_.lower_bound({table, {}});
-  for (; slot != slots_.end() && slot->first.table == table; ++slot) slot->second.reported.reset();
+  for (; slot != slots_.end() && slot->first.table == table; ++slot) {
+    slot->second.is_repeated = slot->second.reported.has_value();
+  }
 }
 
 void RouteStore::review(size_t prefixes) {
@@ -143,7 +146,7 @@ std::optional<Route> RouteStore::resolve(const ListedRoute& listed) const {
 
 // Returns the next slot.
 RouteStore::Slots::iterator RouteStore::publish(Slots::iterator slot) {
-  auto& [entries, reported] = slot->second;
+  auto& [entries, reported, is_repeated] = slot->second;
   std::optional<Route> best;
   for (const Entry& entry : entries) {
     auto route = resolve(entry.route);
@@ -153,7 +156,7 @@ RouteStore::Slots::iterator RouteStore::publish(Slots::iterator slot) {
       break;
     }
   }
-  if (best != reported) {
+  if (std::exchange(is_repeated, false) || best != reported) {
     reported = std::move(best);
     listener_.on_route(slot->first.table, slot->first.prefix, reported);
   }

@@ -32,7 +32,7 @@ class RouteStore {
   // A review visits every prefix, removes stale routes and reports what has changed.
   void request_review() { review_wanted_ = true; }
   // The next review reports every route of the table, changed or not.
-  void forget_reported(uint32_t table);
+  void report_again(uint32_t table);
   bool reviewing() const { return review_wanted_ || cursor_; }
   void review(size_t prefixes);
 
@@ -44,6 +44,7 @@ class RouteStore {
   struct Slot {
     std::vector<Entry> entries;
     std::optional<Route> reported;
+    bool is_repeated = false;  // by the next report, even if it has not changed
   };
   using Slots = std::map<RouteKey, Slot>;
 

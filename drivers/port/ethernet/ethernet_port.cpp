@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "port/ethernet/device.hpp"
 #include "port/ethernet/owners.hpp"
+#include "port/shared/shared_nic.hpp"
 
 namespace ipoib {
 namespace {
@@ -19,6 +20,7 @@ std::unique_ptr<EthernetDevice> make_device(const EthernetSettings& settings) {
     throw Error("an Ethernet MTU must be from {} to {}, not {}", smallest_mtu, largest_mtu,
                 settings.mtu);
   }
+  if (settings.share) return std::make_unique<SharedNic>(settings);
   return is_kernel_interface(settings.device) ? make_packet_device(settings)
                                               : make_dpdk_device(settings);
 }
@@ -28,7 +30,8 @@ std::unique_ptr<EthernetDevice> make_device(const EthernetSettings& settings) {
 EthernetPort::EthernetPort(const EthernetSettings& settings)
     : settings_(settings),
       device_(make_device(settings)),
-      framer_(std::make_unique<Framer>(device_->mac(), settings.mtu)) {}
+      framer_(std::make_unique<Framer>(device_->mac(),
+                                       settings.share ? SharedNic::largest_mtu : settings.mtu)) {}
 
 EthernetPort::~EthernetPort() = default;
 
@@ -56,11 +59,18 @@ void EthernetPort::set_multicast(std::span<const MacAddress> groups) {
 
 void EthernetPort::hear_all_groups() { device_->hear_all_groups(); }
 
+EthernetLink EthernetPort::link() const {
+  const EthernetLink link = device_->link();
+  if (settings_.share) framer_->set_mac(device_->mac());
+  return link;
+}
+
+SharedNic* EthernetPort::shared_nic() const { return dynamic_cast<SharedNic*>(device_.get()); }
+
 unsigned EthernetPort::buffers_needed() const { return device_->buffers_needed(); }
 uint16_t EthernetPort::buffer_bytes_needed() const { return device_->buffer_bytes_needed(); }
 unsigned EthernetPort::queue_count() const { return device_->queue_count(); }
 MacAddress EthernetPort::mac() const { return device_->mac(); }
-EthernetLink EthernetPort::link() const { return device_->link(); }
 int EthernetPort::numa_node() const { return device_->numa_node(); }
 std::string EthernetPort::driver() const { return device_->driver(); }
 DeviceLosses EthernetPort::losses() { return device_->losses(); }

@@ -17,6 +17,7 @@ struct EthernetSettings {
   uint16_t mtu = 1500;
   unsigned workers = 1;
   unsigned first_worker = 0;
+  bool share = false;  // the kernel keeps `device`, and decides its MTU
 };
 
 struct EthernetLink {
@@ -34,6 +35,7 @@ struct DeviceLosses {
 
 class EthernetDevice;
 class Framer;
+class SharedNic;
 
 // One Ethernet device, which carries an interface for each VLAN. All of it but the queues belongs
 // to the control core. Destroy it after the workers stop and before their pools go.
@@ -72,6 +74,8 @@ class EthernetPort : Pinned {
   int numa_node() const;  // or SOCKET_ID_ANY
   std::string driver() const;
   DeviceLosses losses();
+  // Null unless the settings say `share`.
+  SharedNic* shared_nic() const;
 
  private:
   EthernetSettings settings_;

@@ -98,6 +98,8 @@ Framer::Framer(const MacAddress& mac, uint16_t mtu)
   for (auto& vlan : vlan_of_interface_) vlan = absent;
 }
 
+void Framer::set_mac(const MacAddress& mac) { mac_word_ = NextHop::ethernet(mac, 0).mac_word(); }
+
 bool Framer::add_interface(InterfaceId interface, std::optional<uint16_t> vlan) {
   const uint16_t key = vlan.value_or(untagged) & vlan_mask;
   if (interface_of_vlan_[key] != absent) return false;
@@ -114,15 +116,16 @@ void Framer::remove_interface(InterfaceId interface) {
 
 unsigned Framer::strip(Burst frames, Drops& drops) const noexcept {
   const uint16_t interface = interface_of_vlan_[untagged].load(std::memory_order_acquire);
+  const uint64_t mac = mac_word_.load(std::memory_order_relaxed);
   for (const rte_mbuf* frame : frames) rte_prefetch0(data_of(frame));
-  unsigned kept = interface == absent ? 0 : strip_plain(frames, mac_word_, interface);
+  unsigned kept = interface == absent ? 0 : strip_plain(frames, mac, interface);
   for (rte_mbuf* frame : frames.subspan(kept)) {
-    if (strip_any(frame, drops)) frames[kept++] = frame;
+    if (strip_any(frame, mac, drops)) frames[kept++] = frame;
   }
   return kept;
 }
 
-bool Framer::strip_any(rte_mbuf* frame, Drops& drops) const noexcept {
+bool Framer::strip_any(rte_mbuf* frame, uint64_t mac, Drops& drops) const noexcept {
   const auto refuse = [&](Drop reason) {
     drops.drop(frame, reason);
     return false;
@@ -130,7 +133,7 @@ bool Framer::strip_any(rte_mbuf* frame, Drops& drops) const noexcept {
   if (frame->data_len < header_size) return refuse(Drop::truncated_frame);
   const uint8_t* data = data_of(frame);
   const bool multicast = load<MacAddress>(data).is_multicast();
-  if (!multicast && (load<uint64_t>(data) ^ mac_word_) << 16 != 0) return refuse(Drop::other_host);
+  if (!multicast && (load<uint64_t>(data) ^ mac) << 16 != 0) return refuse(Drop::other_host);
 
   uint16_t header = header_size;
   uint16_t tag = untagged;
@@ -167,11 +170,12 @@ unsigned Framer::prepend(InterfaceId interface, Burst packets, const NextHop* ho
   // the end of the source MAC.
   const bool tagged = vlan != untagged;
   const uint16_t header = tagged ? header_size + vlan_tag_size : header_size;
-  const uint64_t source_word = mac_word_ | uint64_t{on_wire(EtherType::vlan)} << 48;
-  const uint32_t before_type = tagged ? __builtin_bswap16(vlan) : uint32_t(mac_word_ >> 32);
+  const uint64_t mac = mac_word_.load(std::memory_order_relaxed);
+  const uint64_t source_word = mac | uint64_t{on_wire(EtherType::vlan)} << 48;
+  const uint32_t before_type = tagged ? __builtin_bswap16(vlan) : uint32_t(mac >> 32);
   const uint32_t length_range = mtu_ - shortest_payload;
 
-  unsigned kept = tagged ? 0 : prepend_plain(packets, hops, mac_word_, mtu_);
+  unsigned kept = tagged ? 0 : prepend_plain(packets, hops, mac, mtu_);
   hops += kept;
   for (rte_mbuf* packet : packets.subspan(kept)) {
     const uint64_t destination = (hops++)->mac_word();

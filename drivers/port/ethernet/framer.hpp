@@ -16,6 +16,7 @@ class Framer : Pinned {
  public:
   Framer(const MacAddress& mac, uint16_t mtu);
 
+  void set_mac(const MacAddress& mac);
   // False if the VLAN, or the untagged network, already has an interface.
   bool add_interface(InterfaceId interface, std::optional<uint16_t> vlan);
   void remove_interface(InterfaceId interface);
@@ -30,11 +31,11 @@ class Framer : Pinned {
   static constexpr uint16_t untagged = 0;  // also what a priority tag says
   static constexpr uint16_t vlan_mask = 0xfff;
 
-  bool strip_any(rte_mbuf* frame, Drops& drops) const noexcept;
+  bool strip_any(rte_mbuf* frame, uint64_t mac, Drops& drops) const noexcept;
   rte_mbuf* make_sendable(rte_mbuf* packet, const QueueContext& context,
                           uint16_t most_segments) const noexcept;
 
-  uint64_t mac_word_;
+  std::atomic<uint64_t> mac_word_;
   uint16_t mtu_;
   std::array<std::atomic<uint16_t>, vlan_mask + 1> interface_of_vlan_;
   std::array<std::atomic<uint16_t>, max_interfaces> vlan_of_interface_;

@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 #include <net/if.h>
 #include <net/if_arp.h>
-#include <sys/ioctl.h>
 #include <sys/un.h>
 
 #include <linux/ethtool.h>
@@ -11,7 +10,6 @@
 #include <linux/if.h>
 #include <linux/pkt_cls.h>
 #include <linux/rtnetlink.h>
-#include <linux/sockios.h>
 
 #include <map>
 
@@ -123,10 +121,8 @@ void KernelInterface::inspect() {
         "link set {0} nomaster`",
         name_);
   }
-  ethtool_value gro{.cmd = ETHTOOL_GGRO};
-  ethtool_value flags{.cmd = ETHTOOL_GFLAGS};
-  original_.gro = ethtool(&gro) && gro.data != 0;
-  original_.lro = ethtool(&flags) && (flags.data & ETH_FLAG_LRO) != 0;
+  original_.gro = ethtool().has_gro();
+  original_.lro = ethtool().has_flag(ETH_FLAG_LRO);
 }
 
 void KernelInterface::refuse_if_addressed() {
@@ -148,8 +144,9 @@ void KernelInterface::refuse_if_addressed() {
   });
   if (holder.empty()) return;
   throw Error(
-      "the kernel has an address on {0}, and taking {1} would cut it off: choose another device, "
-      "or move the address into the configuration file and run `ip address flush dev {0}`",
+      "the kernel has an address on {0}, and taking {1} would cut it off: set share = true, "
+      "choose another device, or move the address into the configuration file and run `ip address "
+      "flush dev {0}`",
       holder, name_);
 }
 
@@ -200,12 +197,8 @@ void KernelInterface::bring_up(uint16_t mtu) {
 
 // A router must forward the frames that were sent, and not every merge can be undone.
 void KernelInterface::set_merging(bool gro, bool lro) const {
-  ethtool_value value{.cmd = ETHTOOL_SGRO, .data = uint32_t{gro}};
-  ethtool(&value);
-  value = {.cmd = ETHTOOL_GFLAGS};
-  if (!ethtool(&value) || ((value.data & ETH_FLAG_LRO) != 0) == lro) return;
-  value = {.cmd = ETHTOOL_SFLAGS, .data = value.data ^ ETH_FLAG_LRO};
-  ethtool(&value);
+  ethtool().set_gro(gro);
+  ethtool().set_flag(ETH_FLAG_LRO, lro);
 }
 
 // The filters go last, since they are the record of what is still to be put back.
@@ -228,20 +221,6 @@ bool KernelInterface::has_carrier() {
     flags = message.header<ifinfomsg>().value_or(ifinfomsg{}).ifi_flags;
   });
   return (flags & IFF_LOWER_UP) != 0;
-}
-
-uint32_t KernelInterface::megabits() const {
-  ethtool_cmd settings{.cmd = ETHTOOL_GSET};
-  if (!ethtool(&settings)) return 0;
-  const uint32_t speed = ethtool_cmd_speed(&settings);
-  return speed == uint32_t(SPEED_UNKNOWN) ? 0 : speed;
-}
-
-bool KernelInterface::ethtool(void* command) const {
-  ifreq request{};
-  name_.copy(request.ifr_name, IFNAMSIZ - 1);
-  request.ifr_data = static_cast<char*>(command);
-  return ioctl(netlink_.fd(), SIOCETHTOOL, &request) == 0;
 }
 
 }  // namespace ipoib

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "kernel/netlink.hpp"
+#include "port/ethernet/ethtool.hpp"
 #include "wire/link_address.hpp"
 
 namespace ipoib {
@@ -23,7 +24,7 @@ class KernelInterface : Pinned {
   int index() const { return index_; }
   const MacAddress& mac() const { return mac_; }
   bool has_carrier();
-  uint32_t megabits() const;  // 0 if unknown
+  uint32_t megabits() const { return ethtool().megabits(); }  // 0 if unknown
 
  private:
   // How we found it. The handle of our filters holds this, so that it outlives a killed process.
@@ -46,7 +47,7 @@ class KernelInterface : Pinned {
   void silence(bool resuming);
   void set_merging(bool gro, bool lro) const;
   void restore() noexcept;
-  bool ethtool(void* command) const;
+  Ethtool ethtool() const { return {netlink_.fd(), name_}; }
 
   kernel::Netlink netlink_;
   std::string name_;

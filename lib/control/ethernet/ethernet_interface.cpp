@@ -10,7 +10,7 @@ EthernetInterface::EthernetInterface(Core& core, const config::EthernetInterface
       vlan_(settings.vlan),
       mtu_(settings.mtu) {
   wire_.port().add_interface(id(), vlan_);
-  resolver().set_own_addresses({mac_}, core.now);
+  if (!settings.share) resolver().set_own_addresses({mac_}, core.now);
   refresh();
 }
 
@@ -60,7 +60,7 @@ void EthernetInterface::on_mtu_changed() {
 }
 
 void EthernetInterface::advance_link() {
-  if (std::exchange(carrier_, wire_.has_carrier()) != wire_.has_carrier()) refresh();
+  if (std::exchange(carrier_, sees_carrier()) != sees_carrier()) refresh();
 }
 
 }  // namespace ipoib

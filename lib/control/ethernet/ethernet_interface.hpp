@@ -5,7 +5,7 @@
 
 namespace ipoib {
 
-class EthernetInterface final : public Interface {
+class EthernetInterface : public Interface {
  public:
   EthernetInterface(Core& core, const config::EthernetInterface& settings, EthernetWire& wire,
                     Placement placement);
@@ -22,6 +22,10 @@ class EthernetInterface final : public Interface {
   std::string obstacle() const override;
   bool has_carrier() const override { return carrier_; }
 
+ protected:
+  virtual bool sees_carrier() const { return wire_.has_carrier(); }
+  void advance_link() override;
+
  private:
   Outlet outlet_for(size_t worker) const noexcept override { return wire_.outlet_for(worker); }
   void send_frame(const neighbour::Frame& frame) override;
@@ -30,7 +34,6 @@ class EthernetInterface final : public Interface {
   void resolve_group(const IpAddress& group) override;
   void on_group(const IpAddress& group, bool joined) override;
   void on_mtu_changed() override;
-  void advance_link() override;
 
   EthernetWire& wire_;
   MacAddress mac_;

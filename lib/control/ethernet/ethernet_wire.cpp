@@ -18,9 +18,8 @@ std::string EthernetWire::name() const {
 }
 
 void EthernetWire::start() {
-  if (queues_) return;
+  if (lease_) return;
   port_.start(core_.contexts_for(lease_.emplace(core_.pools, buffer_need())));
-  queues_.emplace(core_.crew, queues_of(port_), settings_.first_worker, false);
 }
 
 uint64_t EthernetWire::lost(Drop reason) {
@@ -37,6 +36,7 @@ void EthernetWire::listen(const MacAddress& group, bool joined) {
 }
 
 void EthernetWire::advance() {
+  if (!queues_) queues_.emplace(core_.crew, queues_of(port_), settings_.first_worker, false);
   if (std::exchange(groups_changed_, false)) {
     std::erase_if(groups_, [](const auto& group) { return group.second == 0; });
     std::vector<MacAddress> wanted;

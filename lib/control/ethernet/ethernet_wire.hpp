@@ -15,6 +15,7 @@ class EthernetWire : Pinned {
   EthernetWire(Core& core, const EthernetSettings& settings);
 
   BufferNeed buffer_need() const { return {port_.buffers_needed(), port_.buffer_bytes_needed()}; }
+  // Frames wait in the device until the first advance(), by when their interfaces exist.
   void start();
   void advance();
 

@@ -69,6 +69,20 @@ void HostStack::detach(const HostInterface& host) {
   if (hosts_.erase(host.ifindex()) != 0) mirror_.unwatch(host.ifindex());
 }
 
+// The routes by the NIC were the kernel's alone until now, and will be again afterwards.
+void HostStack::attach(SharedLink& shared) {
+  SharedInterface& interface = shared.interface();
+  shared_.emplace(interface.ifindex(), &shared);
+  for (const IpPrefix& own : mirror_.addresses_of(interface.ifindex())) interface.add_address(own);
+  mirror_.report_again(kernel::main_table);
+}
+
+void HostStack::detach(const SharedLink& shared) {
+  shared.interface().stop_diverting();
+  shared_.erase(shared.interface().ifindex());
+  mirror_.report_again(kernel::main_table);
+}
+
 void HostStack::set_routes(const std::vector<FileRoute>& routes) {
   std::map<RouteId, kernel::Route> wanted;
   for (const FileRoute& file : routes) {
@@ -106,6 +120,8 @@ void HostStack::reinstall_routes(int ifindex) {
 void HostStack::advance() {
   for (const auto& [ifindex, host] : hosts_) host->advance();
   mirror_.advance(core_.now);
+  if (!mirror_.has_caught_up()) return;
+  for (const auto& [ifindex, shared] : shared_) shared->interface().on_routes_mirrored();
 }
 
 HostInterface* HostStack::find(int ifindex) const {
@@ -113,15 +129,23 @@ HostInterface* HostStack::find(int ifindex) const {
   return found == hosts_.end() ? nullptr : found->second;
 }
 
+Interface* HostStack::interface_of(int ifindex) const {
+  if (const HostInterface* host = find(ifindex)) return &host->interface();
+  const auto shared = shared_.find(ifindex);
+  return shared == shared_.end() ? nullptr : &shared->second->interface();
+}
+
 void HostStack::on_link(const kernel::Link& link) {
   HostInterface* host = find(link.ifindex);
   if (host != nullptr && host->on_link(link)) reinstall_routes(link.ifindex);
+  const auto shared = shared_.find(link.ifindex);
+  if (shared != shared_.end() && shared->second->on_link(link)) reinstall_routes(link.ifindex);
 }
 
 void HostStack::on_address(int ifindex, const IpPrefix& address, bool added) {
-  HostInterface* host = find(ifindex);
-  if (host == nullptr) return;
-  added ? host->interface().add_address(address) : host->interface().remove_address(address);
+  Interface* interface = interface_of(ifindex);
+  if (interface == nullptr) return;
+  added ? interface->add_address(address) : interface->remove_address(address);
 }
 
 void HostStack::on_membership(int ifindex, const IpAddress& group, bool joined) {
@@ -145,8 +169,8 @@ Route HostStack::translate(const kernel::Route& route, RouteSource source) {
   if (route.type != kernel::Route::Type::unicast) return translated;
   std::vector<RouteHop> hops;
   for (const kernel::Hop& hop : route.hops) {
-    if (const HostInterface* host = find(hop.ifindex)) {
-      hops.push_back({&host->interface(), hop.gateway, hop.weight});
+    if (Interface* interface = interface_of(hop.ifindex)) {
+      hops.push_back({interface, hop.gateway, hop.weight});
     }
   }
   if (!hops.empty()) translated.via = gateways_.get(hops);

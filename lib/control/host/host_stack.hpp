@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "control/host/host_interface.hpp"
+#include "control/shared/shared_link.hpp"
 #include "control/vrf.hpp"
 #include "kernel/links.hpp"
 #include "kernel/mirror.hpp"
@@ -27,12 +28,13 @@ class HostStack : Pinned, private kernel::Listener {
   kernel::Links& links() { return links_; }
   void attach(HostInterface& host, Interface& interface, Vrf& vrf);
   void detach(const HostInterface& host);
+  void attach(SharedLink& shared);
+  void detach(const SharedLink& shared);
   void forget(const Vrf& vrf);
   // Installs the difference.
   void set_routes(const std::vector<FileRoute>& routes);
   void memberships_may_have_changed() { mirror_.memberships_may_have_changed(); }
   void advance();
-  bool is_synchronised() const { return mirror_.synchronised(); }
 
  private:
   struct MirroredVrf {
@@ -50,6 +52,7 @@ class HostStack : Pinned, private kernel::Listener {
   const kernel::Vrf& device_of(Vrf& vrf);
   uint32_t table_of(const Vrf& vrf) const;
   HostInterface* find(int ifindex) const;
+  Interface* interface_of(int ifindex) const;
   Route translate(const kernel::Route& route, RouteSource source);
   void reinstall_routes(int ifindex);
 
@@ -59,6 +62,7 @@ class HostStack : Pinned, private kernel::Listener {
   kernel::Mirror mirror_;
   EventLoop::Watch watch_;
   std::map<int, HostInterface*> hosts_;     // by ifindex
+  std::map<int, SharedLink*> shared_;       // likewise
   std::map<uint32_t, MirroredVrf> tables_;  // by the kernel's table
   std::map<RouteId, kernel::Route> installed_;
 };

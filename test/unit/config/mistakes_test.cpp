@@ -183,6 +183,33 @@ TEST(Mistakes, InRoutes) {
       });
 }
 
+TEST(Mistakes, WithASharedNic) {
+  const std::string start =
+      "[[infiniband]]\nname = 'ib'\naddresses = '192.0.2.1/24'\n"
+      "[[ethernet]]\nname = 'eth0'\nshare = true\n";
+  EXPECT_TRUE(parse(start + "device = 'eth0'", "f.toml").ethernet.at(0).share);
+  expect_refused(start, {
+                            {"members = ['a', 'b']", 1, "cannot run a bond"},
+                            {"device = '3b:00.0'", 1, "must be a kernel interface"},
+                            {"device = 'net_null0,size=64'", 1, "must be a kernel interface"},
+                        });
+  expect_refused(
+      start + "device = 'eth0'\n",
+      {
+          {"vlan = 5", 1, "tagged frames stay"},
+          {"mtu = 1500", 1, "the MTU is the kernel's"},
+          {"vrf = 'red'", 1, "default VRF"},
+          {"host = false", 1, "the host's own"},
+          {"[[ethernet]]\nname = 'b'\ndevice = 'eth0'\nvlan = 5", 3, "carries one interface"},
+          {"[[infiniband]]\nname = 'b'\npkey = 0x2\nhost = false", 4, "no host interface"},
+          {"[[proxy_arp]]\ninterfaces = ['ib', 'eth0']", 2, "address resolution there stays"},
+          {"[[multicast_proxy]]\nupstream = 'eth0'\ndownstream = 'ib'", 2, "multicast there"},
+          {"[[multicast_proxy]]\nupstream = 'ib'\ndownstream = ['eth0']", 3, "multicast there"},
+          {"[[dhcp_relay]]\ninterface = 'eth0'\nservers = '192.0.2.9'", 2, "DHCP there"},
+          {"[[dhcp_relay]]\ninterface = 'ib'\nservers = '203.0.113.9'", 3, "by the shared NIC"},
+      });
+}
+
 TEST(Mistakes, PastTheLimits) {
   expect_refused(
       "",

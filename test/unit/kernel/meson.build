@@ -6,6 +6,7 @@ test(
     'messages_test.cpp',
     'mirror_test.cpp',
     'namespace_test.cpp',
+    'neighbours_test.cpp',
     dependencies: [kernel, gtest_main],
     override_options: test_options,
   ),

@@ -39,6 +39,17 @@ TEST_F(MirrorTest, FollowsLinksAndAddresses) {
   for (const auto& [ifindex, owned] : seen_.addresses) EXPECT_TRUE(owned.address.is_loopback());
 }
 
+TEST_F(MirrorTest, ARouteThatGoesBeforeItIsReportedAgainIsWithdrawn) {
+  ip("route add 10.0.0.0/8 dev a table 7");
+  EXPECT_EQ(route("10.0.0.0/8", 7), "a");
+  EXPECT_TRUE(mirror_->has_caught_up());
+  mirror_->report_again(7);
+  EXPECT_FALSE(mirror_->has_caught_up());
+  ip("route delete 10.0.0.0/8 table 7");
+  EXPECT_EQ(route("10.0.0.0/8", 7), "none");
+  EXPECT_TRUE(mirror_->has_caught_up());
+}
+
 TEST_F(MirrorTest, ReportsOnlyTheBestRoute) {
   ip("route add 10.0.0.0/8 via 192.0.2.2 metric 20\nroute add prohibit 10.0.0.0/8 metric 10");
   EXPECT_EQ(route("10.0.0.0/8"), "prohibit metric 10");

@@ -5,6 +5,8 @@ test(
     'ethernet_port_test.cpp',
     'kernel_ports_test.cpp',
     'offload_test.cpp',
+    'shared_nic_test.cpp',
+    'xdp_program_test.cpp',
     dependencies: [
       eal_main,
       port,

@@ -1,0 +1,22 @@
+// What the XDP program and its loader both know.
+#pragma once
+
+#include <linux/types.h>
+
+// Frames that were the engine's, but that it could not be given.
+struct divert_losses {
+  __u64 too_long;
+  __u64 no_socket;
+};
+
+struct divert_settings {
+  __u32 enabled;
+  __u8 mac[6];
+};
+
+enum {
+  divert_most_queues = 1024,
+  divert_most_prefixes = 1 << 22,
+  // An AF_XDP frame is one page, of which the kernel keeps XDP_PACKET_HEADROOM.
+  divert_longest_frame = 4096 - 256,
+};
