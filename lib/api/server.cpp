@@ -10,24 +10,9 @@
 #include "api/connection.hpp"
 #include "api/listener.hpp"
 #include "base/error.hpp"
+#include "base/pace.hpp"
 
 namespace ipoib::api {
-
-// A token bucket that can go into debt.
-class Allowance {
- public:
-  Allowance(int per_second, int burst)
-      : price_(Duration(1s) / per_second), most_(price_ * burst), credit_(most_) {}
-
-  bool is_available() const { return credit_ >= price_; }
-  void spend(size_t count) { credit_ -= price_ * int64_t(count); }
-  void earn(Duration elapsed) { credit_ = std::min(credit_ + elapsed, most_); }
-
- private:
-  Duration price_;
-  Duration most_;
-  Duration credit_;
-};
 
 namespace {
 
@@ -88,10 +73,7 @@ class Server::State : Pinned {
         watch_(loop, listener_.fd(), [this] { accept_client(); }) {}
 
   void advance(Instant now) {
-    const Duration elapsed = now - last_advance_.value_or(now);
-    last_advance_ = now;
-    connections_.earn(elapsed);
-    requests_.earn(elapsed);
+    now_ = now;
     std::erase_if(clients_, [now](const auto& client) { return client.second->is_overdue(now); });
     serve_queued();
     if (std::exchange(is_paused_, false)) watch_.set_events(EPOLLIN);
@@ -140,11 +122,11 @@ class Server::State : Pinned {
   }
 
   void accept_client() {
-    if (!connections_.is_available() || !make_room_for_client()) {
+    if (!connections_.allows(now_) || !make_room_for_client()) {
       pause();
       return;
     }
-    connections_.spend(1);
+    connections_.book(now_);
     FileDescriptor socket(accept4(listener_.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!socket) {
       pause();
@@ -174,12 +156,11 @@ class Server::State : Pinned {
   // One at a time, so that the control core's other work comes in between.
   void serve_queued() {
     const auto next = oldest(Phase::queued);
-    if (next == clients_.end() || !requests_.is_available()) return;
+    if (next == clients_.end() || !requests_.take(now_)) return;
     const auto [id, connection] = *next;
-    requests_.spend(1);
     try {
       std::string line = answer(connection);
-      requests_.spend(line.size() / reply_bytes_per_request);
+      requests_.book(now_, int(line.size() / reply_bytes_per_request));
       make_room_for_reply(line.size());
       connection->reply(std::move(line));
     } catch (const std::exception& error) {
@@ -201,9 +182,9 @@ class Server::State : Pinned {
   Listener listener_;
   EventLoop::Watch watch_;
   bool is_paused_ = false;
-  Allowance connections_{connections_per_second, int{max_clients}};
-  Allowance requests_{requests_per_second, request_burst};
-  std::optional<Instant> last_advance_;
+  Pace connections_{connections_per_second, int{max_clients}};
+  Pace requests_{requests_per_second, request_burst};
+  Instant now_;  // of the last advance()
   Clients clients_;
   uint64_t next_id_ = 0;
 };

@@ -14,10 +14,10 @@ class Pace {
 
   bool allows(Instant now) const { return paid_off_ - credit_ <= now; }
 
-  // Takes the next token, and returns when it may be used.
-  Instant book(Instant now) {
+  // Takes the next tokens, on credit if need be, and returns when the first may be used.
+  Instant book(Instant now, int count = 1) {
     const Instant turn = std::max(now, paid_off_ - credit_);
-    paid_off_ = std::max(paid_off_, now) + interval_;
+    paid_off_ = std::max(paid_off_, now) + interval_ * count;
     return turn;
   }
 
