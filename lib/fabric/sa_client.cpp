@@ -23,6 +23,10 @@ bool answers(const SaMessage& response, const SaMessage& request) {
     return false;
   }
   if (request.mask == member_mask::mlid) return true;  // it asks which group has that LID
+  if (std::holds_alternative<PathRecord>(request.record) &&
+      (request.mask & (path_mask::dgid | path_mask::dlid)) == path_mask::dlid) {
+    return true;  // it asks which port has a LID
+  }
   // A refusal need not echo the record.
   const Gid subject = subject_of(response.record);
   return subject == subject_of(request.record) ||
