@@ -58,6 +58,8 @@ void Groups::stop(Instant now) {
   if (!std::exchange(running_, false)) return;
   broadcast_confirmed_ = false;
   membership_check_ = {};
+  broadcast_refusal_.reset();
+  broadcast_lookup_ = {};
   // The broadcast group goes last, as the owner may need its record to undo the others.
   std::vector<Gid> mgids;
   for (const auto& [mgid, group] : groups_) {
@@ -258,12 +260,23 @@ bool Groups::is_leaving() const {
   });
 }
 
+std::vector<std::pair<Gid, MadStatus>> Groups::refused() const {
+  std::vector<std::pair<Gid, MadStatus>> rows;
+  for (const auto& [mgid, group] : groups_) {
+    if (group.refusals > 0) rows.emplace_back(mgid, group.refusal);
+  }
+  return rows;
+}
+
 std::vector<GroupInfo> Groups::list() const {
   std::vector<GroupInfo> rows;
   rows.reserve(groups_.size());
   for (const auto& [mgid, group] : groups_) {
     rows.push_back({mgid, role_of(mgid, group), state_of(mgid, group), group.record,
                     group.refusals == 0 ? "" : explain_join_failure(group.refusal)});
+    if (mgid == broadcast_ && broadcast_refusal_) {
+      rows.back().last_failure = to_string(*broadcast_refusal_);
+    }
   }
   return rows;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/pace.hpp"
+#include "fabric/refusal.hpp"
 #include "fabric/sa_client.hpp"
 
 namespace ipoib::fabric {
@@ -68,7 +69,8 @@ class Groups : Pinned {
     virtual void group_left(const Gid& mgid, Instant now) = 0;
     // A send that was pending has nowhere to go.
     virtual void group_absent(const Gid& mgid, Instant now) = 0;
-    // For the log: once for each cause, then every five minutes. `failures` counts those in a row.
+    // For the log: once for each cause, then after five minutes, and twice as long each time.
+    // `failures` counts those in a row.
     virtual void join_failed(const Gid& mgid, std::string_view cause, uint32_t failures) = 0;
     // Whether a packet went to this send-only group since the last time of asking.
     virtual bool group_was_used(const Gid& mgid) = 0;
@@ -81,6 +83,8 @@ class Groups : Pinned {
 
   Groups(SaClient& sa, Pkey pkey, Listener& listener, uint64_t seed, uint8_t scope = 2);
 
+  // For telling why a join is refused.
+  void set_port_ability(PortAbility ability) { port_ability_ = ability; }
   // The partition is usable. The broadcast group is joined first, and never created.
   void start(Instant now);
   // It is not, or we exit. Every record is withdrawn; what listen() asked for is remembered.
@@ -103,6 +107,10 @@ class Groups : Pinned {
   // Valid until the next call that is not const.
   const McMemberRecord* find(const Gid& mgid) const;
   const McMemberRecord* broadcast() const { return find(broadcast_); }
+  // Unless the last join of the broadcast group succeeded. Its old record may still be in use.
+  const std::optional<Refusal>& broadcast_refusal() const { return broadcast_refusal_; }
+  // The groups whose last join failed, and with what.
+  std::vector<std::pair<Gid, MadStatus>> refused() const;
   // After stop(): whether the SA has yet to confirm a leave.
   bool is_leaving() const;
   size_t size() const { return groups_.size(); }
@@ -128,6 +136,7 @@ class Groups : Pinned {
 
     MadStatus refusal = MadStatus::ok;
     uint32_t refusals = 0;
+    Instant refused_since;  // for this cause
     Instant next_summary;
     Instant next_creation = Instant::min();
   };
@@ -162,10 +171,14 @@ class Groups : Pinned {
   void on_due(const Gid& mgid, Instant now);
   void on_answer(const Gid& mgid, uint8_t state, const SaMessage& answer, Instant now);
   void on_joined(const Gid& mgid, Group& group, const McMemberRecord& record, Instant now);
+  void on_broadcast_refused(Group& group, MadStatus status, Instant now);
+  void on_broadcast_looked_up(const SaMessage& answer, Instant now);
+  void report_broadcast_refusal(const Refusal& refusal, Instant now);
   void on_listen_refused(const Gid& mgid, Group& group, MadStatus status, Instant now);
   void on_send_refused(const Gid& mgid, Group& group, MadStatus status, Instant now);
   bool try_to_create(const Gid& mgid, Group& group, Instant now);
-  bool note_refusal(Group& group, MadStatus status, Instant now);
+  static bool note_refusal(Group& group, MadStatus status, Instant now);
+  static bool is_worth_saying(Group& group, bool is_new_cause, Instant now);
 
   SaClient& sa_;
   Pkey pkey_;
@@ -188,6 +201,10 @@ class Groups : Pinned {
   Instant next_membership_check_;
   uint8_t broadcast_state_ = 0;  // the port's whole JoinState, as last reported
   uint32_t alarms_in_a_row_ = 0;
+
+  PortAbility port_ability_;
+  std::optional<Refusal> broadcast_refusal_;
+  SaClient::Ticket broadcast_lookup_;
 };
 
 }  // namespace ipoib::fabric

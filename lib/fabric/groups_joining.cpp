@@ -14,8 +14,9 @@ constexpr Duration longest_broadcast_retry = 1500ms;
 constexpr Duration first_retry = 1500ms;  // a second at least, after jitter
 constexpr Duration longest_retry = 16s;
 constexpr Duration absence_lifetime = 1s;
-constexpr Duration summary_interval = 5min;
+constexpr Duration first_summary = 5min;
 constexpr uint32_t refusals_to_lose = 3;
+constexpr uint32_t refusals_per_lookup = 4;
 
 bool is_usable(const McMemberRecord& record) {
   return record.mlid >= Lid{0xc000} && record.mlid != Lid{0xffff} &&
@@ -133,7 +134,9 @@ void Groups::on_answer(const Gid& mgid, uint8_t state, const SaMessage& answer, 
   }
   if (may_mean_absent(answer.status) && !group.was_member) group.own_bits &= uint8_t(~state);
   const auto status = answer.status == MadStatus::ok ? MadStatus::invalid_field : answer.status;
-  if (group.listeners + group.routers > 0) {
+  if (mgid == broadcast_) {
+    on_broadcast_refused(group, status, now);
+  } else if (group.listeners + group.routers > 0) {
     on_listen_refused(mgid, group, status, now);
   } else {
     on_send_refused(mgid, group, status, now);
@@ -151,6 +154,8 @@ void Groups::on_joined(const Gid& mgid, Group& group, const McMemberRecord& reco
   group.sender_waits = false;
   group.refusals = 0;
   if (role == GroupRole::broadcast) {
+    broadcast_refusal_.reset();
+    broadcast_lookup_ = {};
     broadcast_state_ = record.join_state | listening;
     if (!std::exchange(broadcast_confirmed_, true) || changed) {
       next_membership_check_ = vital_round_.next_turn = slow_round_.next_turn = now + 2s;
@@ -165,22 +170,61 @@ void Groups::on_joined(const Gid& mgid, Group& group, const McMemberRecord& reco
   if (changed) listener_.group_joined(mgid, record, receives, now);
 }
 
+bool Groups::is_worth_saying(Group& group, bool is_new_cause, Instant now) {
+  if (is_new_cause) group.refused_since = now;
+  if (!is_new_cause && now < group.next_summary) return false;
+  group.next_summary = now + first_summary + (now - group.refused_since);
+  return true;
+}
+
 bool Groups::note_refusal(Group& group, MadStatus status, Instant now) {
-  const bool news = group.refusals++ == 0 || group.refusal != status || now >= group.next_summary;
+  const bool is_new_cause = group.refusals++ == 0 || group.refusal != status;
   group.refusal = status;
-  if (news) group.next_summary = now + summary_interval;
-  return news;
+  return is_worth_saying(group, is_new_cause, now);
+}
+
+// Unicast needs only this group's Q_Key and MTU, so its record stays.
+void Groups::on_broadcast_refused(Group& group, MadStatus status, Instant now) {
+  const bool is_same = std::exchange(group.refusal, status) == status;
+  const bool must_look = group.refusals++ % refusals_per_lookup == 0 || !is_same;
+  due_.set(broadcast_,
+           now + random_.back_off(group.refusals, first_broadcast_retry, longest_broadcast_retry));
+  if (status != MadStatus::request_invalid) {
+    broadcast_lookup_ = {};
+  } else if (must_look && !broadcast_lookup_.pending()) {
+    broadcast_lookup_ = sa_.submit(
+        Priority::join, {.mask = member_mask::mgid, .record = McMemberRecord{.mgid = broadcast_}},
+        [this](const SaMessage& answer, Instant then) { on_broadcast_looked_up(answer, then); },
+        now);
+  }
+  const bool sender_waits = std::exchange(group.sender_waits, false);
+
+  if (status != MadStatus::request_invalid) report_broadcast_refusal({status, port_ability_}, now);
+  if (sender_waits) listener_.group_absent(broadcast_, now);
+}
+
+void Groups::on_broadcast_looked_up(const SaMessage& answer, Instant now) {
+  Refusal refusal{MadStatus::request_invalid, port_ability_, answer.status};
+  if (answer.status == MadStatus::ok) {
+    const auto& record = std::get<McMemberRecord>(answer.record);
+    refusal.group_mtu = mtu_bytes(record.mtu.code);
+    refusal.group_megabits_per_second = rate_mbps(record.rate.code);
+  }
+  report_broadcast_refusal(refusal, now);
+}
+
+void Groups::report_broadcast_refusal(const Refusal& refusal, Instant now) {
+  Group& group = groups_.at(broadcast_);
+  if (is_worth_saying(group, std::exchange(broadcast_refusal_, refusal) != refusal, now)) {
+    listener_.join_failed(broadcast_, to_string(refusal), group.refusals);
+  }
 }
 
 void Groups::on_listen_refused(const Gid& mgid, Group& group, MadStatus status, Instant now) {
   const bool news = note_refusal(group, status, now);
   const uint32_t refusals = group.refusals;
-  const bool is_broadcast = mgid == broadcast_;
-  due_.set(mgid, now + (is_broadcast ? random_.back_off(refusals, first_broadcast_retry,
-                                                        longest_broadcast_retry)
-                                     : random_.back_off(refusals, first_retry, longest_retry)));
-  // Unicast needs only the broadcast group's Q_Key and MTU, so that record stays.
-  const bool lost = group.record && !is_broadcast && refusals >= refusals_to_lose;
+  due_.set(mgid, now + random_.back_off(refusals, first_retry, longest_retry));
+  const bool lost = group.record && refusals >= refusals_to_lose;
   if (lost) group.record.reset();
   const bool sender_waits = std::exchange(group.sender_waits, false);
 

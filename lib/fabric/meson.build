@@ -8,6 +8,7 @@ fabric_library = static_library(
   'groups.cpp',
   'groups_joining.cpp',
   'paths.cpp',
+  'refusal.cpp',
   'sa_client.cpp',
   'traps.cpp',
   include_directories: headers,

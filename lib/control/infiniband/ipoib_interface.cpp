@@ -91,6 +91,7 @@ void IpoibInterface::on_port_status(bool forgotten) {
     link_->connected->close_all();
   const std::optional<Pkey> before = std::exchange(link_->membership, membership);
   fabric::Groups& groups = link_->multicast.groups();
+  groups.set_port_ability({port_->status().mtu, port_->status().megabits_per_second});
   if (!membership) {
     if (before) groups.stop(now);
     if (!before && !index && port_->obstacle().empty())
@@ -213,8 +214,8 @@ std::string IpoibInterface::obstacle() const {
         pkey_, port_->name(), port_->identity().port_guid);
   }
   if (!link_->qps.fault().empty()) return link_->qps.fault();
-  if (!link_->multicast.broadcast_failure().empty()) {
-    return "cannot join the broadcast group: " + link_->multicast.broadcast_failure();
+  if (const auto& refusal = link_->multicast.groups().broadcast_refusal()) {
+    return "cannot join the broadcast group: " + to_string(*refusal);
   }
   if (port_->sa().state() == fabric::SaState::silent ||
       port_->sa().state() == fabric::SaState::busy) {
