@@ -5,7 +5,10 @@
 set -uo pipefail
 script=$(readlink -f "$0")
 cd "$(dirname "$script")/.." || exit
-[[ ${1:-} == --in-namespace ]] || exec unshare --map-root-user --net "$script" --in-namespace
+if [[ ${1:-} != --in-namespace ]]; then
+  test/promtool --version >/dev/null || exit # fetched while there is a network
+  exec unshare --map-root-user --net "$script" --in-namespace
+fi
 PATH=$PWD/build/app/daemon:$PWD/build/app/ctl:$PATH:/usr/sbin:/sbin
 # shellcheck source=tally.sh
 . test/tally.sh
@@ -69,8 +72,29 @@ busiest_thread_percent() {
 # takes_effect IP_COMMAND REPORT JQ_TEST: the first look, 100 ms later, shows it.
 takes_effect() { ip -batch - <<<"$1" && sleep 0.1 && shows "$2" "$3"; }
 
+scrape() { curl -fsS --noproxy '*' --max-time 20 "http://127.0.0.1:${1:-9917}/metrics"; }
+scrapes() { scrape "${@:2}" | grep "$1" >/dev/null; }
+# telemetry COMMAND JQ_TEST
+telemetry() {
+  printf %s "$1" | socat -t 5 - "UNIX-CONNECT:$work/dpdk/rte/dpdk_telemetry.v2,type=5" |
+    jq -es ".[1][] | $2" >/dev/null
+}
+watches() { ctl --json status --watch --count 1 | jq -e "$1" >/dev/null; }
+dashboard_queries() {
+  jq '{groups: [{name: "panels", rules: [.panels[].targets[] |
+        {record: "panel:query", labels: {legend: .legendFormat, of: (.expr | @base64)},
+         expr: (.expr | gsub("[$]__rate_interval"; "1m"))}]}]}' config/grafana-dashboard.json
+}
+
+check 'the example alerts are well formed' test/promtool check rules config/alerts.yml
+check 'and fire when they should' test/promtool test rules test/unit/operator/alerts_test.yml
+dashboard_queries >"$work/panels.yml"
+check "the dashboard's queries are well formed" test/promtool check rules "$work/panels.yml"
+
+ip link set lo up
 ip link add wire0 type veth peer name far
 ip link set far up
+sysctl -qw net.ipv4.conf.far.arp_ignore=1 # or it would claim the addresses of uplink0
 
 printf '[[infiniband]]\nname = "a"\npkye = 1\n' >"$work/bad.toml"
 check 'an unknown key' refuses 'bad.toml:3: .*pkye.*pkey' -- --config "$work/bad.toml"
@@ -82,9 +106,31 @@ check 'seven workers start in 768 MB' start 7 768
 check 'idle workers take under 5% of a core' test "$(busiest_thread_percent)" -lt 5
 check 'a second daemon is refused the socket' \
   refuses 'socket' --lcores "0@($cpus)" --no-huge --no-pci -m 64 -- --socket "$work/socket"
-for report in status neighbours paths groups routes drops workers connections services; do
+for report in status neighbours paths groups routes drops workers connections services doctor; do
   check "ctl $report" eval "ctl $report >/dev/null && shows $report ."
 done
+check 'the metrics have the interfaces' scrapes '^ipoib_interface_up{interface="fabric0"} 1$'
+check 'and pass promtool' eval 'scrape | test/promtool check metrics'
+check 'telemetry lists them' telemetry /ipoib/list 'index("ipoib_interface_up")'
+check 'and has their values' telemetry /ipoib/metric,ipoib_interface_mtu_bytes \
+  'any(.[]; . == {interface: "fabric0", value: 2044})'
+check 'a page at a time' telemetry /ipoib/metric,ipoib_dropped_packets_total,24 '.next == 48 and .["24"].reason'
+check 'but not what is no metric' telemetry /ipoib/metric,nonsense '. == null'
+ping -n -q -i 0.01 -w 3 192.0.2.2 >/dev/null &
+check 'status --watch shows a rate' watches '.interfaces[0].rx_pps | . > 5 and . < 500'
+wait $!
+check 'and that it has ended' watches '.interfaces[0].rx_pps < 5 and (.workers | length) == 7'
+printf '[[infiniband]]\nname = "second"\ndevice = "soft0"\nhost = false\n' >"$work/second.toml"
+second=(--lcores "0@($cpus)" --no-huge --no-pci -m 256 --no-telemetry -- --config "$work/second.toml" --socket "$work/second")
+dpdk-ipoib "${second[@]}" 2>"$work/second.log" &
+check 'a second daemon runs without the default metrics port' eventually grep -q 'second: up' "$work/second.log"
+kill $! && wait $!
+check 'and says so once' test "$(grep -c 'metrics.*taken' "$work/second.log")" = 1
+printf '[metrics]\nport = 9917\n' >>"$work/second.toml"
+check 'but not if its file names that port' refuses '127.0.0.1:9917, which is taken' "${second[@]}"
+printf '[metrics]\naddress = "0.0.0.0"\n' >>"$work/gateway.toml"
+check 'a reload widens the metrics address' eval 'ctl reload >/dev/null && ss -ltn | grep -q 0.0.0.0:9917'
+check 'which is served' scrapes ^ipoib_build_info
 check 'a new address' takes_effect 'address add 203.0.113.1/24 dev fabric0' \
   status '.interfaces[0].addresses | index("203.0.113.1/24")'
 check 'a new route' takes_effect 'route add 10.0.0.0/8 via 192.0.2.3' \

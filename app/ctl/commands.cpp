@@ -4,7 +4,8 @@ namespace ipoib::ctl {
 
 std::vector<Command> commands() {
   return {
-      {"status", "The engine and its interfaces"},
+      status_command(),
+      doctor_command(),
       {.name = "neighbours",
        .summary = "Addresses resolved by ARP and IPv6 neighbour discovery",
        .alias = "neighbors"},

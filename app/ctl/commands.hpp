@@ -5,6 +5,8 @@
 // The commands that do more than show a report. Each has a file of its own.
 namespace ipoib::ctl {
 
+Command doctor_command();
 Command drain_command();
+Command status_command();
 
 }  // namespace ipoib::ctl

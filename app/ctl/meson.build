@@ -1,12 +1,15 @@
 # Apart from main.cpp, so that CLI11 is compiled once and for that file alone.
-commands_needs = [api]
+commands_needs = [api, doctor]
 commands = declare_dependency(
   link_with: static_library(
     'ipoib-commands',
     'command.cpp',
     'commands.cpp',
+    'doctor.cpp',
     'drain.cpp',
+    'rates.cpp',
     'render.cpp',
+    'status.cpp',
     include_directories: '..',
     dependencies: commands_needs,
     override_options: unhurried,

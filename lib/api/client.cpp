@@ -25,8 +25,8 @@ Client::Client(const std::vector<std::string>& paths, Duration patience) {
   for (const std::string& path : paths) {
     if (try_connect(path, patience)) return;
   }
-  throw Error("no daemon is listening on {}; start dpdk-ipoib, or give its path with --socket",
-              fmt::join(paths, " or "));
+  throw NoDaemon("no daemon is listening on {}; start dpdk-ipoib, or give its path with --socket",
+                 fmt::join(paths, " or "));
 }
 
 bool Client::try_connect(const std::string& path, Duration patience) {

@@ -4,15 +4,21 @@
 #include <vector>
 
 #include "api/protocol.hpp"
+#include "base/error.hpp"
 #include "base/handle.hpp"
 #include "base/time.hpp"
 
 namespace ipoib::api {
 
+class NoDaemon : public Error {
+ public:
+  using Error::Error;
+};
+
 // One request to the daemon. Calls wait, and throw Error with cause and remedy.
 class Client {
  public:
-  // Connects to the first of the paths that has a daemon.
+  // Connects to the first of the paths that has a daemon, or throws NoDaemon.
   explicit Client(const std::vector<std::string>& paths, Duration patience = 30s);
 
   Json call(const Request& request);

@@ -54,6 +54,9 @@ std::optional<int> Signals::next() const {
 Daemon::Daemon(const Settings& settings, const Signals* signals)
     : config_path_(settings.config_path),
       server_(serve(loop_, settings.socket_path, [this](api::Call& call) { return answer(call); })),
+      monitor_(settings.config, signals != nullptr
+                                    ? std::optional(monitoring::Monitor::standard_port)
+                                    : std::nullopt),
       engine_(loop_, prepared(devices_, settings.config), core_settings(settings), settings.config,
               Clock::now()) {
   if (signals != nullptr) {
@@ -81,6 +84,7 @@ void Daemon::run(const std::function<void()>& after_step) {
     engine_.step(now);
     if (after_step) after_step();
     if (server_) server_->advance(now);
+    monitor_.advance(engine_);
     if (service_manager_) service_manager_->advance(now, engine_.core().crew);
     await_work(loop_, engine_.core().crew);
   }
@@ -130,8 +134,10 @@ void Daemon::reload() {
 void Daemon::apply_file() {
   if (config_path_.empty()) throw Error("there is no file to reload: start with --config FILE");
   const config::Config config = config::load(config_path_);
-  devices_.prepare(config);
-  engine_.reload(config);
+  monitor_.reload(config, [&] {
+    devices_.prepare(config);
+    engine_.reload(config);
+  });
   log::info("reloaded {}", config_path_);
 }
 

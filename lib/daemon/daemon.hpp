@@ -10,6 +10,7 @@
 #include "api/server.hpp"
 #include "control/engine.hpp"
 #include "daemon/devices.hpp"
+#include "daemon/monitoring/monitor.hpp"
 #include "daemon/service_manager.hpp"
 
 namespace ipoib {
@@ -36,8 +37,8 @@ class Daemon : Pinned {
     std::optional<std::vector<unsigned>> lcores;  // of the workers; by default all but the main one
   };
 
-  // After EAL has started. Throws Error. Without `signals` it is a guest in another program, and
-  // leaves the service manager to that program too.
+  // After EAL has started. Throws Error. Without `signals` it is a guest in another program, so
+  // leaves the service manager alone, and listens on no TCP port that the file does not name.
   explicit Daemon(const Settings& settings, const Signals* signals = nullptr);
 
   // Until stop(), SIGTERM or SIGINT. It calls `after_step` in every round.
@@ -65,6 +66,7 @@ class Daemon : Pinned {
   std::optional<ServiceManager> service_manager_;
   // First, so that a second daemon is turned away before it touches a device.
   std::unique_ptr<api::Server> server_;
+  monitoring::Monitor monitor_;
   Devices devices_;
   Engine engine_;
   std::map<std::string, api::Server::Handler> commands_;

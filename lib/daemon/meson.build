@@ -1,6 +1,10 @@
-daemon_needs = [control, api, json, dependency('libsystemd')]
+subdir('monitoring')
+
+daemon_needs = [control, api, doctor, monitoring, json, dependency('libsystemd')]
 daemon_library = static_library(
   'ipoib-daemon',
+  'checkup.cpp',
+  'checkup_fabric.cpp',
   'daemon.cpp',
   'devices.cpp',
   'eal.cpp',

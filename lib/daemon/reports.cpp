@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "daemon/checkup.hpp"
+#include "daemon/traffic.hpp"
 
 namespace ipoib {
 namespace {
@@ -14,12 +16,6 @@ using Member = Topology::Member;
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 int64_t whole_seconds(Duration duration) { return duration / 1s; }
-
-uint64_t sum_over_workers(Crew& crew, const auto& read) {
-  uint64_t total = 0;
-  for (size_t i = 0; i < crew.size(); ++i) total += read(crew[i]).value();
-  return total;
-}
 
 std::string problem_of(const Member& member) {
   const Interface& interface = *member.interface;
@@ -50,10 +46,9 @@ Json interface_row(Crew& crew, const Member& member) {
   row["state"] = interface.is_up() ? "up" : "down";
   row["mtu"] = interface.mtu();
   row["host"] = member.host ? Json(name_of(member.host->kind())) : Json();
-  row["rx_packets"] = sum_over_workers(
-      crew, [&](Worker& worker) -> auto& { return worker.forwarder().received(exit).packets; });
-  row["tx_packets"] = sum_over_workers(
-      crew, [&](Worker& worker) -> auto& { return worker.egress().sent(exit).packets; });
+  if (member.shared) row["host"] = "shared";
+  row["rx_packets"] = received_from(crew, exit).packets;
+  row["tx_packets"] = sent_to(crew, exit).packets;
   row["addresses"] = std::move(addresses);
   row["problem"] = text_or_null(problem_of(member));
   return row;
@@ -92,7 +87,7 @@ Json neighbours(Engine& engine) {
   Json rows = Json::array();
   for (const Member& member : engine.topology().members()) {
     const Interface& interface = *member.interface;
-    for (const neighbour::Neighbour& known : interface.resolver().neighbours(engine.core().now)) {
+    for (const neighbour::Neighbour& known : interface.neighbours()) {
       const NextHop hop = interface.next_hops().find(known.ip);
       Json row{{"interface", interface.name()},
                {"address", to_string(known.ip)},
@@ -291,6 +286,40 @@ Json workers(Engine& engine) {
   return rows;
 }
 
+// From two of these, `status --watch` works out rates.
+Json counters(Engine& engine) {
+  const Crew& crew = engine.core().crew;
+  Json interfaces = Json::array();
+  for (const Member& member : engine.topology().members()) {
+    const TrafficTotal received = received_from(crew, link_exit(member.id));
+    const TrafficTotal sent = sent_to(crew, link_exit(member.id));
+    interfaces.push_back({{"name", member.interface->name()},
+                          {"state", member.interface->is_up() ? "up" : "down"},
+                          {"rx_packets", received.packets},
+                          {"rx_bytes", received.bytes},
+                          {"tx_packets", sent.packets},
+                          {"tx_bytes", sent.bytes},
+                          {"problem", text_or_null(problem_of(member))}});
+  }
+  Json loads = Json::array();
+  for (size_t i = 0; i < crew.size(); ++i) {
+    loads.push_back({{"worker", i},
+                     {"lcore", crew.lcore_of(i)},
+                     {"packets", crew[i].packets()},
+                     {"bursts", crew[i].bursts()},
+                     {"idle_nanoseconds", crew.meter_of(i).idle_time() / 1ns}});
+  }
+  // Not the engine's time, which is up to a tick old.
+  return {{"nanoseconds", Clock::now().time_since_epoch() / 1ns},
+          {"uptime_seconds", whole_seconds(engine.core().now - engine.started())},
+          {"draining", engine.core().draining},
+          {"interfaces", std::move(interfaces)},
+          {"workers", std::move(loads)},
+          {"drops", drops(engine)}};
+}
+
+Json doctor_findings(Engine& engine) { return examine(engine).to_json(); }
+
 }  // namespace
 
 Json report(Engine& engine, std::string_view command) {
@@ -303,7 +332,9 @@ Json report(Engine& engine, std::string_view command) {
                                Report{"drops", drops},
                                Report{"workers", workers},
                                Report{"connections", connections},
-                               Report{"services", service_tables}};
+                               Report{"services", service_tables},
+                               Report{"counters", counters},
+                               Report{"doctor", doctor_findings}};
   for (const auto& [name, make] : reports) {
     if (name == command) return make(engine);
   }

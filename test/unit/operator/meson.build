@@ -1,0 +1,19 @@
+test(
+  'operator',
+  executable(
+    'operator-test',
+    'doctor_fabric_test.cpp',
+    'doctor_host_test.cpp',
+    'log_test.cpp',
+    'metrics_test.cpp',
+    'monitor_test.cpp',
+    'rates_test.cpp',
+    'watchdog_test.cpp',
+    dependencies: [eal_main, site, commands],
+    override_options: test_options,
+  ),
+  workdir: meson.project_source_root(),
+  protocol: 'gtest',
+  suite: 'unit',
+  timeout: 300,
+)

@@ -1,0 +1,58 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/printable.hpp"
+#include "ctl/commands.hpp"
+#include "doctor/host.hpp"
+
+namespace ipoib::ctl {
+namespace {
+
+api::Json findings_for(const Invocation& invocation) {
+  doctor::Findings findings;
+  try {
+    return invocation.ask();
+  } catch (const api::NoDaemon& error) {
+    const std::string_view message = error.what();
+    findings.add({doctor::Problem::no_daemon, doctor::Severity::warning, "host",
+                  fmt::format("{}, so only the host was examined, as this user sees it",
+                              message.substr(0, message.rfind(';'))),
+                  "start dpdk-ipoib, or give its path with --socket, to examine the fabric too"});
+  }
+  std::optional<config::Config> file;
+  if (invocation.has("--config")) file = config::load(invocation.text("--config"));
+  doctor::check_idle_host("/", file, findings);
+  return findings.to_json();
+}
+
+std::string findings_text(const api::Json& findings) {
+  std::string text;
+  for (const api::Json& finding : findings) {
+    const auto field = [&](const char* key) {
+      return printable(finding.at(key).get<std::string>());
+    };
+    text += fmt::format("{}{}: {} ({})\n  evidence: {}\n  remedy:   {}\n", text.empty() ? "" : "\n",
+                        field("severity"), field("name"), field("subject"), field("evidence"),
+                        field("remedy"));
+  }
+  return text.empty() ? "no findings\n" : text;
+}
+
+int run_doctor(const Invocation& invocation) {
+  const api::Json findings = findings_for(invocation);
+  invocation.json ? invocation.show(findings) : print(findings_text(findings));
+  const auto is_error = [](const api::Json& finding) { return finding.at("severity") == "error"; };
+  return std::ranges::any_of(findings, is_error) ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+}  // namespace
+
+Command doctor_command() {
+  return {"doctor",
+          "What is wrong with the host or the fabric, and what to change",
+          run_doctor,
+          {{"--config", "If no daemon runs, examine the host for this file",
+            Parameter::Kind::optional, "FILE"}}};
+}
+
+}  // namespace ipoib::ctl

@@ -1,0 +1,47 @@
+#include <sys/socket.h>
+
+#include "api/socket_path.hpp"
+#include "control/engine.hpp"
+#include "daemon/service_manager.hpp"
+#include "engine/site_test.hpp"
+
+namespace ipoib {
+namespace {
+
+using Watchdog = SiteTest;
+
+TEST_F(Watchdog, IsFedOnlyWhileEveryWorkerTurns) {
+  Site& site = running({.workers = 2}, 0);
+  const std::string path = fmt::format("{}ipoib-notify-{}", testing::TempDir(), getpid());
+  const FileDescriptor systemd(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0));
+  const sockaddr_un name = api::socket_address(path);
+  ASSERT_EQ(bind(systemd.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name), 0);
+  setenv("NOTIFY_SOCKET", path.c_str(), 1);
+  setenv("WATCHDOG_USEC", "4000000", 1);
+  unsetenv("WATCHDOG_PID");
+
+  ServiceManager manager;
+  Crew& crew = site.engine().core().crew;
+  Instant now = site.now();
+  const auto feeds_in_4s = [&](size_t turning) {
+    int feeds = 0;
+    for (int tick = 0; tick < 40; ++tick) {
+      for (size_t i = 0; i < turning; ++i) crew[i].turn();
+      manager.advance(now += 100ms, crew);
+      feeds += int(recv(systemd.get(), nullptr, 0, MSG_TRUNC) > 0);
+    }
+    return feeds;
+  };
+  EXPECT_EQ(feeds_in_4s(2), 4);
+  EXPECT_LE(feeds_in_4s(1), 1);
+  EXPECT_EQ(feeds_in_4s(1), 0);
+  EXPECT_EQ(site.logged("worker 1 has stopped turning"), 1U);
+  EXPECT_EQ(feeds_in_4s(2), 4);
+
+  unsetenv("NOTIFY_SOCKET");
+  unsetenv("WATCHDOG_USEC");
+  unlink(path.c_str());
+}
+
+}  // namespace
+}  // namespace ipoib
