@@ -12,12 +12,12 @@ build=(
   librte-net-null23 librte-net-ring23 librte-net-virtio23
   libibverbs-dev libibumad-dev ibverbs-providers
   libtomlplusplus-dev libcli11-dev libfmt-dev nlohmann-json3-dev libmnl-dev libpcap-dev
-  libhyperscan-dev libbpf-dev libxdp-dev clang-19 libsystemd-dev
+  libhyperscan-dev libbpf-dev libxdp-dev clang-19 libsystemd-dev libmicrohttpd-dev
   iproute2 iputils-ping ethtool
 )
 tests=(
   libgtest-dev libgmock-dev librapidcheck-dev
-  libclang-rt-19-dev llvm-19 clang-tidy-19 clang-format-19 shellcheck jq ccache
+  libclang-rt-19-dev llvm-19 clang-tidy-19 clang-format-19 shellcheck jq ccache curl
 )
 bench=(dpdk-dev dpdk-doc make xz-utils jq iperf3)
 read -ra lab <<<"$(xargs <"$(dirname "$0")/lab/packages.txt")"

@@ -72,6 +72,7 @@ stage_lint() {
   check clang-format check_format
   check shellcheck check_scripts
   configure_asan || return
+  compile build-asan drivers/port/divert_object.cpp
   check 'every source is compiled' check_all_compiled
   check clang-tidy check_tidy
 }
@@ -95,7 +96,8 @@ stage_bench() {
   local options
   configure_release && compile build || return
   for options in '' --ipv6 '--size 1500' '--size 4092 --copy-payload' '--workers 2' \
-    '--peers 16384 --routes 100000' '--churn 1000' '--ipv6 --churn 1000' '--connected --peers 16'; do
+    '--peers 16384 --routes 100000' '--churn 1000' '--ipv6 --churn 1000' '--connected --peers 16' \
+    '--rules 1000' '--ipv6 --rules 100' '--size 1500 --payloads 100'; do
     # shellcheck disable=SC2086 # several words
     check "cost $options" cost_delivers $options
   done

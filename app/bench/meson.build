@@ -8,6 +8,7 @@ bench_program = executable(
   'cost/fabric_side.cpp',
   'cost/gateway.cpp',
   'cost/measure.cpp',
+  'cost/rules.cpp',
   'cost/workload.cpp',
   include_directories: '..',
   dependencies: [daemon, traffic, cli11],

@@ -1,13 +1,17 @@
 # Apart from main.cpp, so that CLI11 is compiled once and for that file alone.
 commands_needs = [api, doctor]
+commands_needs = [api, dependency('libpcap')]
 commands = declare_dependency(
   link_with: static_library(
     'ipoib-commands',
+    'capture.cpp',
     'command.cpp',
     'commands.cpp',
     'doctor.cpp',
     'drain.cpp',
     'rates.cpp',
+    'filter.cpp',
+    'journeys.cpp',
     'render.cpp',
     'status.cpp',
     include_directories: '..',

@@ -24,6 +24,8 @@ class Client {
   Json call(const Request& request);
   // The next bytes after the reply, however long they take. Empty at the end.
   std::string read_stream();
+  // For a signal handler to shut down, which ends the stream.
+  int fd() const { return socket_.get(); }
 
  private:
   bool try_connect(const std::string& path, Duration patience);

@@ -35,6 +35,9 @@ class SpscRing {
   }
   void pop() noexcept { advance(head_); }
 
+  uint32_t size() const noexcept {
+    return tail_.load(std::memory_order_relaxed) - head_.load(std::memory_order_relaxed);
+  }
   static constexpr uint32_t capacity() { return Capacity; }
 
  private:

@@ -24,7 +24,11 @@ Core::Core(EventLoop& event_loop, const CoreSettings& settings, Instant start)
       tables(settings.crew.count(), random()),
       pools(worker_sockets(settings.crew), settings.allowance),
       crew(settings.crew, tables),
-      held(crew, drops, settings.allowance.held) {}
+      held(crew, drops, settings.allowance.held) {
+  tables.now.store(start);
+  if (settings.stage == nullptr) return;
+  crew.run_on_all([&](Worker& worker) { worker.forwarder().set_stage(settings.stage); });
+}
 
 std::vector<QueueContext> Core::contexts_for(const Pools::Lease& lease) const {
   std::vector<QueueContext> contexts;
@@ -37,6 +41,7 @@ void Core::send(size_t worker, InterfaceId interface, EtherType type, Bytes payl
   rte_mbuf* packet = make_packet(payload, pools.reserve());
   if (packet == nullptr) return drops.count(Drop::no_buffer);
   packet->packet_type = kind_of(type);
+  Policer::expect_answer(tables, interface, type, payload);
   ++frames_sent;
   if (!crew[worker].mailbox().injections.try_push({packet, hop, interface})) {
     drops.drop(packet, Drop::control_queue_full);

@@ -17,6 +17,7 @@ struct CoreSettings {
   uint64_t seed = 1;
   IpoibDepths depths;
   Pools::Allowance allowance;
+  Stage* stage = nullptr;  // must outlive the engine
 };
 
 // What every part of the control plane works with.

@@ -10,6 +10,10 @@ namespace {
 // From each ring in one step. Each message may cause an injection, and that ring must not overflow.
 constexpr unsigned mail_batch = 128;
 
+bool checks_reverse_path(const config::Interface& interface) {
+  return interface.reverse_path == config::ReversePath::strict;
+}
+
 }  // namespace
 
 Engine::Engine(EventLoop& loop, hca::Provider& devices, const CoreSettings& settings,
@@ -18,26 +22,39 @@ Engine::Engine(EventLoop& loop, hca::Provider& devices, const CoreSettings& sett
       config_(config),
       core_(loop, settings, now),
       bell_watch_(loop, core_.crew.bell().fd(), [this] { core_.crew.bell().clear(); }),
+      policy_(core_.crew, core_.tables),
       topology_(core_, devices),
       services_(core_, topology_) {
-  apply(config);
+  apply(config, policy_.compile(config.rules));
 }
 
 // With the workers stopped, taking everything apart needs no round trips to them.
 Engine::~Engine() { core_.crew.stop(); }
 
-void Engine::apply(const config::Config& config) {
+void Engine::apply(const config::Config& config, std::shared_ptr<policy::Policy::Compiled> rules) {
+  if (!config.rules.empty() || std::ranges::any_of(config.infiniband, checks_reverse_path) ||
+      std::ranges::any_of(config.ethernet, checks_reverse_path)) {
+    policy_.bar_new_interfaces();
+  }
   topology_.apply(config);
+  std::vector<policy::Policy::Place> places;
+  for (const Topology::Member& member : topology_.members()) {
+    places.push_back({member.common().name, member.id, checks_reverse_path(member.common())});
+  }
+  policy_.enforce(std::move(rules), places);
+  core_.crew.run_on_all(
+      [&](Worker& worker) { worker.forwarder().policer().set_enabled(config.engine.policing); });
   services_.apply(config);
   core_.crew.set_constant_polling(config.engine.polling == config::Polling::constant);
 }
 
 void Engine::reload(const config::Config& config) {
+  auto rules = policy_.compile(config.rules);
   try {
-    apply(config);
+    apply(config, std::move(rules));
   } catch (const Error&) {
     try {
-      apply(config_);
+      apply(config_, policy_.compile(config_.rules));
     } catch (const Error& error) {
       log::error("the old configuration could not all be restored: {}", error.what());
     }

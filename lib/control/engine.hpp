@@ -4,6 +4,7 @@
 #include "control/core.hpp"
 #include "control/services/services.hpp"
 #include "control/topology.hpp"
+#include "policy/policy.hpp"
 
 namespace ipoib {
 
@@ -34,15 +35,17 @@ class Engine : Pinned {
   Core& core() { return core_; }
   Topology& topology() { return topology_; }
   const Services& services() const { return services_; }
+  const policy::Policy& policy() const { return policy_; }
 
  private:
-  void apply(const config::Config& config);
+  void apply(const config::Config& config, std::shared_ptr<policy::Policy::Compiled> rules);
   bool read_mail(size_t worker);
 
   Instant started_;
   config::Config config_;
   Core core_;
   EventLoop::Watch bell_watch_;
+  policy::Policy policy_;
   Topology topology_;
   Services services_;
 };

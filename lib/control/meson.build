@@ -1,4 +1,4 @@
-control_needs = [config, fabric, neighbour, services, kernel, datapath, port]
+control_needs = [config, policy, fabric, neighbour, services, kernel, datapath, port]
 control_library = static_library(
   'ipoib-control',
   'core.cpp',

@@ -11,6 +11,7 @@
 #include "daemon/eal.hpp"
 #include "daemon/reports.hpp"
 #include "daemon/runner.hpp"
+#include "inspect/explain.hpp"
 
 namespace ipoib {
 namespace {
@@ -65,6 +66,11 @@ Daemon::Daemon(const Settings& settings, const Signals* signals)
     });
     service_manager_.emplace();
   }
+  add_command("explain", [this](api::Call& call) {
+    return inspect::explain(engine_, call.request().arguments);
+  });
+  add_command("trace", [this](api::Call& call) { return inspector_.trace(call); });
+  add_command("capture", [this](api::Call& call) { return inspector_.capture(call); });
   add_command("drain", [this](api::Call&) { return set_draining(true); });
   add_command("resume", [this](api::Call&) { return set_draining(false); });
   add_command("reload", [this](api::Call&) {
@@ -82,6 +88,7 @@ void Daemon::run(const std::function<void()>& after_step) {
     const Instant now = Clock::now();
     devices_.advance(now);
     engine_.step(now);
+    inspector_.advance();
     if (after_step) after_step();
     if (server_) server_->advance(now);
     monitor_.advance(engine_);

@@ -12,6 +12,7 @@
 #include "daemon/devices.hpp"
 #include "daemon/monitoring/monitor.hpp"
 #include "daemon/service_manager.hpp"
+#include "inspect/inspector.hpp"
 
 namespace ipoib {
 
@@ -69,6 +70,7 @@ class Daemon : Pinned {
   monitoring::Monitor monitor_;
   Devices devices_;
   Engine engine_;
+  inspect::Inspector inspector_{engine_};
   std::map<std::string, api::Server::Handler> commands_;
   std::atomic<bool> stopping_{false};
 };

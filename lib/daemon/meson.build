@@ -1,6 +1,7 @@
 subdir('monitoring')
 
 daemon_needs = [control, api, doctor, monitoring, json, dependency('libsystemd')]
+daemon_needs = [control, inspect, api, json, dependency('libsystemd')]
 daemon_library = static_library(
   'ipoib-daemon',
   'checkup.cpp',

@@ -175,12 +175,6 @@ Json connections(Engine& engine) {
       });
 }
 
-std::string_view name_of(Target::Kind kind) {
-  constexpr std::array names{"none",      "unicast", "unicast",   "unicast",     "local",
-                             "broadcast", "kernel",  "blackhole", "unreachable", "prohibit"};
-  return names.at(size_t(kind));
-}
-
 Json routes(Engine& engine) {
   constexpr std::array sources{"file", "kernel", "file", "kernel", "file", "proxy_arp"};
   Json rows = Json::array();
@@ -269,6 +263,18 @@ Json drops(Engine& engine) {
   return rows;
 }
 
+Json rules(Engine& engine) {
+  Json rows = Json::array();
+  for (const policy::Policy::Hits& rule : engine.policy().hits()) {
+    rows.push_back({{"name", rule.name},
+                    {"action", rule.action},
+                    {"packets", rule.packets},
+                    {"bytes", rule.bytes},
+                    {"dropped", rule.dropped}});
+  }
+  return rows;
+}
+
 Json workers(Engine& engine) {
   Crew& crew = engine.core().crew;
   const Duration uptime = std::max<Duration>(engine.core().now - engine.started(), 1ms);
@@ -329,6 +335,7 @@ Json report(Engine& engine, std::string_view command) {
                                Report{"paths", paths},
                                Report{"groups", groups},
                                Report{"routes", routes},
+                               Report{"rules", rules},
                                Report{"drops", drops},
                                Report{"workers", workers},
                                Report{"connections", connections},

@@ -76,6 +76,9 @@ void Egress::dispatch(Exit exit, Burst packets, const NextHop* hops, uint64_t by
 
 // A queue does not say which packets it dropped, so those are taken to be of average length.
 void Egress::transmit(Exit exit, Burst packets, const NextHop* hops, uint64_t bytes) noexcept {
+  if (observer_ != nullptr && exit < max_interfaces) [[unlikely]] {
+    for (rte_mbuf* packet : packets) observer_->see(exit, Observer::Direction::out, packet);
+  }
   const unsigned sent = outlets_[exit].queue->send(InterfaceId(exit), packets, hops);
   sent_[exit].packets.add(sent);
   sent_[exit].bytes.add(sent == packets.size() ? bytes : bytes * sent / packets.size());
@@ -83,10 +86,20 @@ void Egress::transmit(Exit exit, Burst packets, const NextHop* hops, uint64_t by
 
 void Egress::hand_off(unsigned owner, Exit exit, Burst packets, const NextHop* hops) noexcept {
   std::array<HandedOff, burst_size> items;
-  for (size_t i = 0; i < packets.size(); ++i) items[i] = {packets[i], hops[i], exit};
-  const unsigned taken = rte_ring_mp_enqueue_burst_elem(inboxes_[owner].get(), items.data(),
-                                                        sizeof(HandedOff), packets.size(), nullptr);
-  if (taken < packets.size()) drops_.drop(packets.subspan(taken), Drop::handoff_full);
+  rte_ring* inbox = inboxes_[owner].get();
+  // A flood for the host must leave room for what is vital.
+  const bool is_crowded = exit >= max_interfaces && rte_ring_free_count(inbox) < 2 * burst_size;
+  unsigned count = 0;
+  for (size_t i = 0; i < packets.size(); ++i) {
+    if (is_crowded && (packets[i]->packet_type & kind_vital) == 0) {
+      drops_.drop(packets[i], Drop::handoff_full);
+    } else {
+      items[count++] = {packets[i], hops[i], exit};
+    }
+  }
+  const unsigned taken =
+      rte_ring_mp_enqueue_burst_elem(inbox, items.data(), sizeof(HandedOff), count, nullptr);
+  for (unsigned i = taken; i < count; ++i) drops_.drop(items[i].packet, Drop::handoff_full);
 }
 
 unsigned Egress::serve_inbox() noexcept {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/counter.hpp"
+#include "datapath/observer.hpp"
 #include "port/queue.hpp"
 
 namespace ipoib {
@@ -66,6 +67,9 @@ class Egress : Pinned {
   void discard_inbox() noexcept;
 
   void set_outlet(Exit exit, const Outlet& outlet) noexcept { outlets_[exit] = outlet; }
+  void set_observer(Observer* observer) noexcept { observer_ = observer; }
+  unsigned worker() const noexcept { return worker_; }
+  const Outlet& outlet(Exit exit) const noexcept { return outlets_[exit]; }
   const Traffic& sent(Exit exit) const noexcept { return sent_[exit]; }
 
  private:
@@ -77,6 +81,7 @@ class Egress : Pinned {
   unsigned worker_;
   std::span<const Inbox> inboxes_;
   Drops& drops_;
+  Observer* observer_ = nullptr;
   unsigned listed_count_ = 0;
   std::array<Exit, exit_count> listed_{};
   std::array<Outlet, exit_count> outlets_{};

@@ -144,14 +144,9 @@ template <typename Version>
   return i;
 }
 
-void count(Traffic& traffic, uint64_t packets, uint64_t bytes) noexcept {
-  traffic.packets.add(packets);
-  traffic.bytes.add(bytes);
-}
-
 }  // namespace
 
-void Forwarder::from_link(Burst packets) noexcept {
+void Forwarder::route_from_link(Burst packets) noexcept {
   while (!packets.empty()) {
     rte_mbuf* first = packets[0];
     const bool is_up = views_[first->port].routes != nullptr;
@@ -161,11 +156,59 @@ void Forwarder::from_link(Burst packets) noexcept {
     } else if (is_up && first->packet_type == kind_ipv6) {
       taken = forward_run<Ipv6>(packets);
     } else {
-      count(received_[link_exit(first->port)], 1, first->pkt_len);
+      count_received(link_exit(first->port), 1, first->pkt_len);
       receive(first);
     }
     packets = packets.subspan(taken);
   }
+}
+
+// Takes out of the run what the rules refuse. What they have not seen is left to the full path,
+// even if its next hop is resolved a moment later.
+template <typename Version, typename Packets>
+[[gnu::noinline]] void Forwarder::screen_run(Packets& run) noexcept {
+  const Burst packets = run.packets;
+  const InterfaceId in = packets[0]->port;
+  const InterfaceView& view = views_[in];
+  const RouteTable::Reader routes = view.routes->of(Version::family).reader();
+  const bool is_strict = strict_[in];
+  std::array<rte_mbuf*, burst_size> judged;
+  std::array<Exit, burst_size> exits;
+  size_t count = 0;
+  for (size_t i = 0; i < packets.size(); ++i) {
+    const Neighbour& record = *run.records[i];
+    const uint8_t* header = run.headers[i];
+    // Fragments must be judged in their order, and some need the full path anyway.
+    if (fits(packets[i], record.hop.load(std::memory_order_acquire)) &&
+        !view.isolated[record.interface] && !Version::is_fragment(header) &&
+        (!is_strict ||
+         leads_back(in, routes.lookup<Version::address_size>(header + Version::source_offset))))
+        [[likely]] {
+      judged[count] = packets[i];
+      exits[count++] = link_exit(record.interface);
+    } else {
+      run.records[i] = &tables_.neighbours[0];
+    }
+  }
+  if (count == 0) return;
+  std::array<Drop, burst_size> reasons;
+  const uint32_t refused =
+      screen_->judge({judged.data(), count}, exits.data(), reasons.data(), nullptr);
+  if (refused == 0) return;
+
+  size_t kept = 0;
+  for (size_t i = 0, next = 0; i < packets.size(); ++i) {
+    const bool was_judged = run.records[i] != &tables_.neighbours[0];
+    if (was_judged && (refused >> next++ & 1) != 0) {
+      run.bytes -= packets[i]->pkt_len;
+      drops_.drop(packets[i], reasons[next - 1]);
+      continue;
+    }
+    packets[kept] = packets[i];
+    run.headers[kept] = run.headers[i];
+    run.records[kept++] = run.records[i];
+  }
+  run.packets = packets.first(kept);
 }
 
 template <typename Version>
@@ -174,9 +217,12 @@ size_t Forwarder::forward_run(Burst packets) noexcept {
   const InterfaceView& view = views_[in];
   Run run(packets);
   validate_headers<Version>(run);
-  count(received_[link_exit(in)], run.packets.size(), run.bytes);
+  count_received(link_exit(in), run.packets.size(), run.bytes);
   look_up_routes<Version>(run, view.routes->of(Version::family));
   find_neighbours<Version>(run, tables_);
+  const size_t taken = run.packets.size();
+  if (screen_ != nullptr) [[unlikely]]
+    screen_run<Version>(run);
 
   // A burst that all leaves by one interface goes out without being copied.
   const InterfaceId out = run.records[0]->interface;
@@ -195,10 +241,10 @@ size_t Forwarder::forward_run(Burst packets) noexcept {
       egress_.push(link_exit(record.interface), packets[i], hop);
     }
   }
-  return run.packets.size();
+  return taken;
 }
 
-void Forwarder::from_host(Burst packets) noexcept {
+void Forwarder::route_from_host(Burst packets) noexcept {
   while (!packets.empty()) {
     rte_mbuf* first = packets[0];
     const bool is_up = views_[first->port].routes != nullptr;
@@ -208,7 +254,7 @@ void Forwarder::from_host(Burst packets) noexcept {
     } else if (is_up && first->packet_type == kind_ipv6) {
       taken = send_run<Ipv6>(packets);
     } else {
-      count(received_[host_exit(first->port)], 1, first->pkt_len);
+      count_received(host_exit(first->port), 1, first->pkt_len);
       receive_from_host(first);
     }
     packets = packets.subspan(taken);
@@ -221,7 +267,7 @@ size_t Forwarder::send_run(Burst packets) noexcept {
   const RouteTable& routes = views_[out].routes->of(Version::family);
   Run run(packets);
   validate_headers<Version>(run);
-  count(received_[host_exit(out)], run.packets.size(), run.bytes);
+  count_received(host_exit(out), run.packets.size(), run.bytes);
   look_up_routes<Version>(run, routes);
   find_neighbours<Version>(run, tables_);
 
@@ -238,6 +284,7 @@ size_t Forwarder::send_run(Burst packets) noexcept {
       receive_from_host(packets[i]);
     } else {
       record.mark_used();
+      policer_.note_from_host(packets[i]);
       packets[i]->packet_type |= kind_from_host | kind_originated;
       egress_.push(link_exit(out), packets[i], hop);
     }

@@ -62,6 +62,18 @@ bool Forwarder::validate(rte_mbuf* packet) noexcept {
   return true;
 }
 
+bool Forwarder::is_valid_ip(rte_mbuf* packet) noexcept {
+  if ((packet->packet_type & kind_protocol_mask) == kind_arp || header_fault(packet)) return false;
+  truncate(packet, length_of(first_segment(packet)));
+  return true;
+}
+
+Target Forwarder::route(InterfaceId in, const IpAddress& destination) noexcept {
+  const Target target = views_[in].routes->lookup(destination);
+  note({.kind = Step::Kind::route, .interface = in, .target = target, .address = destination});
+  return target;
+}
+
 void Forwarder::receive(rte_mbuf* packet) noexcept {
   const InterfaceView& view = views_[packet->port];
   if (view.routes == nullptr) return drops_.drop(packet, Drop::interface_down);
@@ -76,13 +88,14 @@ void Forwarder::receive(rte_mbuf* packet) noexcept {
   if (!source.is_unicast() && !(source.is_unspecified() && is_group(destination))) {
     return drops_.drop(packet, Drop::martian_source);
   }
+  if (fails_reverse_path(packet->port, source)) return drops_.drop(packet, Drop::reverse_path);
   if (is_group(destination)) return receive_for_group(packet);
   if (!destination.is_unicast()) return drops_.drop(packet, Drop::martian_destination);
 
   const bool is_scoped = !destination.is_v4() && destination.is_link_local();
-  const Target target = is_scoped ? Target(Kind::local) : view.routes->lookup(destination);
+  const Target target = is_scoped ? Target(Kind::local) : route(packet->port, destination);
   if (target.kind() == Kind::local || target.kind() == Kind::broadcast) {
-    if (take_dhcp(packet)) return;
+    if (!admits(packet, host_exit(packet->port)) || take_dhcp(packet)) return;
     return target.kind() == Kind::local && !view.has_host ? answer_ping(packet) : deliver(packet);
   }
   if (has(packet, kind_link_multicast)) return drops_.drop(packet, Drop::link_broadcast);
@@ -90,8 +103,8 @@ void Forwarder::receive(rte_mbuf* packet) noexcept {
     return reject(packet, Drop::beyond_scope, IcmpError::beyond_scope);
   }
   // The kernel's own rules decide what leaves by its own interfaces.
-  if (target.kind() == Kind::kernel) return deliver(packet);
-  forward(packet, target);
+  if (target.kind() != Kind::kernel) return forward(packet, target);
+  if (admits(packet, host_exit(packet->port))) deliver(packet);
 }
 
 void Forwarder::forward(rte_mbuf* packet, Target target) noexcept {
@@ -108,6 +121,7 @@ void Forwarder::forward(rte_mbuf* packet, Target target) noexcept {
     return reject(packet, Drop::partition_isolation, IcmpError::prohibited);
   }
   if (!has(packet, kind_originated)) {
+    if (!admits(packet, link_exit(to->interface))) return;
     const size_t ttl_offset = is_ipv4(packet) ? Ipv4::ttl_offset : Ipv6::ttl_offset;
     if (data_of(packet)[ttl_offset] <= 1) {
       return reject(packet, Drop::ttl_expired, IcmpError::time_exceeded);
@@ -179,12 +193,14 @@ void Forwarder::receive_from_host(rte_mbuf* packet) noexcept {
     mailbox_.memberships_changed.store(true);
     mailed_ = true;
   }
+  policer_.note_from_host(packet);
   packet->packet_type =
       (packet->packet_type & kind_protocol_mask) | kind_from_host | kind_originated;
   send_from_host(packet);
 }
 
 void Forwarder::send_from_host(rte_mbuf* packet) noexcept {
+  if (journey_ != nullptr) route(packet->port, destination_of(first_segment(packet)));
   const Destination to = next_hop_on(packet->port, packet);
   if (is_leak(packet, to.interface)) return drops_.drop(packet, Drop::partition_isolation);
   send_to(packet, to);
@@ -215,12 +231,15 @@ void Forwarder::send_to(rte_mbuf* packet, const Destination& to) noexcept {
   const Neighbour& neighbour =
       tables_.neighbours[tables_.neighbours.reader().find(to.interface, to.address)];
   const NextHop hop = neighbour.hop.load(std::memory_order_acquire);
+  note(
+      {.kind = Step::Kind::next_hop, .interface = to.interface, .hop = hop, .address = to.address});
   const bool may_wait =
       !hop.is_resolved() || (view.link == LinkType::infiniband && hop.awaits_connection());
   if (packet->pkt_len <= hop.mtu() || !may_wait) {
     neighbour.mark_used();
     return transmit(packet, to.interface, hop);
   }
+  note({.kind = Step::Kind::held, .interface = to.interface, .hop = hop, .address = to.address});
   if (!mailbox_.waiting_packets.try_push({packet, to.address, to.interface})) {
     drops_.drop(packet, Drop::control_queue_full);
   }
@@ -257,6 +276,8 @@ void Forwarder::transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) n
   const bool will_grow = out.link == LinkType::infiniband && hop.awaits_connection();
   clamp_mss(first_segment(packet),
             std::min(will_grow ? out.mtu : hop.mtu(), views_[packet->port].mtu));
+  if (!fits) note({.kind = Step::Kind::fragmented, .hop = hop});
+  note({.kind = Step::Kind::sent, .interface = interface, .hop = hop});
   if (fits) return egress_.push(link_exit(interface), packet, hop);
   fragment(packet, interface, hop);
 }
@@ -279,18 +300,26 @@ void Forwarder::fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) n
 
 void Forwarder::deliver(rte_mbuf* packet) noexcept {
   if (!views_[packet->port].has_host) return drops_.drop(packet, Drop::no_host_interface);
+  if (!policer_.admits_to_host(packet)) return drops_.drop(packet, Drop::host_flood);
+  note({.kind = Step::Kind::delivered, .interface = InterfaceId(packet->port)});
   egress_.push(host_exit(packet->port), packet, NextHop{});
 }
 
 void Forwarder::mail_neighbour_message(rte_mbuf* packet) noexcept {
-  NeighbourMessage* message = mailbox_.neighbour_messages.back();
+  auto& messages = mailbox_.neighbour_messages;
+  const bool is_crowded = messages.size() >= messages.capacity() / 4 * 3;
+  if (!policer_.admits_neighbour_message(packet, views_[packet->port].link, is_crowded)) {
+    return drops_.drop(packet, Drop::neighbour_flood);
+  }
+  NeighbourMessage* message = messages.back();
   if (message == nullptr) return drops_.drop(packet, Drop::control_queue_full);
   // What is cut off is padding, or else the control core finds the message malformed.
   message->length = std::min<size_t>(packet->data_len, message->bytes.size());
   std::memcpy(message->bytes.data(), data_of(packet), message->length);
   message->interface = packet->port;
   message->is_arp = (packet->packet_type & kind_protocol_mask) == kind_arp;
-  mailbox_.neighbour_messages.push();
+  messages.push();
+  note({.kind = Step::Kind::taken});
   mailed_ = true;
   rte_pktmbuf_free(packet);
 }

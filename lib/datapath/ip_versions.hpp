@@ -49,6 +49,11 @@ struct Ipv4 {
            (header[header_size + offsetof(TcpHeader, flags)] & TcpHeader::syn) == 0;
   }
 
+  static bool is_fragment(const uint8_t* header) noexcept {
+    return (load<Be16>(header + offsetof(Ipv4Header, fragment)) &
+            (Ipv4Header::more_fragments | Ipv4Header::offset_mask)) != 0;
+  }
+
   // The destination as the two halves of an IpAddress.
   static uint64_t high_half(const uint8_t* /*header*/) noexcept { return 0; }
   static uint64_t low_half(const uint8_t* header) noexcept {
@@ -94,6 +99,9 @@ struct Ipv6 {
     return header[ttl_offset] > 1 && plain_payload && !is_special(header[source_offset]) &&
            !is_special(header[destination_offset]);
   }
+
+  // No ordinary packet has an extension header.
+  static bool is_fragment(const uint8_t* /*header*/) noexcept { return false; }
 
   static uint64_t high_half(const uint8_t* header) noexcept {
     return load<uint64_t>(header + destination_offset);

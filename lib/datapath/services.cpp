@@ -43,6 +43,7 @@ bool Forwarder::take_dhcp(rte_mbuf* packet) noexcept {
   const bool is_reply = operation == DhcpHeader::reply && destination_of(bytes).is_unicast();
   if (!is_request && !is_reply) return false;
   const auto fault = post(mailbox_.dhcp_messages, packet, Drop::bad_dhcp_message);
+  note({.kind = Step::Kind::taken});
   fault ? drops_.drop(packet, *fault) : rte_pktmbuf_free(packet);
   mailed_ = true;
   return true;
@@ -52,16 +53,20 @@ void Forwarder::receive_for_group(rte_mbuf* packet) noexcept {
   const InterfaceView& view = views_[packet->port];
   const Bytes bytes = first_segment(packet);
   const IpAddress group = destination_of(bytes);
-  if (!group.is_multicast()) return take_dhcp(packet) ? void() : deliver(packet);
-  if (view.services.multicast == nullptr) return deliver(packet);
-  if (is_membership_message(bytes)) {
-    const auto fault = post(mailbox_.membership_messages, packet, Drop::bad_membership_message);
-    mailed_ = true;
-    if (fault) return drops_.drop(packet, *fault);
-    return view.has_host ? deliver(packet) : rte_pktmbuf_free(packet);
+  const bool is_proxied = group.is_multicast() && view.services.multicast != nullptr;
+  const bool is_membership = is_proxied && is_membership_message(bytes);
+  if (is_proxied && !is_membership) {
+    const MulticastRoutes& routes = *view.services.multicast->load(std::memory_order_acquire);
+    if (MulticastRoutes::covers(routes.groups, group)) return replicate(packet, routes);
   }
-  const MulticastRoutes& routes = *view.services.multicast->load(std::memory_order_acquire);
-  MulticastRoutes::covers(routes.groups, group) ? replicate(packet, routes) : deliver(packet);
+  if (!admits(packet, host_exit(packet->port))) return;
+  if (!group.is_multicast() && take_dhcp(packet)) return;
+  if (!is_membership) return deliver(packet);
+  const auto fault = post(mailbox_.membership_messages, packet, Drop::bad_membership_message);
+  mailed_ = true;
+  if (fault) return drops_.drop(packet, *fault);
+  note({.kind = Step::Kind::taken});
+  view.has_host ? deliver(packet) : rte_pktmbuf_free(packet);
 }
 
 // Why the packet may not leave its link, if it may not.
@@ -108,6 +113,8 @@ void Forwarder::replicate(rte_mbuf* packet, const MulticastRoutes& routes) noexc
         fault = Drop::partition_isolation;
       } else if (out != routes.upstream && !routes.elected[size_t(group.family())][out]) {
         fault = Drop::not_querier;
+      } else if (const auto reason = refusal(packet, link_exit(out))) {
+        fault = reason;
       } else {
         exits[count++] = out;
       }
@@ -117,7 +124,11 @@ void Forwarder::replicate(rte_mbuf* packet, const MulticastRoutes& routes) noexc
       for (const Listener& one : listeners_to(routes.listeners, group, from)) offer(one.interface);
     }
   }
-  const bool for_host = std::ranges::binary_search(routes.own_host, Listener{group, any, in});
+  bool for_host = std::ranges::binary_search(routes.own_host, Listener{group, any, in});
+  if (const auto reason = for_host ? refusal(packet, host_exit(in)) : std::nullopt) {
+    fault = reason;
+    for_host = false;
+  }
   if (count == 0 && !for_host) return drops_.drop(packet, fault.value_or(Drop::no_listener));
 
   // Each exit writes its own headers, so all but the last get a copy.

@@ -8,6 +8,7 @@
 #include "base/time.hpp"
 #include "datapath/epochs.hpp"
 #include "datapath/neighbour_table.hpp"
+#include "datapath/recent_set.hpp"
 #include "datapath/route_table.hpp"
 
 namespace ipoib {
@@ -18,7 +19,7 @@ struct PathGroup {
   std::array<std::atomic<uint32_t>, 256> neighbours;
 };
 
-// What workers share, and the control core alone changes.
+// What workers share, and, but for `connections`, the control core alone changes.
 struct Tables : Pinned {
   static constexpr uint32_t most_trie_nodes = 1 << 20;
   static constexpr uint32_t most_path_groups = 1 << 16;
@@ -32,6 +33,8 @@ struct Tables : Pinned {
   TrieNodes trie_nodes{most_trie_nodes};
   NeighbourTable neighbours;
   Arena<PathGroup> path_groups{most_path_groups};
+  RecentSet awaited;      // neighbours that the control core has asked for
+  RecentSet connections;  // of the host's TCP, which the workers note
   // To a few milliseconds, which is enough for rate limits and costs a worker no clock.
   alignas(64) std::atomic<Instant> now{};
 };

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string_view>
 
 #include "port/queue.hpp"
 
@@ -35,5 +37,12 @@ class Target {
  private:
   uint32_t word_ = 0;
 };
+
+// As `ip route` calls it.
+inline std::string_view name_of(Target::Kind kind) {
+  constexpr std::array names{"none",      "unicast", "unicast",   "unicast",     "local",
+                             "broadcast", "kernel",  "blackhole", "unreachable", "prohibit"};
+  return names.at(size_t(kind));
+}
 
 }  // namespace ipoib

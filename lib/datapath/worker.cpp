@@ -17,16 +17,19 @@ bool Worker::turn() noexcept {
   const Task* task = task_.load(std::memory_order_acquire);
   unsigned handled = serve_injections() + egress_.serve_inbox();
 
+  bool is_behind = false;
   for (const Source& source : sources_) {
     std::array<rte_mbuf*, burst_size> packets;
     const Burst burst(packets.data(), source.queue->receive(packets.data()));
     if (burst.empty()) continue;
     source.is_host ? forwarder_.from_host(burst) : forwarder_.from_link(burst);
+    is_behind |= !source.is_host && burst.size() == burst_size;
     bursts_.add();
     packets_.add(burst.size());
     handled += burst.size();
   }
   egress_.flush();
+  forwarder_.policer().set_behind(is_behind);
 
   if (forwarder_.take_mailed()) bell_.ring();
   if (epoch != reported_epoch_) epochs_.report(index_, reported_epoch_ = epoch);

@@ -7,7 +7,7 @@
 
 #include "wire/ip.hpp"
 
-// IP protocols as people name them.
+// What IP carries.
 namespace ipoib {
 
 struct ProtocolName {
@@ -25,6 +25,14 @@ inline constexpr std::array<ProtocolName, 10> protocol_names{{{"tcp", ip_protoco
                                                               {"esp", ip_protocol::esp},
                                                               {"ospf", ip_protocol::ospf},
                                                               {"vrrp", ip_protocol::vrrp}}};
+
+// Without options. 0 where all that follows the IP headers counts as payload.
+constexpr size_t transport_header_size(uint8_t protocol) noexcept {
+  using namespace ip_protocol;
+  if (protocol == udp || protocol == icmp || protocol == icmpv6) return sizeof(UdpHeader);
+  if (protocol == tcp) return sizeof(TcpHeader);
+  return protocol == sctp ? 12 : 0;
+}
 
 // A name in either letter case, or a number.
 std::optional<uint8_t> parse_protocol(std::string_view text);

@@ -18,11 +18,13 @@ engine_test = executable(
   'connected_test.cpp',
   'dhcp_relay_test.cpp',
   'forwarding_test.cpp',
+  'inspect_test.cpp',
   'multicast_test.cpp',
+  'policy_test.cpp',
   'proxy_arp_test.cpp',
   'recovery_test.cpp',
   'simulation_test.cpp',
-  dependencies: [eal_main, site],
+  dependencies: [eal_main, site, commands],
   override_options: test_options,
 )
 test('engine', engine_test, args: ['--gtest_filter=-Simulation*'], protocol: 'gtest', timeout: 300)

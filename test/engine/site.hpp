@@ -9,6 +9,7 @@
 #include "engine/ethernet_peers.hpp"
 #include "hca/soft/fabric.hpp"
 #include "port/drop.hpp"
+#include "wire/protocols.hpp"
 
 namespace ipoib {
 

@@ -59,15 +59,41 @@ Json to_json(const Round& round) {
           {"changes_per_second", per_second(round.changes, round)}};
 }
 
-void print_json(const Shape& shape, std::span<const Result> results) {
+// The median of what each round and its neighbour give.
+double compared(const Result& result, const std::vector<double>& others, const auto& compare) {
+  std::vector<double> values(others.size());
+  std::ranges::transform(others, result.rounds, values.begin(), compare, {},
+                         &Round::nanoseconds_per_packet);
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+Json rule_costs(const Workload& workload, const Result& result) {
+  Json costs = Json::object();
+  if (result.ns_without_rules.empty()) return costs;
+  costs["ns_added_by_rules"] = -compared(result, result.ns_without_rules, std::minus{});
+  if (result.ns_of_bare_scan.empty()) return costs;
+  const double bits = 8.0 * double(workload.payload_bytes());
+  costs["payload_gbps"] = bits / result.median().nanoseconds_per_packet();
+  costs["bare_hyperscan_gbps"] =
+      compared(result, result.ns_of_bare_scan, [&](double bare, double) { return bits / bare; });
+  costs["share_of_bare_hyperscan"] = compared(result, result.ns_of_bare_scan, std::divides{});
+  return costs;
+}
+
+void print_json(const Workload& workload, std::span<const Result> results) {
+  const Shape& shape = workload.shape();
   Json report{{"family", shape.ipv6 ? "ipv6" : "ipv4"},
               {"mode", shape.connected ? "connected" : "datagram"},
               {"size", shape.size},
               {"peers", shape.peers},
               {"routes", shape.routes},
+              {"rules", shape.rules},
+              {"payloads", shape.payloads},
               {"workers", Eal::worker_lcores().size()}};
   for (const Result& result : results) {
     Json& entry = report[std::string(name_of(result.direction))] = to_json(result.median());
+    entry.update(rule_costs(workload, result));
     entry["lost"] = result.lost;
     entry["drops"] = result.drops;
     entry["checked"] = result.checked;
@@ -77,7 +103,7 @@ void print_json(const Shape& shape, std::span<const Result> results) {
   fmt::print("{}\n", report.dump(2));
 }
 
-void print_table(std::span<const Result> results) {
+void print_table(const Workload& workload, std::span<const Result> results) {
   fmt::print("{:<16}{:>10}{:>8}{:>12}{:>8}{:>9}\n", "DIRECTION", "NS/PACKET", "MPPS", "DELIVERED",
              "LOST", "CHECKED");
   for (const Result& result : results) {
@@ -86,6 +112,10 @@ void print_table(std::span<const Result> results) {
                round.nanoseconds_per_packet(), per_second(round.delivered, round) / 1e6,
                round.delivered, result.lost, result.checked + result.checked_for_order);
     for (const auto& [reason, count] : result.drops) fmt::print("  {}: {}\n", reason, count);
+    const Json costs = rule_costs(workload, result);
+    for (const auto& [name, value] : costs.get_ref<const Json::object_t&>()) {
+      fmt::print("  {}: {:.2f}\n", name, value.get<double>());
+    }
   }
 }
 
@@ -111,7 +141,7 @@ void run(const Options& options, const EalOptions& eal_options) {
   });
   const Eal eal(is_bare ? bare_eal(eal_options[0], options.workers) : eal_options);
   const std::vector<Result> results = measure(workload, plan);
-  options.json ? print_json(options.shape, results) : print_table(results);
+  options.json ? print_json(workload, results) : print_table(workload, results);
 }
 
 }  // namespace
@@ -133,6 +163,11 @@ void add_cost_command(CLI::App& app, const EalOptions& eal) {
   command.add_option("--peers", shape.peers, "InfiniBand hosts")->check(CLI::Range(1, 48'000));
   command.add_option("--routes", shape.routes, "Networks behind Ethernet routers")
       ->check(CLI::Range(1, 1'000'000));
+  command.add_option("--rules", shape.rules, "Rules for headers, against rounds without them")
+      ->check(CLI::Range(0, 10'000));
+  command
+      .add_option("--payloads", shape.payloads, "Rules with a literal, against bare Hyperscan too")
+      ->check(CLI::Range(0, 10'000));
   command.add_option("--workers", options->workers)->check(CLI::Range(1, 64));
   command.add_option("--churn", options->churn, "Route and neighbour changes a second")
       ->check(CLI::Range(0, 100'000));

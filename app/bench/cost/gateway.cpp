@@ -46,13 +46,15 @@ void Gateway::await(std::string_view what, const std::function<bool()>& done) {
   }
 }
 
+Duration Gateway::time_of_worker(size_t worker) const {
+  timespec time{};
+  clock_gettime(clocks_[worker], &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 Duration Gateway::worker_time() const {
   Duration total{};
-  for (const clockid_t clock : clocks_) {
-    timespec time{};
-    clock_gettime(clock, &time);
-    total += std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-  }
+  for (size_t worker = 0; worker < clocks_.size(); ++worker) total += time_of_worker(worker);
   return total;
 }
 

@@ -24,6 +24,7 @@ class Gateway : Pinned {
   void step(Duration patience);
   // Steps until `done`. Throws Error if that takes too long.
   void await(std::string_view what, const std::function<bool()>& done);
+  Duration time_of_worker(size_t worker) const;
   // Summed over the workers' threads.
   Duration worker_time() const;
 

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "bench/cost/ethernet_side.hpp"
 #include "bench/cost/fabric_side.hpp"
+#include "bench/cost/rules.hpp"
 
 namespace ipoib::bench::cost {
 namespace {
@@ -28,6 +29,9 @@ class Bench {
         fabric_(gateway_, workload, strangers_for(workload, plan)),
         ethernet_(gateway_, workload) {
     if (workload.shape().connected) open_connections();
+    if (workload.shape().payloads == 0) return;
+    drain(ethernet_);
+    fill_buffers_at_random(gateway_);
   }
 
   Result run(Direction direction);
@@ -36,6 +40,7 @@ class Bench {
   void open_connections();
   uint64_t check_order(Side& from, Side& to);
   Round run_for(Duration duration, const Side& to);
+  void compare(Side& from, const Side& to, Result& result);
   void drain(Side& from);
   void change_something(Direction direction);
   void toggle_route(Direction direction);
@@ -46,6 +51,7 @@ class Bench {
   Gateway gateway_;
   FabricSide fabric_;
   EthernetSide ethernet_;
+  std::vector<config::Rule> rules_ = rules_for(workload_);
   uint64_t changes_ = 0;
   Instant announced_;
 };
@@ -79,7 +85,13 @@ Result Bench::run(Direction direction) {
   from.play(workload_.cycle(), /*in_a_loop=*/true);
   run_for(warm_up, to);
   gateway_.await("a sample", [&] { return to.delivered() - delivered >= one_in * queues; });
-  while (result.rounds.size() < plan_.rounds) result.rounds.push_back(run_for(plan_.duration, to));
+  while (result.rounds.size() < plan_.rounds) {
+    if (rules_.empty()) {
+      result.rounds.push_back(run_for(plan_.duration, to));
+    } else {
+      compare(from, to, result);
+    }
+  }
   drain(from);
 
   result.lost = (from.generated() - generated) - (to.delivered() - delivered);
@@ -141,6 +153,23 @@ Round Bench::run_for(Duration duration, const Side& to) {
   }
   return {to.delivered() - before.delivered, gateway_.worker_time() - before.worker_time,
           Clock::now() - start, changes};
+}
+
+void Bench::compare(Side& from, const Side& to, Result& result) {
+  const auto run_with = [&](const std::vector<config::Rule>& rules) {
+    drain(from);
+    config::Config config = gateway_.engine().configuration();
+    config.rules = rules;
+    gateway_.engine().reload(config);
+    from.play(workload_.cycle(), /*in_a_loop=*/true);
+    run_for(warm_up, to);
+    return run_for(plan_.duration, to);
+  };
+  result.rounds.push_back(run_with(rules_));
+  result.ns_without_rules.push_back(run_with({}).nanoseconds_per_packet());
+  if (workload_.shape().payloads == 0) return;
+  drain(from);
+  result.ns_of_bare_scan.push_back(bare_scan_nanoseconds(gateway_, workload_, plan_.duration));
 }
 
 // A packet may be handed to a second worker, which needs a turn of its own.

@@ -28,6 +28,9 @@ struct Round {
 struct Result {
   Direction direction{};
   std::vector<Round> rounds;
+  // With rules, each round is followed by one without, and with payloads by one of bare Hyperscan.
+  std::vector<double> ns_without_rules;
+  std::vector<double> ns_of_bare_scan;
   // From the first packet to the last, warm-up included.
   uint64_t lost = 0;
   std::map<std::string, uint64_t> drops;  // if any was lost

@@ -14,7 +14,6 @@ namespace ipoib::bench::cost {
 namespace {
 
 constexpr uint32_t least_flows = 256;
-constexpr uint16_t discard_port = 9;
 
 IpPrefix prefix(std::string_view text) { return *IpPrefix::parse(text); }
 
@@ -106,7 +105,7 @@ std::vector<uint8_t> Workload::packet(Direction direction, Label label, uint8_t 
   write_ip_header(bytes, {from, to, ip_protocol::udp, hops, length});
   const MutableBytes udp = MutableBytes(bytes).last(length);
   std::iota(udp.begin(), udp.end(), uint8_t(label.flow));
-  store(udp.data(), UdpHeader{uint16_t(0x8000 | label.flow), discard_port, length, 0});
+  store(udp.data(), UdpHeader{uint16_t(0x8000 | label.flow), port, length, 0});
   store(&udp[sizeof(UdpHeader)], label);
   // The addresses end either IP header.
   const Bytes from_addresses = Bytes(bytes).last(2 * to.wire_bytes().size() + length);
@@ -144,8 +143,8 @@ Label Workload::check(Direction direction, Bytes forwarded, size_t length) const
 void Workload::write_files(Direction direction, const std::string& folder) const {
   const int ethernet_port = direction == Direction::ib_to_ethernet ? 1 : 0;
   auto rules = fmt::output_file(folder + (shape_.ipv6 ? "/ipv6.rules" : "/ipv4.rules"));
-  const auto add = [&](const IpPrefix& to, int port) {
-    rules.print("R{}/{} {}\n", in_full(to.network().address), to.length, port);
+  const auto add = [&](const IpPrefix& to, int out) {
+    rules.print("R{}/{} {}\n", in_full(to.network().address), to.length, out);
   };
   add(infiniband_address(), 1 - ethernet_port);
   add(ethernet_address(), ethernet_port);

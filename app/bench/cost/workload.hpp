@@ -23,6 +23,8 @@ struct Shape {
   uint16_t size = 64;  // of the IP packet
   uint32_t peers = 256;
   uint32_t routes = 16;
+  uint32_t rules = 0;     // for headers
+  uint32_t payloads = 0;  // rules that have a literal each
 };
 
 // One packet: which flow it belongs to, and its place there.
@@ -35,6 +37,7 @@ class Workload {
  public:
   static constexpr uint32_t most_routers = 16;
   static constexpr uint8_t hop_limit = 64;
+  static constexpr uint16_t port = 9;
   static constexpr const char* infiniband_name = "fabric0";
   static constexpr const char* ethernet_name = "uplink0";
   static constexpr const char* ethernet_device = "net_null_cost,no-rx=1";
@@ -54,6 +57,9 @@ class Workload {
   uint32_t router_of(uint32_t route) const { return route % routers(); }
   // How much of each IP packet is written.
   size_t written_bytes() const { return shape_.copy_payload ? shape_.size : 64; }
+  size_t payload_bytes() const {
+    return shape_.size - ip_header_size(family()) - sizeof(UdpHeader);
+  }
 
   IpPrefix infiniband_address() const;
   IpPrefix ethernet_address() const;

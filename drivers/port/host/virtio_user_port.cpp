@@ -9,6 +9,7 @@
 #include "port/ethernet/framer.hpp"
 #include "port/ethernet/owners.hpp"
 #include "port/host/host_frames.hpp"
+#include "port/host/host_sender.hpp"
 #include "port/host/paths.hpp"
 
 namespace ipoib {
@@ -31,9 +32,11 @@ class VirtioUserQueue final : public Queue {
         interface_(settings.interface),
         mac_(settings.mac),
         context_(context),
-        framer_(framer) {}
+        framer_(framer),
+        sender_(port, index) {}
 
   unsigned receive(rte_mbuf** packets) noexcept override {
+    sender_.send_kept();
     const unsigned count = rte_eth_rx_burst(port_, index_, packets, burst_size);
     return count == 0 ? 0 : strip_host_frames({packets, count}, interface_, *context_.drops);
   }
@@ -46,7 +49,7 @@ class VirtioUserQueue final : public Queue {
     });
     const unsigned count =
         framer_.prepend(interface_, packets, hops.data(), context_, most_segments_);
-    return transmit(port_, index_, packets.first(count), *context_.drops);
+    return sender_.send(packets.first(count), *context_.drops);
   }
 
  private:
@@ -57,6 +60,7 @@ class VirtioUserQueue final : public Queue {
   MacAddress mac_;
   QueueContext context_;
   const Framer& framer_;
+  HostSender sender_;
 };
 
 class VirtioUserPort final : public HostPort {

@@ -1,0 +1,12 @@
+test(
+  'policy',
+  executable(
+    'policy-test',
+    'judge_test.cpp',
+    'spelling_test.cpp',
+    dependencies: [eal_main, policy],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+  timeout: 120,
+)

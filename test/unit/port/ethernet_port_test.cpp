@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "packets.hpp"
 #include "port/ethernet/framer.hpp"
+#include "port/host/host_sender.hpp"
 #include "support/pool_test.hpp"
 
 namespace ipoib {
@@ -96,6 +97,20 @@ class EthernetOnRings : public PoolTest {
   Ring in_{rte_ring_create("in", ring_size, 0, RING_F_EXACT_SZ)};
   Ring out_{rte_ring_create("out", ring_size, 0, RING_F_EXACT_SZ)};
 };
+
+TEST_F(EthernetOnRings, AFullQueueToTheHostKeepsWhatIsVital) {
+  uint16_t id = 0;
+  ASSERT_EQ(rte_eth_dev_get_port_by_name("net_ring_wire", &id), 0);
+  HostSender sender(id, 0);
+  std::array<rte_mbuf*, ring_size + 3> frames{};
+  for (size_t i = 0; i < frames.size(); ++i) frames[i] = make_packet(pattern(60 + i), pool());
+  frames[ring_size + 1]->packet_type |= kind_vital;
+  EXPECT_EQ(sender.send(frames, drops), ring_size + 1);
+  EXPECT_EQ(drops[Drop::send_queue_full], 2U);
+  while (!sent().empty()) continue;
+  sender.send_kept();
+  EXPECT_EQ(sent().size(), 60 + ring_size + 1);
+}
 
 TEST_F(EthernetOnRings, DescribesTheDevice) {
   EXPECT_EQ(port->queue_count(), 1U);

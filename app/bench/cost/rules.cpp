@@ -1,0 +1,115 @@
+#include "bench/cost/rules.hpp"
+
+#include <hs.h>
+
+#include <numeric>
+#include <random>
+
+#include "base/error.hpp"
+
+namespace ipoib::bench::cost {
+namespace {
+
+std::vector<std::string> literals(uint32_t count) {
+  std::mt19937 random(2);
+  std::vector<std::string> words(count);
+  for (std::string& word : words) {
+    word.resize(8 + random() % 9);
+    std::ranges::generate(word, [&] { return char('a' + random() % 26); });
+  }
+  return words;
+}
+
+void fill_at_random(MutableBytes bytes, std::mt19937_64& random) {
+  for (size_t at = 0; at + sizeof(uint64_t) <= bytes.size(); at += sizeof(uint64_t)) {
+    store(&bytes[at], uint64_t{random()});
+  }
+}
+
+config::Rule header_rule(const Workload& workload, uint32_t number, std::mt19937& random) {
+  const Workload::Flow& flow = workload.flows()[random() % workload.flows().size()];
+  const auto around = [&](const IpAddress& address) {
+    return IpPrefix{address, uint8_t(address.bit_count() - random() % 9)}.network();
+  };
+  config::Rule rule{.name = fmt::format("header-{}", number)};
+  config::Match& match = rule.match;
+  match.in = {Workload::infiniband_name};
+  match.from = {around(workload.peer_address(flow.peer))};
+  match.to = {around(workload.network(flow.route).address.plus(flow.host))};
+  if (number % 2 == 1) {
+    match.in = {Workload::ethernet_name};
+    std::swap(match.from, match.to);
+  }
+  match.protocols = {ip_protocol::udp};
+  match.ports = {{Workload::port, Workload::port}};
+  if (number % 4 < 2) return rule;
+  rule.action = config::Action::drop;
+  if (random() % 2 == 0) match.protocols = {ip_protocol::tcp};
+  const auto first = uint16_t(Workload::port + 1 + random() % 30'000);
+  match.ports = {{first, uint16_t(first + (random() % 4 == 0 ? random() % 1000 : 0))}};
+  return rule;
+}
+
+}  // namespace
+
+std::vector<config::Rule> rules_for(const Workload& workload) {
+  std::vector<config::Rule> rules;
+  for (const std::string& word : literals(workload.shape().payloads)) {
+    rules.push_back({word, {}, {word}, config::Action::drop});
+  }
+  std::mt19937 random(3);
+  for (uint32_t number = 0; number < workload.shape().rules; ++number) {
+    rules.push_back(header_rule(workload, number, random));
+  }
+  return rules;
+}
+
+void fill_buffers_at_random(Gateway& gateway) {
+  std::mt19937_64 random(4);
+  const auto fill = [](rte_mempool* /*pool*/, void* source, void* object, unsigned /*index*/) {
+    const auto* buffer = static_cast<rte_mbuf*>(object);
+    fill_at_random({static_cast<uint8_t*>(buffer->buf_addr), buffer->buf_len},
+                   *static_cast<std::mt19937_64*>(source));
+  };
+  for (rte_mempool* pool : gateway.engine().core().pools.all()) {
+    rte_mempool_obj_iter(pool, fill, &random);
+  }
+}
+
+double bare_scan_nanoseconds(Gateway& gateway, const Workload& workload, Duration duration) {
+  const std::vector<std::string> words = literals(workload.shape().payloads);
+  std::vector<const char*> expressions(words.size());
+  std::ranges::transform(words, expressions.begin(), &std::string::c_str);
+  std::vector<unsigned> ids(words.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  hs_database_t* database = nullptr;
+  hs_compile_error_t* problem = nullptr;
+  hs_scratch_t* scratch = nullptr;
+  if (hs_compile_multi(expressions.data(), nullptr, ids.data(), ids.size(), HS_MODE_BLOCK, nullptr,
+                       &database, &problem) != HS_SUCCESS ||
+      hs_alloc_scratch(database, &scratch) != HS_SUCCESS) {
+    throw Error("Hyperscan cannot compile {} literals: ask for fewer", words.size());
+  }
+  const Handle<hs_database_t, hs_free_database> owned_database(database);
+  const Handle<hs_scratch_t, hs_free_scratch> owned_scratch(scratch);
+
+  const size_t size = workload.payload_bytes();
+  std::vector<uint8_t> payloads(256 * size);
+  std::mt19937_64 random(4);
+  fill_at_random(payloads, random);
+  uint64_t scans = 0;
+  Duration spent{};
+  gateway.crew().run_on(0, [&](Worker& /*worker*/) {
+    const Duration before = gateway.time_of_worker(0);
+    for (const Instant end = Clock::now() + duration; Clock::now() < end;) {
+      for (size_t at = 0; at < payloads.size(); at += size, ++scans) {
+        hs_scan(database, reinterpret_cast<const char*>(&payloads[at]), size, 0, scratch, nullptr,
+                nullptr);
+      }
+    }
+    spent = gateway.time_of_worker(0) - before;
+  });
+  return double(spent.count()) / double(scans);
+}
+
+}  // namespace ipoib::bench::cost

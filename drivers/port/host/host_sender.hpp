@@ -1,0 +1,48 @@
+#pragma once
+
+#include <rte_ethdev.h>
+
+#include <algorithm>
+
+#include "port/queue.hpp"
+
+namespace ipoib {
+
+// Sends on one queue to the host. Vital frames that find it full are kept, and go first.
+class HostSender : Pinned {
+ public:
+  HostSender(uint16_t port, uint16_t queue) : port_(port), queue_(queue) {}
+  ~HostSender() { rte_pktmbuf_free_bulk(kept_.data(), kept_count_); }
+
+  // Returns how many were not dropped.
+  unsigned send(Burst frames, Drops& drops) noexcept {
+    send_kept();
+    unsigned taken = 0;
+    if (kept_count_ == 0) taken = rte_eth_tx_burst(port_, queue_, frames.data(), frames.size());
+    for (rte_mbuf* frame : frames.subspan(taken)) {
+      if ((frame->packet_type & kind_vital) != 0 && kept_count_ < kept_.size()) {
+        kept_[kept_count_++] = frame;
+        ++taken;
+      } else {
+        drops.drop(frame, Drop::send_queue_full);
+      }
+    }
+    return taken;
+  }
+
+  // On every turn.
+  void send_kept() noexcept {
+    if (kept_count_ == 0) return;
+    const unsigned sent = rte_eth_tx_burst(port_, queue_, kept_.data(), kept_count_);
+    std::shift_left(kept_.begin(), kept_.begin() + kept_count_, sent);
+    kept_count_ -= sent;
+  }
+
+ private:
+  uint16_t port_;
+  uint16_t queue_;
+  unsigned kept_count_ = 0;
+  std::array<rte_mbuf*, burst_size> kept_{};
+};
+
+}  // namespace ipoib

@@ -1,0 +1,174 @@
+#include "datapath/policer.hpp"
+
+#include <rte_hash_crc.h>
+
+#include "port/buffers.hpp"
+#include "wire/arp.hpp"
+#include "wire/membership.hpp"
+#include "wire/nd.hpp"
+
+namespace ipoib {
+namespace {
+
+constexpr int lane_per_second = 20'000;
+constexpr int lane_burst = 4096;
+constexpr int sender_per_second = 2000;
+constexpr int sender_burst = 512;
+constexpr size_t sender_buckets = 1024;
+constexpr int floor_per_second = 10'000;
+constexpr int floor_burst = 256;
+// More than any receive ring holds, so no burst that the ring could absorb counts as a flood.
+constexpr unsigned backlog_that_is_a_flood = 4096;
+constexpr unsigned backlog_during_a_flood = 64;
+constexpr Duration flood_memory = 1s;
+constexpr Duration answer_patience = 3s;
+constexpr Duration connection_memory = 5min;
+
+uint32_t mixed(uint32_t hash, Bytes bytes) noexcept {
+  return rte_hash_crc(bytes.data(), bytes.size(), hash);
+}
+
+// A CRC is linear, so the seed goes in by a multiplication.
+uint32_t keyed(uint32_t hash, uint64_t seed) noexcept { return hash * (seed | 1) >> 32; }
+
+uint32_t neighbour_hash(const Tables& tables, InterfaceId interface, const IpAddress& ip) noexcept {
+  return keyed(mixed(interface, ip.bytes), tables.seed);
+}
+
+struct Speaker {
+  IpAddress ip;
+  uint32_t link_hash = 0;
+  bool is_answering = false;
+};
+
+uint32_t link_hash_of(const LinkAddress& link) noexcept {
+  if (const auto* mac = std::get_if<MacAddress>(&link)) return mixed(0, mac->bytes);
+  return mixed(0, bytes_of(std::get_if<IpoibAddress>(&link)->gid));
+}
+
+// All malformed messages count as one stranger's.
+Speaker speaker_of(const rte_mbuf* packet, LinkType link) noexcept {
+  if ((packet->packet_type & kind_protocol_mask) == kind_arp) {
+    const auto arp = ArpPacket::parse(first_segment(packet), link);
+    if (!arp) return {};
+    return {arp->sender_ip, link_hash_of(arp->sender_link),
+            arp->operation == ArpPacket::Operation::reply};
+  }
+  const auto nd = NdPacket::parse(first_segment(packet), link);
+  if (!nd) return {};
+  const bool is_answering = nd->type == NdPacket::Type::advertisement;
+  return {is_answering ? nd->target : nd->source,
+          nd->link_address ? link_hash_of(*nd->link_address) : mixed(0, nd->source.bytes),
+          is_answering};
+}
+
+// The same in both directions. Nothing unless it is TCP in the middle of a connection.
+std::optional<uint32_t> connection_hash(Bytes packet, const Transport& transport,
+                                        uint64_t seed) noexcept {
+  if (transport.protocol != ip_protocol::tcp || transport.is_later_fragment) return std::nullopt;
+  const auto tcp = read_at<TcpHeader>(packet, transport.offset);
+  if (!tcp || (tcp->flags & (TcpHeader::syn | TcpHeader::rst)) != 0) return std::nullopt;
+  return keyed(mixed(tcp->source_port, source_of(packet).bytes) +
+                   mixed(tcp->destination_port, destination_of(packet).bytes),
+               seed);
+}
+
+}  // namespace
+
+Policer::Policer(const Tables& tables)
+    : tables_(tables),
+      floor_(floor_per_second, floor_burst),
+      lanes_(size_t(Lane::count), Pace(lane_per_second, lane_burst)),
+      senders_(sender_buckets, Pace(sender_per_second, sender_burst)) {}
+
+void Policer::expect_answer(const Tables& tables, InterfaceId interface, EtherType type,
+                            Bytes message) noexcept {
+  const auto expect = [&](const IpAddress& target) {
+    tables.awaited.add(neighbour_hash(tables, interface, target),
+                       tables.now.load(std::memory_order_relaxed) + answer_patience);
+  };
+  for (const LinkType link : {LinkType::ethernet, LinkType::infiniband}) {
+    if (type == EtherType::arp) {
+      const auto arp = ArpPacket::parse(message, link);
+      if (arp && arp->operation == ArpPacket::Operation::request) expect(arp->target_ip);
+    } else if (const auto nd = NdPacket::parse(message, link)) {
+      if (nd->type == NdPacket::Type::solicitation) expect(nd->target);
+    }
+  }
+}
+
+// Only what passes is charged to a sender, so forged senders cannot empty every bucket.
+bool Policer::take(Lane lane, uint32_t sender) noexcept {
+  Pace& of_lane = lanes_[size_t(lane)];
+  Pace& of_sender = senders_[keyed(sender + uint32_t(lane), tables_.seed) % sender_buckets];
+  return of_lane.allows(now()) && of_sender.take(now()) && of_lane.take(now());
+}
+
+bool Policer::admits_neighbour_message(const rte_mbuf* packet, LinkType link,
+                                       bool is_crowded) noexcept {
+  if (!enabled_) return true;
+  const Speaker speaker = speaker_of(packet, link);
+  const uint32_t hash = neighbour_hash(tables_, packet->port, speaker.ip);
+  if (speaker.is_answering && tables_.awaited.has(hash, now()) &&
+      take(Lane::answer, hash + speaker.link_hash)) {
+    return true;
+  }
+  if (is_crowded) return false;
+  const Neighbour& record =
+      tables_.neighbours[tables_.neighbours.reader().find(packet->port, speaker.ip)];
+  const bool is_known = record.hop.load(std::memory_order_relaxed).is_resolved();
+  return take(is_known ? Lane::neighbour : Lane::stranger, speaker.link_hash);
+}
+
+std::optional<Policer::Lane> Policer::vital_lane(Bytes packet,
+                                                 const Transport& transport) noexcept {
+  constexpr uint16_t bgp_port = 179;
+  constexpr uint16_t bfd_port = 3784;
+  if (transport.protocol == ip_protocol::vrrp) return Lane::vrrp;
+  if (transport.protocol == ip_protocol::ospf) return Lane::routing;
+  if (is_membership_message(packet)) return Lane::membership;
+  const auto ports = read_at<UdpHeader>(packet, transport.offset);
+  if (!ports || transport.is_later_fragment) return std::nullopt;
+  const bool is_bgp = transport.protocol == ip_protocol::tcp &&
+                      (ports->source_port == bgp_port || ports->destination_port == bgp_port);
+  const bool is_bfd = transport.protocol == ip_protocol::udp && ports->destination_port == bfd_port;
+  if (is_bgp || is_bfd) return Lane::routing;
+  return std::nullopt;
+}
+
+bool Policer::admits_to_host(rte_mbuf* packet) noexcept {
+  if (!enabled_) return true;
+  const Bytes bytes = first_segment(packet);
+  const Transport transport = find_transport(bytes).value_or(Transport{ip_protocol::none});
+  const auto lane = vital_lane(bytes, transport);
+  if (lane && take(*lane, mixed(packet->port, source_of(bytes).bytes))) {
+    packet->packet_type |= kind_vital;
+    return true;
+  }
+  if (!is_behind_) return true;
+  // TCP slows down by itself, and keeps the worker behind for as long as it runs at full speed.
+  const auto connection = connection_hash(bytes, transport, tables_.seed);
+  return (connection && tables_.connections.has(*connection, now())) || has_time_for_one_more();
+}
+
+// Handing a packet to the kernel costs many times more than dropping it. So in a flood the worker
+// takes turns to deliver a few and to catch up, and its receive ring never overflows.
+bool Policer::has_time_for_one_more() noexcept {
+  if (floor_.take(now())) return true;
+  const bool is_flooded = now() < flooded_until_;
+  if (delivered_while_behind_ < (is_flooded ? backlog_during_a_flood : backlog_that_is_a_flood)) {
+    ++delivered_while_behind_;
+    return true;
+  }
+  if (!is_flooded) flooded_until_ = now() + flood_memory;
+  return false;
+}
+
+void Policer::note_from_host(const rte_mbuf* packet) const noexcept {
+  const Bytes bytes = first_segment(packet);
+  const auto transport = find_transport(bytes);
+  const auto hash = transport ? connection_hash(bytes, *transport, tables_.seed) : std::nullopt;
+  if (hash) tables_.connections.add(*hash, now() + connection_memory);
+}
+
+}  // namespace ipoib

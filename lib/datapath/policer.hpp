@@ -1,0 +1,53 @@
+#pragma once
+
+#include <vector>
+
+#include "base/pace.hpp"
+#include "datapath/tables.hpp"
+#include "wire/ip.hpp"
+
+namespace ipoib {
+
+// Keeps one worker's floods from the control core and the host, so that the few packets that hold
+// the network together still get there.
+class Policer {
+ public:
+  explicit Policer(const Tables& tables);
+
+  // The control core is about to send this ARP or ND message, so an answer may be due.
+  static void expect_answer(const Tables& tables, InterfaceId interface, EtherType type,
+                            Bytes message) noexcept;
+
+  void set_enabled(bool enabled) noexcept { enabled_ = enabled; }
+
+  // `is_crowded`: the queue to the control core has only room for answers that it awaits.
+  bool admits_neighbour_message(const rte_mbuf* packet, LinkType link, bool is_crowded) noexcept;
+  // Also marks the packet if it is vital.
+  bool admits_to_host(rte_mbuf* packet) noexcept;
+  void note_from_host(const rte_mbuf* packet) const noexcept;
+  // After each turn: whether some link had more packets than the worker took.
+  void set_behind(bool behind) noexcept {
+    is_behind_ = behind;
+    if (!behind) delivered_while_behind_ = 0;
+  }
+
+ private:
+  // Each has an allowance of its own, so that a flood of one kind leaves the others theirs.
+  enum class Lane : uint8_t { answer, neighbour, stranger, vrrp, routing, membership, count };
+
+  static std::optional<Lane> vital_lane(Bytes packet, const Transport& transport) noexcept;
+  bool take(Lane lane, uint32_t sender) noexcept;
+  bool has_time_for_one_more() noexcept;
+  Instant now() const noexcept { return tables_.now.load(std::memory_order_relaxed); }
+
+  const Tables& tables_;
+  bool enabled_ = true;
+  bool is_behind_ = false;
+  unsigned delivered_while_behind_ = 0;
+  Instant flooded_until_{};
+  Pace floor_;
+  std::vector<Pace> lanes_;
+  std::vector<Pace> senders_;  // by hash
+};
+
+}  // namespace ipoib

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "base/counter.hpp"
+#include "datapath/screen.hpp"
+#include "policy/headers.hpp"
+#include "policy/rule_set.hpp"
+
+namespace ipoib::policy {
+
+// Applies a RuleSet for one thread, and counts its hits.
+class Judge final : public Screen {
+ public:
+  struct Tally {
+    Counter packets;
+    Counter bytes;
+    Counter over_rate;
+    RateLimit::Credit credit = 0;
+  };
+  // Of each exit.
+  using Sides = std::array<Side, exit_count>;
+
+  struct Settings {
+    // The time for rate limits. Null for the real clock.
+    const std::atomic<Instant>* clock = nullptr;
+    // Limits then accept everything and are not charged.
+    bool is_rehearsal = false;
+  };
+
+  Judge(const RuleSet& rules, HeaderReader& reader, const Settings& settings);
+
+  void set_sides(const Sides& sides) noexcept { sides_ = sides; }
+  const Tally& tally_of(size_t rule) const noexcept { return tallies_[rule]; }
+
+  uint32_t judge(Burst packets, const Exit* exits, Drop* reasons,
+                 Journey* journey) noexcept override;
+
+ private:
+  template <Family family>
+  uint32_t judge_all(Burst packets, const Exit* exits, Drop* reasons) noexcept;
+  uint32_t look_past_headers(const RuleSet::Version& version, size_t key, const rte_mbuf* packet,
+                             uint32_t payload_start, uint32_t final_rule) noexcept;
+  void hit(uint32_t rule, const rte_mbuf* packet) noexcept;
+  bool is_within_rate(uint32_t rule, const rte_mbuf* packet) noexcept;
+
+  const RuleSet& rules_;
+  HeaderReader& reader_;
+  Settings settings_;
+  Patterns::Scanner scanner_;
+  std::vector<Tally> tallies_;
+  Journey* journey_ = nullptr;
+  std::optional<Instant> now_;  // read once for a burst, and only if a limit asks
+  Sides sides_{};
+  std::array<Key, burst_size> keys_{};
+  Classifier::Results results_;
+};
+
+}  // namespace ipoib::policy
