@@ -74,6 +74,10 @@ WAIT=8 check 'an absent Ethernet host is reported' says unreachable reaches a 19
 ip -n gw link set eth0 mtu 1400
 check "it follows the NIC's MTU" wait_for 10 uplink_is '.mtu == 1400'
 check 'and tells InfiniBand' says 'mtu ?= ?1400' reaches b -M 'do' -s 1450 198.51.100.2
+ip -n gw link set eth0 mtu 3000
+ip -n e link set eth0 mtu 3000
+check "Ethernet learns InfiniBand's MTU" says 'mtu ?= ?2044' reaches e -M 'do' -s 2500 192.0.2.2
+ip -n e link set eth0 mtu 1500
 ip -n gw link set eth0 mtu 4000
 check 'an MTU past AF_XDP is a problem that status names' wait_for 10 uplink_is '.problem | test("3826")'
 ip -n gw link set eth0 mtu 1500

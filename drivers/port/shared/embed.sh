@@ -4,10 +4,10 @@ set -eu
 bytes=$(od -An -v -tu1 "$1")
 cat <<END
 #include "port/shared/xdp_program.hpp"
-ipoib::Bytes ipoib::divert_object() {
-  alignas(8) static constexpr std::array<uint8_t, $(wc -c <"$1")> bytes{
+namespace {
+alignas(8) constexpr std::array<uint8_t, $(wc -c <"$1")> divert_object_bytes{
 $(echo "$bytes" | sed -E 's/[0-9]+/&,/g')
-  };
-  return bytes;
+};
 }
+ipoib::Bytes ipoib::divert_object() { return divert_object_bytes; }
 END

@@ -18,8 +18,9 @@ std::string EthernetWire::name() const {
 }
 
 void EthernetWire::start() {
-  if (lease_) return;
+  if (started_) return;
   port_.start(core_.contexts_for(lease_.emplace(core_.pools, buffer_need())));
+  started_ = true;
 }
 
 uint64_t EthernetWire::lost(Drop reason) {
@@ -36,6 +37,7 @@ void EthernetWire::listen(const MacAddress& group, bool joined) {
 }
 
 void EthernetWire::advance() {
+  if (!started_) return;
   if (!queues_) queues_.emplace(core_.crew, queues_of(port_), settings_.first_worker, false);
   if (std::exchange(groups_changed_, false)) {
     std::erase_if(groups_, [](const auto& group) { return group.second == 0; });

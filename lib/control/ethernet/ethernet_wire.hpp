@@ -40,6 +40,7 @@ class EthernetWire : Pinned {
   EthernetLink link_;
   Instant link_read_{};
   std::map<MacAddress, unsigned> groups_;
+  bool started_ = false;
   bool groups_changed_ = false;
 };
 

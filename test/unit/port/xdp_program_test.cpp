@@ -55,6 +55,15 @@ TEST_F(Diverting, NothingWithoutARouteOrUntilEnabled) {
   EXPECT_FALSE(diverts("192.0.2.2") || diverts("2001:db8::2"));
 }
 
+TEST_F(Diverting, WhatAnAfXdpFrameCannotHoldIsCounted) {
+  route_all();
+  EXPECT_TRUE(diverts(frame_for("192.0.2.2", 3826)));
+  EXPECT_EQ(program->losses().too_long, 0U);
+  EXPECT_TRUE(diverts(frame_for("192.0.2.2", 3827)));
+  EXPECT_EQ(program->losses().too_long, 1U);
+  EXPECT_FALSE(diverts(frame_for("fe80::1", 3827)));
+}
+
 TEST_F(Diverting, TheLongestPrefixDecides) {
   route("192.0.2.0/24", true);
   route("192.0.2.128/25", false);
