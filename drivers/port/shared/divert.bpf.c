@@ -53,9 +53,9 @@ struct {
 
 struct {
   __uint(type, BPF_MAP_TYPE_ARRAY);
-  __uint(max_entries, 1);
+  __uint(max_entries, divert_loss_count);
   __type(key, __u32);
-  __type(value, struct divert_losses);
+  __type(value, __u64);
 } losses SEC(".maps");
 
 // RFC 4861 section 4: from router solicitation to redirect.
@@ -66,7 +66,8 @@ static __always_inline int is_diverted(void* routes, const void* key) {
   return to_infiniband && *to_infiniband;
 }
 
-// Reading the frame in place would need CAP_PERFMON before Linux 6.6.
+// Without CAP_PERFMON, the verifier of Linux 6.1 refuses reads of the frame in place, and that of
+// later ones an object that was not initialised.
 #define READ(frame, offset, object) \
   (bpf_xdp_load_bytes(frame, offset, &(object), sizeof(object)) == 0)
 
@@ -82,11 +83,11 @@ static __always_inline int wants_ipv4(struct xdp_md* frame) {
 }
 
 static __always_inline int wants_ipv6(struct xdp_md* frame) {
-  struct ipv6hdr ip;
+  struct ipv6hdr ip = {};
   if (!READ(frame, ETH_HLEN, ip)) return 0;
   const __u16 first = bpf_ntohs(ip.daddr.in6_u.u6_addr16[0]);
   if (first >> 8 == 0xff || first >> 6 == 0xfe80 >> 6) return 0;
-  __u8 type;
+  __u8 type = 0;
   if (ip.nexthdr == IPPROTO_ICMPV6 && READ(frame, ETH_HLEN + sizeof ip, type) &&
       type >= first_nd_type && type <= last_nd_type) {
     return 0;
@@ -98,7 +99,7 @@ static __always_inline int wants_ipv6(struct xdp_md* frame) {
 static __always_inline int wants(struct xdp_md* frame) {
   const __u32 only = 0;
   const struct divert_settings* set = bpf_map_lookup_elem(&settings, &only);
-  struct ethhdr ethernet __attribute__((aligned(8)));
+  struct ethhdr ethernet __attribute__((aligned(8))) = {};
   if (!set || !set->enabled || !READ(frame, 0, ethernet)) return 0;
   for (int i = 0; i < ETH_ALEN; ++i) {
     if (ethernet.h_dest[i] != set->mac[i]) return 0;
@@ -116,8 +117,8 @@ int dpdk_ipoib(struct xdp_md* frame) {
     return XDP_REDIRECT;
   }
   // Not to the kernel, which might forward it past the engine's rules.
-  const __u32 only = 0;
-  struct divert_losses* lost = bpf_map_lookup_elem(&losses, &only);
-  if (lost) __sync_fetch_and_add(fits ? &lost->no_socket : &lost->too_long, 1);
+  const __u32 reason = fits ? divert_no_socket : divert_too_long;
+  __u64* lost = bpf_map_lookup_elem(&losses, &reason);
+  if (lost) __sync_fetch_and_add(lost, 1);
   return XDP_DROP;
 }

@@ -3,11 +3,8 @@
 
 #include <linux/types.h>
 
-// Frames that were the engine's, but that it could not be given.
-struct divert_losses {
-  __u64 too_long;
-  __u64 no_socket;
-};
+// Why a frame that was the engine's could not be given to it.
+enum { divert_too_long, divert_no_socket, divert_loss_count };
 
 struct divert_settings {
   __u32 enabled;

@@ -117,9 +117,12 @@ void XdpProgram::add_socket(uint32_t queue, int socket) {
 }
 
 XdpProgram::Losses XdpProgram::losses() const {
-  divert_losses lost{};
-  bpf_map_lookup_elem(map("losses"), &only_entry, &lost);
-  return {lost.too_long, lost.no_socket};
+  const auto count = [losses = map("losses")](uint32_t reason) {
+    uint64_t frames = 0;
+    bpf_map_lookup_elem(losses, &reason, &frames);
+    return frames;
+  };
+  return {count(divert_too_long), count(divert_no_socket)};
 }
 
 }  // namespace ipoib

@@ -2,9 +2,12 @@
 
 #include <bpf/bpf.h>
 #include <gtest/gtest.h>
+#include <linux/capability.h>
+#include <sys/syscall.h>
 
 #include <map>
 #include <random>
+#include <thread>
 
 #include "base/error.hpp"
 #include "frames.hpp"
@@ -62,6 +65,20 @@ TEST_F(Diverting, WhatAnAfXdpFrameCannotHoldIsCounted) {
   EXPECT_TRUE(diverts(frame_for("192.0.2.2", 3827)));
   EXPECT_EQ(program->losses().too_long, 1U);
   EXPECT_FALSE(diverts(frame_for("fe80::1", 3827)));
+}
+
+TEST_F(Diverting, LoadsWithoutCapPerfmonOrCapSysAdmin) {
+  // Capabilities are a thread's own.
+  std::jthread([] {
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+    std::array<__user_cap_data_struct, 2> sets{};
+    ASSERT_EQ(syscall(SYS_capget, &header, sets.data()), 0);
+    for (const int dropped : {CAP_PERFMON, CAP_SYS_ADMIN}) {
+      sets.at(CAP_TO_INDEX(dropped)).effective &= ~CAP_TO_MASK(dropped);
+    }
+    ASSERT_EQ(syscall(SYS_capset, &header, sets.data()), 0);
+    EXPECT_NO_THROW(XdpProgram());
+  }).join();
 }
 
 TEST_F(Diverting, TheLongestPrefixDecides) {
