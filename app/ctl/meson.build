@@ -1,6 +1,5 @@
 # Apart from main.cpp, so that CLI11 is compiled once and for that file alone.
-commands_needs = [api, doctor]
-commands_needs = [api, dependency('libpcap')]
+commands_needs = [api, doctor, dependency('libpcap')]
 commands = declare_dependency(
   link_with: static_library(
     'ipoib-commands',

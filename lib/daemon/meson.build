@@ -1,7 +1,6 @@
 subdir('monitoring')
 
-daemon_needs = [control, api, doctor, monitoring, json, dependency('libsystemd')]
-daemon_needs = [control, inspect, api, json, dependency('libsystemd')]
+daemon_needs = [control, inspect, api, doctor, monitoring, json, dependency('libsystemd')]
 daemon_library = static_library(
   'ipoib-daemon',
   'checkup.cpp',
