@@ -10,7 +10,10 @@
 namespace ipoib {
 
 Crew::Crew(const Settings& settings, Tables& tables)
-    : inline_(settings.lcores.empty()), poll_constantly_(settings.poll_constantly), bell_(inline_) {
+    : application_(settings.application),
+      inline_(settings.lcores.empty()),
+      poll_constantly_(settings.poll_constantly),
+      bell_(inline_) {
   for (size_t i = 0; i < settings.count(); ++i) {
     inboxes_.push_back(create_inbox(int(rte_lcore_to_socket_id(settings.lcore_of(i)))));
   }
@@ -58,13 +61,31 @@ void Crew::await(Worker& worker) const {
 }
 
 void Crew::run_on(size_t index, const Worker::Task& task) {
+  if (application_ != nullptr) return application_->run_on((*this)[index], task);
   (*this)[index].assign(task);
   await((*this)[index]);
 }
 
 void Crew::run_on_all(const Worker::Task& task) {
+  if (application_ != nullptr) {
+    for (const auto& member : members_) application_->run_on(member->worker, task);
+    return;
+  }
   for (const auto& member : members_) member->worker.assign(task);
   for (const auto& member : members_) await(member->worker);
+}
+
+void Crew::poll(size_t index, Queue& queue) {
+  run_on(index, [&](Worker& worker) {
+    application_ != nullptr ? application_->set_queue(index, &queue)
+                            : worker.poll(queue, /*is_host=*/false);
+  });
+}
+
+void Crew::stop_polling(size_t index, const Queue& queue) {
+  run_on(index, [&](Worker& worker) {
+    application_ != nullptr ? application_->set_queue(index, nullptr) : worker.stop_polling(queue);
+  });
 }
 
 void Crew::stop() {

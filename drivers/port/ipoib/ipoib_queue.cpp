@@ -24,7 +24,26 @@ IpoibDepths within(IpoibDepths depths, const hca::Limits& limits) {
   return depths;
 }
 
+// A buffer of DPDK's default size holds the default MTU only if that starts a little earlier.
+ReceiveRing::Shape datagram_shape(rte_mempool* pool, uint32_t depth) noexcept {
+  constexpr uint32_t largest = grh_size + largest_link_mtu;
+  constexpr uint32_t usual = grh_size + 2048;
+  const uint32_t room = rte_pktmbuf_data_room_size(pool);
+  const uint32_t offset = std::min<uint32_t>(received_ip_offset - datagram_overhead, room - usual);
+  const uint32_t bytes = std::min(room - offset, largest);
+  return {.depth = depth,
+          .segments = 1,
+          .offset = uint16_t(offset),
+          .segment_bytes = bytes,
+          .id_tag = 0,
+          .spill_bytes = largest - bytes};
+}
+
 }  // namespace
+
+uint16_t datagram_capacity(rte_mempool* pool) noexcept {
+  return datagram_shape(pool, 0).segment_bytes - datagram_overhead;
+}
 
 IpoibQueue::IpoibQueue(hca::Hca& hca, Setup setup)
     : hca_(hca),
@@ -41,12 +60,7 @@ IpoibQueue::IpoibQueue(hca::Hca& hca, Setup setup)
       receive_cq_(hca.create_cq(*domain_, depths_.datagram_receives + depths_.connected_receives)),
       send_cq_(hca.create_cq(
           *domain_, datagram_budget_.total + connected_budget_.total + depths_.datagram_sends)),
-      datagram_ring_(hca, *domain_,
-                     {.depth = depths_.datagram_receives,
-                      .segments = 1,
-                      .offset = received_ip_offset - sizeof(IpoibHeader) - grh_size,
-                      .segment_bytes = grh_size + largest_link_mtu,
-                      .id_tag = 0},
+      datagram_ring_(hca, *domain_, datagram_shape(context_.pool, depths_.datagram_receives),
                      context_.pool, keys_) {
   pairs_.reserve(max_queue_pairs);
   for (unsigned i = 0; i < burst_size; ++i) {

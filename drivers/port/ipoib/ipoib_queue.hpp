@@ -18,6 +18,21 @@ namespace ipoib {
 // RFC 4755 allows more, but this is what Linux sends and receives.
 inline constexpr uint16_t connected_mtu = 65520;
 
+inline constexpr uint32_t datagram_overhead = grh_size + sizeof(IpoibHeader);
+
+// Where a datagram came from. A received mbuf has it in place of a VLAN tag and a hash.
+struct Origin {
+  Lid lid{};
+  Qpn qpn{};
+};
+inline Origin origin_of(const rte_mbuf* packet) noexcept {
+  return {Lid{packet->vlan_tci}, Qpn{packet->hash.rss}};
+}
+
+// The longest IP packet that a pool's buffers can receive. They must be of DPDK's default size at
+// least, which gives 2044.
+uint16_t datagram_capacity(rte_mempool* pool) noexcept;
+
 // Queue depths for each worker on each HCA port.
 struct IpoibDepths {
   uint32_t datagram_receives = 1024;
@@ -39,7 +54,7 @@ class IpoibQueue final : public Queue {
 
   struct Setup {
     QueueContext context;
-    rte_mempool* reserve = nullptr;  // lets ARP and ND in while the pool is empty
+    rte_mempool* reserve = nullptr;  // if any, lets ARP and ND in while the pool is empty
     const std::atomic<ibv_ah*>* address_handles = nullptr;  // by NextHop::slot()
     std::vector<KeyedRange> memory;
     IpoibDepths depths;
@@ -49,6 +64,16 @@ class IpoibQueue final : public Queue {
 
   unsigned receive(rte_mbuf** packets) noexcept override;
   unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override;
+
+  // receive() in halves. One thread may call the first while another calls the rest and send().
+  unsigned take_received(rte_mbuf** packets, unsigned most) noexcept;
+  void reap_sends() noexcept;
+  // How many datagrams send() would take now. Nothing if it would drop them as link_down.
+  std::optional<uint32_t> room(InterfaceId interface) const noexcept {
+    const QueuePair* pair = datagram_pairs_[interface];
+    return pair != nullptr && pair->can_send() ? std::optional(pair->room()) : std::nullopt;
+  }
+  uint32_t datagrams_in_flight() const noexcept { return datagram_budget_.spent; }
 
   // For the control core. New QPs are in RESET, and must not outlive this queue.
   std::unique_ptr<QueuePair> create_datagram_qp(InterfaceId interface);
@@ -99,7 +124,6 @@ class IpoibQueue final : public Queue {
   void post(ReceiveRing& ring, unsigned count) noexcept;
 
   // ipoib_send.cpp
-  void reap_sends() noexcept;
   unsigned send_on(QueuePair* pair, Burst packets, const NextHop* hops) noexcept;
   unsigned describe_plain(const QueuePair& pair, Burst packets, const NextHop* hops) noexcept;
   bool gather(ibv_send_wr& request, rte_mbuf* packet, const QueuePair& pair) noexcept;
@@ -116,13 +140,13 @@ class IpoibQueue final : public Queue {
   SendBudget datagram_budget_;
   SendBudget connected_budget_;
   bool paused_ = false;
-  bool drained_ = true;
   bool gathered_ = false;  // some of requests_ point at chained_segments_
   std::atomic<bool> broken_{false};
 
   hca::Owned<ibv_pd> domain_;
   hca::Owned<ibv_cq> receive_cq_;
   hca::Owned<ibv_cq> send_cq_;
+  alignas(64) bool drained_ = true;
   ReceiveRing datagram_ring_;
   std::unique_ptr<ReceiveRing> connected_ring_;
 

@@ -8,20 +8,20 @@
 namespace ipoib {
 namespace {
 
-constexpr uint32_t datagram_overhead = grh_size + sizeof(IpoibHeader);
 constexpr size_t grh_source_offset = 8;
 constexpr size_t grh_destination_offset = 24;
 constexpr size_t arp_sender_ip_offset = 28;
 
 // Readies an mbuf that came raw from its pool.
 void describe(rte_mbuf* buffer, uint16_t offset, uint32_t length, InterfaceId interface,
-              uint32_t kind) noexcept {
+              uint32_t kind, const ibv_wc& completion) noexcept {
   // data_off, refcnt, nb_segs and port, then ol_flags.
   store(&buffer->rearm_data,
         std::array<uint64_t, 2>{offset | uint64_t{0x10001} << 16 | uint64_t{interface} << 48, 0});
-  // packet_type and pkt_len, then data_len.
+  // packet_type and pkt_len, then data_len and the Origin.
   store(&buffer->rx_descriptor_fields1, kind | uint64_t{length} << 32);
-  store(&buffer->data_len, uint64_t{length});
+  store(&buffer->data_len,
+        length | uint64_t{completion.slid} << 16 | uint64_t{completion.src_qp} << 32);
 }
 
 bool allocate_raw(rte_mempool* pool, rte_mbuf** buffers, unsigned count) noexcept {
@@ -44,11 +44,13 @@ uint32_t kind_at(const uint8_t* header) noexcept {
   const uint32_t qpn = completions[0].qp_num;
   rte_mbuf* const* const buffers = ring.buffers(0);
   const size_t offset = ring.data_offset();
+  const uint16_t ip_offset = ring.shape().offset + datagram_overhead;
+  const uint32_t capacity = ring.shape().segment_bytes - datagram_overhead;
   rte_mbuf** next = packets;
   for (const ibv_wc& completion : completions) {
-    if (completion.qp_num != qpn || completion.status != IBV_WC_SUCCESS ||
-        completion.byte_len <= datagram_overhead || sightings.is_new(completion.slid))
-        [[unlikely]] {
+    const uint32_t length = completion.byte_len - datagram_overhead;
+    if (completion.qp_num != qpn || completion.status != IBV_WC_SUCCESS || length - 1 >= capacity ||
+        sightings.is_new(completion.slid)) [[unlikely]] {
       break;
     }
     rte_mbuf* packet = buffers[completion.wr_id];
@@ -62,7 +64,7 @@ uint32_t kind_at(const uint8_t* header) noexcept {
     }
     if (is_multicast(grh, completion)) [[unlikely]]
       break;
-    describe(packet, received_ip_offset, completion.byte_len - datagram_overhead, interface, kind);
+    describe(packet, ip_offset, length, interface, kind, completion);
     *next++ = packet;
   }
   return next - packets;
@@ -71,13 +73,16 @@ uint32_t kind_at(const uint8_t* header) noexcept {
 }  // namespace
 
 unsigned IpoibQueue::receive(rte_mbuf** packets) noexcept {
+  if (datagram_budget_.spent + connected_budget_.spent != 0) reap_sends();
+  return take_received(packets, burst_size);
+}
+
+unsigned IpoibQueue::take_received(rte_mbuf** packets, unsigned most) noexcept {
   if (paused_) [[unlikely]]
     return 0;
-  if (datagram_budget_.spent + connected_budget_.spent != 0) reap_sends();
-
   std::array<ibv_wc, burst_size> completions;
-  const int count = ibv_poll_cq(receive_cq_.get(), burst_size, completions.data());
-  drained_ = count < int{burst_size};
+  const int count = ibv_poll_cq(receive_cq_.get(), int(most), completions.data());
+  drained_ = count < int(most);
   if (count <= 0) {
     if (count < 0) mark_broken();
     return 0;
@@ -160,6 +165,10 @@ rte_mbuf* IpoibQueue::take_datagram(const ibv_wc& completion, const QueuePair& p
   uint32_t kind =
       classify(grh + grh_size, std::max<uint32_t>(completion.byte_len, grh_size) - grh_size);
   if (kind == 0) return nullptr;
+  if (completion.byte_len > datagram_ring_.shape().segment_bytes) {
+    context_.drops->count(Drop::too_big);
+    return nullptr;
+  }
   const Bytes payload(grh + datagram_overhead, completion.byte_len - datagram_overhead);
   const bool is_control = kind == kind_arp || (kind == kind_ipv6 && is_neighbour_message(payload));
   if (is_multicast(grh, completion)) {
@@ -173,9 +182,10 @@ rte_mbuf* IpoibQueue::take_datagram(const ibv_wc& completion, const QueuePair& p
   rte_mbuf* packet = nullptr;
   if (allocate_raw(context_.pool, &packet, 1)) {
     std::swap(packet, buffer);
-    describe(packet, received_ip_offset, payload.size(), pair.interface(), kind);
+    describe(packet, datagram_ring_.shape().offset + datagram_overhead, payload.size(),
+             pair.interface(), kind, completion);
   } else {
-    packet = is_control ? make_packet(payload, reserve_) : nullptr;
+    packet = is_control && reserve_ != nullptr ? make_packet(payload, reserve_) : nullptr;
     if (packet == nullptr) {
       context_.drops->count(Drop::no_buffer);
       return nullptr;
@@ -205,7 +215,7 @@ rte_mbuf* IpoibQueue::take_message(const ibv_wc& completion, const QueuePair& pa
   for (uint32_t i = 0; i < filled; ++i) {
     const uint32_t length =
         std::min(shape.segment_bytes, completion.byte_len - i * shape.segment_bytes);
-    describe(chain[i], shape.offset, length, pair.interface(), kind);
+    describe(chain[i], shape.offset, length, pair.interface(), kind, completion);
     if (i > 0) chain[i - 1]->next = chain[i];
   }
   rte_mbuf* packet = chain[0];

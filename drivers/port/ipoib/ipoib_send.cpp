@@ -27,6 +27,8 @@ size_t run_length(std::span<const NextHop> hops) noexcept {
 }  // namespace
 
 void IpoibQueue::reap_sends() noexcept {
+  if (paused_) [[unlikely]]
+    return;
   std::array<ibv_wc, burst_size> completions;
   const int count = ibv_poll_cq(send_cq_.get(), burst_size, completions.data());
   if (count < 0) [[unlikely]]
@@ -54,12 +56,12 @@ unsigned IpoibQueue::send(InterfaceId interface, Burst packets, const NextHop* h
 
 unsigned IpoibQueue::send_on(QueuePair* pair, Burst packets, const NextHop* hops) noexcept {
   Drops& drops = *context_.drops;
-  if (pair == nullptr || pair->sending.max_message == 0 || pair->has_failed()) [[unlikely]] {
+  if (pair == nullptr || !pair->can_send()) [[unlikely]] {
     drops.drop(packets, Drop::link_down);
     return 0;
   }
   if (pair->room() < packets.size()) [[unlikely]] {
-    if (!paused_) reap_sends();
+    reap_sends();
     const size_t fitting = std::min<size_t>(pair->room(), packets.size());
     drops.drop(packets.subspan(fitting), Drop::send_queue_full);
     packets = packets.first(fitting);

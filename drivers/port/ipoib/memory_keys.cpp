@@ -27,12 +27,15 @@ std::vector<KeyedRange> contiguous_ranges(rte_mempool& pool) {
 
 }  // namespace
 
-void RegisteredMemory::add(rte_mempool& pool) {
+bool RegisteredMemory::add(rte_mempool& pool) {
+  if (std::ranges::count(pools_, &pool) != 0) return false;
   for (KeyedRange range : contiguous_ranges(pool)) {
     regions_.push_back(hca_.register_memory(reinterpret_cast<void*>(range.start), range.length));
     range.key = regions_.back()->lkey;
     ranges_.insert(std::ranges::upper_bound(ranges_, range.start, {}, &KeyedRange::start), range);
   }
+  pools_.push_back(&pool);
+  return true;
 }
 
 KeyedRange MemoryKeys::search(uintptr_t address) const noexcept {

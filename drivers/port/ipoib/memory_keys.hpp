@@ -23,12 +23,14 @@ class RegisteredMemory {
  public:
   explicit RegisteredMemory(hca::Hca& hca) : hca_(hca) {}
 
-  void add(rte_mempool& pool);
+  // False if it has the pool already.
+  bool add(rte_mempool& pool);
   // Sorted by address.
   const std::vector<KeyedRange>& ranges() const { return ranges_; }
 
  private:
   hca::Hca& hca_;
+  std::vector<const rte_mempool*> pools_;
   std::vector<hca::Owned<ibv_mr>> regions_;
   std::vector<KeyedRange> ranges_;
 };

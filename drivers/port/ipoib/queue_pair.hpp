@@ -42,6 +42,7 @@ class QueuePair : Pinned {
   void mark_failed() noexcept { failed_.store(true, std::memory_order_relaxed); }
   void mark_used() noexcept { used_.store(true, std::memory_order_relaxed); }
 
+  bool can_send() const noexcept { return sending.max_message != 0 && !has_failed(); }
   // How many more sends it may have. A QP holds no more of the budget than it leaves to the
   // others, so peers that have stalled cannot take it all.
   uint32_t room() const noexcept {

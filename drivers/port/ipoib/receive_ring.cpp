@@ -10,17 +10,23 @@ ReceiveRing::ReceiveRing(hca::Hca& hca, ibv_pd& domain, const Shape& shape, rte_
       pool_(pool),
       keys_(std::move(keys)),
       data_offset_(sizeof(rte_mbuf) + rte_pktmbuf_priv_size(pool) + shape.offset),
-      srq_(hca.create_srq(domain, shape.depth, shape.segments)),
-      buffers_(size_t{shape.depth} * shape.segments),
-      segments_(shape.segments == 1 ? burst_size : buffers_.size(),
+      srq_(hca.create_srq(domain, shape.depth, segments_posted())),
+      buffers_(size_t{shape.depth} * shape.segments + (shape.spill_bytes != 0 ? 1 : 0)),
+      segments_(shape.segments == 1 ? size_t{burst_size} * segments_posted() : buffers_.size(),
                 {.length = shape.segment_bytes}) {
   for (unsigned i = 0; i < burst_size; ++i) {
-    requests_[i] = {.next = i + 1 < burst_size ? &requests_[i + 1] : nullptr,
-                    .sg_list = shape.segments == 1 ? &segments_[i] : nullptr,
-                    .num_sge = int(shape.segments)};
+    requests_[i] = {
+        .next = i + 1 < burst_size ? &requests_[i + 1] : nullptr,
+        .sg_list = shape.segments == 1 ? &segments_[size_t{i} * segments_posted()] : nullptr,
+        .num_sge = int(segments_posted())};
   }
   if (rte_pktmbuf_alloc_bulk(pool, buffers_.data(), buffers_.size()) != 0) {
     throw Error("too few free packet buffers for a receive ring of {}", buffers_.size());
+  }
+  if (shape.spill_bytes != 0) {
+    ibv_sge spill{.length = shape.spill_bytes};
+    describe(spill, buffers_.back());
+    for (const ibv_recv_wr& request : requests_) request.sg_list[1] = spill;
   }
   for (uint32_t entry = 0; entry < shape.depth; ++entry) {
     stage(0, shape.id_tag + entry);
@@ -57,6 +63,7 @@ void ReceiveRing::stage_singles(std::span<const ibv_wc> completions,
   ibv_sge* segment = segments_.data();
   ibv_recv_wr* request = requests_.data();
   const uintptr_t offset = data_offset_;
+  const size_t stride = segments_posted();
   KeyedRange range;
   for (const ibv_wc& completion : completions) {
     const uint64_t id = completion.wr_id;
@@ -66,7 +73,8 @@ void ReceiveRing::stage_singles(std::span<const ibv_wc> completions,
     buffers[id] = *fresh++;
     (request++)->wr_id = id;
     segment->addr = address;
-    (segment++)->lkey = range.key;
+    segment->lkey = range.key;
+    segment += stride;
   }
 }
 

@@ -27,6 +27,9 @@ class ReceiveRing : Pinned {
     uint16_t offset;    // from the start of a buffer
     uint32_t segment_bytes;
     uint64_t id_tag;  // added to work request IDs, to tell rings on one CQ apart
+    // For single buffers that are shorter than a message can be. The rest of such a message goes to
+    // one buffer that all entries share: with nowhere to put it, the HCA would stop the QP.
+    uint32_t spill_bytes = 0;
   };
 
   ReceiveRing(hca::Hca& hca, ibv_pd& domain, const Shape& shape, rte_mempool* pool,
@@ -55,6 +58,9 @@ class ReceiveRing : Pinned {
   bool post(unsigned count) noexcept;
 
  private:
+  uint32_t segments_posted() const noexcept {
+    return shape_.segments + (shape_.spill_bytes != 0 ? 1 : 0);
+  }
   void describe(ibv_sge& segment, rte_mbuf* buffer) noexcept {
     segment.addr = reinterpret_cast<uintptr_t>(start_of(buffer));
     segment.lkey = keys_.key_for(segment.addr);
@@ -65,7 +71,7 @@ class ReceiveRing : Pinned {
   MemoryKeys keys_;
   uint32_t data_offset_;
   hca::Owned<ibv_srq> srq_;
-  std::vector<rte_mbuf*> buffers_;
+  std::vector<rte_mbuf*> buffers_;  // the last is for spills, if there is one
   std::array<ibv_recv_wr, burst_size> requests_{};
   std::vector<ibv_sge> segments_;
 };

@@ -60,7 +60,7 @@ std::string_view DatagramQps::diagnose(size_t worker) {
   const HcaQueues::Pair& pair = *member.pair;
   if (member.failed) return "the HCA stopped it";
   if (pair->has_failed()) return "a send or receive failed";
-  const bool is_stuck = member.stall.is_stuck(*pair, core_.crew[worker].turns(), core_.now);
+  const bool is_stuck = member.stall.is_stuck(*pair, core_.crew.turns(worker), core_.now);
   return is_stuck ? "its sends stopped completing" : "";
 }
 

@@ -53,13 +53,18 @@ BufferNeed HcaPort::buffer_need() const {
 }
 
 void HcaPort::start() {
-  if (!lease_) lease_.emplace(core_.pools, BufferNeed{core_.depths.datagram_receives});
+  if (supplies_.empty()) {
+    lease_.emplace(core_.pools, BufferNeed{core_.depths.datagram_receives});
+    for (size_t worker = 0; worker < core_.crew.size(); ++worker) {
+      supplies_.push_back({lease_->pool_of(worker), core_.pools.reserve(), core_.depths});
+    }
+  }
   if (wants_connections_ && !connected_lease_) {
     connected_lease_.emplace(core_.pools, BufferNeed{core_.depths.connected_buffers()});
   }
   if (!open_) return;
   if (!open_->queues) {
-    open_->queues.emplace(core_, hca(), *lease_);
+    open_->queues.emplace(core_, hca(), supplies_);
     read_status(/*forgotten=*/true);
   }
   queues().register_new_pools();

@@ -42,6 +42,8 @@ class HcaPort : Pinned {
 
   // Before start(), which may be called again after each.
   void want_connections() { wants_connections_ = true; }
+  // Receives into an application's pools, and takes none of the Core's.
+  void borrow(std::vector<QueueSupply> supplies) { supplies_ = std::move(supplies); }
   BufferNeed buffer_need() const;
   void start();
   void advance();
@@ -101,6 +103,7 @@ class HcaPort : Pinned {
   bool wants_connections_ = false;
   std::optional<Pools::Lease> lease_;
   std::optional<Pools::Lease> connected_lease_;
+  std::vector<QueueSupply> supplies_;
   hca::PortStatus status_;
   std::map<InterfaceId, User*> users_;
   std::unique_ptr<Open> open_;

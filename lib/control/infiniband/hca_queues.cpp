@@ -10,22 +10,20 @@ namespace ipoib {
 HcaQueues::Member::Member(HcaQueues& owner, size_t index)
     : crew(owner.core_.crew),
       worker(index),
-      queue(owner.hca_, {.context = {owner.lease_.pool_of(index), &crew[index].drops()},
-                         .reserve = owner.core_.pools.reserve(),
+      queue(owner.hca_, {.context = {owner.supplies_[index].pool, &crew[index].drops()},
+                         .reserve = owner.supplies_[index].reserve,
                          .address_handles = owner.handles_.table(),
                          .memory = owner.memory_.ranges(),
-                         .depths = owner.core_.depths}) {
-  crew.run_on(worker, [this](Worker& self) { self.poll(queue, /*is_host=*/false); });
+                         .depths = owner.supplies_[index].depths}) {
+  crew.poll(worker, queue);
 }
 
-HcaQueues::Member::~Member() {
-  crew.run_on(worker, [this](Worker& self) { self.stop_polling(queue); });
-}
+HcaQueues::Member::~Member() { crew.stop_polling(worker, queue); }
 
-HcaQueues::HcaQueues(Core& core, hca::Hca& hca, const Pools::Lease& lease)
+HcaQueues::HcaQueues(Core& core, hca::Hca& hca, std::vector<QueueSupply> supplies)
     : core_(core),
       hca_(hca),
-      lease_(lease),
+      supplies_(std::move(supplies)),
       memory_(hca),
       handles_(hca, core.tables.epochs),
       members_(core.crew.size()) {
@@ -39,11 +37,10 @@ void HcaQueues::open(size_t worker) {
 }
 
 void HcaQueues::register_new_pools() {
-  const std::vector<rte_mempool*>& pools = core_.pools.all();
-  if (registered_pools_ == pools.size()) return;
-  for (; registered_pools_ < pools.size(); ++registered_pools_) {
-    memory_.add(*pools[registered_pools_]);
-  }
+  bool added = false;
+  for (rte_mempool* pool : core_.pools.all()) added |= memory_.add(*pool);
+  for (const QueueSupply& supply : supplies_) added |= memory_.add(*supply.pool);
+  if (!added) return;
   for (size_t worker = 0; worker < size(); ++worker) {
     if (queue(worker) == nullptr) continue;
     std::vector<KeyedRange> ranges = memory_.ranges();

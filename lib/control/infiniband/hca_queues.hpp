@@ -12,6 +12,13 @@
 
 namespace ipoib {
 
+// What one worker's queue is made from.
+struct QueueSupply {
+  rte_mempool* pool = nullptr;
+  rte_mempool* reserve = nullptr;  // may be null
+  IpoibDepths depths;              // at most the Core's
+};
+
 // The workers' queues on one open HCA port, and the care that it takes to change them under
 // running workers.
 class HcaQueues : Pinned {
@@ -41,8 +48,8 @@ class HcaQueues : Pinned {
     std::unique_ptr<QueuePair> pair_;
   };
 
-  // Throws Error.
-  HcaQueues(Core& core, hca::Hca& hca, const Pools::Lease& lease);
+  // A supply for each worker. Throws Error.
+  HcaQueues(Core& core, hca::Hca& hca, std::vector<QueueSupply> supplies);
 
   size_t size() const { return members_.size(); }
   // Null between close() and open().
@@ -78,10 +85,9 @@ class HcaQueues : Pinned {
 
   Core& core_;
   hca::Hca& hca_;
-  const Pools::Lease& lease_;
+  std::vector<QueueSupply> supplies_;
   const Pools::Lease* connected_lease_ = nullptr;
   RegisteredMemory memory_;
-  size_t registered_pools_ = 0;
   AddressHandles handles_;
   std::vector<std::unique_ptr<Member>> members_;
   std::deque<hca::Event> events_;
