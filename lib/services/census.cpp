@@ -21,14 +21,18 @@ bool Census::is_wanted(const Gid& mgid) const {
   const Gid& broadcast = groups_.broadcast_mgid();
   const IpAddress ipv6{mgid.bytes};
   const IpAddress ipv4 = IpAddress::v4(0xe0000000 | ipv6.to_v4());
-  if (mgid == multicast_mgid(ipv6, broadcast)) {
-    return is_solicited_node(mgid) ? wanted_.solicitations : wanted_.routable;
+  const bool is_ipv6 = mgid == multicast_mgid(ipv6, broadcast);
+  if (!is_ipv6 && mgid != multicast_mgid(ipv4, broadcast)) return false;
+  if (std::ranges::binary_search(wanted_.macs, MacAddress::of_group(is_ipv6 ? ipv6 : ipv4))) {
+    return true;
   }
-  return wanted_.routable && mgid == multicast_mgid(ipv4, broadcast) && ipv4.to_v4() > 0xe00000ff;
+  if (is_ipv6) return is_solicited_node(mgid) ? wanted_.solicitations : wanted_.routable;
+  return ipv4.to_v4() > 0xe00000ff ? wanted_.routable : wanted_.local;
 }
 
-void Census::want(Overhearing wanted, Instant now) {
-  if (std::exchange(wanted_, wanted) == wanted) return;
+void Census::want(const Overhearing& wanted, Instant now) {
+  if (wanted_ == wanted) return;
+  wanted_ = wanted;
   remove_if([this](const Gid& mgid, bool) { return !is_wanted(mgid); }, now);
   question_ = {};
   mlid_ = first_mlid;

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "fabric/groups.hpp"
+#include "wire/link_address.hpp"
 
 namespace ipoib::services {
 
@@ -10,6 +11,9 @@ namespace ipoib::services {
 struct Overhearing {
   bool solicitations = false;  // solicited-node groups
   bool routable = false;       // whatever a router may forward
+  bool local = false;          // 224.0.0.0/24
+  // Any group that has one of these MACs on Ethernet. Sorted.
+  std::vector<MacAddress> macs;
 
   bool operator==(const Overhearing&) const = default;
 };
@@ -28,7 +32,7 @@ class Census : Pinned {
 
   Census(fabric::SaClient& sa, fabric::Groups& groups) : sa_(sa), groups_(groups) {}
 
-  void want(Overhearing wanted, Instant now);
+  void want(const Overhearing& wanted, Instant now);
   void on_trap(Trap trap, const Gid& mgid, Instant now);
   // After anything that may have cost us traps.
   void sweep_soon() { next_question_ = {}; }

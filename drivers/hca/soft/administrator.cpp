@@ -196,7 +196,19 @@ MadStatus Administrator::leave(McMemberRecord& record, uint64_t mask) {
   return MadStatus::ok;
 }
 
+MadStatus Administrator::get_group_at(McMemberRecord& record) {
+  const McMemberRecord* found = nullptr;
+  for (const auto& [mgid, group] : subnet_.groups) {
+    if (group.record.mlid != record.mlid) continue;
+    if (std::exchange(found, &group.record) != nullptr) return MadStatus::too_many_records;
+  }
+  if (found == nullptr) return MadStatus::no_records;
+  record = *found;
+  return MadStatus::ok;
+}
+
 MadStatus Administrator::get_member(McMemberRecord& record, uint64_t mask) {
+  if (mask == member_mask::mlid) return get_group_at(record);
   if (!has_all(mask, member_mask::mgid)) return MadStatus::too_many_records;
   const Group* group = subnet_.group(record.mgid);
   if (group == nullptr || !agrees_with(group->record, record, mask)) return MadStatus::no_records;
@@ -224,6 +236,13 @@ std::optional<Administrator::Endpoint> Administrator::find_endpoint(const Gid& g
 }
 
 MadStatus Administrator::get_path(const Port& from, PathRecord& record, uint64_t mask) {
+  if (has_all(mask, path_mask::dlid) && !has_all(mask, path_mask::dgid)) {
+    const Port* port = subnet_.port_at(record.dlid);
+    const std::optional<HostIndex> host = subnet_.host_at(record.dlid);
+    if (port == nullptr && !host) return MadStatus::no_records;
+    record.dgid = host ? subnet_.hosts[*host].gid : port->gid;
+    mask |= path_mask::dgid;
+  }
   if (!has_all(mask, path_mask::dgid | path_mask::sgid)) return MadStatus::too_few_components;
   const Pkey pkey = has_all(mask, path_mask::pkey) ? record.pkey : default_pkey;
   const auto near = find_endpoint(record.sgid, pkey);

@@ -58,6 +58,7 @@ class Administrator : Pinned {
   MadStatus join(McMemberRecord& record, uint64_t mask);
   MadStatus create_group(const Port& port, McMemberRecord record, uint64_t mask);
   MadStatus leave(McMemberRecord& record, uint64_t mask);
+  MadStatus get_group_at(McMemberRecord& record);
   MadStatus get_member(McMemberRecord& record, uint64_t mask);
   MadStatus get_path(const Port& from, PathRecord& record, uint64_t mask);
   MadStatus subscribe(const Port& from, const InformInfo& record);

@@ -78,6 +78,12 @@ int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** refused, MisuseLog& m
       cell[1].addr = request->sg_list->addr;
       cell[1].length = request->sg_list->length;
       cell[1].lkey = request->sg_list->lkey;
+    } else if (count == 2 && most >= 2) {
+      for (unsigned i = 0; i < 2; ++i) {
+        cell[i + 1].addr = request->sg_list[i].addr;
+        cell[i + 1].length = request->sg_list[i].length;
+        cell[i + 1].lkey = request->sg_list[i].lkey;
+      }
     } else if (count <= most) {
       std::copy_n(request->sg_list, count, cell + 1);
     } else {
