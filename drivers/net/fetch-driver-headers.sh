@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# Prints a folder with the four headers that an out-of-tree DPDK driver needs. Debian ships them only
-# in DPDK's source package, and they must match the installed version, so the first call fetches
-# that from this machine's own apt sources. It needs no root, and leaves apt's own state alone.
+# Prints a folder with the four headers that an out-of-tree DPDK driver needs, and their VERSION.
+# Debian ships them only in DPDK's source package, and they must match the installed version, so the
+# first call fetches that from this machine's own apt sources. It needs no root, and leaves apt's
+# own state alone.
 set -euo pipefail
 
 version=$(dpkg-query -W -f '${source:Version}' libdpdk-dev)
 folder=${XDG_CACHE_HOME:-$HOME/.cache}/dpdk-ipoib/driver-headers-${version//:/_}
-[[ -d $folder ]] && echo "$folder" && exit
+[[ -f $folder/VERSION ]] && echo "$folder" && exit
 
 mkdir -p "${folder%/*}"
 work=$(mktemp -d "$folder.XXXXXX")
@@ -32,5 +33,8 @@ fi
 tar -xf dpdk_*.orig.tar.xz -C headers --wildcards --transform 's,.*/,,' \
   '*/lib/ethdev/ethdev_driver.h' '*/lib/ethdev/ethdev_vdev.h' \
   '*/drivers/bus/vdev/bus_vdev_driver.h' '*/lib/eal/include/dev_driver.h'
-mv -T headers "$folder"
+tar -xf dpdk_*.orig.tar.xz -O --wildcards --no-wildcards-match-slash '*/VERSION' >VERSION
+mkdir -p "$folder"
+# VERSION comes last, since it says that the folder is complete.
+mv headers/*.h VERSION "$folder"
 echo "$folder"

@@ -1,0 +1,151 @@
+#include "net/bindings.hpp"
+
+#include "net/station.hpp"
+#include "wire/arp.hpp"
+#include "wire/link_codec.hpp"
+
+namespace ipoib::net {
+namespace {
+
+// No interface has it: it is only our place among the port's users.
+constexpr InterfaceId bindings_user = only_interface + 1;
+constexpr Duration idle_lifetime = 5min;
+constexpr Duration question_interval = 1s;
+constexpr Duration review_interval = 100ms;
+constexpr size_t reviews_at_once = 512;
+
+}  // namespace
+
+Bindings::Bindings(Core& core, IpoibInterface& interface, Directory& directory)
+    : core_(core), interface_(interface), directory_(directory) {
+  interface_.port().add_user(bindings_user, *this);
+}
+
+Bindings::~Bindings() { interface_.port().remove_user(bindings_user); }
+
+std::optional<IpoibAddress> Bindings::link_of(const MacAddress& mac) const {
+  if (const Directory::Peer* peer = directory_.find(mac)) return peer->link;
+  if (const auto bound = bindings_.find(mac); bound != bindings_.end()) return bound->second.link;
+  const auto question = questions_.find(mac);
+  return question == questions_.end() ? std::nullopt : question->second.answer;
+}
+
+void Bindings::resolve(const MacAddress& mac, std::optional<IpAddress> destination) {
+  if (!interface_.is_up()) {
+    core_.held.fail(only_interface, hop_key(mac), Drop::link_down);
+  } else if (const std::optional<IpoibAddress> link = link_of(mac)) {
+    bind(mac, *link);
+  } else if (const std::optional<Origin> stranger = stranger_at(mac)) {
+    identify(*stranger);
+  } else if (mac.bytes[0] == peer_mac_prefix && destination && destination->is_v4()) {
+    probe(mac, *destination);
+  } else {
+    core_.held.fail(only_interface, hop_key(mac), Drop::neighbour_unreachable);
+  }
+}
+
+void Bindings::bind(const MacAddress& mac, const IpoibAddress& link) {
+  if (interface_.link() == nullptr) return;
+  if (bindings_.size() == capacity && !bindings_.contains(mac)) {
+    return core_.held.fail(only_interface, hop_key(mac), Drop::neighbour_table_full);
+  }
+  Binding& binding = bindings_.try_emplace(mac, Binding{.used = core_.now}).first->second;
+  binding.link = link;
+  interface_.link()->peers.bind(hop_key(mac), link);
+}
+
+void Bindings::on_heard(const Directory::Peer& peer) {
+  const auto bound = bindings_.find(peer.mac);
+  if (bound != bindings_.end() ? bound->second.link != peer.link
+                               : core_.held.has(only_interface, hop_key(peer.mac))) {
+    bind(peer.mac, peer.link);
+  }
+  if (interface_.link() == nullptr || peer.lid == Lid{}) return;
+  // A host that asks for us from a new LID must get its answer there.
+  fabric::Paths& paths = interface_.link()->peers.paths();
+  const PathRecord* path = paths.find(peer.link.gid);
+  const uint8_t lmc = interface_.port().status().lmc;
+  if (path != nullptr ? (uint16_t(path->dlid) ^ uint16_t(peer.lid)) >> lmc != 0
+                      : paths.state(peer.link.gid) == fabric::PathState::failed) {
+    paths.suspect(peer.link.gid, core_.now);
+  }
+}
+
+// Null if it was asked about lately, or too many were.
+Bindings::Question* Bindings::new_question(const MacAddress& mac) {
+  if (!interface_.is_up() || questions_.size() == most_questions) return nullptr;
+  const auto [question, is_new] = questions_.try_emplace(mac, Question{.asked = core_.now});
+  return is_new ? &question->second : nullptr;
+}
+
+// For an application that was told the MAC and never asks: the answer fills the directory in.
+void Bindings::probe(const MacAddress& mac, const IpAddress& address) {
+  if (!address.is_unicast() || !probes_.allows(core_.now) || new_question(mac) == nullptr) return;
+  probes_.book(core_.now);
+  IpoibInterface::Link& link = *interface_.link();
+  const ArpPacket request{
+      .sender_link = IpoibAddress{0, link.qps.qpns().front(), interface_.port().status().gid},
+      .target_ip = address};
+  std::array<uint8_t, ArpPacket::largest_size> bytes{};
+  link.multicast.send({EtherType::arp, Bytes(bytes).first(request.write(bytes))},
+                      IpAddress::limited_broadcast());
+}
+
+void Bindings::identify(Origin stranger) {
+  Question* question = new_question(stranger_mac(stranger));
+  if (question == nullptr) return;
+  const SaMessage query{
+      .mask = path_mask::dlid | path_mask::sgid | path_mask::path_count | path_mask::pkey,
+      .record = PathRecord{.dlid = stranger.lid, .path_count = 1, .pkey = interface_.pkey()}};
+  const auto on_answer = [this, stranger](const SaMessage& answer, Instant /*now*/) {
+    if (answer.status != MadStatus::ok) return;
+    on_identified(stranger, std::get<PathRecord>(answer.record).dgid);
+  };
+  question->ticket =
+      interface_.port().sa().submit(fabric::Priority::path, query, on_answer, core_.now);
+}
+
+void Bindings::on_identified(Origin stranger, const Gid& gid) {
+  const MacAddress mac = stranger_mac(stranger);
+  const IpoibAddress link{0, stranger.qpn, gid};
+  if (!is_unicast(link)) return;
+  questions_.at(mac).answer = link;
+  on_heard(directory_.locate(gid, stranger));
+  if (bindings_.contains(mac) || core_.held.has(only_interface, hop_key(mac))) bind(mac, link);
+}
+
+// Returns whether it is still needed.
+bool Bindings::review(const MacAddress& mac, Binding& binding) {
+  const IpAddress key = hop_key(mac);
+  Peers& peers = interface_.link()->peers;
+  if (interface_.next_hops().take_used(key, NextHops::Asker::resolver)) binding.used = core_.now;
+  if (core_.now - binding.used >= idle_lifetime) {
+    interface_.next_hops().withdraw(key);
+    peers.unbind(key);
+    return false;
+  }
+  const PathRecord* path = peers.paths().find(binding.link.gid);
+  if (path != nullptr && std::exchange(binding.lid, path->dlid) != path->dlid) {
+    directory_.locate(binding.link.gid, {path->dlid, binding.link.qpn});
+  }
+  return true;
+}
+
+void Bindings::advance() {
+  if (core_.now < next_review_ || interface_.link() == nullptr) return;
+  next_review_ = core_.now + review_interval;
+  directory_.set_lmc(interface_.port().status().lmc);
+  std::erase_if(questions_, [this](const auto& entry) {
+    const Question& question = entry.second;
+    return core_.now - question.asked >=
+           (question.ticket.pending() ? HeldPackets::longest_wait : question_interval);
+  });
+  auto next = bindings_.upper_bound(last_reviewed_);
+  for (size_t left = std::min(reviews_at_once, bindings_.size()); left > 0; --left) {
+    if (next == bindings_.end()) next = bindings_.begin();
+    last_reviewed_ = next->first;
+    next = review(next->first, next->second) ? std::next(next) : bindings_.erase(next);
+  }
+}
+
+}  // namespace ipoib::net

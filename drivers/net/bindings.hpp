@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "base/pace.hpp"
+#include "control/infiniband/ipoib_interface.hpp"
+#include "net/directory.hpp"
+
+namespace ipoib::net {
+
+// Gives the MACs that the application sends to their next hops. Only those cost a path: a port that
+// asked for one to every host that it hears would flood the SA.
+class Bindings : Pinned, private HcaPort::User {
+ public:
+  static constexpr size_t capacity = Directory::default_capacity;
+  static constexpr size_t most_questions = 1024;
+
+  Bindings(Core& core, IpoibInterface& interface, Directory& directory);
+  ~Bindings();
+
+  // For packets that wait, one of them for `destination`. Publishes the hop, now or once it can.
+  void resolve(const MacAddress& mac, std::optional<IpAddress> destination);
+  std::optional<IpoibAddress> link_of(const MacAddress& mac) const;
+  // The directory has just heard from the peer.
+  void on_heard(const Directory::Peer& peer);
+  // Asks the SA whose LID that is.
+  void identify(Origin stranger);
+  void advance();
+
+ private:
+  struct Binding {
+    IpoibAddress link;
+    Instant used;
+    Lid lid{};  // of its path, when last looked at
+  };
+  struct Question {
+    fabric::SaClient::Ticket ticket;
+    std::optional<IpoibAddress> answer;
+    Instant asked;
+  };
+
+  void bind(const MacAddress& mac, const IpoibAddress& link);
+  void probe(const MacAddress& mac, const IpAddress& address);
+  Question* new_question(const MacAddress& mac);
+  void on_identified(Origin stranger, const Gid& gid);
+  bool review(const MacAddress& mac, Binding& binding);
+
+  // Tickets must not outlive the port's SA client.
+  void on_port_closing() override { questions_.clear(); }
+  void on_port_opened() override {}
+  void on_port_status(bool /*forgotten*/) override {}
+  void on_trap(Trap /*trap*/, const Gid& /*gid*/) override {}
+  void on_qp_failure(Qpn /*qpn*/) override {}
+  void on_queue_closing(size_t /*worker*/) override {}
+  void on_sighting(const IpAddress& /*source*/, Lid /*lid*/) override {}
+
+  Core& core_;
+  IpoibInterface& interface_;
+  Directory& directory_;
+  std::map<MacAddress, Binding> bindings_;
+  std::map<MacAddress, Question> questions_;
+  Pace probes_{200, 256};
+  MacAddress last_reviewed_;
+  Instant next_review_{};
+};
+
+}  // namespace ipoib::net

@@ -1,0 +1,161 @@
+#include "net/receiver.hpp"
+
+#include "net/translation.hpp"
+#include "port/buffers.hpp"
+
+namespace ipoib::net {
+namespace {
+
+// By PacketKind.
+constexpr std::array<uint32_t, 4> packet_types{
+    0, RTE_PTYPE_L2_ETHER | RTE_PTYPE_L3_IPV4_EXT_UNKNOWN,
+    RTE_PTYPE_L2_ETHER | RTE_PTYPE_L3_IPV6_EXT_UNKNOWN, RTE_PTYPE_L2_ETHER_ARP};
+constexpr std::array<uint64_t, 4> header_ends = [] {
+  std::array<uint64_t, 4> words{};
+  for (uint32_t kind = 0; kind < words.size(); ++kind) {
+    words[kind] = uint64_t{__builtin_bswap16(uint16_t(ether_type_of(kind)))} << 48;
+  }
+  return words;
+}();
+
+// The MACs are words. The header takes the place of the IPoIB header and the end of the GRH.
+[[gnu::always_inline]] inline void write_frame(rte_mbuf* packet, uint32_t protocol,
+                                               uint64_t destination, uint64_t source,
+                                               uint16_t port) noexcept {
+  uint8_t* const ip = data_of(packet);
+  const uint64_t length = packet->pkt_len + ethernet_header_size;
+  packet->data_off -= ethernet_header_size;
+  packet->port = port;
+  store(&packet->rx_descriptor_fields1, packet_types[protocol] | length << 32);
+  store(&packet->data_len, length);
+  store(ip - 16, destination << 16);
+  store(ip - 8, source | header_ends[protocol]);
+}
+
+// Frames unicast IP from known peers, up to the first packet that is anything else.
+[[gnu::noinline]] size_t frame_plain(Burst packets, const Station& station,
+                                     uint64_t& bytes) noexcept {
+  const std::atomic<uint64_t>* const sources = station.sources.first_entries();
+  const uint64_t destination = station.local_mac();
+  const uint32_t mtu = station.mtu.load(std::memory_order_relaxed);
+  const uint16_t port = station.port_id;
+  uint64_t sum = 0;
+  size_t count = 0;
+  for (rte_mbuf* packet : packets) {
+    const Origin origin = origin_of(packet);
+    const uint64_t entry = sources[size_t(origin.lid)].load(std::memory_order_relaxed);
+    const uint32_t kind = packet->packet_type;
+    const uint32_t length = packet->pkt_len;
+    if (Qpn(entry >> SourceTable::qpn_shift) != origin.qpn || length > mtu) [[unlikely]]
+      break;
+    if (kind != kind_ipv4 && (kind != kind_ipv6 || discovery_type(first_segment(packet))))
+        [[unlikely]] {
+      break;
+    }
+    write_frame(packet, kind, destination, SourceTable::mac_word_of(entry), port);
+    sum += length;
+    ++count;
+  }
+  bytes += sum + count * ethernet_header_size;
+  return count;
+}
+
+}  // namespace
+
+void put_ethernet_header(rte_mbuf* packet, const MacAddress& source,
+                         const Station& station) noexcept {
+  const uint32_t protocol = packet->packet_type & kind_protocol_mask;
+  const Bytes bytes = first_segment(packet);
+  uint64_t destination = station.local_mac();
+  if ((packet->packet_type & kind_link_multicast) != 0) {
+    const bool is_ip = protocol != kind_arp && family_of(bytes);
+    destination =
+        word_of(is_ip ? MacAddress::of_group(destination_of(bytes)) : MacAddress::broadcast());
+  }
+  write_frame(packet, protocol, destination, word_of(source), station.port_id);
+}
+
+uint16_t Receiver::burst(rte_mbuf** frames, uint16_t room) noexcept {
+  unsigned count = 0;
+  uint64_t bytes = 0;
+  for (Receiver* part = this; part != nullptr && count < room;
+       part = part->next.load(std::memory_order_relaxed)) {
+    if (!part->gate.try_enter()) continue;
+    count += part->serve(frames + count, room - count, bytes);
+    part->gate.leave();
+  }
+  polls.add();
+  delivered.packets.add(count);
+  delivered.bytes.add(bytes);
+  return count;
+}
+
+unsigned Receiver::serve(rte_mbuf** frames, unsigned room, uint64_t& bytes) noexcept {
+  unsigned count = 0;
+  for (; count < room && backlog.front() != nullptr; backlog.pop()) {
+    frames[count] = *backlog.front();
+    bytes += frames[count++]->pkt_len;
+  }
+  // Bounded by what is polled, not by what is kept, so that a flood of drops cannot hold it.
+  for (unsigned left = room - count; left != 0 && queue_ != nullptr;) {
+    const unsigned wanted = std::min(left, burst_size);
+    const unsigned taken = queue_->take_received(frames + count, wanted);
+    if (taken != 0) count += make_frames({frames + count, taken}, bytes);
+    left = queue_->is_drained() ? 0 : left - wanted;
+  }
+  return count;
+}
+
+// Moves those that the application is to have now to the front.
+unsigned Receiver::make_frames(Burst packets, uint64_t& bytes) noexcept {
+  size_t kept = frame_plain(packets, station_, bytes);
+  for (rte_mbuf* packet : packets.subspan(kept)) {
+    if (!make_unusual_frame(packet)) continue;
+    bytes += packet->pkt_len;
+    packets[kept++] = packet;
+  }
+  return kept;
+}
+
+bool Receiver::make_unusual_frame(rte_mbuf* packet) noexcept {
+  const Origin origin = origin_of(packet);
+  const std::optional<MacAddress> source = station_.sources.find(origin);
+  const bool is_multicast = (packet->packet_type & kind_link_multicast) != 0;
+  if (packet->pkt_len > station_.mtu.load(std::memory_order_relaxed)) {
+    drops.drop(packet, Drop::too_big);
+    return false;
+  }
+  if (carries_link_addresses(ether_type_of(packet->packet_type), first_segment(packet)) ||
+      (is_multicast && !source)) {
+    if (!for_control.try_push(packet)) drops.drop(packet, Drop::control_queue_full);
+    station_.bell.ring();
+    return false;
+  }
+  if (!source) {
+    from_strangers.add();
+    strangers.try_push(origin);
+  }
+  put_ethernet_header(packet, source.value_or(stranger_mac(origin)), station_);
+  return true;
+}
+
+void Receiver::take_turn() noexcept {
+  if (queue_ == nullptr) return;
+  std::array<rte_mbuf*, burst_size> packets;
+  uint64_t bytes = 0;
+  const Burst taken(packets.data(), queue_->take_received(packets.data(), burst_size));
+  for (rte_mbuf* frame : taken.first(make_frames(taken, bytes))) {
+    if (!backlog.try_push(frame)) drops.drop(frame, Drop::receive_ring_full);
+  }
+}
+
+void Receiver::discard_mail() noexcept {
+  const auto discard = [this](auto& ring) {
+    for (; ring.front() != nullptr; ring.pop()) drops.drop(*ring.front(), Drop::shutdown);
+  };
+  discard(for_control);
+  discard(backlog);
+  while (strangers.front() != nullptr) strangers.pop();
+}
+
+}  // namespace ipoib::net

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "base/spsc_ring.hpp"
+#include "datapath/egress.hpp"
+#include "net/gate.hpp"
+#include "net/station.hpp"
+
+namespace ipoib::net {
+
+// Turns a packet from an IpoibQueue into a frame for the application.
+void put_ethernet_header(rte_mbuf* packet, const MacAddress& source,
+                         const Station& station) noexcept;
+
+// The receiving half of one IpoibQueue, as the application polls it.
+class Receiver : Pinned {
+ public:
+  explicit Receiver(Station& station) : station_(station) {}
+
+  uint16_t burst(rte_mbuf** frames, uint16_t room) noexcept;
+
+  // With the gate locked.
+  void set_queue(IpoibQueue* queue) noexcept { queue_ = queue; }
+  // Polls in the application's place, and keeps the frames for it.
+  void take_turn() noexcept;
+  void discard_mail() noexcept;
+
+  Gate gate;
+  // Polled along with this one: a QP that only has a TX queue may still be sent to.
+  std::atomic<Receiver*> next{nullptr};
+  Counter polls;
+  Traffic delivered;
+  Counter from_strangers;
+  Drops drops;
+
+  // To the control thread: ARP, ND, and multicast whose GRH names a new peer.
+  SpscRing<rte_mbuf*, 512> for_control;
+  SpscRing<Origin, 256> strangers;
+  // From the control thread: whole frames.
+  SpscRing<rte_mbuf*, 1024> backlog;
+
+ private:
+  unsigned serve(rte_mbuf** frames, unsigned room, uint64_t& bytes) noexcept;
+  unsigned make_frames(Burst packets, uint64_t& bytes) noexcept;
+  bool make_unusual_frame(rte_mbuf* packet) noexcept;
+
+  Station& station_;
+  IpoibQueue* queue_ = nullptr;
+};
+
+}  // namespace ipoib::net

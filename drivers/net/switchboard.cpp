@@ -1,0 +1,254 @@
+#include "net/switchboard.hpp"
+
+#include "port/buffers.hpp"
+#include "wire/arp.hpp"
+#include "wire/link_codec.hpp"
+#include "wire/nd.hpp"
+
+namespace ipoib::net {
+namespace {
+
+// From each ring in one step. Each may cause an injection, and that ring must not overflow.
+constexpr unsigned mail_batch = 128;
+constexpr size_t grh_source_offset = 8;
+constexpr uint8_t router_flag = 0x80;
+constexpr Duration polling_patience = 1s;
+constexpr unsigned announcement_rounds = 3;
+constexpr Duration announcement_interval = 1s;
+
+// Returns whether some are left.
+bool read_ring(auto& ring, const auto& handle) {
+  for (unsigned i = 0; i < mail_batch && ring.front() != nullptr; ++i, ring.pop()) {
+    handle(*ring.front());
+  }
+  return ring.front() != nullptr;
+}
+
+// Only multicast is sure to have a GRH.
+std::optional<Gid> gid_of_sender(const rte_mbuf* packet) {
+  if ((packet->packet_type & kind_link_multicast) == 0) return std::nullopt;
+  return load<Gid>(data_of(packet) - datagram_overhead + grh_source_offset);
+}
+
+// Nothing if the message does not say.
+std::optional<bool> is_from_router(Bytes ipv6_packet) {
+  const std::optional<Discovery> type = discovery_type(ipv6_packet);
+  if (type == Discovery::router_advertisement) return true;
+  if (type != Discovery::neighbour_advertisement) return std::nullopt;
+  return (ipv6_packet[sizeof(Ipv6Header) + 4] & router_flag) != 0;
+}
+
+}  // namespace
+
+Switchboard::Switchboard(Core& core, IpoibInterface& interface, PortState& state,
+                         size_t receive_queues)
+    : core_(core),
+      interface_(interface),
+      state_(state),
+      bindings_(core, interface, state.directory),
+      activity_(receive_queues) {}
+
+bool Switchboard::read_mail() {
+  bool more = false;
+  for (size_t index = 0; index < core_.crew.size(); ++index) {
+    Lane& lane = state_.lanes[index];
+    more |= read_ring(lane.rx.for_control, [&](rte_mbuf* packet) { receive(lane.rx, packet); });
+    more |= read_ring(lane.rx.strangers, [this](Origin origin) {
+      if (!state_.station.sources.find(origin)) bindings_.identify(origin);
+    });
+    more |= read_ring(lane.tx.for_control, [&](rte_mbuf* packet) {
+      carries_link_addresses(ether_type_of(packet->packet_type), first_segment(packet))
+          ? send_message(packet)
+          : send_report(index, packet);
+    });
+    more |= read_ring(core_.crew[index].mailbox().waiting_packets,
+                      [&](const WaitingPacket& waiting) { hold(index, waiting); });
+  }
+  return more;
+}
+
+void Switchboard::receive(Receiver& receiver, rte_mbuf* packet) {
+  const Origin origin = origin_of(packet);
+  const EtherType type = ether_type_of(packet->packet_type);
+  std::optional<MacAddress> source;
+  if (carries_link_addresses(type, first_segment(packet))) {
+    const auto message = translate(type, first_segment(packet), LinkType::infiniband,
+                                   [&](const Mention& mention) -> std::optional<LinkAddress> {
+                                     const auto mac = mac_for(mention, origin.lid);
+                                     if (mention.is_sender) source = mac;
+                                     return mac;
+                                   });
+    if (!message) return state_.receive_drops.drop(packet, Drop::bad_neighbour_message);
+    // Ethernet's addresses are the shorter, so it fits.
+    std::ranges::copy(*message, data_of(packet));
+    packet->pkt_len = packet->data_len = message->size();
+  }
+  if (!source) source = state_.station.sources.find(origin);
+  if (const auto gid = gid_of_sender(packet);
+      !source && gid && is_unicast(IpoibAddress{0, origin.qpn, *gid})) {
+    const Directory::Peer& peer = state_.directory.locate(*gid, origin);
+    source = peer.mac;
+    bindings_.on_heard(peer);
+  }
+  if (!source) bindings_.identify(origin);
+  put_ethernet_header(packet, source.value_or(stranger_mac(origin)), state_.station);
+  if (!receiver.backlog.try_push(packet)) {
+    state_.receive_drops.drop(packet, Drop::receive_ring_full);
+  }
+}
+
+std::optional<MacAddress> Switchboard::mac_for(const Mention& mention, Lid lid) {
+  auto link = std::get<IpoibAddress>(mention.link);
+  link.flags = 0;
+  if (!is_unicast(link)) return std::nullopt;
+  if (interface_.link() != nullptr && link.gid == interface_.port().status().gid &&
+      std::ranges::count(interface_.link()->qps.qpns(), link.qpn) != 0) {
+    return mac_in(state_.station.local_mac());
+  }
+  // What is said of a third party may be out of date, so it must not move a known peer.
+  if (!mention.is_sender) return state_.directory.locate(link.gid, {Lid{}, link.qpn}).mac;
+  const Directory::Peer& peer = state_.directory.learn(link, mention.address, lid);
+  state_.claims.yield(mention.address);
+  bindings_.on_heard(peer);
+  return peer.mac;
+}
+
+void Switchboard::send_message(rte_mbuf* packet) {
+  const Handle<rte_mbuf, rte_pktmbuf_free> owner(packet);
+  const auto header = load<EthernetHeader>(data_of(packet) - ethernet_header_size);
+  const EtherType type = ether_type_of(packet->packet_type);
+  const Bytes bytes = first_segment(packet);
+  const size_t lane = lane_for(header.destination);
+  const auto message = translate(type, bytes, LinkType::ethernet,
+                                 [&](const Mention& mention) -> std::optional<LinkAddress> {
+                                   const auto mac = std::get<MacAddress>(mention.link);
+                                   if (!mention.is_sender && mac != header.source)
+                                     return bindings_.link_of(mac);
+                                   if (mention.is_sender)
+                                     state_.claims.add(mention.address, core_.now);
+                                   return own_address(lane);
+                                 });
+  if (!message) return core_.drops.count(Drop::bad_neighbour_message);
+  if (is_unicast(header.source)) state_.station.spoken_mac.store(word_of(header.source));
+  const bool is_ipv6 = type == EtherType::ipv6;
+  if (is_ipv6) state_.claims.is_router = is_from_router(bytes).value_or(state_.claims.is_router);
+  if (!interface_.is_up()) return core_.drops.count(Drop::link_down);
+
+  const neighbour::Frame frame{
+      .ether_type = type,
+      .payload = *message,
+      .worker = lane,
+      .is_solicitation = is_ipv6 && discovery_type(bytes) == Discovery::neighbour_solicitation};
+  if (header.destination.is_multicast()) {
+    const bool has_group = is_ipv6 && destination_of(bytes).is_multicast();
+    interface_.link()->multicast.send(
+        frame, has_group ? destination_of(bytes) : IpAddress::limited_broadcast());
+  } else if (const std::optional<IpoibAddress> link = bindings_.link_of(header.destination)) {
+    interface_.link()->peers.send(frame, *link);
+  } else {
+    core_.drops.count(Drop::neighbour_unreachable);
+  }
+}
+
+// IGMP or MLD, which goes on to its group like any other packet.
+void Switchboard::send_report(size_t lane, rte_mbuf* packet) {
+  const Bytes bytes = first_segment(packet);
+  const std::optional<MembershipMessage> report = MembershipMessage::parse(bytes);
+  if (report && !state_.subscriptions.on_report(*report)) {
+    report_log_.warn(core_.now,
+                     "{}: cannot join more than {} reported groups: enable allmulticast mode",
+                     interface_.name(), Subscriptions::most_reported_groups);
+  }
+  const IpAddress group = destination_of(bytes);
+  hold(lane, {packet, group.is_multicast() ? group : IpAddress::limited_broadcast()});
+}
+
+void Switchboard::hold(size_t lane, const WaitingPacket& waiting) {
+  const Bytes bytes = first_segment(waiting.packet);
+  const auto destination = family_of(bytes) ? std::optional(destination_of(bytes)) : std::nullopt;
+  core_.held.hold(lane, waiting, core_.now);
+  if (waiting.next_hop.is_unicast()) {
+    bindings_.resolve(mac_of_hop_key(waiting.next_hop), destination);
+  } else {
+    interface_.resolve(waiting.next_hop);
+  }
+}
+
+// There is no RSS, so peers take turns at the RX queues that are being polled.
+size_t Switchboard::lane_for(const MacAddress& peer) const {
+  const Directory::Peer* known = state_.directory.find(peer);
+  if (known == nullptr) return 0;
+  std::vector<size_t> polled;
+  for (size_t lane = 0; lane < activity_.size(); ++lane) {
+    if (core_.now - activity_[lane].polled < polling_patience) polled.push_back(lane);
+  }
+  return polled.empty() ? 0 : polled[known->ordinal % polled.size()];
+}
+
+IpoibAddress Switchboard::own_address(size_t lane) const {
+  if (!interface_.is_up()) return {};
+  return {0, interface_.link()->qps.qpns().at(lane), interface_.port().status().gid};
+}
+
+void Switchboard::advance() {
+  for (size_t lane = 0; lane < activity_.size(); ++lane) {
+    const uint64_t polls = state_.lanes[lane].rx.polls.value();
+    if (std::exchange(activity_[lane].polls, polls) != polls) activity_[lane].polled = core_.now;
+  }
+  bindings_.advance();
+  follow_subscriptions();
+  follow_own_address();
+}
+
+void Switchboard::follow_subscriptions() {
+  const uint64_t changes = state_.subscriptions.changes() + state_.claims.changes();
+  if (std::exchange(changes_followed_, changes) == changes) return;
+  Subscriptions::Wanted wanted = state_.subscriptions.wanted();
+  for (const auto& [address, used] : state_.claims.all()) {
+    if (!address.is_v4()) wanted.joined.insert(solicited_node(address));
+  }
+  for (const IpAddress& group : wanted.joined) {
+    if (joined_.erase(group) == 0) interface_.join(group);
+  }
+  for (const IpAddress& group : joined_) interface_.leave(group);
+  joined_ = std::move(wanted.joined);
+  interface_.overhear(wanted.overheard);
+}
+
+void Switchboard::follow_own_address() {
+  if (!interface_.is_up()) {
+    identity_ = {};
+    return;
+  }
+  const hca::PortStatus& status = interface_.port().status();
+  const auto identity = std::tie(interface_.link()->qps.qpns(), status.gid, status.lid);
+  if (identity_ != identity) {
+    identity_ = identity;
+    announcements_left_ = state_.claims.all().empty() ? 0 : announcement_rounds;
+    next_announcement_ = core_.now;
+  }
+  if (announcements_left_ == 0 || core_.now < next_announcement_) return;
+  --announcements_left_;
+  next_announcement_ = core_.now + announcement_interval;
+  for (const auto& [address, used] : state_.claims.all()) announce(address);
+}
+
+void Switchboard::announce(const IpAddress& address) {
+  std::array<uint8_t, NdPacket::largest_size> buffer{};
+  Multicast& multicast = interface_.link()->multicast;
+  if (address.is_v4()) {
+    const ArpPacket arp{.sender_link = own_address(0), .sender_ip = address, .target_ip = address};
+    return multicast.send({EtherType::arp, Bytes(buffer).first(arp.write(buffer))},
+                          IpAddress::limited_broadcast());
+  }
+  const NdPacket advertisement{.type = NdPacket::Type::advertisement,
+                               .source = address,
+                               .destination = all_nodes,
+                               .target = address,
+                               .link_address = own_address(0),
+                               .router = state_.claims.is_router,
+                               .overrides = true};
+  multicast.send({EtherType::ipv6, Bytes(buffer).first(advertisement.write(buffer))}, all_nodes);
+}
+
+}  // namespace ipoib::net

@@ -1,0 +1,120 @@
+#include "net/translation.hpp"
+
+#include "wire/arp.hpp"
+#include "wire/checksum.hpp"
+#include "wire/link_codec.hpp"
+
+namespace ipoib::net {
+namespace {
+
+using Message = std::vector<uint8_t>;
+
+constexpr size_t option_unit = 8;
+constexpr uint8_t source_link_option = 1;
+constexpr uint8_t target_link_option = 2;
+constexpr size_t checksum_offset = 2;
+constexpr size_t target_offset = 8;
+constexpr uint8_t never_forwarded = 255;
+
+// What precedes the options.
+size_t fixed_size(Discovery type) {
+  constexpr std::array<size_t, 5> sizes{8, 16, 24, 24, 40};
+  return sizes.at(size_t(type) - size_t(Discovery::router_solicitation));
+}
+
+// The address fills the end of its option.
+size_t link_option_size(LinkType link) { return link == LinkType::ethernet ? 8 : 24; }
+
+Checksum sum_of(const Ipv6Header& ip, Bytes message) {
+  return pseudo_header_sum(ip.source, ip.destination, ip_protocol::icmpv6, message.size())
+      .add(message);
+}
+
+std::optional<Message> translate_arp(Bytes packet, LinkType from, const Translator& translator) {
+  std::optional<ArpPacket> arp = ArpPacket::parse(packet, from);
+  if (!arp || !is_unicast(arp->sender_link)) return std::nullopt;
+  const std::optional<LinkAddress> sender = translator({arp->sender_link, arp->sender_ip, true});
+  if (!sender) return std::nullopt;
+  arp->sender_link = *sender;
+  // Windows needs a request's target to be zero.
+  const bool has_target = arp->operation == ArpPacket::Operation::reply && arp->target_link;
+  arp->target_link = has_target ? translator({*arp->target_link, arp->target_ip}) : std::nullopt;
+  Message out(ArpPacket::largest_size);
+  out.resize(arp->write(out));
+  return out;
+}
+
+// Nothing if one is cut short, or a link address is not of this link's kind.
+std::optional<std::vector<Bytes>> split_options(Bytes bytes, LinkType link) {
+  std::vector<Bytes> options;
+  while (!bytes.empty()) {
+    const size_t size = bytes.size() < 2 ? 0 : bytes[1] * option_unit;
+    if (size == 0 || size > bytes.size()) return std::nullopt;
+    if ((bytes[0] == source_link_option || bytes[0] == target_link_option) &&
+        (size != link_option_size(link) ||
+         !is_unicast(load_link_address(&bytes[size - link_address_size(link)], link)))) {
+      return std::nullopt;
+    }
+    options.push_back(bytes.first(size));
+    bytes = bytes.subspan(size);
+  }
+  return options;
+}
+
+void append_link_option(Message& out, uint8_t type, const LinkAddress& address) {
+  const LinkType link = link_type_of(address);
+  const size_t start = out.size();
+  out.resize(start + link_option_size(link));
+  out[start] = type;
+  out[start + 1] = link_option_size(link) / option_unit;
+  store_link_address(&out[out.size() - link_address_size(link)], address);
+}
+
+std::optional<Message> translate_discovery(Bytes packet, LinkType from,
+                                           const Translator& translator) {
+  const std::optional<Discovery> type = discovery_type(packet);
+  if (!type || family_of(packet) != Family::ipv6 || length_of(packet) > packet.size()) {
+    return std::nullopt;
+  }
+  auto ip = load<Ipv6Header>(packet.data());
+  const Bytes body = packet.subspan(sizeof ip, ip.payload_length);
+  // A new checksum must not make a damaged message look sound.
+  if (ip.hop_limit != never_forwarded || body.size() < fixed_size(*type) ||
+      !sum_of(ip, body).is_valid()) {
+    return std::nullopt;
+  }
+  const auto options = split_options(body.subspan(fixed_size(*type)), from);
+  const bool has_target = *type >= Discovery::neighbour_solicitation;
+  const IpAddress target = has_target ? load<IpAddress>(&body[target_offset]) : IpAddress{};
+  if (!options || ip.source.is_v4() || target.is_v4()) return std::nullopt;
+
+  const Bytes start = packet.first(sizeof ip + fixed_size(*type));
+  Message out(start.begin(), start.end());
+  for (const Bytes option : *options) {
+    const bool is_source = option[0] == source_link_option;
+    if (!is_source && option[0] != target_link_option) {
+      out.insert(out.end(), option.begin(), option.end());
+      continue;
+    }
+    const Mention mention{load_link_address(option.last(link_address_size(from)).data(), from),
+                          is_source ? ip.source : target,
+                          is_source || *type == Discovery::neighbour_advertisement};
+    if (const auto address = translator(mention)) append_link_option(out, option[0], *address);
+  }
+  const MutableBytes message = MutableBytes(out).subspan(sizeof ip);
+  ip.payload_length = message.size();
+  store(out.data(), ip);
+  store(&message[checksum_offset], Be16(0));
+  store(&message[checksum_offset], sum_of(ip, message).finish());
+  return out;
+}
+
+}  // namespace
+
+std::optional<Message> translate(EtherType type, Bytes packet, LinkType from,
+                                 const Translator& translator) {
+  return type == EtherType::arp ? translate_arp(packet, from, translator)
+                                : translate_discovery(packet, from, translator);
+}
+
+}  // namespace ipoib::net

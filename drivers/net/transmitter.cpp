@@ -1,0 +1,294 @@
+#include "net/transmitter.hpp"
+
+#include <algorithm>
+
+#include "net/translation.hpp"
+#include "port/buffers.hpp"
+#include "wire/membership.hpp"
+
+namespace ipoib::net {
+namespace {
+
+constexpr uint64_t shared_buffer = RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL;
+// Enough to tell what a frame is.
+constexpr uint32_t telling_bytes = 128;
+
+EtherType type_of_frame(const uint8_t* frame) noexcept {
+  return EtherType{__builtin_bswap16(load<uint16_t>(frame + offsetof(EthernetHeader, ether_type)))};
+}
+
+// A multicast MAC holds only part of its group's address, but the IP header has all of it.
+IpAddress group_of_packet(Bytes packet) noexcept {
+  return family_of(packet) && destination_of(packet).is_multicast()
+             ? destination_of(packet)
+             : IpAddress::limited_broadcast();
+}
+
+}  // namespace
+
+uint16_t Transmitter::burst(rte_mbuf** frames, uint16_t count) noexcept {
+  if (!gate.try_enter()) [[unlikely]]
+    return defer({frames, count});
+  size_t taken = 0;
+  if (context_.worker != nullptr && catch_up(/*drop_excess=*/false)) {
+    while (taken < count) {
+      const size_t offered = std::min<size_t>(count - taken, burst_size);
+      const size_t accepted = take({frames + taken, offered});
+      taken += accepted;
+      if (accepted < offered) break;
+    }
+  }
+  gate.leave();
+  return taken;
+}
+
+uint16_t Transmitter::defer(Burst frames) noexcept {
+  size_t taken = 0;
+  while (taken < frames.size() && deferred_.try_push(frames[taken])) ++taken;
+  if (taken != 0) station_.bell.ring();
+  return taken;
+}
+
+bool Transmitter::tend() noexcept {
+  const auto has_packets = [this] {
+    return context_.worker->mailbox().injections.front() != nullptr || deferred_.front() != nullptr;
+  };
+  const bool has_chores = has_sends_in_flight_.load(std::memory_order_relaxed) ||
+                          reported_epoch_.load() != context_.tables->epochs.current();
+  const bool is_idle = turns.value() == turns_when_tended_;
+  if ((has_packets() || (has_chores && is_idle)) && gate.try_enter()) {
+    catch_up(/*drop_excess=*/false);
+    gate.leave();
+  }
+  turns_when_tended_ = turns.value();
+  return has_packets();
+}
+
+// What a worker does between bursts. Returns whether no earlier packet is left waiting.
+bool Transmitter::catch_up(bool drop_excess) noexcept {
+  turns.add();
+  Epochs& epochs = context_.tables->epochs;
+  // Read before the mail, so that all that was injected earlier is dealt with first.
+  const uint64_t epoch = epochs.current();
+  if (queue_ != nullptr && queue_->datagrams_in_flight() != 0) queue_->reap_sends();
+  has_sends_in_flight_.store(queue_ != nullptr && queue_->datagrams_in_flight() != 0,
+                             std::memory_order_relaxed);
+  if (!serve_injections(drop_excess)) return false;
+  if (epoch != reported_epoch_.load(std::memory_order_relaxed)) [[unlikely]] {
+    epochs.report(context_.worker->index(), epoch);
+    reported_epoch_.store(epoch);
+  }
+  for (unsigned left = deferred_.capacity(); deferred_.front() != nullptr; deferred_.pop()) {
+    if (left-- == 0 || take({deferred_.front(), 1}) == 0) return false;
+  }
+  return true;
+}
+
+bool Transmitter::serve_injections(bool drop_excess) noexcept {
+  auto& ring = context_.worker->mailbox().injections;
+  for (unsigned left = ring.capacity(); ring.front() != nullptr; ring.pop()) {
+    Injection& injection = *ring.front();
+    const uint32_t length = injection.packet->pkt_len;
+    if (left-- == 0) return false;
+    if (injection.action == Injection::Action::unreachable) {
+      refuse(injection.packet, injection.reason);
+    } else if (!room()) {
+      refuse(injection.packet, Drop::link_down);
+    } else if (length > injection.hop.mtu()) {
+      refuse(injection.packet, Drop::frame_too_long);
+    } else if (room() == 0U && !drop_excess) {
+      return false;
+    } else {
+      post({&injection.packet, 1}, &injection.hop, length + ethernet_header_size);
+    }
+  }
+  return true;
+}
+
+// Nothing while the link is down.
+std::optional<uint32_t> Transmitter::room() const noexcept {
+  if (queue_ == nullptr || !station_.is_up.load(std::memory_order_relaxed)) return std::nullopt;
+  return queue_->room(only_interface);
+}
+
+// At most burst_size of them. Returns how many it took.
+size_t Transmitter::take(Burst frames) noexcept {
+  const std::optional<uint32_t> space = room();
+  if (space) frames = frames.first(std::min<size_t>(frames.size(), *space));
+  Batch batch;
+  size_t taken = 0;
+  while (taken < frames.size()) {
+    if (space) taken += take_plain(frames.subspan(taken), batch);
+    if (taken == frames.size() || !take_unusual(frames[taken], space.has_value(), batch)) break;
+    ++taken;
+  }
+  if (batch.count != 0) post({batch.packets.data(), batch.count}, batch.hops.data(), batch.bytes);
+  return taken;
+}
+
+// Takes unicast IP for peers that have a path, up to the first frame that is anything else.
+[[gnu::noinline]] size_t Transmitter::take_plain(Burst frames, Batch& batch) noexcept {
+  // In locals, because the stores below could otherwise alias them.
+  const NeighbourTable::Reader neighbours = context_.tables->neighbours.reader();
+  const rte_mempool* const pool = recent_pool_;
+  const uint32_t mtu = station_.mtu.load(std::memory_order_relaxed);
+  NextHop* hops = batch.hops.data() + batch.count;
+  rte_mbuf** packets = batch.packets.data() + batch.count;
+  uint64_t bytes = 0;
+  size_t count = 0;
+  for (rte_mbuf* frame : frames) {
+    const uint32_t length = frame->pkt_len - ethernet_header_size;
+    // refcnt and nb_segs, which lie side by side, must both be 1.
+    if (load<uint32_t>(&frame->refcnt) != 0x10001 || (frame->ol_flags & shared_buffer) != 0 ||
+        frame->pool != pool || length - 1 >= mtu) [[unlikely]] {
+      break;
+    }
+    const uint8_t* const header = data_of(frame);
+    uint32_t kind = kind_ipv4;
+    if (type_of_frame(header) != EtherType::ipv4) {
+      if (type_of_frame(header) != EtherType::ipv6 ||
+          discovery_type({header + ethernet_header_size, length})) [[unlikely]] {
+        break;
+      }
+      kind = kind_ipv6;
+    }
+    const Neighbour& neighbour =
+        neighbours.record_of(only_interface, hop_key_start, hop_key_end(load<uint64_t>(header)));
+    const NextHop hop = neighbour.hop.load(std::memory_order_acquire);
+    if (length > hop.mtu()) [[unlikely]]
+      break;
+    neighbour.mark_used();
+    frame->data_off += ethernet_header_size;
+    store(&frame->rx_descriptor_fields1, kind | uint64_t{length} << 32);
+    frame->data_len = length;
+    hops[count] = hop;
+    packets[count++] = frame;
+    bytes += length;
+  }
+  batch.count += count;
+  batch.bytes += bytes + count * ethernet_header_size;
+  return count;
+}
+
+// False if there is no room for it, and then it is untouched.
+bool Transmitter::take_unusual(rte_mbuf* frame, bool is_up, Batch& batch) noexcept {
+  if (frame->pkt_len <= ethernet_header_size) return refuse(frame, Drop::truncated_frame);
+  std::array<uint8_t, telling_bytes> copy;
+  const uint32_t length = std::min(frame->pkt_len, telling_bytes);
+  const auto* start = static_cast<const uint8_t*>(rte_pktmbuf_read(frame, 0, length, copy.data()));
+  if (start == nullptr) return refuse(frame, Drop::truncated_frame);
+  const EtherType type = type_of_frame(start);
+  if (kind_of(type) == 0) return refuse(frame, Drop::unknown_ether_type);
+  if (frame->pkt_len - ethernet_header_size > station_.mtu.load(std::memory_order_relaxed)) {
+    return refuse(frame, Drop::frame_too_long);
+  }
+
+  const auto destination = load<MacAddress>(start);
+  const Bytes packet(start + ethernet_header_size, length - ethernet_header_size);
+  // Even with no link: they say which addresses and groups the application has.
+  if (carries_link_addresses(type, packet) ||
+      (destination.is_multicast() && is_membership_message(packet))) {
+    if (for_control.back() == nullptr) return false;
+    if (rte_mbuf* message = strip(frame, type, /*in_one_buffer=*/true)) {
+      for_control.try_push(message);
+      station_.bell.ring();
+    }
+    return true;
+  }
+  if (!is_up) return refuse(frame, Drop::link_down);
+  return route(frame, type,
+               destination.is_multicast() ? group_of_packet(packet) : hop_key(destination), batch);
+}
+
+bool Transmitter::route(rte_mbuf* frame, EtherType type, const IpAddress& key,
+                        Batch& batch) noexcept {
+  const NeighbourTable& table = context_.tables->neighbours;
+  const Neighbour& neighbour = table[table.reader().find(only_interface, key)];
+  const NextHop hop = neighbour.hop.load(std::memory_order_acquire);
+  auto& waiting = context_.worker->mailbox().waiting_packets;
+  if (!hop.is_resolved() && waiting.back() == nullptr) return false;
+  if (hop.is_resolved() && frame->pkt_len - ethernet_header_size > hop.mtu()) {
+    return refuse(frame, Drop::frame_too_long);
+  }
+  rte_mbuf* const packet = strip(frame, type, /*in_one_buffer=*/false);
+  if (packet == nullptr) return true;
+  if (!hop.is_resolved()) {
+    waiting.try_push({packet, key, only_interface});
+    station_.bell.ring();
+    return true;
+  }
+  neighbour.mark_used();
+  batch.bytes += packet->pkt_len + ethernet_header_size;
+  batch.hops[batch.count] = hop;
+  batch.packets[batch.count++] = packet;
+  return true;
+}
+
+// The IPoIB header overwrites the end of the Ethernet header, so nobody else may hold that.
+bool Transmitter::can_send_in_place(rte_mbuf* frame) noexcept {
+  if (rte_mbuf_refcnt_read(frame) != 1 || (frame->ol_flags & shared_buffer) != 0 ||
+      frame->nb_segs > most_segments || frame->data_len < ethernet_header_size) {
+    return false;
+  }
+  for (rte_mbuf* part = frame; part != nullptr; part = part->next) {
+    const rte_mbuf* owner = RTE_MBUF_CLONED(part) ? rte_mbuf_from_indirect(part) : part;
+    if (RTE_MBUF_HAS_EXTBUF(owner) || std::ranges::count(context_.pools, owner->pool) == 0) {
+      return false;
+    }
+  }
+  recent_pool_ = frame->pool;
+  return true;
+}
+
+// Gives the packet within the frame, in a buffer that we may change. Null if it was dropped.
+rte_mbuf* Transmitter::strip(rte_mbuf* frame, EtherType type, bool in_one_buffer) noexcept {
+  if (!can_send_in_place(frame) || (in_one_buffer && frame->nb_segs > 1)) {
+    rte_mbuf* const copy = rte_pktmbuf_alloc(context_.pools[0]);
+    if (copy == nullptr) {
+      refuse(frame, Drop::no_buffer);
+      return nullptr;
+    }
+    // With the usual headroom, a buffer of the default size is short of the default MTU.
+    copy->data_off = RTE_PKTMBUF_HEADROOM / 2;
+    copy->pkt_len = copy->data_len = frame->pkt_len;
+    const void* bytes = rte_pktmbuf_read(frame, 0, frame->pkt_len, data_of(copy));
+    if (bytes != data_of(copy) && bytes != nullptr)
+      std::memcpy(data_of(copy), bytes, copy->pkt_len);
+    rte_pktmbuf_free(std::exchange(frame, copy));
+    if (bytes == nullptr) {
+      refuse(frame, Drop::truncated_frame);
+      return nullptr;
+    }
+    copied.add();
+  }
+  rte_pktmbuf_adj(frame, ethernet_header_size);
+  frame->packet_type = kind_of(type);
+  return frame;
+}
+
+// A queue does not say which packets it dropped, so those are taken to be of average length.
+void Transmitter::post(Burst packets, const NextHop* hops, uint64_t bytes) noexcept {
+  const unsigned count = queue_->send(only_interface, packets, hops);
+  sent.packets.add(count);
+  sent.bytes.add(count == packets.size() ? bytes : bytes * count / packets.size());
+  has_sends_in_flight_.store(true, std::memory_order_relaxed);
+}
+
+// Returns true, as the frame is taken: one that can never be sent would block those behind it.
+bool Transmitter::refuse(rte_mbuf* frame, Drop reason) noexcept {
+  drops.drop(frame, reason);
+  return true;
+}
+
+void Transmitter::stop() noexcept {
+  const auto discard = [this](auto& ring) {
+    for (; ring.front() != nullptr; ring.pop()) refuse(*ring.front(), Drop::shutdown);
+  };
+  discard(for_control);
+  discard(deferred_);
+  context_ = {};
+  recent_pool_ = nullptr;
+  reported_epoch_.store(0);
+}
+
+}  // namespace ipoib::net

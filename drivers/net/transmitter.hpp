@@ -1,0 +1,85 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/spsc_ring.hpp"
+#include "datapath/worker.hpp"
+#include "net/gate.hpp"
+#include "net/station.hpp"
+
+namespace ipoib::net {
+
+// The sending half of one IpoibQueue, as the application calls it.
+class Transmitter : Pinned {
+ public:
+  static constexpr uint16_t most_segments = 4;
+
+  // What it has while the port is started.
+  struct Context {
+    Worker* worker = nullptr;
+    Tables* tables = nullptr;
+    // The HCA can read these. A frame in any other is copied into the first.
+    std::vector<rte_mempool*> pools;
+  };
+
+  explicit Transmitter(Station& station) : station_(station) {}
+
+  // Frames past the count that it returns are untouched.
+  uint16_t burst(rte_mbuf** frames, uint16_t count) noexcept;
+
+  // For the control thread: does the housekeeping of an application that is not sending. Returns
+  // whether some packets still wait to be sent.
+  bool tend() noexcept;
+
+  // With the gate locked.
+  void start(Context context) { context_ = std::move(context); }
+  void stop() noexcept;
+  void set_queue(IpoibQueue* queue) noexcept { queue_ = queue; }
+  // Leaves nothing that was injected, since a task may take its next hop away.
+  void take_turn() noexcept { catch_up(/*drop_excess=*/true); }
+
+  Gate gate;
+  Counter turns;
+  Traffic sent;
+  Counter copied;
+  Drops drops;
+
+  // To the control thread: ARP, ND, IGMP and MLD, each in one buffer. The data starts after the
+  // Ethernet header.
+  SpscRing<rte_mbuf*, 512> for_control;
+
+ private:
+  // Packets on their way to one call of IpoibQueue::send().
+  struct Batch {
+    unsigned count = 0;
+    uint64_t bytes = 0;
+    std::array<rte_mbuf*, burst_size> packets;
+    std::array<NextHop, burst_size> hops;
+  };
+
+  bool catch_up(bool drop_excess) noexcept;
+  bool serve_injections(bool drop_excess) noexcept;
+  uint16_t defer(Burst frames) noexcept;
+  std::optional<uint32_t> room() const noexcept;
+  size_t take(Burst frames) noexcept;
+  size_t take_plain(Burst frames, Batch& batch) noexcept;
+  bool take_unusual(rte_mbuf* frame, bool is_up, Batch& batch) noexcept;
+  bool route(rte_mbuf* frame, EtherType type, const IpAddress& key, Batch& batch) noexcept;
+  bool can_send_in_place(rte_mbuf* frame) noexcept;
+  rte_mbuf* strip(rte_mbuf* frame, EtherType type, bool in_one_buffer) noexcept;
+  void post(Burst packets, const NextHop* hops, uint64_t bytes) noexcept;
+  bool refuse(rte_mbuf* frame, Drop reason) noexcept;
+
+  Station& station_;
+  Context context_;
+  IpoibQueue* queue_ = nullptr;
+  const rte_mempool* recent_pool_ = nullptr;  // one of the context's
+  std::atomic<uint64_t> reported_epoch_{0};
+  std::atomic<bool> has_sends_in_flight_{false};
+  // Frames that came while the control thread had the gate.
+  SpscRing<rte_mbuf*, 256> deferred_;
+  uint64_t turns_when_tended_ = 0;
+};
+
+}  // namespace ipoib::net
