@@ -1,7 +1,9 @@
 // net_generator: puts the generator of `dpdk-ipoib-bench cost` under a stock DPDK program, and
-// times that program's forwarding thread. Port 0 generates, and only what leaves by port 1 counts.
+// times that program's forwarding thread. Packets come from port 0, and only what leaves by port 1
+// counts. Either may be another driver's.
 //
-//   --vdev net_generator0,frames=FILE,seconds=S --vdev net_generator1
+//   --vdev net_generator0,frames=FILE,seconds=S[,warm_up=S] --vdev net_generator1
+//   --vdev OTHER --vdev net_generator1,seconds=S[,warm_up=S]
 //
 // When the time is up it prints one line of JSON and ends the process.
 #include <ethdev_driver.h>
@@ -16,8 +18,8 @@
 #include "bench/cost/frame_source.h"
 
 enum { bursts_between_looks = 4096 };
-static const double warm_up_ns = 50e6;
 
+static double warm_up_ns = 50e6;
 static struct frame_source source;
 static struct rte_mempool* source_pool;
 static double duration_ns;
@@ -30,18 +32,29 @@ static double thread_time_ns(void) {
   return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
 }
 
+static struct rte_eth_stats totals_of(uint16_t port) {
+  struct rte_eth_stats stats = {0};
+  if (rte_eth_stats_get(port, &stats) == -ENOTSUP) stats.opackets = sent[port];
+  return stats;
+}
+
 static void look_at_clock(void) {
   static double first, start;
-  static uint64_t before;
+  static struct rte_eth_stats before;
+  static uint64_t sent_back;
   const double now = thread_time_ns();
   if (first == 0) first = now;
   if (start == 0 && now - first >= warm_up_ns) {
     start = now;
-    before = sent[1];
+    before = totals_of(1);
+    sent_back = sent[0];
   }
   if (start == 0 || now - start < duration_ns) return;
-  const uint64_t delivered = sent[1] - before;
-  if (delivered == 0 || sent[0] != 0) rte_exit(EXIT_FAILURE, "packets took the wrong port\n");
+  const struct rte_eth_stats after = totals_of(1);
+  const uint64_t delivered = after.opackets - before.opackets;
+  if (delivered == 0 || sent[0] != sent_back)
+    rte_exit(EXIT_FAILURE, "packets took the wrong port\n");
+  if (after.oerrors != before.oerrors) rte_exit(EXIT_FAILURE, "port 1 dropped packets\n");
   printf("\n{\"ns_per_packet\": %f, \"delivered\": %" PRIu64 ", \"worker_ns\": %.0f}\n",
          (now - start) / (double)delivered, delivered, now - start);
   fflush(stdout);
@@ -63,6 +76,12 @@ static uint16_t count_and_free(void* queue, struct rte_mbuf** packets, uint16_t 
   for (uint16_t i = 0; i < count; ++i) rte_pktmbuf_free(packets[i]);
   *(uint64_t*)queue += count;
   return count;
+}
+
+// For when port 0 is another driver's.
+static uint16_t time_count_and_free(void* queue, struct rte_mbuf** packets, uint16_t count) {
+  if (unlikely(++bursts % bursts_between_looks == 0)) look_at_clock();
+  return count_and_free(queue, packets, count);
 }
 
 static int succeed(struct rte_eth_dev* device __rte_unused) { return 0; }
@@ -140,16 +159,20 @@ static int probe(struct rte_vdev_device* vdev) {
   device->dev_ops = &operations;
   device->rx_pkt_burst = stay_silent;
   device->tx_pkt_burst = count_and_free;
+  struct rte_kvargs* arguments = rte_kvargs_parse(rte_vdev_device_args(vdev), NULL);
+  const char* frames = rte_kvargs_get(arguments, "frames");
+  const char* seconds = rte_kvargs_get(arguments, "seconds");
+  const char* warm_up = rte_kvargs_get(arguments, "warm_up");
+  if (seconds != NULL) duration_ns = strtod(seconds, NULL) * 1e9;
+  if (warm_up != NULL) warm_up_ns = strtod(warm_up, NULL) * 1e9;
   if (device->data->port_id == 0) {
-    struct rte_kvargs* arguments = rte_kvargs_parse(rte_vdev_device_args(vdev), NULL);
-    const char* frames = rte_kvargs_get(arguments, "frames");
-    const char* seconds = rte_kvargs_get(arguments, "seconds");
     if (frames == NULL || seconds == NULL) rte_exit(EXIT_FAILURE, "give frames and seconds\n");
     load_frames(frames);
-    duration_ns = strtod(seconds, NULL) * 1e9;
     device->rx_pkt_burst = generate;
-    rte_kvargs_free(arguments);
+  } else if (seconds != NULL) {
+    device->tx_pkt_burst = time_count_and_free;
   }
+  rte_kvargs_free(arguments);
   rte_eth_dev_probing_finish(device);
   return 0;
 }
