@@ -24,6 +24,7 @@ Devices& prepared(Devices& devices, const config::Config& config) {
 CoreSettings core_settings(const Daemon::Settings& daemon) {
   CoreSettings settings;
   settings.crew.lcores = daemon.lcores.value_or(Eal::worker_lcores());
+  settings.stage = daemon.stage;
   settings.seed = std::random_device()();
   return settings;
 }

@@ -36,6 +36,7 @@ class Daemon : Pinned {
     std::string config_path;                      // empty if there is no file
     std::string socket_path;                      // empty for no control socket
     std::optional<std::vector<unsigned>> lcores;  // of the workers; by default all but the main one
+    Stage* stage = nullptr;                       // must outlive the daemon
   };
 
   // After EAL has started. Throws Error. Without `signals` it is a guest in another program, so
