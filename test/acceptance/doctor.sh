@@ -93,6 +93,15 @@ check 'and the MTU' logged 1 'wide: cannot join .*MTU of 2048 is below'
 cp /run/sound.toml /run/gw.toml
 ctl reload >/dev/null
 
+ip -n gw link add nic0 up type veth peer name far0
+ip -n gw link set far0 up
+printf '[[ethernet]]\nname = "shared0"\ndevice = "nic0"\nshare = true\n' >>/run/gw.toml
+check 'a NIC is shared' ctl reload
+ip -n gw link set nic0 mtu 4000
+check 'its MTU grows too large' finds error:shared_mtu_too_high:shared0 exit:1
+cp /run/sound.toml /run/gw.toml
+ctl reload >/dev/null
+
 fault 1 link down
 ip -n e link set eth0 down
 check 'both cables' finds error:no_link:vib1/1 error:no_link:wire0 exit:1
