@@ -102,7 +102,7 @@ check 'a missing file' refuses 'absent.toml' --check --config "$work/absent.toml
 check 'an lcore that is no CPU' refuses 'DPDK cannot start.*lcore' -l 100 --no-huge
 check '--check takes a good file' dpdk-ipoib --check --config config/gateway.toml
 
-check 'seven workers start in 768 MB' start 7 768
+check 'seven workers start in 768 MB' start 7 768 $'[[rule]]\nname = "all"\naction = "count"'
 check 'idle workers take under 5% of a core' test "$(busiest_thread_percent)" -lt 5
 check 'a second daemon is refused the socket' \
   refuses 'socket' --lcores "0@($cpus)" --no-huge --no-pci -m 64 -- --socket "$work/socket"

@@ -9,6 +9,7 @@ namespace ipoib::monitoring {
 namespace {
 
 using Link = IpoibInterface::Link;
+using RuleHits = policy::Policy::Hits;
 
 template <auto Read>
 Samples of_interfaces(Engine& engine) {
@@ -63,6 +64,15 @@ Samples of_pools(Engine& engine) {
   Samples samples;
   for (const rte_mempool* pool : engine.core().pools.all()) {
     samples.push_back({{std::to_string(samples.size())}, Read(*pool)});
+  }
+  return samples;
+}
+
+template <auto Field>
+Samples of_rules(Engine& engine) {
+  Samples samples;
+  for (const auto& hits : engine.policy().hits()) {
+    samples.push_back({{hits.name, std::string(hits.action)}, hits.*Field});
   }
   return samples;
 }
@@ -139,6 +149,11 @@ std::vector<Metric> make_table() {
     {"ipoib_to_host_packets_total", {"interface"}, "Packets handed to the host interface",
      of_traffic<sent_to, host_exit, packet_field>},
     {"ipoib_dropped_packets_total", {"reason"}, "Dropped packets", dropped_packets},
+    {"ipoib_rule_packets_total", {"rule", "action"}, "Packets that matched the rule",
+     of_rules<&RuleHits::packets>},
+    {"ipoib_rule_bytes_total", {"rule", "action"}, "Their bytes", of_rules<&RuleHits::bytes>},
+    {"ipoib_rule_dropped_packets_total", {"rule", "action"}, "Those that it dropped",
+     of_rules<&RuleHits::dropped>},
 
     {"ipoib_routes", {"vrf"}, "Prefixes that have a route", route_counts},
     {"ipoib_neighbours", {"interface"}, "ARP and ND entries, resolved or not",

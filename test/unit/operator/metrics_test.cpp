@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/config.hpp"
 #include "engine/site_test.hpp"
 #include "findings.hpp"
 
@@ -41,6 +42,18 @@ TEST_F(MetricValues, CountTrafficOfAllWorkersAndDrops) {
   EXPECT_EQ(value_of(site, no_route), 1);
 }
 
+TEST_F(MetricValues, CountRuleHits) {
+  Site& site =
+      running({.more = "[[rule]]\nname = 'barred'\nto = '203.0.113.9/32'\naction = 'drop'\n"
+                       "[[route]]\nto = 'default'\nvia = '198.51.100.2'"});
+  site.fabric.host_send(0, udp(site.address_of(0), ip("203.0.113.9"), 300));
+  site.run(100ms);
+  const std::string rule = R"(_total{rule="barred",action="drop"})";
+  EXPECT_EQ(value_of(site, "ipoib_rule_packets" + rule), 1);
+  EXPECT_EQ(value_of(site, "ipoib_rule_bytes" + rule), 300);
+  EXPECT_EQ(value_of(site, "ipoib_rule_dropped_packets" + rule), 1);
+}
+
 TEST_F(MetricValues, FollowTheFabricAndSurviveALostDevice) {
   Site& site = running();
   EXPECT_EQ(value_of(site, R"(ipoib_paths{interface="fabric0"})"), 2);
@@ -68,7 +81,7 @@ TEST_F(MetricValues, EverySampleHasItsLabelsAndNoneIsForANeighbour) {
 }
 
 // A measurement: run it with --gtest_also_run_disabled_tests.
-TEST_F(MetricValues, DISABLED_CostOfASnapshotWith49000Neighbours) {
+TEST_F(MetricValues, DISABLED_CostOfASnapshot) {
   Site& site = running({.fabric = {.share_solicited_node_mlids = true}, .full_size = true}, 1);
   const auto microseconds = [&] {
     const std::clock_t began = std::clock();
@@ -85,6 +98,13 @@ TEST_F(MetricValues, DISABLED_CostOfASnapshotWith49000Neighbours) {
   const int64_t neighbours = value_of(site, R"(ipoib_neighbours{interface="fabric0"})");
   EXPECT_GE(neighbours, soft::most_hosts);
   fmt::print("{} us with one host, {} us with {} neighbours\n", alone, microseconds(), neighbours);
+  std::string file = site.configuration();
+  for (size_t i = 0; i < config::max_rules; ++i) {
+    file += fmt::format("[[rule]]\nname = 'r{}'\nto = '{}/32'\naction = 'count'\n", i,
+                        ip("198.18.0.0").plus(i));
+  }
+  site.reload(file);
+  fmt::print("{} us with {} rules as well\n", microseconds(), config::max_rules);
 }
 
 TEST(Exposition, EscapesLabelValuesAndWritesTimesInSeconds) {
