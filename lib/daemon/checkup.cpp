@@ -33,6 +33,11 @@ void examine_host(Engine& engine, const doctor::Path& root, Findings& findings) 
     has_adapter |= !hca::soft::is_soft_device(port.identity().device);
   }
   if (!has_adapter) return;
+  std::vector<doctor::Partition> partitions;
+  for (const Topology::Member& member : engine.topology().members()) {
+    if (member.ipoib() != nullptr) partitions.push_back(partition_of(*member.ipoib()));
+  }
+  doctor::check_kernel_interfaces(root, partitions, findings);
   doctor::check_memlock(root, findings);
   if (rte_eal_has_hugepages() != 0) return;
   findings.add({Problem::no_hugepages, Severity::warning, "host",

@@ -16,23 +16,12 @@ constexpr auto free_multicast_lids =
     "set `consolidate_ipv6_snm_req TRUE` in opensm.conf and restart OpenSM, so that all "
     "solicited-node groups share one multicast LID";
 
-doctor::Partition partition_of(const IpoibInterface& interface) {
-  doctor::Partition partition{interface.name(), interface.pkey()};
-  for (const HcaPort* port : interface.ports()) {
-    partition.ports.push_back(
-        {port->identity(), port->status(), port->is_open() ? "" : port->obstacle()});
-  }
-  return partition;
-}
-
 // Returns whether it is mute, and what it said last is therefore stale.
 bool examine_sa(const IpoibInterface& interface, Findings& findings) {
   const HcaPort& port = interface.port();
   const fabric::SaState state = port.sa().state();
   if (state != fabric::SaState::silent && state != fabric::SaState::busy) return false;
-  const bool peers_wait =
-      std::ranges::count(interface.link()->peers.paths().list(), fabric::PathState::resolving,
-                         &fabric::PathInfo::state) > 0;
+  const bool peers_wait = !interface.link()->peers.paths().list_missing().empty();
   findings.add({Problem::sa_not_answering, doctor::error_if(peers_wait || !interface.has_carrier()),
                 port.name(),
                 fmt::format("the subnet administrator at LID {} is {}, so known paths work but "
@@ -112,7 +101,7 @@ void examine_groups(const IpoibInterface& interface, Findings& findings) {
 }
 
 void examine_paths(const IpoibInterface& interface, Findings& findings) {
-  std::vector<fabric::PathInfo> failed = interface.link()->peers.paths().list();
+  std::vector<fabric::PathInfo> failed = interface.link()->peers.paths().list_missing();
   std::erase_if(failed, [](const auto& path) { return path.state != fabric::PathState::failed; });
   if (failed.empty()) return;
   findings.add({Problem::no_path, Severity::warning, interface.name(),
@@ -142,14 +131,21 @@ void examine_settings(const IpoibInterface& interface, const config::InfinibandI
 
 }  // namespace
 
+doctor::Partition partition_of(const IpoibInterface& interface) {
+  doctor::Partition partition{interface.name(), interface.pkey()};
+  for (const HcaPort* port : interface.ports()) {
+    partition.ports.push_back(
+        {port->identity(), port->status(), port->is_open() ? "" : port->obstacle()});
+  }
+  return partition;
+}
+
 void examine_partition(const Topology::Member& member, const doctor::Path& root,
                        Findings& findings) {
   const IpoibInterface& interface = *member.ipoib();
-  const doctor::Partition partition = partition_of(interface);
-  doctor::check_kernel_interfaces(root, partition, findings);
   examine_settings(interface, std::get<config::InfinibandInterface>(member.settings), root,
                    findings);
-  if (!doctor::check_ports(partition, findings)) return;
+  if (!doctor::check_ports(partition_of(interface), findings)) return;
   if (const IpoibInterface::Link* link = interface.link(); link != nullptr && link->membership) {
     if (examine_sa(interface, findings)) return;
     if (const auto& refusal = link->multicast.groups().broadcast_refusal()) {

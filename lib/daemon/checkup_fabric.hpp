@@ -1,10 +1,12 @@
 #pragma once
 
 #include "control/topology.hpp"
-#include "doctor/finding.hpp"
+#include "doctor/ports.hpp"
 #include "doctor/system_files.hpp"
 
 namespace ipoib {
+
+doctor::Partition partition_of(const IpoibInterface& interface);
 
 // An InfiniBand interface's ports, groups and paths. It names causes, and not what follows from
 // them.

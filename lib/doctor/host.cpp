@@ -108,16 +108,18 @@ Finding sharing_finding(const std::string& interface, std::string evidence) {
           "link-local address, and Windows hosts can talk to only one"};
 }
 
-void check_kernel_interfaces(const Path& root, const Partition& partition, Findings& findings) {
+void check_kernel_interfaces(const Path& root, std::span<const Partition> partitions,
+                             Findings& findings) {
   for (const Path& interface : children_of(root / "sys/class/net")) {
     const Pkey pkey{uint16_t(number_in(interface / "pkey").value_or(0))};
-    if (!pkey.same_partition(partition.pkey)) continue;
-    if ((number_in(interface / "flags").value_or(0) & IFF_UP) == 0) continue;
-    for (const Port& port : partition.ports) {
-      if (!is_on_port(interface, port)) continue;
-      findings.add(sharing_finding(partition.interface,
-                                   fmt::format("the kernel's {} is up on {} with P_Key {}",
-                                               interface.filename().string(), port.name(), pkey)));
+    if (pkey == Pkey{} || (number_in(interface / "flags").value_or(0) & IFF_UP) == 0) continue;
+    for (const Partition& partition : partitions) {
+      for (const Port& port : partition.ports) {
+        if (!pkey.same_partition(partition.pkey) || !is_on_port(interface, port)) continue;
+        findings.add(sharing_finding(
+            partition.interface, fmt::format("the kernel's {} is up on {} with P_Key {}",
+                                             interface.filename().string(), port.name(), pkey)));
+      }
     }
   }
 }

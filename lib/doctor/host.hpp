@@ -20,7 +20,8 @@ void check_free_hugepages(const Path& root, std::span<const Partition> partition
 // A device's node is negative if it has none.
 void check_placement(const std::string& device, int numa_node, std::span<const PlacedCore> workers,
                      Findings& findings);
-void check_kernel_interfaces(const Path& root, const Partition& partition, Findings& findings);
+void check_kernel_interfaces(const Path& root, std::span<const Partition> partitions,
+                             Findings& findings);
 // For a kernel interface that is known in some other way.
 Finding sharing_finding(const std::string& interface, std::string evidence);
 Finding ib_cm_finding(const Path& root, const std::string& subject, std::string evidence);

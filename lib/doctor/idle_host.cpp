@@ -92,8 +92,8 @@ void check_idle_host(const Path& root, const std::optional<config::Config>& conf
               [&] { hca::verbs::require_umad_access(port.identity, root / "sys"); });
     }
     check_ports(partition, findings);
-    check_kernel_interfaces(root, partition, findings);
   }
+  check_kernel_interfaces(root, partitions, findings);
 }
 
 }  // namespace ipoib::doctor

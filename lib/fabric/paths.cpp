@@ -148,12 +148,22 @@ void Paths::on_refusal(const Gid& gid, Path& path, MadStatus status, Instant now
   }
 }
 
+PathInfo Paths::info_of(const Gid& gid, const Path& path) const {
+  return {gid, state_of(gid, path), path.record, path.users,
+          path.refusal == MadStatus::ok ? "" : explain_path_failure(path.refusal)};
+}
+
 std::vector<PathInfo> Paths::list() const {
   std::vector<PathInfo> rows;
   rows.reserve(paths_.size());
+  for (const auto& [gid, path] : paths_) rows.push_back(info_of(gid, path));
+  return rows;
+}
+
+std::vector<PathInfo> Paths::list_missing() const {
+  std::vector<PathInfo> rows;
   for (const auto& [gid, path] : paths_) {
-    rows.push_back({gid, state_of(gid, path), path.record, path.users,
-                    path.refusal == MadStatus::ok ? "" : explain_path_failure(path.refusal)});
+    if (!path.record) rows.push_back(info_of(gid, path));
   }
   return rows;
 }

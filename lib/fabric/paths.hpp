@@ -67,6 +67,8 @@ class Paths : Pinned {
 
   size_t size() const { return paths_.size(); }
   std::vector<PathInfo> list() const;
+  // Only those that have no record, which is far quicker.
+  std::vector<PathInfo> list_missing() const;
 
  private:
   struct Path {
@@ -82,6 +84,7 @@ class Paths : Pinned {
   };
 
   PathState state_of(const Gid& gid, const Path& path) const;
+  PathInfo info_of(const Gid& gid, const Path& path) const;
   void ask(const Gid& gid, Path& path, Instant now);
   void ask_soon(const Gid& gid, Path& path, Instant now);
   void on_answer(const Gid& gid, const SaMessage& answer, Instant now);

@@ -101,6 +101,7 @@ ip -n gw link set nic0 mtu 4000
 check 'its MTU grows too large' finds error:shared_mtu_too_high:shared0 exit:1
 cp /run/sound.toml /run/gw.toml
 ctl reload >/dev/null
+ip -n gw link delete nic0
 
 fault 1 link down
 ip -n e link set eth0 down
@@ -115,6 +116,12 @@ sm_stop 0 STOP
 check 'a silent SA, while known paths work' finds warning:sa_not_answering:vib1/1 exit:0
 sm_stop 0 CONT
 
+ip link set ib1 netns gw
+ip -n gw link set ib1 up
+check 'a kernel interface beside the daemon' wait_for 40 says '^warning: kernel_interface .fabric0' ctl doctor
+ip -n gw link set ib1 down
+background+=' kernel_interface'
+
 ctl drain >/dev/null
 ip -n gw link set uplink0 down
 check 'drained and set down' finds error:interface_down:uplink0 warning:draining:host exit:1
@@ -127,15 +134,14 @@ check 'a peer that has left' finds warning:no_path:fabric0 exit:0
 fault 2 link up
 background+=' no_path'
 
-# The switch has 1024 multicast LIDs.
+ip -n a address add 192.0.2.1/32 dev ib0
+claimed() { on a arping -U -c 1 -I ib0 192.0.2.1 && finds_now error:duplicate_address:fabric0 exit:1; }
+check 'a duplicate address' wait_for 30 claimed
+background+=' duplicate_address'
+
+# Last, as it slows OpenSM. The switch has 1024 multicast LIDs.
 partitions 'Default=0x7fff :' "$(printf 'mgid=ff12:401b::e00:%x\n' {1..1030})" 'ALL=full;'
 wait_for 40 grep -q 'get_new_mlid failed' "$LAB_OUT/opensm0.log"
 ip -n gw address add 2001:db8:1::77/64 dev fabric0
 check 'multicast LIDs used up' finds error:multicast_lids_used_up:fabric0 exit:1
-ip -n gw address delete 2001:db8:1::77/64 dev fabric0
-background+=' multicast_lids_used_up'
-
-ip -n a address add 192.0.2.1/32 dev ib0
-claimed() { on a arping -U -c 1 -I ib0 192.0.2.1 && finds_now error:duplicate_address:fabric0 exit:1; }
-check 'a duplicate address' wait_for 30 claimed
 at_most 'the log of all this' 60 "$(wc -l <"$LAB_OUT/gw.log")" lines
