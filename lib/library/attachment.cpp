@@ -1,0 +1,62 @@
+#include "library/attachment.hpp"
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/printable.hpp"
+
+namespace ipoib::library {
+
+Attachment::Attachment(Engine& engine, std::string_view name, dpdk_ipoib::Host& host)
+    : engine_(engine), name_(name), host_(host) {
+  if (engine_.topology().find(name_) == nullptr) {
+    throw Error("cannot attach to {}: the file has no interface of that name", printable(name_));
+  }
+  if (candidate() == nullptr) {
+    throw Error("cannot attach to {}, whose traffic goes to Linux: give it `host = false`", name_);
+  }
+  attach(*candidate());
+}
+
+Interface* Attachment::candidate() const {
+  const Topology::Member* member = engine_.topology().find(name_);
+  return member != nullptr && !member->common().host ? member->interface.get() : nullptr;
+}
+
+bool Attachment::is_attached() const {
+  return interface_ != nullptr && engine_.topology().find(id_) == interface_;
+}
+
+void Attachment::follow() {
+  if (is_attached()) return;
+  const bool was_attached = interface_ != nullptr;
+  detach();
+  if (Interface* successor = candidate()) return attach(*successor);
+  if (!was_attached) return;
+  log::warning("{}: the application is cut off until the file has it again, with `host = false`",
+               name_);
+}
+
+void Attachment::attach(Interface& interface) {
+  Core& core = engine_.core();
+  std::vector<Queue*> queues;
+  queues.reserve(core.crew.size());
+  for (unsigned worker = 0; worker < core.crew.size(); ++worker) {
+    const QueueContext context{core.pools.general(worker), &core.crew[worker].drops()};
+    queues.push_back(
+        &queues_.emplace_back(host_, worker, interface.id(), interface.link_local(), context));
+  }
+  interface_ = &interface;
+  id_ = interface.id();
+  interface.set_host_queues(&polled_.emplace(core.crew, queues, 0, /*is_host=*/true));
+}
+
+void Attachment::detach() {
+  if (interface_ == nullptr) return;
+  if (is_attached()) interface_->set_host_queues(nullptr);
+  interface_ = nullptr;
+  polled_.reset();
+  for (HostQueue& queue : queues_) queue.discard(engine_.core().drops);
+  queues_.clear();
+}
+
+}  // namespace ipoib::library
