@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "daemon/daemon.hpp"
 #include "daemon/eal.hpp"
+#include "policy/patterns.hpp"
 
 namespace {
 
@@ -35,9 +36,9 @@ int run(std::span<char*> words) {
   app.add_option("--config", settings.config_path,
                  "Without a file: ipoib0 on the first InfiniBand port, in the default partition")
       ->type_name("FILE");
-  app.add_option("--socket", settings.socket_path, "For dpdk-ipoib-ctl")
-      ->type_name("PATH")
-      ->capture_default_str();
+  app.add_option("--socket", settings.socket_path,
+                 "For dpdk-ipoib-ctl. For root it is /run/dpdk-ipoib/control.sock by default")
+      ->type_name("PATH");
   app.add_flag("--check", check, "Check the file and exit");
   app.set_version_flag("--version", "dpdk-ipoib " IPOIB_VERSION);
   app.footer(
@@ -56,6 +57,7 @@ int run(std::span<char*> words) {
   settings.config =
       settings.config_path.empty() ? config::defaults() : config::load(settings.config_path);
   if (check) {
+    const policy::Patterns compiled(settings.config.rules);  // or else it throws
     fmt::print("{}: ok\n", settings.config_path);
     return 0;
   }
