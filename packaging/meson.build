@@ -1,0 +1,41 @@
+prefix = get_option('prefix')
+sysconfdir = prefix / get_option('sysconfdir')
+
+configure_file(
+  input: 'dpdk-ipoib.service.in',
+  output: 'dpdk-ipoib.service',
+  configuration: {'bindir': prefix / get_option('bindir'), 'sysconfdir': sysconfdir},
+  install_dir: 'lib/systemd/system',
+)
+
+foreach source, target : {
+  'dpdk-ipoib.toml': 'dpdk-ipoib/dpdk-ipoib.toml',
+  'dpdk-ipoib.default': 'default/dpdk-ipoib',
+}
+  meson.add_install_script('install-default.sh', files(source), sysconfdir / target)
+endforeach
+
+man_page = find_program('man-page.sh')
+foreach page : [[daemon_program, '8'], [ctl, '8'], [bench_program, '1']]
+  name = page[0].name()
+  custom_target(
+    input: '@0@.@1@.in'.format(name, page[1]),
+    output: '@BASENAME@',
+    command: [man_page, page[0], '@INPUT@'],
+    capture: true,
+    install: true,
+    install_dir: get_option('mandir') / 'man' + page[1],
+  )
+  install_data(
+    'completion.bash',
+    rename: name,
+    install_dir: get_option('datadir') / 'bash-completion/completions',
+  )
+endforeach
+
+# Laid out as in the source, so that the links between them hold.
+documents = get_option('datadir') / 'doc/dpdk-ipoib'
+install_data('../README.md', '../CHANGELOG.md', install_dir: documents)
+install_subdir('../config', install_dir: documents)
+install_subdir('../doc', install_dir: documents)
+install_subdir('../examples', exclude_files: ['meson.build', 'quickstart.sh'], install_dir: documents)
