@@ -106,7 +106,7 @@ check 'seven workers start in 768 MB' start 7 768 $'[[rule]]\nname = "all"\nacti
 check 'idle workers take under 5% of a core' test "$(busiest_thread_percent)" -lt 5
 check 'a second daemon is refused the socket' \
   refuses 'socket' --lcores "0@($cpus)" --no-huge --no-pci -m 64 -- --socket "$work/socket"
-for report in status neighbours paths groups routes drops workers connections services doctor; do
+for report in status neighbours paths groups routes drops workers connections services rules doctor; do
   check "ctl $report" eval "ctl $report >/dev/null && shows $report ."
 done
 check 'the metrics have the interfaces' scrapes '^ipoib_interface_up{interface="fabric0"} 1$'
@@ -192,6 +192,19 @@ told() { [[ $(notices) == "$1" ]]; }
 check 'which hears of each state, a refused reload included' \
   eventually told 'READY=1 RELOADING=1 READY=1 RELOADING=1 READY=1 STOPPING=1'
 kill $listener && wait $listener
+
+check 'a gateway with no rules starts' start 1 256
+for ((n = 0; n < 4000; n++)); do
+  printf "[[rule]]\nname = 'r%d'\npayload = '(?i)word%d[-_ ]?[0-9]{4,8}'\naction = 'drop'\n" $n $n
+done >>"$work/gateway.toml"
+ctl reload >/dev/null &
+reloader=$!
+sleep 0.2
+check 'while a reload compiles 4,000 patterns, a new host is resolved' reaches 192.0.2.3
+check 'before the reload ends' kill -0 $reloader
+check 'which it does' wait $reloader
+check 'and the last pattern works' eval 'ctl explain 192.0.2.2 192.0.2.1 --payload WORD3999-1234 | grep -q "dropped as rule"'
+stop
 
 check 'one lcore starts' start 0 256
 check 'and is idle too' test "$(busiest_thread_percent)" -lt 5

@@ -1,26 +1,38 @@
 #include <fcntl.h>
 #include <pcap/pcap.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 
 #include <csignal>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "api/inspection.hpp"
+#include "api/server.hpp"
 #include "ctl/commands.hpp"
 #include "ctl/filter.hpp"
 
 namespace ipoib::ctl {
 namespace {
 
-// Ends the stream, so that the file ends with a whole packet.
-void end_on_signals(int socket) {
+// Ends the stream at a signal, once the daemon has had time to send what it holds. Returns whether
+// that has happened.
+const volatile std::sig_atomic_t& end_on_signals(int socket) {
   static volatile std::sig_atomic_t capture_socket = -1;
+  static volatile std::sig_atomic_t has_ended = 0;
   capture_socket = socket;
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    std::signal(signal, [](int) { shutdown(capture_socket, SHUT_RDWR); });
+    std::signal(signal, [](int /*signal*/) {
+      const itimerval soon{.it_value = {.tv_usec = 100'000}};
+      setitimer(ITIMER_REAL, &soon, nullptr);
+    });
   }
+  std::signal(SIGALRM, [](int /*signal*/) {
+    has_ended = 1;
+    shutdown(capture_socket, SHUT_RDWR);
+  });
   std::signal(SIGPIPE, SIG_IGN);
+  return has_ended;
 }
 
 class PcapFile {
@@ -67,11 +79,12 @@ int capture(const Invocation& invocation) {
   }
   const uint64_t wanted = invocation.number("--count", 1, UINT64_MAX).value_or(UINT64_MAX);
   const std::string filter = compile_filter(invocation.text("FILTER"));
+  // As for tcpdump, 0 is all.
+  const std::string snaplen =
+      invocation.text("--snaplen") == "0" ? "" : invocation.text("--snaplen");
   api::Client client = invocation.connect();
-  PcapFile file(
-      path, client.call({"capture",
-                         {invocation.text("--interface"), invocation.text("--snaplen"), filter}}));
-  end_on_signals(client.fd());
+  PcapFile file(path, client.call({"capture", {invocation.text("--interface"), snaplen, filter}}));
+  const auto& was_interrupted = end_on_signals(client.fd());
   fmt::print(stderr, "capturing\n");
 
   uint64_t count = 0;
@@ -79,7 +92,11 @@ int capture(const Invocation& invocation) {
   std::string unread;
   while (file.flush() && count < wanted) {
     const std::string more = client.read_stream();
-    if (more.empty()) break;
+    if (more.empty() && was_interrupted != 0) break;
+    if (more.empty()) {
+      throw Error("cut short after {} packets: the daemon stopped, or nothing was read for {} s",
+                  count, api::Server::reply_timeout / 1s);
+    }
     unread += more;
     size_t at = 0;
     for (api::CaptureRecord record; count < wanted && unread.size() - at >= sizeof record;) {

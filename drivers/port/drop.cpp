@@ -44,7 +44,7 @@ constexpr Description describe(Drop reason) {
     REASON(rate_limit, "Over the rate of a limit rule");
     REASON(hidden_headers,
            "Its headers are cut short, split or overlapped, so rules cannot read them");
-    REASON(neighbour_flood, "ARP or neighbour discovery over its allowance");
+    REASON(neighbour_flood, "ARP, neighbour discovery, IGMP or MLD over its allowance");
     REASON(host_flood, "For the host, in a flood that kept its worker from other packets");
     REASON(stage, "Dropped by the application's own packet stage");
     REASON(bad_neighbour_message, "A malformed ARP or neighbour discovery message");

@@ -30,6 +30,7 @@ enum PacketKind : uint32_t {
   kind_from_host = 8,       // flag, set by the forwarder: the gateway's own kernel sent it
   kind_originated = 16,     // flag, likewise: it starts here, so its TTL stays
   kind_vital = 32,          // flag, likewise: for the host, and a full queue should keep it
+  kind_unjudged = 64,       // flag, likewise: the rules wait until its exit is known
 };
 
 constexpr EtherType ether_type_of(uint32_t kind) noexcept {

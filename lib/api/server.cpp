@@ -156,8 +156,9 @@ class Server::State : Pinned {
   // One at a time, so that the control core's other work comes in between.
   void serve_queued() {
     const auto next = oldest(Phase::queued);
-    if (next == clients_.end() || !requests_.take(now_)) return;
+    if (is_serving_ || next == clients_.end() || !requests_.take(now_)) return;
     const auto [id, connection] = *next;
+    is_serving_ = true;
     try {
       std::string line = answer(connection);
       requests_.book(now_, int(line.size() / reply_bytes_per_request));
@@ -166,6 +167,7 @@ class Server::State : Pinned {
     } catch (const std::exception& error) {
       connection->refuse(encode_error(error.what()));
     }
+    is_serving_ = false;
     if (connection->phase() == Phase::closed) clients_.erase(id);
   }
 
@@ -182,6 +184,7 @@ class Server::State : Pinned {
   Listener listener_;
   EventLoop::Watch watch_;
   bool is_paused_ = false;
+  bool is_serving_ = false;  // a slow handler may run the event loop meanwhile
   Pace connections_{connections_per_second, int{max_clients}};
   Pace requests_{requests_per_second, request_burst};
   Instant now_;  // of the last advance()

@@ -31,31 +31,36 @@ Engine::Engine(EventLoop& loop, hca::Provider& devices, const CoreSettings& sett
 // With the workers stopped, taking everything apart needs no round trips to them.
 Engine::~Engine() { core_.crew.stop(); }
 
-void Engine::apply(const config::Config& config, std::shared_ptr<policy::Policy::Compiled> rules) {
+void Engine::apply(const config::Config& config, Rules rules) {
   if (!config.rules.empty() || std::ranges::any_of(config.infiniband, checks_reverse_path) ||
       std::ranges::any_of(config.ethernet, checks_reverse_path)) {
     policy_.bar_new_interfaces();
   }
   topology_.apply(config);
-  std::vector<policy::Policy::Place> places;
-  for (const Topology::Member& member : topology_.members()) {
-    places.push_back({member.common().name, member.id, checks_reverse_path(member.common())});
-  }
-  policy_.enforce(std::move(rules), places);
+  enforce(std::move(rules));
   core_.crew.run_on_all(
       [&](Worker& worker) { worker.forwarder().policer().set_enabled(config.engine.policing); });
   services_.apply(config);
   core_.crew.set_constant_polling(config.engine.polling == config::Polling::constant);
 }
 
-void Engine::reload(const config::Config& config) {
-  auto rules = policy_.compile(config.rules);
+void Engine::enforce(Rules rules) {
+  std::vector<policy::Policy::Place> places;
+  for (const Topology::Member& member : topology_.members()) {
+    places.push_back({member.common().name, member.id, checks_reverse_path(member.common())});
+  }
+  policy_.enforce(std::move(rules), places);
+}
+
+void Engine::reload(const config::Config& config, Rules rules) {
+  const Rules old_rules = policy_.compile(config_.rules);
   try {
     apply(config, std::move(rules));
   } catch (const Error&) {
     try {
-      apply(config_, policy_.compile(config_.rules));
+      apply(config_, old_rules);
     } catch (const Error& error) {
+      enforce(old_rules);
       log::error("the old configuration could not all be restored: {}", error.what());
     }
     throw;

@@ -12,6 +12,8 @@ namespace ipoib {
 // clock, so tests run it in virtual time. A process may hold several.
 class Engine : Pinned {
  public:
+  using Rules = std::shared_ptr<policy::Policy::Compiled>;
+
   // How often step() must be called at least.
   static constexpr Duration tick = 20ms;
 
@@ -23,7 +25,9 @@ class Engine : Pinned {
   // Also call it whenever the event loop has woken.
   void step(Instant now);
   // Applies the difference. If it throws Error, the old configuration is still in force.
-  void reload(const config::Config& config);
+  void reload(const config::Config& config) { reload(config, policy_.compile(config.rules)); }
+  // With its rules compiled beforehand.
+  void reload(const config::Config& config, Rules rules);
 
   // Sent on links, less what the host and the control core sent. Their drops make it lag.
   int64_t transit_packets();
@@ -38,7 +42,8 @@ class Engine : Pinned {
   const policy::Policy& policy() const { return policy_; }
 
  private:
-  void apply(const config::Config& config, std::shared_ptr<policy::Policy::Compiled> rules);
+  void apply(const config::Config& config, Rules rules);
+  void enforce(Rules rules);
   bool read_mail(size_t worker);
 
   Instant started_;

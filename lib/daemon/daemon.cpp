@@ -3,6 +3,7 @@
 #include <sys/signalfd.h>
 
 #include <csignal>
+#include <future>
 #include <nlohmann/json.hpp>
 #include <random>
 
@@ -86,18 +87,23 @@ Daemon::Daemon(const Settings& settings, const Signals* signals)
 void Daemon::run(const std::function<void()>& after_step) {
   if (service_manager_) ServiceManager::ready();
   while (!stopping_.load()) {
-    const Instant now = Clock::now();
-    devices_.advance(now);
-    engine_.step(now);
-    inspector_.advance();
+    step();
     if (after_step) after_step();
-    if (server_) server_->advance(now);
-    monitor_.advance(engine_);
-    if (service_manager_) service_manager_->advance(now, engine_.core().crew);
+    if (server_) server_->advance(engine_.core().now);
+    if (std::exchange(has_had_sighup_, false)) reload_or_log();
     await_work(loop_, engine_.core().crew);
   }
   if (service_manager_) ServiceManager::stopping();
   log::info("stopping");
+}
+
+void Daemon::step() {
+  const Instant now = Clock::now();
+  devices_.advance(now);
+  engine_.step(now);
+  inspector_.advance();
+  monitor_.advance(engine_);
+  if (service_manager_) service_manager_->advance(now, engine_.core().crew);
 }
 
 void Daemon::add_command(std::string name, api::Server::Handler handler) {
@@ -118,8 +124,11 @@ api::Json Daemon::set_draining(bool draining) {
 }
 
 void Daemon::on_signal(int signal) {
-  if (signal != SIGHUP) stop();
-  if (stopping_.load()) return;
+  if (signal != SIGHUP) return stop();
+  has_had_sighup_ = true;
+}
+
+void Daemon::reload_or_log() {
   try {
     reload();
   } catch (const Error& error) {
@@ -128,6 +137,7 @@ void Daemon::on_signal(int signal) {
 }
 
 void Daemon::reload() {
+  if (is_reading_file_) throw Error("another reload is under way: try again when it has ended");
   if (!service_manager_) return apply_file();
   ServiceManager::reloading();
   try {
@@ -141,10 +151,24 @@ void Daemon::reload() {
 
 void Daemon::apply_file() {
   if (config_path_.empty()) throw Error("there is no file to reload: start with --config FILE");
-  const config::Config config = config::load(config_path_);
+  // A large file takes seconds to read and compile, in which ARP and the SA must not wait.
+  auto reading = std::async(std::launch::async, [this] {
+    config::Config read = config::load(config_path_);
+    Engine::Rules compiled = engine_.policy().compile(read.rules);
+    return std::pair(std::move(read), std::move(compiled));
+  });
+  is_reading_file_ = true;
+  for (Duration patience = 2ms; reading.wait_for(patience) != std::future_status::ready;
+       patience = {}) {
+    step();
+    await_work(loop_, engine_.core().crew);
+  }
+  is_reading_file_ = false;
+  const auto ready = reading.get();
+  const config::Config& config = ready.first;
   monitor_.reload(config, [&] {
     devices_.prepare(config);
-    engine_.reload(config);
+    engine_.reload(config, ready.second);
   });
   log::info("reloaded {}", config_path_);
 }

@@ -59,7 +59,9 @@ class Daemon : Pinned {
  private:
   api::Json answer(api::Call& call);
   api::Json set_draining(bool draining);
+  void step();
   void on_signal(int signal);
+  void reload_or_log();
   void apply_file();
 
   std::string config_path_;
@@ -73,6 +75,8 @@ class Daemon : Pinned {
   Engine engine_;
   inspect::Inspector inspector_{engine_};
   std::map<std::string, api::Server::Handler> commands_;
+  bool has_had_sighup_ = false;
+  bool is_reading_file_ = false;
   std::atomic<bool> stopping_{false};
 };
 

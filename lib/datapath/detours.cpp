@@ -75,7 +75,8 @@ void Forwarder::follow(rte_mbuf* packet, bool from_host, Journey& journey) noexc
     receive(packet);
   }
   egress_.flush();
-  for (size_t i = 0; i < before.size(); ++i) {
+  const bool is_told = std::ranges::count(journey.taken(), Step::Kind::dropped, &Step::kind) != 0;
+  for (size_t i = 0; i < before.size() && !is_told; ++i) {
     if (drops_[Drop(i)] != before[i]) note({.kind = Step::Kind::dropped, .reason = Drop(i)});
   }
   journey_ = nullptr;

@@ -107,7 +107,8 @@ void Forwarder::receive(rte_mbuf* packet) noexcept {
   if (admits(packet, host_exit(packet->port))) deliver(packet);
 }
 
-void Forwarder::forward(rte_mbuf* packet, Target target) noexcept {
+void Forwarder::forward(rte_mbuf* packet, Target target,
+                        std::optional<InterfaceId> admitted) noexcept {
   if (target.kind() == Kind::blackhole) return drops_.drop(packet, Drop::blackhole_route);
   if (target.kind() == Kind::unreachable) {
     return reject(packet, Drop::unreachable_route, IcmpError::host_unreachable);
@@ -121,7 +122,12 @@ void Forwarder::forward(rte_mbuf* packet, Target target) noexcept {
     return reject(packet, Drop::partition_isolation, IcmpError::prohibited);
   }
   if (!has(packet, kind_originated)) {
-    if (!admits(packet, link_exit(to->interface))) return;
+    if (is_provisional(target, *to)) {
+      packet->packet_type |= kind_unjudged;
+    } else if (admitted != to->interface && !has(packet, kind_unjudged) &&
+               !admits(packet, link_exit(to->interface))) {
+      return;
+    }
     const size_t ttl_offset = is_ipv4(packet) ? Ipv4::ttl_offset : Ipv6::ttl_offset;
     if (data_of(packet)[ttl_offset] <= 1) {
       return reject(packet, Drop::ttl_expired, IcmpError::time_exceeded);
@@ -129,6 +135,13 @@ void Forwarder::forward(rte_mbuf* packet, Target target) noexcept {
     if (is_ipv4(packet) && !check_options(packet)) return;
   }
   send_to(packet, *to);
+}
+
+// In a subnet that spans two links, a host that is not yet found may be on the other one.
+bool Forwarder::is_provisional(Target target, const Destination& to) const noexcept {
+  if (target.kind() != Kind::on_link || !views_[to.interface].services.partner) return false;
+  const NeighbourTable& neighbours = tables_.neighbours;
+  return !neighbours[neighbours.reader().find(to.interface, to.address)].hop.load().is_resolved();
 }
 
 bool Forwarder::check_options(rte_mbuf* packet) noexcept {
@@ -206,11 +219,11 @@ void Forwarder::send_from_host(rte_mbuf* packet) noexcept {
   send_to(packet, to);
 }
 
-void Forwarder::reroute(rte_mbuf* packet) noexcept {
+void Forwarder::reroute(rte_mbuf* packet, InterfaceId old_exit) noexcept {
   const RoutingDomain* routes = views_[packet->port].routes;
   if (routes == nullptr) return drops_.drop(packet, Drop::interface_down);
   if (has(packet, kind_from_host)) return send_from_host(packet);
-  forward(packet, routes->lookup(destination_of(first_segment(packet))));
+  forward(packet, routes->lookup(destination_of(first_segment(packet))), old_exit);
 }
 
 // Whether a kernel that forwards has carried it over from a partition that may not reach this one.
@@ -255,7 +268,7 @@ void Forwarder::from_control(const Injection& injection) noexcept {
     case Injection::Action::unreachable:
       return reject(injection.packet, injection.reason, IcmpError::host_unreachable);
     case Injection::Action::reroute:
-    case Injection::Action::route: return reroute(injection.packet);
+    case Injection::Action::route: return reroute(injection.packet, injection.interface);
     case Injection::Action::send_on_link:
       return send_to(injection.packet,
                      {injection.interface, destination_of(first_segment(injection.packet))});
@@ -263,6 +276,7 @@ void Forwarder::from_control(const Injection& injection) noexcept {
 }
 
 void Forwarder::transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
+  if (has(packet, kind_unjudged) && !admits(packet, link_exit(interface))) return;
   uint8_t* header = data_of(packet);
   const bool fits = packet->pkt_len <= hop.mtu();
   if (!fits &&

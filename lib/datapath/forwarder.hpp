@@ -92,12 +92,14 @@ class Forwarder : Pinned {
   void receive(rte_mbuf* packet) noexcept;
   void receive_from_host(rte_mbuf* packet) noexcept;
   void send_from_host(rte_mbuf* packet) noexcept;
-  void reroute(rte_mbuf* packet) noexcept;
+  void reroute(rte_mbuf* packet, InterfaceId old_exit) noexcept;
   bool validate(rte_mbuf* packet) noexcept;
   // Like validate(), but drops nothing.
   static bool is_valid_ip(rte_mbuf* packet) noexcept;
   Target route(InterfaceId in, const IpAddress& destination) noexcept;
-  void forward(rte_mbuf* packet, Target target) noexcept;
+  // The rules are not asked again about `admitted`.
+  void forward(rte_mbuf* packet, Target target, std::optional<InterfaceId> admitted = {}) noexcept;
+  bool is_provisional(Target target, const Destination& to) const noexcept;
   bool check_options(rte_mbuf* packet) noexcept;
   std::optional<Destination> next_hop(const rte_mbuf* packet, Target target) const noexcept;
   Destination next_hop_on(InterfaceId interface, const rte_mbuf* packet) const noexcept;

@@ -2,6 +2,7 @@
 
 #include <rte_hash_crc.h>
 
+#include "datapath/ip_versions.hpp"
 #include "port/buffers.hpp"
 #include "wire/arp.hpp"
 #include "wire/membership.hpp"
@@ -120,11 +121,19 @@ bool Policer::admits_neighbour_message(const rte_mbuf* packet, LinkType link,
   return take(is_known ? Lane::neighbour : Lane::stranger, speaker.link_hash);
 }
 
+bool Policer::admits_report(const rte_mbuf* packet) noexcept {
+  return !enabled_ ||
+         take(Lane::report, mixed(packet->port, source_of(first_segment(packet)).bytes));
+}
+
 std::optional<Policer::Lane> Policer::vital_lane(Bytes packet,
                                                  const Transport& transport) noexcept {
   constexpr uint16_t bgp_port = 179;
   constexpr uint16_t bfd_port = 3784;
-  if (transport.protocol == ip_protocol::vrrp) return Lane::vrrp;
+  // RFC 5082: what has crossed a router cannot have the highest TTL.
+  const bool is_on_link =
+      packet[packet[0] >> 4 == 4 ? Ipv4::ttl_offset : Ipv6::ttl_offset] == UINT8_MAX;
+  if (transport.protocol == ip_protocol::vrrp && is_on_link) return Lane::vrrp;
   if (transport.protocol == ip_protocol::ospf) return Lane::routing;
   if (is_membership_message(packet)) return Lane::membership;
   const auto ports = read_at<UdpHeader>(packet, transport.offset);
@@ -132,7 +141,8 @@ std::optional<Policer::Lane> Policer::vital_lane(Bytes packet,
   const bool is_bgp = transport.protocol == ip_protocol::tcp &&
                       (ports->source_port == bgp_port || ports->destination_port == bgp_port);
   const bool is_bfd = transport.protocol == ip_protocol::udp && ports->destination_port == bfd_port;
-  if (is_bgp || is_bfd) return Lane::routing;
+  if (is_bgp) return Lane::bgp;
+  if (is_bfd && is_on_link) return Lane::routing;
   return std::nullopt;
 }
 

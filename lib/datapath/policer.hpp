@@ -22,6 +22,8 @@ class Policer {
 
   // `is_crowded`: the queue to the control core has only room for answers that it awaits.
   bool admits_neighbour_message(const rte_mbuf* packet, LinkType link, bool is_crowded) noexcept;
+  // IGMP or MLD, for the control core.
+  bool admits_report(const rte_mbuf* packet) noexcept;
   // Also marks the packet if it is vital.
   bool admits_to_host(rte_mbuf* packet) noexcept;
   void note_from_host(const rte_mbuf* packet) const noexcept;
@@ -33,7 +35,17 @@ class Policer {
 
  private:
   // Each has an allowance of its own, so that a flood of one kind leaves the others theirs.
-  enum class Lane : uint8_t { answer, neighbour, stranger, vrrp, routing, membership, count };
+  enum class Lane : uint8_t {
+    answer,
+    neighbour,
+    stranger,
+    report,
+    vrrp,
+    routing,
+    bgp,
+    membership,
+    count
+  };
 
   static std::optional<Lane> vital_lane(Bytes packet, const Transport& transport) noexcept;
   bool take(Lane lane, uint32_t sender) noexcept;

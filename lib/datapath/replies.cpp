@@ -10,10 +10,10 @@ void Forwarder::reject(rte_mbuf* packet, Drop reason, IcmpError error, uint32_t 
   // What becomes of the error is no part of this packet's journey.
   Journey* journey = std::exchange(journey_, nullptr);
   const bool was_reported = report(packet, error, detail);
+  journey_ = journey;
   drops_.drop(packet, reason);
-  if (journey == nullptr) return;
-  if (was_reported) journey->add({.kind = Step::Kind::reported});
-  journey->add({.kind = Step::Kind::dropped, .reason = reason});
+  if (was_reported) note({.kind = Step::Kind::reported});
+  note({.kind = Step::Kind::dropped, .reason = reason});
 }
 
 bool Forwarder::report(const rte_mbuf* offender, IcmpError error, uint32_t detail) noexcept {

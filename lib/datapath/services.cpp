@@ -62,6 +62,7 @@ void Forwarder::receive_for_group(rte_mbuf* packet) noexcept {
   if (!admits(packet, host_exit(packet->port))) return;
   if (!group.is_multicast() && take_dhcp(packet)) return;
   if (!is_membership) return deliver(packet);
+  if (!policer_.admits_report(packet)) return drops_.drop(packet, Drop::neighbour_flood);
   const auto fault = post(mailbox_.membership_messages, packet, Drop::bad_membership_message);
   mailed_ = true;
   if (fault) return drops_.drop(packet, *fault);

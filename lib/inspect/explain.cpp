@@ -68,7 +68,7 @@ std::vector<uint8_t> packet_for(const Question& question) {
   if (question.size.value_or(least) < least) {
     throw Error("such a packet has at least {} bytes: raise --size", least);
   }
-  std::vector<uint8_t> packet(question.size.value_or(std::max<size_t>(least, 64)));
+  std::vector<uint8_t> packet(question.size.value_or(question.payload.empty() ? 64 : least));
   std::ranges::copy(question.payload, packet.begin() + ptrdiff_t(body));
   const auto length = uint16_t(packet.size() - start);
   const auto from = uint16_t(question.source_port.value_or(ephemeral_port));

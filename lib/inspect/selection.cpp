@@ -20,6 +20,25 @@ const bpf_insn* instructions_of(const std::vector<uint64_t>& program) {
   return reinterpret_cast<const bpf_insn*>(program.data());
 }
 
+// libpcap's check passes some codes on which its interpreter aborts.
+bool is_known_code(uint16_t code) {
+  constexpr auto others = std::to_array<uint16_t>(
+      {BPF_LD | BPF_W | BPF_LEN, BPF_LDX | BPF_W | BPF_LEN, BPF_LDX | BPF_MSH | BPF_B,
+       BPF_LD | BPF_IMM, BPF_LDX | BPF_IMM, BPF_LD | BPF_MEM, BPF_LDX | BPF_MEM, BPF_ST, BPF_STX,
+       BPF_JMP | BPF_JA, BPF_ALU | BPF_NEG, BPF_RET | BPF_K, BPF_RET | BPF_A, BPF_MISC | BPF_TAX,
+       BPF_MISC | BPF_TXA});
+  if (std::ranges::count(others, code) != 0) return true;
+  if (code > UINT8_MAX) return false;
+  const unsigned operation = BPF_OP(code);
+  switch (BPF_CLASS(code)) {
+    case BPF_LD:
+      return (BPF_MODE(code) == BPF_ABS || BPF_MODE(code) == BPF_IND) && BPF_SIZE(code) <= BPF_B;
+    case BPF_ALU: return operation != BPF_NEG && operation <= BPF_XOR;
+    case BPF_JMP: return operation >= BPF_JEQ && operation <= BPF_JSET;
+    default: return false;
+  }
+}
+
 std::vector<uint64_t> decode_filter(std::string_view text) {
   constexpr size_t digits = 2 * sizeof(uint64_t);
   std::vector<uint64_t> program(text.size() / digits);
@@ -27,8 +46,9 @@ std::vector<uint64_t> decode_filter(std::string_view text) {
   for (size_t i = 0; i < program.size() && is_sound; ++i) {
     const std::string_view word = text.substr(i * digits, digits);
     is_sound = std::from_chars(word.begin(), word.end(), program[i], 16).ptr == word.end();
-    // libpcap lets a jump wrap round, and a loop would hold a worker for ever.
     const auto instruction = load<bpf_insn>(&program[i]);
+    is_sound &= is_known_code(instruction.code);
+    // libpcap lets a jump wrap round, and a loop would hold a worker for ever.
     if (BPF_CLASS(instruction.code) == BPF_JMP && BPF_OP(instruction.code) == BPF_JA &&
         instruction.k >= program.size()) {
       throw Error("the filter loops, which a worker must not: do without `protochain`");

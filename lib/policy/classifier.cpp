@@ -9,8 +9,6 @@
 namespace ipoib::policy {
 namespace {
 
-// With a limit, rte_acl makes fewer and so faster tries, as long as they fit.
-constexpr size_t largest_table = size_t{32} << 20;
 constexpr size_t most_fields = 12;
 
 RTE_ACL_RULE_DEF(AclRule, most_fields);
@@ -28,7 +26,7 @@ struct Layout {
 };
 
 rte_acl_config describe(Layout layout, uint32_t width) {
-  rte_acl_config config{.num_categories = width, .max_size = largest_table};
+  rte_acl_config config{.num_categories = width};
   uint8_t group = 0;
   const auto add = [&](uint8_t type, uint8_t size, size_t offset) {
     config.defs[config.num_fields] = {type, size, uint8_t(config.num_fields), group,
@@ -118,13 +116,51 @@ std::vector<AclRule> expand(const config::Match& match, Family family, Layout at
 }
 
 [[noreturn]] void refuse_table(int code) {
-  if (code == ENOMEM) {
-    throw Error("too little memory for the rules: reserve more hugepages, or raise -m");
+  throw Error("cannot compile the rules ({}): have fewer, reserve more hugepages, or raise -m",
+              error_text(code));
+}
+
+// Which of a rule's prefixes are narrow: longer than /16, or in IPv6 than /32.
+unsigned shape_of(const AclRule& rule, Layout at) {
+  const auto is_narrow = [&](size_t first) {
+    return unsigned(at.words == 1 ? rule.field[first].mask_range.u32 > 16
+                                  : rule.field[first + 1].mask_range.u32 > 0);
+  };
+  return is_narrow(at.source()) << 1 | is_narrow(at.destination());
+}
+
+// A trie grows as the product of rules that are narrow in different fields: 1,000 that each name
+// only a source, a destination or a port take 600 MB to build. Apart, they grow as their sum.
+std::vector<std::vector<AclRule>> split_by_shape(const std::vector<AclRule>& rules, Layout layout) {
+  constexpr size_t few_enough_to_mix = 64;
+  std::vector<std::vector<AclRule>> parts(4);
+  for (const AclRule& rule : rules) parts[shape_of(rule, layout)].push_back(rule);
+  std::erase_if(parts, [](const auto& part) { return part.empty(); });
+  std::ranges::sort(parts, std::greater{}, &std::vector<AclRule>::size);
+  while (parts.size() > 1) {
+    std::vector<AclRule>& larger = parts[parts.size() - 2];
+    const std::vector<AclRule>& smallest = parts.back();
+    // A last catch-all or two multiply little, and are not worth a trie.
+    if (smallest.size() > 2 && larger.size() + smallest.size() > few_enough_to_mix) break;
+    larger.insert(larger.end(), smallest.begin(), smallest.end());
+    parts.pop_back();
   }
-  throw Error(
-      "the rules overlap in too many ways to compile into {} MB ({}): merge prefixes and ports, "
-      "or give more of the rules the same fields",
-      largest_table >> 20, error_text(code));
+  return parts;
+}
+
+rte_acl_ctx* create_context(size_t rules) {
+  const std::string name = unique_name("ipoib_acl");
+  const rte_acl_param parameters{name.c_str(), SOCKET_ID_ANY, sizeof(AclRule), uint32_t(rules)};
+  rte_acl_ctx* context = rte_acl_create(&parameters);
+  if (context == nullptr) refuse_table(ENOMEM);
+  return context;
+}
+
+void build(rte_acl_ctx* context, const std::vector<AclRule>& rules, const rte_acl_config& config) {
+  int code =
+      rte_acl_add_rules(context, reinterpret_cast<const rte_acl_rule*>(rules.data()), rules.size());
+  if (code == 0) code = rte_acl_build(context, &config);
+  if (code != 0) refuse_table(-code);
 }
 
 }  // namespace
@@ -150,39 +186,40 @@ Classifier::Classifier(Family family, std::span<const List> lists, const SideOf&
 
     std::vector<AclRule> rules;
     for (size_t list = 0; list < some.size(); ++list) {
-      int32_t priority = RTE_ACL_MAX_PRIORITY;
       for (const Entry& entry : some[list]) {
         for (AclRule& rule : expand(*entry.match, family, layout, side_of)) {
-          rule.data = {1U << list, priority, entry.value};
+          rule.data = {1U << list, int32_t(RTE_ACL_MAX_PRIORITY - entry.value), entry.value};
           rules.push_back(rule);
         }
-        --priority;
       }
     }
-    const std::string name = unique_name("ipoib_acl");
-    const rte_acl_param parameters{name.c_str(), SOCKET_ID_ANY, sizeof(AclRule),
-                                   uint32_t(rules.size())};
-    table.context.reset(rte_acl_create(&parameters));
-    if (!table.context) refuse_table(ENOMEM);
-    const rte_acl_config config = describe(layout, table.width);
-    int code = rte_acl_add_rules(table.context.get(),
-                                 reinterpret_cast<const rte_acl_rule*>(rules.data()), rules.size());
-    if (code == 0) code = rte_acl_build(table.context.get(), &config);
-    if (code != 0) refuse_table(-code);
+    for (const std::vector<AclRule>& part : split_by_shape(rules, layout)) {
+      build(table.contexts.emplace_back(create_context(part.size())).get(), part,
+            describe(layout, table.width));
+    }
   }
 }
 
 void Classifier::release(rte_acl_ctx* context) { rte_acl_free(context); }
 
 void Classifier::classify(std::span<const Key*> keys, Results& results) const noexcept {
+  const auto** data = reinterpret_cast<const uint8_t**>(keys.data());
   for (size_t i = 0; i < tables_.size(); ++i) {
     const Table& table = tables_[i];
+    const std::span values(results.values_[i].data(), keys.size() * table.width);
     results.widths_[i] = table.width;
-    if (table.context) {
-      rte_acl_classify(table.context.get(), reinterpret_cast<const uint8_t**>(keys.data()),
-                       results.values_[i].data(), keys.size(), table.width);
-    } else {
-      std::copy_n(table.constants.begin(), keys.size() * table.width, results.values_[i].begin());
+    if (table.contexts.empty()) {
+      std::copy_n(table.constants.begin(), values.size(), values.begin());
+      continue;
+    }
+    rte_acl_classify(table.contexts[0].get(), data, values.data(), keys.size(), table.width);
+    for (const auto& context : std::span(table.contexts).subspan(1)) {
+      Results::Values more;
+      rte_acl_classify(context.get(), data, more.data(), keys.size(), table.width);
+      // The lower of the two, where 0 wraps round to be the highest.
+      for (size_t at = 0; at < values.size(); ++at) {
+        values[at] = std::min(values[at] - 1, more[at] - 1) + 1;
+      }
     }
   }
 }

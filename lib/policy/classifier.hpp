@@ -20,7 +20,7 @@ class Classifier {
 
   struct Entry {
     const config::Match* match;
-    uint32_t value;  // not 0
+    uint32_t value;  // not 0, and rising along a list
   };
   using List = std::vector<Entry>;
   using SideOf = std::function<Side(const std::string&)>;
@@ -38,8 +38,10 @@ class Classifier {
     static constexpr size_t lists_per_table = 16;
     static constexpr size_t most_tables = most_lists / lists_per_table;
 
+    using Values = std::array<uint32_t, most_keys * lists_per_table>;
+
     std::array<uint32_t, most_tables> widths_;
-    std::array<std::array<uint32_t, most_keys * lists_per_table>, most_tables> values_;
+    std::array<Values, most_tables> values_;
   };
 
   // Throws Error if memory is short.
@@ -51,7 +53,7 @@ class Classifier {
   static void release(rte_acl_ctx* context);
 
   struct Table {
-    Handle<rte_acl_ctx, release> context;  // null if every key gives the same
+    std::vector<Handle<rte_acl_ctx, release>> contexts;  // none if every key gives the same
     uint32_t width = 1;
     std::vector<uint32_t> constants;  // what they give then, for a full burst
   };

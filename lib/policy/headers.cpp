@@ -63,20 +63,24 @@ uint32_t HeaderReader::read_bytes(Bytes packet, uint16_t interface, Key& key) no
   if (may_overlap(*fragment, *transport)) return 0;
   const FirstFragment::Identity identity{source_of(packet), destination_of(packet),
                                          fragment->number, interface};
-  FirstFragment& first =
+  auto& alike =
       first_fragments_[rte_hash_crc(&identity, sizeof identity, 0) % first_fragments_.size()];
   if (!transport->is_later_fragment) {
-    first = {identity, key.protocol, load<std::array<uint8_t, 4>>(&key.source_port)};
-  } else if (first.identity == identity) {
-    key.protocol = first.protocol;
-    if (has_ports(key.protocol)) take_ports(first.ports.data(), key);
+    std::shift_right(alike.begin(), alike.end(), 1);
+    alike[0] = {identity, key.protocol, load<std::array<uint8_t, 4>>(&key.source_port)};
+    return end;
+  }
+  const auto* first = std::ranges::find(alike, identity, &FirstFragment::identity);
+  if (first != alike.end()) {
+    key.protocol = first->protocol;
+    if (has_ports(key.protocol)) take_ports(first->ports.data(), key);
   }
   return end;
 }
 
 Bytes HeaderReader::gather(const rte_mbuf* packet, uint32_t offset) noexcept {
   const uint32_t length = packet->pkt_len - offset;
-  if (length == 0) return {};
+  if (length == 0) return Bytes(gathered_).first(0);
   return {static_cast<const uint8_t*>(rte_pktmbuf_read(packet, offset, length, gathered_.data())),
           length};
 }

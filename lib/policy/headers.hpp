@@ -79,7 +79,7 @@ class HeaderReader {
   uint32_t read_bytes(Bytes packet, uint16_t interface, Key& key) noexcept;
   Bytes gather(const rte_mbuf* packet, uint32_t offset) noexcept;
 
-  std::array<FirstFragment, 1024> first_fragments_;  // by hash
+  std::array<std::array<FirstFragment, 4>, 1024> first_fragments_;  // by hash, newest first
   std::array<uint8_t, sizeof(Ipv6Header) + UINT16_MAX> gathered_;
 };
 

@@ -59,10 +59,8 @@ std::span<const uint32_t> Patterns::Scanner::scan(Bytes payload) noexcept {
     static_cast<std::vector<uint32_t>*>(found)->push_back(rule);
     return 0;
   };
-  if (!payload.empty()) {
-    hs_scan(database_, reinterpret_cast<const char*>(payload.data()), payload.size(), 0,
-            scratch_.get(), collect, &found_);
-  }
+  hs_scan(database_, reinterpret_cast<const char*>(payload.data()), payload.size(), 0,
+          scratch_.get(), collect, &found_);
   return found_;
 }
 

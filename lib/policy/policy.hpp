@@ -37,7 +37,7 @@ class Policy : Pinned {
   Policy(Crew& crew, const Tables& tables);
   ~Policy();
 
-  // Changes nothing yet. Throws Error, with cause and remedy.
+  // Changes nothing yet, and may run on another thread while nothing is enforced. Throws Error.
   std::shared_ptr<Compiled> compile(const std::vector<config::Rule>& rules) const;
   // Until the next enforce(), nothing passes by an interface that the last one did not name.
   void bar_new_interfaces();

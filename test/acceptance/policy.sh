@@ -50,10 +50,12 @@ for address in 198.51.100.2 2001:db8:2::2 192.0.2.1; do
   check 'but it can reach another' wait_for 10 connects b $address 5301
   check 'accept: a can reach the closed one' wait_for 10 connects a $address 5201
 done
+wait_for 10 reaches a -s 5000 2001:db8:2::2 &>/dev/null # learns the path MTU
 check 'payload: a marked ping is dropped' not reaches a -p "$secret" 198.51.100.2
 check 'also in IPv6 fragments' not reaches a -s 5000 -p "$secret" 2001:db8:2::2
 check 'and behind IPv4 options' not reaches a -R -p "$secret" 198.51.100.2
 check 'unmarked fragments pass' reaches a -M dont -s 5000 198.51.100.2
+check 'in IPv6 too' wait_for 10 reaches a -s 5000 2001:db8:2::2
 check 'and so do options' reaches a -R 198.51.100.2
 check 'each of those packets was a hit' test "$(hits marker)" -ge 5
 

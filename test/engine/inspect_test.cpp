@@ -229,7 +229,8 @@ TEST_F(Inspection, AFilterThatCouldHoldAWorkerIsRefused) {
   inspect::Inspector inspector(site.engine());
   for (const std::string& filter :
        {ctl::compile_filter("ip6 protochain 6"), std::string("ffffffff00000005"),
-        std::string("0000000000000000"), std::string("zz")}) {
+        std::string("0000000000000000"), std::string("zz"),
+        std::string("000000000000000e0000000100000006")}) {
     Asker asker({"", "", filter});
     EXPECT_THROW(inspector.capture(asker), Error) << filter;
   }

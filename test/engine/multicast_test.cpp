@@ -159,6 +159,16 @@ TEST_P(MulticastRouting, WorksWithInfinibandUpstream) {
   EXPECT_TRUE(comes_down(group));
 }
 
+TEST_P(MulticastRouting, RulesDecideForEachInterface) {
+  start();
+  report(0, {Type::to_exclude, group});
+  report(1, {Type::to_exclude, group});
+  site->reload(site->configuration() + "[[rule]]\nname = 'r'\nout = 'storage'\naction = 'drop'\n");
+  EXPECT_TRUE(comes_down(group));
+  EXPECT_EQ(at_host(1), 0);
+  EXPECT_TRUE(contains(site->report("rules"), R"("dropped":1)"));
+}
+
 TEST_P(MulticastRouting, ASweepFindsAGroupThatNoTrapToldOf) {
   site = &running();
   site->fabric.host_join(0, group);

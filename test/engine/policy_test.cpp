@@ -110,7 +110,8 @@ TEST_F(Policies, AFailedReloadKeepsTheRulesAndAGoodOneKeepsTheirHits) {
                Error);
   EXPECT_FALSE(contains(site.report("routes"), "203.0.113.0"));
   EXPECT_THROW(
-      site.reload(site.configuration() + "[[infiniband]]\nname = 'x'\ndevice = 'soft99'\n"), Error);
+      site.reload(site.configuration() + "[[ethernet]]\nname = 'x'\ndevice = 'no-such-nic'\n"),
+      Error);
   EXPECT_FALSE(site.reaches(0));
   EXPECT_TRUE(site.reaches(1));
 
@@ -205,6 +206,7 @@ class Flood final : public Queue {
     for (; count < burst_size && !ring_.empty(); ++count, ring_.pop_front()) {
       Packet packet = udp(Site::station(), ip("198.51.100.1"));
       if (ring_.front()) packet[offsetof(Ipv4Header, protocol)] = ip_protocol::vrrp;
+      packet[offsetof(Ipv4Header, time_to_live)] = 255;
       packets[count] = make_packet(with_checksum(packet), pool_);
       packets[count]->port = interface_;
       packets[count]->packet_type = kind_ipv4;

@@ -62,6 +62,19 @@ TEST_F(ProxyArp, TheFirstRoutedPacketFindsAHostOnEitherLink) {
   }
 }
 
+TEST_F(ProxyArp, RulesSeeAHostOnceAndOnTheLinkWhereItIsFound) {
+  for (const auto& [out, expected] : {std::pair{"uplink0", 1}, {"fabric0", 0}}) {
+    Site& site = start();
+    site.reload(shared(site) + "[[rule]]\nname = 'one'\naction = 'accept'\nout = '" + out +
+                "'\n[[rule]]\nname = 'rest'\naction = 'drop'\n");
+    site.ethernet.send(udp(Site::station(), ip("10.1.9.9")));
+    site.run(100ms);
+    EXPECT_EQ(arrivals_for(site, ip("10.1.9.9")), expected);
+    EXPECT_EQ(occurrences(site.report("rules"), R"("packets":1,)"), 1U);
+    EXPECT_EQ(occurrences(site.report("rules"), R"("packets":0,)"), 1U);
+  }
+}
+
 TEST_F(ProxyArp, FollowsAHostThatMovesInSilence) {
   Site& site = start();
   ASSERT_TRUE(site.reaches(0));

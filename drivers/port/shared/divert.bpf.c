@@ -88,8 +88,8 @@ static __always_inline int wants_ipv6(struct xdp_md* frame) {
   const __u16 first = bpf_ntohs(ip.daddr.in6_u.u6_addr16[0]);
   if (first >> 8 == 0xff || first >> 6 == 0xfe80 >> 6) return 0;
   __u8 type = 0;
-  if (ip.nexthdr == IPPROTO_ICMPV6 && READ(frame, ETH_HLEN + sizeof ip, type) &&
-      type >= first_nd_type && type <= last_nd_type) {
+  if (ip.nexthdr == IPPROTO_ICMPV6 && ip.hop_limit == 255 &&
+      READ(frame, ETH_HLEN + sizeof ip, type) && type >= first_nd_type && type <= last_nd_type) {
     return 0;
   }
   const struct ipv6_key key = {128, ip.daddr};

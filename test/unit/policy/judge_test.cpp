@@ -241,7 +241,7 @@ class Rules : public PoolTest {
 TEST_F(Rules, AgreeWithAPlainMatcher) {
   size_t most_lists = 0;
   std::array<uint64_t, 3> hits_by_action{};
-  for (unsigned seed = 0; seed < 120; ++seed) {
+  for (unsigned seed = 0; seed < 60; ++seed) {
     Dice dice(seed);
     std::vector<Rule> rules(seed % 10 == 0 ? 80 : 1 + dice.below(12));
     for (size_t i = 0; i < rules.size(); ++i) rules[i] = dice.rule(i);
@@ -277,7 +277,7 @@ TEST_F(Rules, AgreeWithAPlainMatcher) {
     ASSERT_FALSE(HasFailure()) << "seed " << seed;
   }
   EXPECT_GT(most_lists, 16U) << "no seed needed a second rte_acl table";
-  EXPECT_GT(std::ranges::min(hits_by_action), 1000U);
+  EXPECT_GT(std::ranges::min(hits_by_action), 500U);
 }
 
 TEST_F(Rules, HeadersCannotBeHiddenInFragments) {

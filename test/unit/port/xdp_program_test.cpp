@@ -133,7 +133,10 @@ TEST_F(Diverting, NeighbourDiscoveryStaysWhateverItsDestination) {
   frame[sizeof(EthernetHeader) + offsetof(Ipv6Header, next_header)] = ip_protocol::icmpv6;
   for (int type = 128; type < 140; ++type) {
     frame[sizeof(EthernetHeader) + sizeof(Ipv6Header)] = type;
+    frame[sizeof(EthernetHeader) + offsetof(Ipv6Header, hop_limit)] = 255;
     EXPECT_EQ(diverts(frame), type < 133 || type > 137) << type;
+    frame[sizeof(EthernetHeader) + offsetof(Ipv6Header, hop_limit)] = 254;
+    EXPECT_TRUE(diverts(frame)) << "from off the link, it must meet the rules";
   }
 }
 
