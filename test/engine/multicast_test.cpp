@@ -1,6 +1,5 @@
 #include "engine/site_test.hpp"
 #include "wire/membership.hpp"
-#include "wire/sa.hpp"
 
 namespace ipoib {
 namespace {
@@ -173,21 +172,10 @@ TEST_P(MulticastRouting, ASweepFindsAGroupThatNoTrapToldOf) {
   site = &running();
   site->fabric.host_join(0, group);
   site->run(1s);
-  // The embedded SA finds groups only by MGID.
-  site->fabric.tamper_with_mads([this](Mad& mad) {
-    auto message = decode_sa(mad);
-    if (!message || message->method != MadMethod::get || message->mask != member_mask::mlid) return;
-    auto& record = std::get<McMemberRecord>(message->record);
-    if (record.mlid != Lid{0xc020}) return;
-    record.mgid = multicast_mgid(group, broadcast_mgid(default_pkey));
-    message->mask = member_mask::mgid;
-    mad = encode(*message);
-  });
   site->reload(site->configuration() +
                "[[multicast_proxy]]\nupstream = 'uplink0'\ndownstream = 'fabric0'\n");
   site->run(4s);
   EXPECT_TRUE(goes_up(from_host()));
-  site->fabric.tamper_with_mads({});
   site->reload(site->configuration());
   site->run(1s);
   EXPECT_EQ(site->fabric.join_state(0, multicast_mgid(group, broadcast_mgid(default_pkey))), 0);
