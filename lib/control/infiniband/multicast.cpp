@@ -90,7 +90,6 @@ void Multicast::drop_waiting_frames() {
 
 void Multicast::group_joined(const Gid& mgid, const McMemberRecord& record, bool receives,
                              Instant /*now*/) {
-  if (mgid == groups_.broadcast_mgid()) broadcast_failure_.clear();
   receives ? qps_.attach(mgid, record.mlid) : qps_.detach(mgid);
   open(mgid, record);
 }
@@ -106,7 +105,6 @@ void Multicast::join_failed(const Gid& mgid, std::string_view cause, uint32_t fa
   const std::string& name = context_.interface.name();
   const std::string count = failures > 1 ? fmt::format(" after {} tries", failures) : "";
   if (mgid == groups_.broadcast_mgid()) {
-    broadcast_failure_ = cause;
     log::warning("{}: cannot join the broadcast group {}{}: {}", name, mgid, count, cause);
   } else {
     log_.warn(context_.core.now, "{}: cannot join group {}{}: {}", name, mgid, count, cause);

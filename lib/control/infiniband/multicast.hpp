@@ -27,8 +27,6 @@ class Multicast : Pinned, private fabric::Groups::Listener {
   services::Census& census() { return census_; }
   fabric::Groups& groups() { return groups_; }
   const fabric::Groups& groups() const { return groups_; }
-  // Why the broadcast group cannot be joined, if the SA has said.
-  const std::string& broadcast_failure() const { return broadcast_failure_; }
 
  private:
   struct Group {
@@ -57,7 +55,6 @@ class Multicast : Pinned, private fabric::Groups::Listener {
   fabric::Groups groups_;
   services::Census census_{context_.port.sa(), groups_};
   std::map<Gid, Group> outlets_;
-  std::string broadcast_failure_;
   RareLog log_;
   RareLog loss_log_;
 };
