@@ -81,7 +81,7 @@ TEST_F(Ethdev, TheMtuChangesWhileItRuns) {
   EXPECT_TRUE(has_logged("the broadcast group allows an MTU of 2044, not 2045"));
   ASSERT_EQ(rte_eth_dev_set_mtu(port, 1999), 0);
   send(mac, packet);
-  EXPECT_EQ(xstat("tx_drop_frame_too_long"), 1U);
+  EXPECT_TRUE(poll_until([&] { return xstat("tx_drop_frame_too_long") == 1; }));
 }
 
 struct LargeMbufs : NetTest {

@@ -123,7 +123,12 @@ TEST_F(Frames, SharedChainedAndForeignBuffersAreSentIntact) {
     }
     return head;
   };
+  const auto have_arrived = [&](int count) {
+    return poll_until(
+        [&] { return std::ranges::count(arrivals(), packet, &Arrival::packet) == count; });
+  };
   send(in_pieces(4));
+  EXPECT_TRUE(have_arrived(1));
   EXPECT_EQ(xstat("tx_copied_packets"), 0U);
   send(in_pieces(9));
 
@@ -131,15 +136,15 @@ TEST_F(Frames, SharedChainedAndForeignBuffersAreSentIntact) {
   send(rte_pktmbuf_clone(shared, pool()));
   rte_mbuf_refcnt_update(shared, 1);
   send(shared);
+  EXPECT_TRUE(have_arrived(4));
   EXPECT_TRUE(std::ranges::equal(first_segment(shared), frame));
   rte_pktmbuf_free(shared);
 
   const Pool foreign = create_pool(15, 2048, SOCKET_ID_ANY, 0);
   send(make_packet(frame, foreign.get()));
+  EXPECT_TRUE(have_arrived(5));
   EXPECT_EQ(rte_mempool_in_use_count(foreign.get()), 0U);
   EXPECT_EQ(xstat("tx_copied_packets"), 4U);
-  EXPECT_TRUE(
-      poll_until([&] { return std::ranges::count(arrivals(), packet, &Arrival::packet) == 5; }));
 }
 
 TEST_F(Frames, WhatCannotBeSentIsTakenAndCountedByName) {
@@ -155,11 +160,11 @@ TEST_F(Frames, WhatCannotBeSentIsTakenAndCountedByName) {
   fabric().set_link(0, false);
   ASSERT_TRUE(poll_until([this] { return !link_is_up(); }));
   send(mac, packet);
+  ASSERT_TRUE(poll_until([this] { return stats().oerrors == 6; }));
   for (const char* reason : {"truncated_frame", "unknown_ether_type", "bad_neighbour_message",
                              "frame_too_long", "neighbour_unreachable", "link_down"}) {
     EXPECT_EQ(xstat(std::string("tx_drop_") + reason), 1U) << reason;
   }
-  EXPECT_EQ(stats().oerrors, 6U);
 }
 
 TEST_F(Frames, WhatCannotBeReceivedIsCountedByName) {
