@@ -9,6 +9,8 @@ require 'the Linux hosts come up' hosts_up
 built=$(dirname "$(command -v dpdk-ipoib)")/../../drivers/net/librte_net_ipoib.so
 require 'the driver was built' install -D "$built" /usr/lib/lab/librte_net_ipoib.so
 gateway_namespace gw
+# testpmd never sleeps, which slows the whole emulated guest. recovery.sh times the same code.
+patience=10000
 
 # testpmd_start NAME PKEY [EAL OPTIONS] -- [OPTIONS]: it takes commands from tell.
 testpmd_start() {
@@ -16,7 +18,7 @@ testpmd_start() {
   mkfifo "/run/$1.commands"
   ip netns exec gw stdbuf -oL dpdk-testpmd -l 0-1 --no-huge --no-pci -m 256 --file-prefix "$1" \
     -d /usr/lib/lab/librte_net_ipoib.so --vdev "net_ipoib0,device=vib1,port=1,pkey=$2" "${@:3}" \
-    --interactive --auto-start --total-num-mbufs 8192 --max-pkt-len 2062 <"/run/$1.commands" &>"$log" &
+    --interactive --auto-start --total-num-mbufs 8192 <"/run/$1.commands" &>"$log" &
   testpmd=$!
   exec {commands}>"/run/$1.commands"
   wait_for 90 grep -q 'packet forwarding - ports' "$log" || { tail "$log" && false; }
@@ -25,7 +27,8 @@ tell() { printf '%s\n' "$@" >&"$commands"; }
 testpmd_quit() { tell quit && wait "$testpmd"; }
 link_events() { (($(grep -c 'link state change event' "$log") >= $1)); }
 
-require 'testpmd starts in icmpecho mode' testpmd_start echo 0x7fff -- --forward-mode=icmpecho --rxq 2 --txq 2
+require 'testpmd starts in icmpecho mode' testpmd_start echo 0x7fff -- \
+  --forward-mode=icmpecho --rxq 2 --txq 2 --max-pkt-len 2062
 check 'it answers ping' wait_for 30 reaches a 192.0.2.1
 check 'from a second host too' cold b 192.0.2.1
 check 'at the full MTU, in default mbufs' reaches a -M 'do' -s 2016 192.0.2.1
@@ -34,21 +37,21 @@ check 'each host has a queue of its own' test "$(qpn_at a)" != "$(qpn_at b)"
 
 sm_stop 0
 require 'OpenSM restarts' sm_start 0
-within 'it answers after the restart, found by broadcast' 5000 cold b 192.0.2.1
+within 'it answers after the restart, found by broadcast' $patience cold b 192.0.2.1
 check 'and the other host' wait_for 10 cold a 192.0.2.1
 
 fault 1 link down
 check 'testpmd hears that the link is down' wait_for 10 link_events 2
 fault 1 link up
 wait_for 30 port_active 1
-within 'back after a cable is replugged' 3000 cold a 192.0.2.1
+within 'back after a cable is replugged' $patience cold a 192.0.2.1
 fault 1 break-qp all
-within 'back after its QPs fail' 3000 reaches a 192.0.2.1
+within 'back after its QPs fail' $patience reaches a 192.0.2.1
 
 tell stop 'port stop all'
 require 'the port stops' wait_for 30 not reaches a -W 0.3 192.0.2.1
 tell 'port start all' start
-within 'back after the port is stopped and started, with new QPs' 8000 reaches a 192.0.2.1
+within 'back after the port is stopped and started, with new QPs' $patience reaches a 192.0.2.1
 check 'testpmd quits cleanly' testpmd_quit
 
 require 'testpmd starts with virtio-user' testpmd_start bridge 0xffff \
