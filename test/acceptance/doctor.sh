@@ -142,6 +142,7 @@ background+=' duplicate_address'
 # Last, as it slows OpenSM. The switch has 1024 multicast LIDs.
 partitions 'Default=0x7fff :' "$(printf 'mgid=ff12:401b::e00:%x\n' {1..1030})" 'ALL=full;'
 wait_for 40 grep -q 'get_new_mlid failed' "$LAB_OUT/opensm0.log"
-ip -n gw address add 2001:db8:1::77/64 dev fabric0
+# Several, since OpenSM frees the LIDs of deleted groups late.
+printf 'address add 2001:db8:1::%s/64 dev fabric0\n' {100..139} | ip -n gw -batch -
 check 'multicast LIDs used up' finds error:multicast_lids_used_up:fabric0 exit:1
 at_most 'the log of all this' 60 "$(wc -l <"$LAB_OUT/gw.log")" lines

@@ -41,7 +41,7 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   // Why it runs in datagram mode against the file's wish. Empty if it does not.
   std::string fallback() const;
   void set_mtu(std::optional<uint16_t> mtu) { wanted_mtu_ = mtu; }
-  void overhear(services::Overhearing groups) { overhearing_ = groups; }
+  void overhear(services::Overhearing groups) { overhearing_ = std::move(groups); }
   std::vector<IpAddress> take_new_solicited_groups() {
     return link_ ? link_->multicast.census().take_new_solicited() : std::vector<IpAddress>{};
   }

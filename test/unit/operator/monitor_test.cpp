@@ -90,6 +90,7 @@ TEST_F(MetricsPort, AnswersAScrapeAndRefusesTheRest) {
 
 TEST_F(MetricsPort, StuckClientsGiveWayToARealOne) {
   std::vector<WebClient> stuck;
+  stuck.reserve(4 * HttpServer::max_clients);
   for (size_t i = 0; i < 4 * HttpServer::max_clients; ++i) {
     stuck.emplace_back(port, i % 2 == 0 ? "" : "GET /metr");
   }
