@@ -24,7 +24,7 @@ diverted() { ctl --json status | jq '.interfaces[] | select(.name == "uplink0") 
 kept() {
   local before
   before=$(diverted)
-  "$@" && [[ $(diverted) == "$before" ]]
+  "$@" && [[ -n $before && $(diverted) == "$before" ]]
 }
 nic_addresses() { ip -n gw -brief address show eth0; }
 

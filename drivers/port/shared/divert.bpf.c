@@ -58,6 +58,23 @@ struct {
   __type(value, __u64);
 } losses SEC(".maps");
 
+// Without CAP_PERFMON, the verifier of Linux 6.1 lets a program neither read the frame in place nor
+// build a key on its stack.
+struct scratch {
+  struct ipv4_key ipv4_key;
+  struct ipv6_key ipv6_key;
+  struct ipv6hdr ipv6;
+  struct ethhdr ethernet;
+  __u8 icmp_type;
+};
+
+struct {
+  __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+  __uint(max_entries, 1);
+  __type(key, __u32);
+  __type(value, struct scratch);
+} scratches SEC(".maps");
+
 // RFC 4861 section 4: from router solicitation to redirect.
 enum { first_nd_type = 133, last_nd_type = 137 };
 
@@ -66,46 +83,46 @@ static __always_inline int is_diverted(void* routes, const void* key) {
   return to_infiniband && *to_infiniband;
 }
 
-// Without CAP_PERFMON, the verifier of Linux 6.1 refuses reads of the frame in place, and that of
-// later ones an object that was not initialised.
 #define READ(frame, offset, object) \
   (bpf_xdp_load_bytes(frame, offset, &(object), sizeof(object)) == 0)
 
 // A default route covers addresses that are never routed, so these two leave those out.
-static __always_inline int wants_ipv4(struct xdp_md* frame) {
-  struct ipv4_key key = {32, 0};
-  if (!READ(frame, ETH_HLEN + offsetof(struct iphdr, daddr), key.address)) return 0;
-  const __u32 to = bpf_ntohl(key.address);
+static __always_inline int wants_ipv4(struct xdp_md* frame, struct scratch* copy) {
+  struct ipv4_key* key = &copy->ipv4_key;
+  if (!READ(frame, ETH_HLEN + offsetof(struct iphdr, daddr), key->address)) return 0;
+  const __u32 to = bpf_ntohl(key->address);
   if (to >> 24 == 0 || to >> 24 == 127 || to >> 16 == 0xa9fe || to >> 28 == 0xe || to == ~0U) {
     return 0;
   }
-  return is_diverted(&ipv4_routes, &key);
+  key->length = 32;
+  return is_diverted(&ipv4_routes, key);
 }
 
-static __always_inline int wants_ipv6(struct xdp_md* frame) {
-  struct ipv6hdr ip = {};
-  if (!READ(frame, ETH_HLEN, ip)) return 0;
-  const __u16 first = bpf_ntohs(ip.daddr.in6_u.u6_addr16[0]);
+static __always_inline int wants_ipv6(struct xdp_md* frame, struct scratch* copy) {
+  if (!READ(frame, ETH_HLEN, copy->ipv6)) return 0;
+  const __u16 first = bpf_ntohs(copy->ipv6.daddr.in6_u.u6_addr16[0]);
   if (first >> 8 == 0xff || first >> 6 == 0xfe80 >> 6) return 0;
-  __u8 type = 0;
-  if (ip.nexthdr == IPPROTO_ICMPV6 && ip.hop_limit == 255 &&
-      READ(frame, ETH_HLEN + sizeof ip, type) && type >= first_nd_type && type <= last_nd_type) {
+  if (copy->ipv6.nexthdr == IPPROTO_ICMPV6 && copy->ipv6.hop_limit == 255 &&
+      READ(frame, ETH_HLEN + sizeof copy->ipv6, copy->icmp_type) &&
+      copy->icmp_type >= first_nd_type && copy->icmp_type <= last_nd_type) {
     return 0;
   }
-  const struct ipv6_key key = {128, ip.daddr};
-  return is_diverted(&ipv6_routes, &key);
+  copy->ipv6_key.length = 128;
+  copy->ipv6_key.address = copy->ipv6.daddr;
+  return is_diverted(&ipv6_routes, &copy->ipv6_key);
 }
 
 static __always_inline int wants(struct xdp_md* frame) {
   const __u32 only = 0;
   const struct divert_settings* set = bpf_map_lookup_elem(&settings, &only);
-  struct ethhdr ethernet __attribute__((aligned(8))) = {};
-  if (!set || !set->enabled || !READ(frame, 0, ethernet)) return 0;
+  if (!set || !set->enabled) return 0;
+  struct scratch* copy = bpf_map_lookup_elem(&scratches, &only);
+  if (!copy || !READ(frame, 0, copy->ethernet)) return 0;
   for (int i = 0; i < ETH_ALEN; ++i) {
-    if (ethernet.h_dest[i] != set->mac[i]) return 0;
+    if (copy->ethernet.h_dest[i] != set->mac[i]) return 0;
   }
-  if (ethernet.h_proto == bpf_htons(ETH_P_IP)) return wants_ipv4(frame);
-  return ethernet.h_proto == bpf_htons(ETH_P_IPV6) && wants_ipv6(frame);
+  if (copy->ethernet.h_proto == bpf_htons(ETH_P_IP)) return wants_ipv4(frame, copy);
+  return copy->ethernet.h_proto == bpf_htons(ETH_P_IPV6) && wants_ipv6(frame, copy);
 }
 
 SEC("xdp")
