@@ -38,7 +38,9 @@ Pool create_packed_pool(const std::string& name, unsigned count, unsigned cache,
 
 std::string unique_name(std::string_view stem) {
   static std::atomic<unsigned> serial;
-  return fmt::format("{}{}", stem, serial++);
+  // The driver and the library each have a copy of this code, which the address tells apart.
+  const uintptr_t copy = reinterpret_cast<uintptr_t>(&serial) >> 12 & 0xfffff;
+  return fmt::format("{}{:x}_{}", stem, copy, serial++);
 }
 
 Pool create_pool(unsigned count, uint16_t bytes, int socket, unsigned cache) {
