@@ -171,16 +171,12 @@ Classifier::Classifier(Family family, std::span<const List> lists, const SideOf&
     return list.empty() || *list.front().match == config::Match{};
   };
   while (!lists.empty()) {
-    const auto some = lists.first(std::min(lists.size(), Results::lists_per_table));
+    const auto some = lists.first(std::min(lists.size(), lists_per_table));
     lists = lists.subspan(some.size());
     Table& table = tables_.emplace_back();
     table.width = some.size() == 1 ? 1 : RTE_ALIGN_CEIL(some.size(), RTE_ACL_RESULTS_MULTIPLIER);
     if (std::ranges::all_of(some, is_constant)) {
-      table.constants.resize(most_keys * table.width);
-      for (size_t i = 0; i < table.constants.size(); ++i) {
-        const size_t list = i % table.width;
-        if (list < some.size() && !some[list].empty()) table.constants[i] = some[list][0].value;
-      }
+      for (const List& list : some) table.constants.push_back(list.empty() ? 0 : list[0].value);
       continue;
     }
 
@@ -202,25 +198,30 @@ Classifier::Classifier(Family family, std::span<const List> lists, const SideOf&
 
 void Classifier::release(rte_acl_ctx* context) { rte_acl_free(context); }
 
-void Classifier::classify(std::span<const Key*> keys, Results& results) const noexcept {
-  const auto** data = reinterpret_cast<const uint8_t**>(keys.data());
-  for (size_t i = 0; i < tables_.size(); ++i) {
-    const Table& table = tables_[i];
-    const std::span values(results.values_[i].data(), keys.size() * table.width);
-    results.widths_[i] = table.width;
-    if (table.contexts.empty()) {
-      std::copy_n(table.constants.begin(), values.size(), values.begin());
-      continue;
-    }
-    rte_acl_classify(table.contexts[0].get(), data, values.data(), keys.size(), table.width);
-    for (const auto& context : std::span(table.contexts).subspan(1)) {
-      Results::Values more;
-      rte_acl_classify(context.get(), data, more.data(), keys.size(), table.width);
-      // The lower of the two, where 0 wraps round to be the highest.
-      for (size_t at = 0; at < values.size(); ++at) {
-        values[at] = std::min(values[at] - 1, more[at] - 1) + 1;
+void Classifier::classify(std::span<const Key> keys, Results& results) const noexcept {
+  std::array<const uint8_t*, most_keys> data;
+  std::ranges::transform(keys, data.begin(), [](const Key& key) { return bytes_of(key).data(); });
+  size_t first_list = 0;
+  for (const Table& table : tables_) {
+    for (size_t list = 0; list < table.constants.size(); ++list) {
+      for (size_t key = 0; key < keys.size(); ++key) {
+        results.values_[key][first_list + list] = table.constants[list];
       }
     }
+    for (const auto& context : table.contexts) {
+      std::array<uint32_t, most_keys * lists_per_table> found;
+      rte_acl_classify(context.get(), data.data(), found.data(), keys.size(), table.width);
+      const bool is_first = &context == table.contexts.data();
+      for (size_t list = 0; list < table.width; ++list) {
+        for (size_t key = 0; key < keys.size(); ++key) {
+          uint32_t& value = results.values_[key][first_list + list];
+          const uint32_t other = found[key * table.width + list];
+          // The lower of the two, where 0 wraps round to be the highest.
+          value = is_first ? other : std::min(value - 1, other - 1) + 1;
+        }
+      }
+    }
+    first_list += lists_per_table;
   }
 }
 

@@ -12,7 +12,8 @@ Judge::Judge(const RuleSet& rules, HeaderReader& reader, const Settings& setting
       reader_(reader),
       settings_(settings),
       scanner_(rules.patterns()),
-      tallies_(rules.rules().size()) {}
+      tallies_(rules.rules().size()),
+      caches_(*rules.of(Family::ipv4).classifier, *rules.of(Family::ipv6).classifier) {}
 
 uint32_t Judge::judge(Burst packets, const Exit* exits, Drop* reasons, Journey* journey) noexcept {
   journey_ = journey;
@@ -31,11 +32,9 @@ uint32_t Judge::judge_all(Burst packets, const Exit* exits, Drop* reasons) noexc
   };
   const Side in = sides_[link_exit(packets[0]->port)];
   const bool has_rules = !tallies_.empty();
-  std::array<const Key*, burst_size> keys;
   std::array<uint32_t, burst_size> payload_starts;
   for (size_t i = 0; i < packets.size(); ++i) {
     Key& key = keys_[i];
-    keys[i] = &key;
     key.in = in;
     key.out = sides_[exits[i]];
     if (in == absent_side || key.out == absent_side) [[unlikely]] {
@@ -49,7 +48,7 @@ uint32_t Judge::judge_all(Burst packets, const Exit* exits, Drop* reasons) noexc
   if (!has_rules) return refused;
 
   const RuleSet::Version& version = rules_.of(family);
-  version.classifier->classify({keys.data(), packets.size()}, results_);
+  std::get<FlowCache<family>>(caches_).classify({keys_.data(), packets.size()}, results_);
   const uint32_t unread = refused;
   for (size_t i = 0; i < packets.size(); ++i) {
     if ((unread >> i & 1) != 0) continue;

@@ -2,6 +2,7 @@
 
 #include "base/counter.hpp"
 #include "datapath/screen.hpp"
+#include "policy/flow_cache.hpp"
 #include "policy/headers.hpp"
 #include "policy/rule_set.hpp"
 
@@ -16,6 +17,7 @@ class Judge final : public Screen {
     Counter over_rate;
     RateLimit::Credit credit = 0;
   };
+
   // Of each exit.
   using Sides = std::array<Side, exit_count>;
 
@@ -47,6 +49,7 @@ class Judge final : public Screen {
   Settings settings_;
   Patterns::Scanner scanner_;
   std::vector<Tally> tallies_;
+  std::tuple<FlowCache<Family::ipv4>, FlowCache<Family::ipv6>> caches_;
   Journey* journey_ = nullptr;
   std::optional<Instant> now_;  // read once for a burst, and only if a limit asks
   Sides sides_{};

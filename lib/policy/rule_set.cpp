@@ -94,8 +94,8 @@ RuleSet::Version RuleSet::compile(Family family) const {
     }
   }
   version.lists = lists.size();
-  version.classifier.emplace(family, lists,
-                             [this](const std::string& name) { return side_of(name); });
+  version.classifier = std::make_unique<Classifier>(
+      family, lists, [this](const std::string& name) { return side_of(name); });
   return version;
 }
 

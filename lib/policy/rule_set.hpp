@@ -32,7 +32,7 @@ class RuleSet : Pinned {
     std::vector<Group> groups;       // from 1
     std::vector<uint32_t> group_of;  // each rule; 0 for none
     size_t lists = 1;
-    std::optional<Classifier> classifier;
+    std::unique_ptr<Classifier> classifier;
   };
 
   // Throws Error, with cause and remedy.

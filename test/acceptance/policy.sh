@@ -112,6 +112,6 @@ sed -e 's/SECRET-/PRIVATE-/' -e 's/^mode = .*/&\nreverse_path = "strict"/' /run/
 pings_start a 198.51.100.2
 check 'the rules reload' ctl reload
 check 'the old pattern has gone' reaches a -p "$secret" 198.51.100.2
-check 'a strict interface stops the forged source' not forgery_arrives
 pings_end 'pings lost over the reload' 0
+check 'a strict interface stops the forged source' not forgery_arrives
 check 'every drop has its reason' json_is 'map(.reason) | contains(["rule", "rate_limit", "reverse_path"])' drops

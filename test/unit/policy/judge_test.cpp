@@ -127,7 +127,7 @@ class Dice {
 
   Facts facts(Family family, InterfaceId in) {
     Facts facts{in,
-                pick<Exit>({0, 1, 2, host_exit(in)}),
+                pick<Exit>({0, 1, 2, host_exit(0)}),
                 address(family),
                 address(family),
                 protocol(),
@@ -248,6 +248,7 @@ TEST_F(Rules, AgreeWithAPlainMatcher) {
     Court court(rules);
     most_lists = std::max(most_lists, court.set.of(Family::ipv4).lists);
     std::vector<uint64_t> hits(rules.size());
+    std::array<std::vector<Facts>, 2> seen;
 
     for (unsigned round = 0; round < 16; ++round) {
       const auto in = InterfaceId(dice.below(3));
@@ -255,7 +256,12 @@ TEST_F(Rules, AgreeWithAPlainMatcher) {
       std::array<Exit, burst_size> exits{};
       uint32_t expected = 0;
       for (size_t i = 0; i < packets.size(); ++i) {
-        const Facts facts = dice.facts(Family(round % 2), in);
+        // Half repeat an earlier flow, and so meet the cache.
+        std::vector<Facts>& flows = seen[round % 2];
+        flows.push_back(flows.empty() || dice.below(2) == 0 ? dice.facts(Family(round % 2), in)
+                                                            : flows[dice.below(flows.size())]);
+        Facts facts = flows.back();
+        facts.in = in;
         packets[i] =
             mbuf_of(encode(facts, dice.disguise()), in, round % 4 < 2 ? 4096 : 7 + dice.below(40));
         exits[i] = facts.out;
