@@ -168,8 +168,10 @@ void Bench::compare(Side& from, const Side& to, Result& result) {
   result.rounds.push_back(run_with(rules_));
   result.ns_without_rules.push_back(run_with({}).nanoseconds_per_packet());
   if (workload_.shape().payloads == 0) return;
+  const std::vector<Bytes> payloads = payloads_in_transit(gateway_, workload_);
   drain(from);
-  result.ns_of_bare_scan.push_back(bare_scan_nanoseconds(gateway_, workload_, plan_.duration));
+  result.ns_of_bare_scan.push_back(
+      bare_scan_nanoseconds(gateway_, workload_, payloads, plan_.duration));
 }
 
 // A packet may be handed to a second worker, which needs a turn of its own.

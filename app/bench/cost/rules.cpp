@@ -50,6 +50,26 @@ config::Rule header_rule(const Workload& workload, uint32_t number, std::mt19937
   return rule;
 }
 
+struct Witness final : Stage {
+  static constexpr size_t enough = 8192;
+
+  explicit Witness(size_t payload_bytes) : size(payload_bytes) { payloads.reserve(enough); }
+
+  uint32_t process(unsigned /*worker*/, Burst packets) noexcept override {
+    for (const rte_mbuf* packet : packets) {
+      if (payloads.size() < enough && packet->nb_segs == 1) {
+        payloads.emplace_back(first_segment(packet).last(size));
+      }
+    }
+    has_enough.store(payloads.size() == enough);
+    return 0;
+  }
+
+  size_t size;
+  std::vector<Bytes> payloads;
+  std::atomic<bool> has_enough{false};
+};
+
 }  // namespace
 
 std::vector<config::Rule> rules_for(const Workload& workload) {
@@ -76,7 +96,18 @@ void fill_buffers_at_random(Gateway& gateway) {
   }
 }
 
-double bare_scan_nanoseconds(Gateway& gateway, const Workload& workload, Duration duration) {
+std::vector<Bytes> payloads_in_transit(Gateway& gateway, const Workload& workload) {
+  Witness witness(workload.payload_bytes());
+  gateway.crew().run_on(0, [&](Worker& worker) { worker.forwarder().set_stage(&witness); });
+  const Instant end = Clock::now() + 60s;
+  while (!witness.has_enough.load() && Clock::now() < end) gateway.step(1ms);
+  gateway.crew().run_on(0, [](Worker& worker) { worker.forwarder().set_stage(nullptr); });
+  if (!witness.has_enough.load()) throw Error("gave up waiting for packets to scan");
+  return std::move(witness.payloads);
+}
+
+double bare_scan_nanoseconds(Gateway& gateway, const Workload& workload,
+                             std::span<const Bytes> payloads, Duration duration) {
   const std::vector<std::string> words = literals(workload.shape().payloads);
   std::vector<const char*> expressions(words.size());
   std::ranges::transform(words, expressions.begin(), &std::string::c_str);
@@ -93,19 +124,16 @@ double bare_scan_nanoseconds(Gateway& gateway, const Workload& workload, Duratio
   const Handle<hs_database_t, hs_free_database> owned_database(database);
   const Handle<hs_scratch_t, hs_free_scratch> owned_scratch(scratch);
 
-  const size_t size = workload.payload_bytes();
-  std::vector<uint8_t> payloads(256 * size);
-  std::mt19937_64 random(4);
-  fill_at_random(payloads, random);
   uint64_t scans = 0;
   Duration spent{};
   gateway.crew().run_on(0, [&](Worker& /*worker*/) {
     const Duration before = gateway.time_of_worker(0);
     for (const Instant end = Clock::now() + duration; Clock::now() < end;) {
-      for (size_t at = 0; at < payloads.size(); at += size, ++scans) {
-        hs_scan(database, reinterpret_cast<const char*>(&payloads[at]), size, 0, scratch, nullptr,
-                nullptr);
+      for (const Bytes payload : payloads) {
+        hs_scan(database, reinterpret_cast<const char*>(payload.data()), payload.size(), 0, scratch,
+                nullptr, nullptr);
       }
+      scans += payloads.size();
     }
     spent = gateway.time_of_worker(0) - before;
   });

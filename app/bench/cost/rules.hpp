@@ -14,7 +14,12 @@ std::vector<config::Rule> rules_for(const Workload& workload);
 // Where a NIC would have put payloads.
 void fill_buffers_at_random(Gateway& gateway);
 
-// Hyperscan by itself on the first worker's core, with the rules' patterns and random payloads.
-double bare_scan_nanoseconds(Gateway& gateway, const Workload& workload, Duration duration);
+// While traffic flows: where the first worker finds the payloads of its next packets.
+std::vector<Bytes> payloads_in_transit(Gateway& gateway, const Workload& workload);
+
+// Once it has stopped: Hyperscan by itself on that worker's core, with the rules' patterns. Its
+// speed depends on how many buffers the cache must hold, so it is given the very same ones.
+double bare_scan_nanoseconds(Gateway& gateway, const Workload& workload,
+                             std::span<const Bytes> payloads, Duration duration);
 
 }  // namespace ipoib::bench::cost
