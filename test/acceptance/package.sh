@@ -63,7 +63,7 @@ check 'the unit lets it use hugepages' not grep -E 'HugePages_Free: +512' /proc/
 check 'vhost-net' has_open /dev/vhost-net
 check 'and vfio' has_open /dev/vfio/vfio
 check 'it sets the sysctls of its interfaces' says '^1$' on gw sysctl -n net.ipv4.conf.fabric0.promote_secondaries
-check 'its metrics are served' says '^HTTP/1.. 200' on gw socat -t 10 - TCP:127.0.0.1:9467,shut-none <<<$'GET /metrics HTTP/1.0\r\n\r'
+check 'its metrics are served' says '^HTTP/1.. 200' on gw socat -t 10 - TCP:127.0.0.1:9917,shut-none <<<$'GET /metrics HTTP/1.0\r\n\r'
 check 'doctor finds nothing that stops traffic' ctl doctor
 check 'a capture, with its filter, runs' captures_a_ping
 check 'it has never been restarted' is NRestarts 0
