@@ -27,10 +27,17 @@ tell() { printf '%s\n' "$@" >&"$commands"; }
 testpmd_quit() { tell quit && wait "$testpmd"; }
 link_events() { (($(grep -c 'link state change event' "$log") >= $1)); }
 
+# So that a stays a stranger to the driver until it pings.
+on a sysctl -qw net.ipv6.conf.ib0.router_solicitations=0
 require 'testpmd starts in icmpecho mode' testpmd_start echo 0x7fff -- \
   --forward-mode=icmpecho --rxq 2 --txq 2 --max-pkt-len 2062
-check 'it answers ping' wait_for 30 reaches a 192.0.2.1
-check 'from a second host too' cold b 192.0.2.1
+check 'it answers ping' wait_for 30 reaches b 192.0.2.1
+ip -n a neighbour add 192.0.2.1 dev ib0 lladdr "$(ip -n b neighbour show 192.0.2.1 | awk '{ print $5 }')"
+check 'and a host that never asked for it by ARP' wait_for 15 reaches a 192.0.2.1
+tell 'show port xstats 0'
+check 'which it knew only by its LID' wait_for 10 logged 1 'rx_stranger_packets: [1-9]' echo
+ip -n a neighbour del 192.0.2.1 dev ib0
+check 'and that host once it does ask' cold a 192.0.2.1
 check 'at the full MTU, in default mbufs' reaches a -M 'do' -s 2016 192.0.2.1
 qpn_at() { ip -n "$1" neighbour show 192.0.2.1 | grep -o 'lladdr ...........'; }
 check 'each host has a queue of its own' test "$(qpn_at a)" != "$(qpn_at b)"
