@@ -30,15 +30,15 @@ inline constexpr uint8_t sctp = 132;
 }  // namespace ip_protocol
 
 constexpr bool has_ports(uint8_t protocol) noexcept {
-  using namespace ip_protocol;
-  return protocol == tcp || protocol == udp || protocol == sctp;
+  return protocol == ip_protocol::tcp || protocol == ip_protocol::udp ||
+         protocol == ip_protocol::sctp;
 }
 
 // Of IPv6.
 constexpr bool is_extension_header(uint8_t protocol) noexcept {
-  using namespace ip_protocol;
-  return protocol == hop_by_hop || protocol == routing || protocol == fragment ||
-         protocol == authentication || protocol == destination_options;
+  return protocol == ip_protocol::hop_by_hop || protocol == ip_protocol::routing ||
+         protocol == ip_protocol::fragment || protocol == ip_protocol::authentication ||
+         protocol == ip_protocol::destination_options;
 }
 
 struct EthernetHeader {

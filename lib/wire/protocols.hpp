@@ -28,10 +28,12 @@ inline constexpr std::array<ProtocolName, 10> protocol_names{{{"tcp", ip_protoco
 
 // Without options. 0 where all that follows the IP headers counts as payload.
 constexpr size_t transport_header_size(uint8_t protocol) noexcept {
-  using namespace ip_protocol;
-  if (protocol == udp || protocol == icmp || protocol == icmpv6) return sizeof(UdpHeader);
-  if (protocol == tcp) return sizeof(TcpHeader);
-  return protocol == sctp ? 12 : 0;
+  if (protocol == ip_protocol::udp || protocol == ip_protocol::icmp ||
+      protocol == ip_protocol::icmpv6) {
+    return sizeof(UdpHeader);
+  }
+  if (protocol == ip_protocol::tcp) return sizeof(TcpHeader);
+  return protocol == ip_protocol::sctp ? 12 : 0;
 }
 
 // A name in either letter case, or a number.
