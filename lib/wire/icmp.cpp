@@ -60,11 +60,6 @@ bool has_valid_ipv4_header(Bytes packet, const Transport& transport) {
          Checksum().add(packet.first(transport.offset)).is_valid();
 }
 
-Checksum sum_of(const IpAddress& source, const IpAddress& destination, Bytes message) {
-  if (destination.is_v4()) return Checksum().add(message);
-  return pseudo_header_sum(source, destination, ip_protocol::icmpv6, message.size()).add(message);
-}
-
 size_t write_message(MutableBytes out, IpFields ip, const IcmpHeader& header, Bytes body) {
   const Family family = ip.destination.family();
   const size_t message_size = sizeof header + body.size();
@@ -75,7 +70,7 @@ size_t write_message(MutableBytes out, IpFields ip, const IcmpHeader& header, By
   if (!body.empty()) std::memmove(&message[sizeof header], body.data(), body.size());
   store(message.data(), header);
   store(&message[offsetof(IcmpHeader, checksum)],
-        sum_of(ip.source, ip.destination, message).finish());
+        icmp_sum(ip.source, ip.destination, message).finish());
   ip.protocol = icmp_protocol(family);
   ip.payload_length = uint16_t(message_size);
   write_ip_header(out, ip);
@@ -83,6 +78,11 @@ size_t write_message(MutableBytes out, IpFields ip, const IcmpHeader& header, By
 }
 
 }  // namespace
+
+Checksum icmp_sum(const IpAddress& source, const IpAddress& destination, Bytes message) noexcept {
+  if (source.is_v4()) return Checksum().add(message);
+  return pseudo_header_sum(source, destination, ip_protocol::icmpv6, message.size()).add(message);
+}
 
 bool may_report(Bytes offender, IcmpError error) noexcept {
   const auto transport = find_transport(offender);
@@ -150,7 +150,7 @@ std::optional<Echo> Echo::parse(Bytes ip_packet) noexcept {
                                                              : offsetof(Ipv6Header, hop_limit)]};
   if (header->type != echo_type(*family, echo.is_reply) || echo.source.family() != family ||
       echo.destination.family() != family ||
-      !sum_of(echo.source, echo.destination, message).is_valid()) {
+      !icmp_sum(echo.source, echo.destination, message).is_valid()) {
     return std::nullopt;
   }
   return echo;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "wire/bytes.hpp"
+#include "wire/checksum.hpp"
 #include "wire/ip_address.hpp"
 
 namespace ipoib {
@@ -16,6 +17,9 @@ struct IcmpHeader {
   Be32 rest;
 };
 static_assert(sizeof(IcmpHeader) == 8 && alignof(IcmpHeader) == 1);
+
+// Of an ICMP, ICMPv6 or IGMP message. Only ICMPv6 has a pseudo-header.
+Checksum icmp_sum(const IpAddress& source, const IpAddress& destination, Bytes message) noexcept;
 
 enum class IcmpError : uint8_t {
   net_unreachable,

@@ -1,6 +1,7 @@
 #include "wire/membership.hpp"
 
 #include "wire/checksum.hpp"
+#include "wire/icmp.hpp"
 
 namespace ipoib {
 namespace {
@@ -29,12 +30,6 @@ const Dialect& dialect_of(const IpAddress& address) { return address.is_v4() ? i
 IpAddress link_group(Family family, uint8_t number) {
   if (family == Family::ipv4) return IpAddress::v4(0xe0000000 | number);
   return {{0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, number}};
-}
-
-Checksum message_sum(const IpAddress& source, const IpAddress& destination, Bytes body) {
-  Checksum sum;
-  if (!source.is_v4()) sum = pseudo_header_sum(source, destination, mld.protocol, body.size());
-  return sum.add(body);
 }
 
 // Nothing for an IPv6 address that would pass for IPv4.
@@ -135,7 +130,7 @@ Buffer packet_of(const IpAddress& source, const IpAddress& destination, Buffer b
   static constexpr std::array<uint8_t, 8> ipv6_alert{ip_protocol::icmpv6, 0, 5, 2, 0, 0, 1, 0};
   const bool is_v4 = source.is_v4();
   const Bytes alert = is_v4 ? Bytes(ipv4_alert) : Bytes(ipv6_alert);
-  store(&body.at(2), message_sum(source, destination, body).finish());
+  store(&body.at(2), icmp_sum(source, destination, body).finish());
   Buffer packet(ip_header_size(source.family()));
   write_ip_header(packet, {.source = source,
                            .destination = destination,
@@ -182,7 +177,7 @@ std::optional<MembershipMessage> MembershipMessage::parse(Bytes packet) {
       packet[is_v4 ? offsetof(Ipv4Header, time_to_live) : offsetof(Ipv6Header, hop_limit)];
   if (hop_limit != 1 || source.is_v4() != is_v4 || body.size() < report_header_size ||
       !(is_v4 || source.is_link_local() || source.is_unspecified()) ||
-      !message_sum(source, destination_of(packet), body).is_valid()) {
+      !icmp_sum(source, destination_of(packet), body).is_valid()) {
     return std::nullopt;
   }
   const uint8_t type = body[0];

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "wire/checksum.hpp"
+#include "wire/icmp.hpp"
 #include "wire/link_codec.hpp"
 
 namespace ipoib {
@@ -30,11 +30,6 @@ constexpr uint8_t link_option_type(NdPacket::Type type) {
 
 // The address fills the end of its option.
 constexpr size_t link_option_size(LinkType link) { return link == LinkType::ethernet ? 8 : 24; }
-
-Checksum sum_of(const NdPacket& packet, Bytes message) {
-  return pseudo_header_sum(packet.source, packet.destination, ip_protocol::icmpv6, message.size())
-      .add(message);
-}
 
 bool read_options(Bytes options, LinkType link, NdPacket& packet) {
   while (!options.empty()) {
@@ -82,7 +77,8 @@ std::optional<NdPacket> NdPacket::parse(Bytes ipv6_packet, LinkType link) noexce
                   .solicited = (flags & solicited_flag) != 0,
                   .overrides = (flags & override_flag) != 0};
   if (header.code != 0 || !read_options(message.subspan(sizeof header), link, packet) ||
-      !has_valid_addresses(packet) || !sum_of(packet, message).is_valid()) {
+      !has_valid_addresses(packet) ||
+      !icmp_sum(packet.source, packet.destination, message).is_valid()) {
     return std::nullopt;
   }
   return packet;
@@ -107,7 +103,7 @@ size_t NdPacket::write(MutableBytes out) const noexcept {
     store_link_address(option.last(link_address_size(link_type_of(*link_address))).data(),
                        *link_address);
   }
-  store(&message[offsetof(NdHeader, checksum)], sum_of(*this, message).finish());
+  store(&message[offsetof(NdHeader, checksum)], icmp_sum(source, destination, message).finish());
   return sizeof(Ipv6Header) + message_size;
 }
 
