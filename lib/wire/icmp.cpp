@@ -108,7 +108,6 @@ bool may_report(Bytes offender, IcmpError error) noexcept {
 
 size_t write_icmp_error(MutableBytes out, IcmpError error, uint32_t mtu, const IpAddress& source,
                         Bytes offender) noexcept {
-  constexpr uint8_t internetwork_control = 0xc0;  // RFC 1812 section 4.3.2.5
   const Family family = source.family();
   if (family_of(offender) != family) return 0;
   const size_t header_size = ip_header_size(family);
@@ -146,8 +145,7 @@ std::optional<Echo> Echo::parse(Bytes ip_packet) noexcept {
                   .identifier = uint16_t(header->rest >> 16),
                   .sequence = uint16_t(header->rest),
                   .data = message.subspan(sizeof(IcmpHeader)),
-                  .hop_limit = packet[family == Family::ipv4 ? offsetof(Ipv4Header, time_to_live)
-                                                             : offsetof(Ipv6Header, hop_limit)]};
+                  .hop_limit = hop_limit_of(packet)};
   if (header->type != echo_type(*family, echo.is_reply) || echo.source.family() != family ||
       echo.destination.family() != family ||
       !icmp_sum(echo.source, echo.destination, message).is_valid()) {

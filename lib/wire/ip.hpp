@@ -140,7 +140,7 @@ inline std::optional<Family> family_of(Bytes packet) noexcept {
   return std::nullopt;
 }
 
-// These three need a packet that has a family.
+// These four need a packet that has a family.
 inline IpAddress source_of(Bytes packet) noexcept {
   return packet[0] >> 4 == 4 ? IpAddress::v4(load<Be32>(&packet[offsetof(Ipv4Header, source)]))
                              : load<IpAddress>(&packet[offsetof(Ipv6Header, source)]);
@@ -149,12 +149,19 @@ inline IpAddress destination_of(Bytes packet) noexcept {
   return packet[0] >> 4 == 4 ? IpAddress::v4(load<Be32>(&packet[offsetof(Ipv4Header, destination)]))
                              : load<IpAddress>(&packet[offsetof(Ipv6Header, destination)]);
 }
+inline uint8_t hop_limit_of(Bytes packet) noexcept {
+  return packet[packet[0] >> 4 == 4 ? offsetof(Ipv4Header, time_to_live)
+                                    : offsetof(Ipv6Header, hop_limit)];
+}
 // What the header claims, itself included.
 inline size_t length_of(Bytes packet) noexcept {
   return packet[0] >> 4 == 4
              ? size_t{load<Be16>(&packet[offsetof(Ipv4Header, total_length)])}
              : sizeof(Ipv6Header) + load<Be16>(&packet[offsetof(Ipv6Header, payload_length)]);
 }
+
+// The traffic class of a router's own messages: RFC 1812 section 4.3.2.5.
+inline constexpr uint8_t internetwork_control = 0xc0;
 
 struct IpFields {
   IpAddress source;

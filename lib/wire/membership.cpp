@@ -125,7 +125,6 @@ Buffer old_body(uint8_t type, const IpAddress& group) {
 
 // With a router alert: RFC 2113 and RFC 2711.
 Buffer packet_of(const IpAddress& source, const IpAddress& destination, Buffer body) {
-  constexpr uint8_t internetwork_control = 0xc0;
   static constexpr std::array<uint8_t, 4> ipv4_alert{0x94, 4};
   static constexpr std::array<uint8_t, 8> ipv6_alert{ip_protocol::icmpv6, 0, 5, 2, 0, 0, 1, 0};
   const bool is_v4 = source.is_v4();
@@ -173,9 +172,7 @@ std::optional<MembershipMessage> MembershipMessage::parse(Bytes packet) {
   const bool is_v4 = family_of(packet) == Family::ipv4;
   const Dialect& dialect = is_v4 ? igmp : mld;
   const Bytes body = packet.subspan(find_transport(packet).value_or(Transport{}).offset);
-  const uint8_t hop_limit =
-      packet[is_v4 ? offsetof(Ipv4Header, time_to_live) : offsetof(Ipv6Header, hop_limit)];
-  if (hop_limit != 1 || source.is_v4() != is_v4 || body.size() < report_header_size ||
+  if (hop_limit_of(packet) != 1 || source.is_v4() != is_v4 || body.size() < report_header_size ||
       !(is_v4 || source.is_link_local() || source.is_unspecified()) ||
       !icmp_sum(source, destination_of(packet), body).is_valid()) {
     return std::nullopt;
