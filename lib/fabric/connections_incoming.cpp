@@ -3,7 +3,6 @@
 namespace ipoib::fabric {
 namespace {
 
-constexpr Lid permissive_lid{0xffff};
 constexpr uint8_t endless_rnr_retries = 7;  // so the peer survives a moment with no receive buffers
 constexpr uint8_t target_ack_delay = 15;
 constexpr uint8_t failover_unsupported = 1;
@@ -60,7 +59,7 @@ std::optional<RejectReason> Connections::find_fault(const CmAddress& from,
   }
   if (request.transport != CmRequest::reliable_connection) return RejectReason::invalid_transport;
   const Lid lid = request.path.local_lid;
-  if (lid == Lid{} || (lid >= Lid{0xc000} && lid != permissive_lid)) {
+  if (lid == Lid{} || (lid >= first_multicast_lid && lid != permissive_lid)) {
     return RejectReason::invalid_lid;
   }
   const uint16_t mtu = mtu_bytes(request.mtu_code);

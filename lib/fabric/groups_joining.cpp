@@ -19,7 +19,7 @@ constexpr uint32_t refusals_to_lose = 3;
 constexpr uint32_t refusals_per_lookup = 4;
 
 bool is_usable(const McMemberRecord& record) {
-  return record.mlid >= Lid{0xc000} && record.mlid != Lid{0xffff} &&
+  return record.mlid >= first_multicast_lid && record.mlid != permissive_lid &&
          mtu_bytes(record.mtu.code) != 0;
 }
 

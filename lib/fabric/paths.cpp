@@ -10,7 +10,8 @@ constexpr Duration refresh_spacing = 1ms;
 constexpr uint32_t refusals_to_lose_path = 4;
 
 bool is_usable(const PathRecord& record) {
-  return record.dlid != Lid{} && record.dlid < Lid{0xc000} && mtu_bytes(record.mtu.code) != 0;
+  return record.dlid != Lid{} && record.dlid < first_multicast_lid &&
+         mtu_bytes(record.mtu.code) != 0;
 }
 
 }  // namespace

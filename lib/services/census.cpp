@@ -6,7 +6,7 @@ namespace ipoib::services {
 namespace {
 
 constexpr Duration question_interval = 10ms;
-constexpr uint16_t last_mlid = 0xfffe;
+constexpr uint16_t last_mlid = uint16_t(permissive_lid) - 1;
 constexpr uint8_t ipv6_signature = 0x60;
 
 bool is_solicited_node(const Gid& mgid) {

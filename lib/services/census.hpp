@@ -48,7 +48,7 @@ class Census : Pinned {
   void remove(const Gid& mgid, Instant now);
   void on_answer(const SaMessage& answer, Instant now);
 
-  static constexpr uint16_t first_mlid = 0xc000;
+  static constexpr uint16_t first_mlid = uint16_t(first_multicast_lid);
 
   fabric::SaClient& sa_;
   fabric::Groups& groups_;

@@ -14,6 +14,8 @@ enum class Lid : uint16_t {};
 enum class Qpn : uint32_t {};
 enum class Guid : uint64_t {};
 
+inline constexpr Lid first_multicast_lid{0xc000};
+inline constexpr Lid permissive_lid{0xffff};  // follows the last multicast LID
 inline constexpr Qpn multicast_qpn{0xffffff};
 inline constexpr Qpn management_qpn{1};
 inline constexpr uint32_t management_qkey = 0x80010000;

@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "hca/soft/fabric_parts.hpp"
 #include "hca/soft/switch.hpp"
+#include "wire/membership.hpp"
 #include "wire/nd.hpp"
 
 namespace ipoib::hca::soft {
@@ -208,7 +209,7 @@ void Fabric::bounce_kernel_interface(PortIndex port, Pkey pkey, bool rejoins) {
   Groups& groups = turn->sa.groups();
   const Gid broadcast = broadcast_mgid(pkey);
   const IpAddress link_local = link_local_address(shared.gid.guid());
-  for (const Gid& mgid : {broadcast, multicast_mgid(IpAddress::v4(0xe000'0001), broadcast),
+  for (const Gid& mgid : {broadcast, multicast_mgid(all_hosts(Family::ipv4), broadcast),
                           multicast_mgid(all_nodes, broadcast),
                           multicast_mgid(solicited_node(link_local), broadcast)}) {
     groups.leave(mgid, port, join_state::full | join_state::send_only_full);

@@ -8,7 +8,6 @@ namespace ipoib::hca::soft {
 namespace {
 
 constexpr uint8_t full_states = join_state::full | join_state::send_only_full;
-constexpr uint16_t permissive_lid = 0xffff;
 
 }  // namespace
 
@@ -22,9 +21,9 @@ std::optional<Lid> Groups::take_mlid(const McMemberRecord& record) {
   SharedMlid alone;
   SharedMlid& holder = shares_mlid(record.mgid) ? shared_mlids_[record.pkey.partition()] : alone;
   if (holder.group_count == 0) {
-    const size_t in_use = unused_mlid_ - first_multicast_lid - freed_mlids_.size();
+    const size_t in_use = unused_mlid_ - uint16_t(first_multicast_lid) - freed_mlids_.size();
     if (in_use >= subnet_.options.multicast_lids) return std::nullopt;
-    if (freed_mlids_.empty() && unused_mlid_ == permissive_lid) return std::nullopt;
+    if (freed_mlids_.empty() && Lid{unused_mlid_} == permissive_lid) return std::nullopt;
     holder.mlid = freed_mlids_.empty() ? Lid{unused_mlid_++}
                                        : freed_mlids_.extract(freed_mlids_.begin()).value();
   }

@@ -43,7 +43,7 @@ class Groups : Pinned {
 
   Subnet& subnet_;
   Notify notify_;
-  uint16_t unused_mlid_ = first_multicast_lid;
+  uint16_t unused_mlid_ = uint16_t(first_multicast_lid);
   std::set<Lid> freed_mlids_;
   std::map<uint16_t, SharedMlid> shared_mlids_;  // by partition
 };

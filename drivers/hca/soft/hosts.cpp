@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "wire/icmp.hpp"
 #include "wire/ip.hpp"
+#include "wire/membership.hpp"
 
 namespace ipoib::hca::soft {
 namespace {
@@ -11,7 +12,7 @@ constexpr uint64_t first_host_guid = 0x0200'50f7'0100'0000;
 
 std::vector<IpAddress> standard_groups(const HostSpec& spec) {
   std::vector groups{IpAddress::limited_broadcast()};
-  if (spec.ipv4) groups.push_back(IpAddress::v4(0xe000'0001));
+  if (spec.ipv4) groups.push_back(all_hosts(Family::ipv4));
   if (spec.ipv6) groups.insert(groups.end(), {all_nodes, solicited_node(spec.ipv6->address)});
   return groups;
 }

@@ -111,7 +111,7 @@ Address checked_address(const Device& device, const ibv_ah_attr& attributes) {
   if (attributes.port_num != 1 || attributes.dlid == 0 || attributes.sl > 15) {
     refuse(device, "an address has a bad port, LID or SL");
   }
-  if (!has_grh && (device.port.spec.requires_grh || attributes.dlid >= first_multicast_lid)) {
+  if (!has_grh && (device.port.spec.requires_grh || Lid{attributes.dlid} >= first_multicast_lid)) {
     refuse(device, "an address lacks the GRH that multicast, or this port, requires");
   }
   return {Lid{attributes.dlid}, attributes.sl, has_grh, load<Gid>(&attributes.grh.dgid)};

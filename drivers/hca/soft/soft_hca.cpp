@@ -251,7 +251,7 @@ void SoftHca::destroy(ibv_ah* ah) noexcept {
 
 void SoftHca::attach(ibv_qp& qp, const Gid& mgid, Lid mlid) {
   const Turn turn = enter();
-  if (qp.qp_type != IBV_QPT_UD || !mgid.is_multicast() || uint16_t(mlid) < first_multicast_lid) {
+  if (qp.qp_type != IBV_QPT_UD || !mgid.is_multicast() || mlid < first_multicast_lid) {
     refuse(device_, "attaching takes a UD QP, a multicast GID and a multicast LID");
   }
   if (port_.attachments.size() >= device_limits.attached_groups &&

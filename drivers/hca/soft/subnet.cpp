@@ -89,7 +89,7 @@ Group* Subnet::group(const Gid& mgid) noexcept {
 // The limits on hosts and ports leave LIDs to spare, so the search ends.
 Lid Subnet::take_lid(Station station, uint32_t owner) {
   do {
-    last_lid = last_lid + 1 == first_multicast_lid ? 1 : last_lid + 1;
+    last_lid = last_lid + 1 == uint16_t(first_multicast_lid) ? 1 : last_lid + 1;
   } while (station_at(Lid{last_lid}).qpn != Qpn{});
   if (last_lid >= stations.size()) {
     stations.resize(last_lid + 1);

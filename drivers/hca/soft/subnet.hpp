@@ -21,7 +21,6 @@ struct Qp;
 class SoftHca;
 
 inline constexpr size_t pkey_table_size = 128;
-inline constexpr uint16_t first_multicast_lid = 0xc000;
 
 // The code for an MTU in bytes, rounded down.
 uint8_t mtu_code(uint16_t bytes);
