@@ -4,8 +4,9 @@
 #include <net/if.h>
 
 #include <algorithm>
-#include <charconv>
 #include <numeric>
+
+#include "base/digits.hpp"
 
 namespace ipoib::config {
 namespace {
@@ -63,10 +64,7 @@ std::string quote(std::string_view text) {
 }
 
 std::optional<uint64_t> parse_number(std::string_view digits, int base) {
-  uint64_t number = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number, base);
-  if (error != std::errc{} || end != digits.end()) return std::nullopt;
-  return number;
+  return parse_digits<uint64_t>(digits, base);
 }
 
 std::string suggest(std::string_view word, std::span<const std::string_view> choices) {

@@ -8,7 +8,8 @@
 #include <linux/rtnetlink.h>
 
 #include <algorithm>
-#include <charconv>
+
+#include "base/digits.hpp"
 
 namespace ipoib::kernel {
 namespace {
@@ -128,13 +129,6 @@ std::string_view take_until(std::string_view& text, std::string_view ends) {
   return taken;
 }
 
-template <typename T>
-std::optional<T> read_number(std::string_view digits, int base) {
-  T value{};
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value, base);
-  return error == std::errc{} && end == digits.end() ? std::optional(value) : std::nullopt;
-}
-
 }  // namespace
 
 std::optional<LinkReport> parse_link(const Message& message) {
@@ -238,8 +232,8 @@ std::vector<Membership> parse_igmp(std::string_view text) {
   while (!text.empty()) {
     std::string_view line = take_until(text, "\n");
     if (const std::string_view first = take_until(line, " \t"); !first.empty()) {
-      ifindex = read_number<int>(first, 10);
-    } else if (const auto raw = read_number<uint32_t>(take_until(line, " \t"), 16);
+      ifindex = parse_digits<int>(first, 10);
+    } else if (const auto raw = parse_digits<uint32_t>(take_until(line, " \t"), 16);
                raw && ifindex) {
       memberships.push_back({*ifindex, IpAddress::v4(load<Be32>(&*raw))});
     }
@@ -251,12 +245,12 @@ std::vector<Membership> parse_igmp6(std::string_view text) {
   std::vector<Membership> memberships;
   while (!text.empty()) {
     std::string_view line = take_until(text, "\n");
-    const auto ifindex = read_number<int>(take_until(line, " "), 10);
+    const auto ifindex = parse_digits<int>(take_until(line, " "), 10);
     take_until(line, " ");  // the interface's name
     const std::string_view digits = take_until(line, " ");
     if (!ifindex || digits.size() != 32) continue;
-    const auto high = read_number<uint64_t>(digits.substr(0, 16), 16);
-    const auto low = read_number<uint64_t>(digits.substr(16), 16);
+    const auto high = parse_digits<uint64_t>(digits.substr(0, 16), 16);
+    const auto low = parse_digits<uint64_t>(digits.substr(16), 16);
     if (!high || !low) continue;
     const std::array<Be64, 2> halves{*high, *low};
     const auto group = load<IpAddress>(halves.data());

@@ -2,7 +2,7 @@
 
 #include <arpa/inet.h>
 
-#include <charconv>
+#include "base/digits.hpp"
 
 namespace ipoib {
 
@@ -41,13 +41,9 @@ std::optional<IpPrefix> IpPrefix::parse(std::string_view text) {
   const size_t slash = text.find('/');
   if (slash == std::string_view::npos) return std::nullopt;
   const auto address = IpAddress::parse(text.substr(0, slash));
-  const std::string_view digits = text.substr(slash + 1);
-  uint8_t length = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), length);
-  if (!address || error != std::errc{} || end != digits.end() || length > address->bit_count()) {
-    return std::nullopt;
-  }
-  return IpPrefix{*address, length};
+  const auto length = parse_digits<uint8_t>(text.substr(slash + 1));
+  if (!address || !length || *length > address->bit_count()) return std::nullopt;
+  return IpPrefix{*address, *length};
 }
 
 IpPrefix IpPrefix::network() const noexcept {

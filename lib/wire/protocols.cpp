@@ -1,7 +1,8 @@
 #include "wire/protocols.hpp"
 
 #include <algorithm>
-#include <charconv>
+
+#include "base/digits.hpp"
 
 namespace ipoib {
 
@@ -10,10 +11,7 @@ std::optional<uint8_t> parse_protocol(std::string_view text) {
   for (const auto& [name, number] : protocol_names) {
     if (std::ranges::equal(text, name, {}, lower)) return number;
   }
-  uint8_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc{} || end != text.end()) return std::nullopt;
-  return number;
+  return parse_digits<uint8_t>(text);
 }
 
 std::string protocol_name(uint8_t protocol) {

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 
+#include "base/digits.hpp"
 #include "base/error.hpp"
 
 namespace ipoib::hca::verbs {
@@ -37,14 +37,6 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return entries;
 }
 
-template <typename T>
-std::optional<T> parse_number(std::string_view text, int base = 10) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base);
-  if (error != std::errc() || end != text.end()) return std::nullopt;
-  return value;
-}
-
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower) letter = char(std::tolower(static_cast<unsigned char>(letter)));
@@ -55,7 +47,7 @@ std::optional<Guid> parse_guid(std::string_view text) {
   std::string digits = lower_case(text);
   if (digits.starts_with("0x")) digits.erase(0, 2);
   std::erase(digits, ':');
-  const auto value = parse_number<uint64_t>(digits, 16);
+  const auto value = parse_digits<uint64_t>(digits, 16);
   return value ? std::optional(Guid{*value}) : std::nullopt;
 }
 
@@ -69,11 +61,11 @@ ListedPort read_port(const fs::path& device, const fs::path& port) {
   const Gid gid{IpAddress::parse(first_line(port / "gids/0")).value_or(IpAddress{}).bytes};
   return {
       .identity = {.device = device.filename(),
-                   .port = parse_number<uint8_t>(port.filename().string()).value_or(0),
+                   .port = parse_digits<uint8_t>(port.filename().string()).value_or(0),
                    .node_guid = parse_guid(first_line(device / "node_guid")).value_or(Guid{}),
                    .port_guid = gid.guid(),
                    .numa_node =
-                       parse_number<int>(first_line(device / "device/numa_node")).value_or(-1)},
+                       parse_digits<int>(first_line(device / "device/numa_node")).value_or(-1)},
       .pci_address = pci_address_of(device),
       .is_infiniband = first_line(port / "link_layer") == "InfiniBand",
   };
