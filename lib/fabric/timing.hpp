@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "base/split_mix.hpp"
 #include "base/time.hpp"
 
 namespace ipoib::fabric {
@@ -40,17 +41,10 @@ class Agenda {
   std::set<std::pair<Instant, Key>> by_time_;
 };
 
-// SplitMix64, which gives the same sequence with every standard library.
-class Random {
+class Random : public SplitMix {
  public:
-  explicit Random(uint64_t seed) : state_(seed) {}
+  using SplitMix::SplitMix;
 
-  uint64_t next() {
-    uint64_t value = state_ += 0x9e3779b97f4a7c15;
-    value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9;
-    value = (value ^ (value >> 27)) * 0x94d049bb133111eb;
-    return value ^ (value >> 31);
-  }
   Duration between(Duration least, Duration most) {
     return least + Duration(next() % uint64_t((most - least).count() + 1));
   }
@@ -59,9 +53,6 @@ class Random {
     const Duration full = std::min(most, first * (1 << (std::clamp(failures, 1U, 16U) - 1)));
     return between(full * 2 / 3, full);
   }
-
- private:
-  uint64_t state_;
 };
 
 }  // namespace ipoib::fabric
