@@ -259,10 +259,7 @@ void check_forwarding(const Interface& from, const Value& targets, const Config&
                     "between partitions needs permission",
                     to.name);
     }
-    if (to.vrf != from.vrf) {
-      throw Mistake(item.line, "'{}' is in {} but '{}' is in {}; put both in one VRF", to.name,
-                    describe_vrf(to.vrf), from.name, describe_vrf(from.vrf));
-    }
+    require_one_vrf(to, from, item.line);
   }
 }
 

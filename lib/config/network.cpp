@@ -14,6 +14,12 @@ std::string describe_vrf(std::string_view vrf) {
   return vrf.empty() ? "the default VRF" : fmt::format("VRF '{}'", vrf);
 }
 
+void require_one_vrf(const Interface& one, const Interface& other, uint32_t line) {
+  if (one.vrf == other.vrf) return;
+  throw Mistake(line, "'{}' is in {} but '{}' is in {}; put both in one VRF", one.name,
+                describe_vrf(one.vrf), other.name, describe_vrf(other.vrf));
+}
+
 void Network::add(const Interface& interface, const Value& entry) {
   const uint32_t line = entry.line_of("name");
   if (interfaces_.size() == max_interfaces) {

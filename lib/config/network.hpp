@@ -57,5 +57,7 @@ class Network {
 bool is_ipv6_link_local(const IpAddress& address);
 // "the default VRF" or "VRF 'red'".
 std::string describe_vrf(std::string_view vrf);
+// Throws Mistake unless the two are in the same VRF.
+void require_one_vrf(const Interface& one, const Interface& other, uint32_t line);
 
 }  // namespace ipoib::config

@@ -147,18 +147,15 @@ Rate read_rate(const Value& value) {
                 quote(value.text));
 }
 
-// Names are looked up once the whole table has been read.
-constexpr auto names_later = [](Rule& /*to*/, const Value& /*value*/) {};
-
 Schema<Rule> rule_schema() {
   return {
       "[[rule]]",
       {{{"name", "text", required, "Its own, of up to 63 bytes. Hits are shown under it."},
         [](Rule& to, const Value& value) { to.name = read_rule_name(value); }},
-       {{"in", "list of names", "any", "The interface that the packet came in on."}, names_later},
+       {{"in", "list of names", "any", "The interface that the packet came in on."}, read_later},
        {{"out", "list of names", "any",
          "The interface that it would leave by, or `host` for the gateway itself."},
-        names_later},
+        read_later},
        {{"from", "list of prefixes", "any", "Its source. A bare address is one host."},
         [](Rule& to, const Value& value) { to.match.from = read_prefixes(value); }},
        {{"to", "list of prefixes", "any", "Its destination."},

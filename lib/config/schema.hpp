@@ -16,6 +16,9 @@ void check_tables(const Value& root);
 // Each entry of the table, once its keys are known to be right.
 std::span<const Value> checked_entries(const Value& root, const TableReference& table);
 
+// For a key that names interfaces, which are looked up once the whole table has been read.
+inline constexpr auto read_later = [](auto& /*to*/, const Value& /*value*/) {};
+
 template <typename T>
 struct Schema {
   struct Key {

@@ -8,9 +8,6 @@
 namespace ipoib::config {
 namespace {
 
-// Names are looked up once the whole table has been read.
-constexpr auto read_later = [](auto& /*to*/, const Value& /*value*/) {};
-
 Schema<ProxyArp> proxy_arp_schema() {
   return {"[[proxy_arp]]",
           {{{"interfaces", "two names", required,
@@ -99,12 +96,6 @@ std::span<const Value> pair_of(const Value& entry) {
   if (names.size() == 2) return names;
   throw Mistake(entry.line_of("interfaces"),
                 R"(proxy ARP joins two interfaces; name both, as in ["fabric0", "uplink0"])");
-}
-
-void require_one_vrf(const Interface& one, const Interface& other, uint32_t line) {
-  if (one.vrf == other.vrf) return;
-  throw Mistake(line, "'{}' is in {} but '{}' is in {}; put both in one VRF", one.name,
-                describe_vrf(one.vrf), other.name, describe_vrf(other.vrf));
 }
 
 ProxyArp resolve_pair(const Value& entry, const Config& config, const Network& network,
