@@ -73,7 +73,7 @@ Receipt Resolver::on_arp(Bytes bytes, Instant now) {
   const IpAddress& source = arp->sender_ip;
   const IpAddress& target = arp->target_ip;
   const bool is_request = arp->operation == ArpPacket::Operation::request;
-  const bool asks_us = is_request && source != target && answers_for(target);
+  const bool asks_us = is_request && source != target && owns(target);
   // The reply to a request from 0.0.0.0 is addressed to 0.0.0.0.
   const bool answers_us = !is_request && (target.is_unspecified() || own_.contains(target));
   const Evidence unasked = answers_us ? Evidence::answer : Evidence::overheard;
@@ -97,7 +97,7 @@ Receipt Resolver::on_nd(Bytes ipv6_packet, Instant now) {
 // same link-local address, and probes from it.
 std::optional<LinkAddress> Resolver::on_solicitation(const NdPacket& packet, Instant now) {
   const auto link = packet.link_address ? packet.link_address : cache_.find(packet.source);
-  if (!answers_for(packet.target)) return link;
+  if (!owns(packet.target)) return link;
 
   if (packet.source.is_unspecified()) {
     sender_.announce(packet.target);

@@ -69,7 +69,6 @@ class Resolver : Pinned {
   std::optional<LinkAddress> on_solicitation(const NdPacket& packet, Instant now);
   std::optional<LinkAddress> on_advertisement(const NdPacket& packet, Instant now);
   void on_claim(const IpAddress& ip, const LinkAddress& link, Evidence evidence, Instant now);
-  bool answers_for(const IpAddress& target) const { return own_.contains(target); }
 
   bool is_hearsay(Bytes message, EtherType type) const;
 

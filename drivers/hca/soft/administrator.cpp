@@ -72,7 +72,6 @@ void Administrator::count(const SaMessage& request) {
       break;
     case PathRecord::attribute: ++counts_.path_queries; break;
     case InformInfo::attribute: ++counts_.subscriptions; break;
-    case ClassPortInfo::attribute: ++counts_.class_queries; break;
     default: break;
   }
 }
@@ -80,10 +79,7 @@ void Administrator::count(const SaMessage& request) {
 void Administrator::receive(const MadPacket& packet) {
   const auto message = decode_sa(packet.bytes);
   if (!message || !packet.pkey.same_partition(default_pkey)) return;
-  if (is_response(message->method)) {
-    if (message->method == MadMethod::report_response) ++counts_.reports_acknowledged;
-    return;
-  }
+  if (is_response(message->method)) return;
   count(*message);
   if (!running_ || mood_ == SaMood::silent) return;
   const uint32_t rate = subnet_.options.sa_queries_per_second;

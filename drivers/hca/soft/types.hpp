@@ -108,11 +108,9 @@ struct SaCounts {
   uint64_t member_queries = 0;
   uint64_t path_queries = 0;
   uint64_t subscriptions = 0;
-  uint64_t class_queries = 0;
   uint64_t dropped_in_overload = 0;
   uint64_t groups_created = 0;  // by a port's join
   uint64_t reports_sent = 0;
-  uint64_t reports_acknowledged = 0;
 };
 
 // What a port holds now.
