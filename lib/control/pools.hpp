@@ -60,7 +60,6 @@ class Pools : Pinned {
     return sets_.empty() ? nullptr : sets_.front().by_socket.at(worker_sockets_[worker]).get();
   }
   rte_mempool* reserve() const { return reserve_.get(); }
-  const Allowance& allowance() const { return allowance_; }
   // In order of creation.
   const std::vector<rte_mempool*>& all() const { return all_; }
 

@@ -12,7 +12,6 @@ class EthernetInterface : public Interface {
   ~EthernetInterface() override;
 
   EthernetWire& wire() const { return wire_; }
-  const MacAddress& mac() const { return mac_; }
   std::optional<uint16_t> vlan() const { return vlan_; }
   void set_mtu(uint16_t mtu);
 

@@ -70,7 +70,6 @@ void DatagramQps::mend(size_t worker) {
     const std::string_view cause = diagnose(worker);
     if (cause.empty() && member.running == keys_) return;
     if (!cause.empty()) {
-      ++repairs_;
       repair_log_.warn(core_.now, "{}: resetting QP {}: {}", name_, (*member.pair)->qpn(), cause);
     }
     member.pair->reset();

@@ -32,7 +32,6 @@ class DatagramQps : Pinned {
   const std::vector<Qpn>& qpns() const { return qpns_; }
   // Why a QP cannot be made to work. Empty if all do.
   const std::string& fault() const { return fault_; }
-  uint64_t repairs() const { return repairs_; }
 
   void attach(const Gid& mgid, Lid mlid);
   void detach(const Gid& mgid);
@@ -69,7 +68,6 @@ class DatagramQps : Pinned {
   Instant retry_at_{};
   Instant attach_at_{};
   std::string fault_;
-  uint64_t repairs_ = 0;
   RareLog repair_log_;
   RareLog attach_log_;
 };

@@ -68,7 +68,6 @@ class HcaPort : Pinned {
   HcaQueues& queues() const { return *open_->queues; }
   fabric::SaClient& sa() const { return open_->sa; }
   fabric::Connections& connections() const { return open_->connections; }
-  bool hears_traps() const { return open_->traps.subscribed(); }
   bool owns_cm() const { return open_->owns_cm; }
 
  private:
