@@ -170,7 +170,7 @@ class DpdkDevice final : public EthernetDevice {
   DeviceLosses losses() override {
     rte_eth_stats stats{};
     rte_eth_stats_get(port_->id(), &stats);
-    return {stats.imissed, stats.rx_nombuf, stats.ierrors, stats.oerrors};
+    return {stats.imissed, stats.rx_nombuf, stats.ierrors};
   }
 
  private:

@@ -30,7 +30,6 @@ struct DeviceLosses {
   uint64_t missed = 0;  // the receive ring was full
   uint64_t no_buffer = 0;
   uint64_t receive_errors = 0;
-  uint64_t send_errors = 0;
 };
 
 class EthernetDevice;
