@@ -38,7 +38,7 @@ class NextHop {
   // In memory order the first six bytes are the MAC, so one 8-byte store starts a header.
   constexpr uint64_t mac_word() const noexcept { return word_; }
   MacAddress mac() const noexcept { return load<MacAddress>(&word_); }
-  // These and the next three mean nothing on Ethernet, where the same bits are the MAC.
+  // These five mean nothing on Ethernet, where the same bits are the MAC.
   constexpr bool is_connected() const noexcept { return (word_ & connected_flag) != 0; }
   constexpr bool awaits_connection() const noexcept { return (word_ & awaiting_flag) != 0; }
   constexpr uint32_t worker() const noexcept { return slot(); }

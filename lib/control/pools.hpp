@@ -24,7 +24,7 @@ class Pools : Pinned {
   struct Allowance {
     unsigned in_flight = 2048;  // for each worker: being sent, handed off, or mailed
     unsigned held = 4096;       // waiting for a next hop
-    unsigned reserve = 2047;    // for ARP and ND alone
+    unsigned reserve = 2047;    // for ARP, ND and DHCP replies to a MAC
     unsigned cache = pool_cache_size;
   };
 
