@@ -18,7 +18,7 @@ export RUNTIME_DIRECTORY=$work
 cpus=$(grep -oP 'Cpus_allowed_list:\s*\K.*' /proc/self/status)
 
 ctl() { dpdk-ipoib-ctl --socket "$work/socket" "$@"; }
-shows() { ctl --json "$1" | jq -e "$2" >/dev/null; }
+shows() { ctl --json "$1" | jq -en "input | ($2)" >/dev/null; }
 reaches() { ping -n -c 1 -W 2 "$@" >/dev/null; }
 eventually() {
   for _ in {1..400}; do
@@ -79,7 +79,7 @@ telemetry() {
   printf %s "$1" | socat -t 5 - "UNIX-CONNECT:$work/dpdk/rte/dpdk_telemetry.v2,type=5" |
     jq -es ".[1][] | $2" >/dev/null
 }
-watches() { ctl --json status --watch --count 1 | jq -e "$1" >/dev/null; }
+watches() { ctl --json status --watch --count 1 | jq -en "input | ($1)" >/dev/null; }
 dashboard_queries() {
   jq '{groups: [{name: "panels", rules: [.panels[].targets[] |
         {record: "panel:query", labels: {legend: .legendFormat, of: (.expr | @base64)},
@@ -204,6 +204,9 @@ check 'while a reload compiles 4,000 patterns, a new host is resolved' reaches 1
 check 'before the reload ends' kill -0 $reloader
 check 'which it does' wait $reloader
 check 'and the last pattern works' eval 'ctl explain 192.0.2.2 192.0.2.1 --payload WORD3999-1234 | grep -q "dropped as rule"'
+sed -i 's/word1\[/verb1[/' "$work/gateway.toml"
+timeout 0.3 dpdk-ipoib-ctl --socket "$work/socket" reload
+check 'a reload outlasts its client' eval 'ctl explain 192.0.2.2 192.0.2.1 --payload verb1-1234 | grep -q "dropped as rule"'
 stop
 
 check 'one lcore starts' start 0 256

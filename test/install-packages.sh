@@ -18,6 +18,7 @@ build=(
 tests=(
   libgtest-dev libgmock-dev librapidcheck-dev
   libclang-rt-19-dev llvm-19 clang-tidy-19 clang-format-19 shellcheck jq ccache curl
+  git debhelper build-essential systemd man-db dpdk-dev xz-utils
 )
 bench=(dpdk-dev dpdk-doc make xz-utils jq iperf3)
 read -ra lab <<<"$(xargs <"$(dirname "$0")/lab/packages.txt")"

@@ -5,7 +5,7 @@
 #
 # To add a stage, write a function stage_NAME and put NAME in this list.
 # shellcheck disable=SC2317 # stages are called by name
-stages=(unit fuzz races daemon bench lab lint)
+stages=(unit fuzz races daemon bench installed lab lint)
 
 set -uo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.." || exit
@@ -121,6 +121,8 @@ stage_daemon() {
   check quickstart examples/quickstart.sh
   tally_command daemon test/daemon.sh
 }
+
+stage_installed() { configure_release && compile build && tally_command installed test/installed.sh; }
 
 stage_lab() {
   local -a run

@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "api/socket_path.hpp"
+#include "base/digits.hpp"
 #include "ctl/render.hpp"
 
 namespace ipoib::ctl {
@@ -19,17 +19,17 @@ std::optional<uint64_t> Invocation::number(const std::string& key, uint64_t leas
                                            uint64_t most) const {
   if (!has(key)) return std::nullopt;
   const std::string digits = text(key);
-  const char* end = digits.data() + digits.size();
-  uint64_t value = 0;
-  const auto [stop, error] = std::from_chars(digits.data(), end, value);
-  if (error != std::errc() || stop != end || value < least || value > most) {
+  const auto value = parse_digits<uint64_t>(digits);
+  if (!value || *value < least || *value > most) {
     throw UsageError("{} takes a whole number from {} to {}, not '{}'", key, least, most, digits);
   }
   return value;
 }
 
 api::Client Invocation::connect() const {
-  return api::Client(socket ? std::vector{*socket} : api::socket_search_path());
+  // A reload may have thousands of patterns to compile.
+  return api::Client(socket ? std::vector{*socket} : api::socket_search_path(),
+                     std::string_view(command->name) == "reload" ? 5min : 30s);
 }
 
 api::Json Invocation::ask(std::vector<std::string> arguments) const {

@@ -66,9 +66,10 @@ class ConnectionCall final : public Call {
 
 class Server::State : Pinned {
  public:
-  State(EventLoop& loop, const std::string& path, Handler handler)
+  State(EventLoop& loop, const std::string& path, Handler handler, Aside aside)
       : loop_(loop),
         handler_(std::move(handler)),
+        aside_(std::move(aside)),
         listener_(path),
         watch_(loop, listener_.fd(), [this] { accept_client(); }) {}
 
@@ -144,7 +145,9 @@ class Server::State : Pinned {
   }
 
   void on_ready(uint64_t id) {
-    Connection& connection = *clients_.at(id);
+    const auto found = clients_.find(id);
+    if (found == clients_.end()) return;  // it left while its answer was being made
+    Connection& connection = *found->second;
     connection.pump();
     if (connection.phase() == Phase::closed) {
       clients_.erase(id);
@@ -176,11 +179,16 @@ class Server::State : Pinned {
       return client.second->phase() == Phase::streaming;
     };
     ConnectionCall call(connection, std::ranges::count_if(clients_, is_stream));
-    return encode_result(handler_(call));
+    const Json result = handler_(call);
+    if (!call.later) return encode_result(result);
+    std::string line;
+    aside_([&] { line = encode_result(std::exchange(call.later, {})()); });
+    return line;
   }
 
   EventLoop& loop_;
   Handler handler_;
+  Aside aside_;
   Listener listener_;
   EventLoop::Watch watch_;
   bool is_paused_ = false;
@@ -192,8 +200,8 @@ class Server::State : Pinned {
   uint64_t next_id_ = 0;
 };
 
-Server::Server(EventLoop& loop, const std::string& path, Handler handler)
-    : state_(std::make_unique<State>(loop, path, std::move(handler))) {}
+Server::Server(EventLoop& loop, const std::string& path, Handler handler, Aside aside)
+    : state_(std::make_unique<State>(loop, path, std::move(handler), std::move(aside))) {}
 
 Server::~Server() = default;
 

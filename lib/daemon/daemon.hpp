@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <functional>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,21 +11,10 @@
 #include "daemon/devices.hpp"
 #include "daemon/monitoring/monitor.hpp"
 #include "daemon/service_manager.hpp"
+#include "daemon/signals.hpp"
 #include "inspect/inspector.hpp"
 
 namespace ipoib {
-
-// SIGTERM, SIGINT and SIGHUP as a descriptor. Create it before any thread, as they inherit its
-// mask.
-class Signals {
- public:
-  Signals();
-  int fd() const { return fd_.get(); }
-  std::optional<int> next() const;
-
- private:
-  FileDescriptor fd_;
-};
 
 // An engine on every lcore, with its control socket.
 class Daemon : Pinned {
@@ -44,22 +32,21 @@ class Daemon : Pinned {
   explicit Daemon(const Settings& settings, const Signals* signals = nullptr);
 
   // Until stop(), SIGTERM or SIGINT. It calls `after_step` in every round.
-  void run(const std::function<void()>& after_step = {});
+  void run(std::function<void()> after_step = {});
   // From any thread, even before run(), which then returns within a tick.
   void stop() noexcept { stopping_.store(true); }
 
   // While run() runs, these are for its thread alone.
   Engine& engine() { return engine_; }
-  EventLoop& loop() { return loop_; }
   // Reads the file again. If it throws Error, nothing has changed.
   void reload();
-  // Answers `dpdk-ipoib-ctl NAME`, in place of any report of that name.
-  void add_command(std::string name, api::Server::Handler handler);
 
  private:
   api::Json answer(api::Call& call);
   api::Json set_draining(bool draining);
+  std::unique_ptr<api::Server> serve(const std::string& path);
   void step();
+  void do_aside(const std::function<void()>& work);
   void on_signal(int signal);
   void reload_or_log();
   void apply_file();
@@ -74,9 +61,9 @@ class Daemon : Pinned {
   Devices devices_;
   Engine engine_;
   inspect::Inspector inspector_{engine_};
-  std::map<std::string, api::Server::Handler> commands_;
+  std::function<void()> after_step_;
   bool has_had_sighup_ = false;
-  bool is_reading_file_ = false;
+  bool is_reloading_ = false;
   std::atomic<bool> stopping_{false};
 };
 

@@ -36,7 +36,7 @@ hca::soft::Fabric& Devices::embedded() {
   return *embedded_;
 }
 
-void Devices::prepare(const config::Config& config) {
+Devices& Devices::prepare(const config::Config& config) {
   for (const config::InfinibandInterface& interface : config.infiniband) {
     if (!interface.selector.is_embedded()) continue;
     if (partitions_.insert(interface.pkey).second) embedded().add_partition({interface.pkey});
@@ -45,6 +45,7 @@ void Devices::prepare(const config::Config& config) {
       if (hosts_.emplace(host.pkey, host.ipv4, host.ipv6).second) embedded().add_host(host);
     }
   }
+  return *this;
 }
 
 void Devices::advance(Instant now) {

@@ -13,15 +13,14 @@ namespace ipoib {
 class Devices final : public hca::Provider {
  public:
   // Gives the embedded fabric the partitions and hosts that the configuration asks for.
-  void prepare(const config::Config& config);
+  Devices& prepare(const config::Config& config);
   void advance(Instant now);
 
   hca::Identity find(const hca::Selector& selector) override;
   std::unique_ptr<hca::Hca> open(const hca::Identity& port) override;
 
-  hca::soft::Fabric& embedded();
-
  private:
+  hca::soft::Fabric& embedded();
   hca::Provider& provider_of(const std::string& device);
 
   hca::VerbsProvider verbs_;

@@ -11,6 +11,7 @@ daemon_library = static_library(
   'reports.cpp',
   'runner.cpp',
   'service_manager.cpp',
+  'signals.cpp',
   include_directories: headers,
   dependencies: daemon_needs,
 )

@@ -63,7 +63,7 @@ Json port_row(const HcaPort& port) {
           {"lid", uint16_t(status.lid)},
           {"sm_lid", uint16_t(status.sm_lid)},
           {"mtu", status.mtu},
-          {"gbps", status.megabits_per_second / 1000},
+          {"gbps", status.megabits_per_second / 1000.0},
           {"sa", port.is_open() ? Json(to_string(port.sa().state())) : Json()},
           {"sa_requests", port.is_open() ? port.sa().counters().requests : 0}};
 }
@@ -83,43 +83,68 @@ Json status(Engine& engine) {
           {"infiniband_ports", std::move(ports)}};
 }
 
-Json neighbours(Engine& engine) {
-  Json rows = Json::array();
+// A row for each item, made later. So `describe` must not look at the engine.
+template <typename Item>
+Report table_of(std::vector<Item> items, const auto& describe) {
+  return [all = std::move(items), describe] {
+    Json rows = Json::array();
+    for (const Item& item : all) describe(item, rows.emplace_back(Json::object()));
+    return rows;
+  };
+}
+
+struct NeighbourRow {
+  std::string interface;
+  neighbour::Neighbour known;
+  uint16_t mtu = 0;
+  std::optional<Lid> lid;
+};
+
+Report neighbours(Engine& engine) {
+  std::vector<NeighbourRow> items;
   for (const Member& member : engine.topology().members()) {
     const Interface& interface = *member.interface;
     for (const neighbour::Neighbour& known : interface.neighbours()) {
-      const NextHop hop = interface.next_hops().find(known.ip);
-      Json row{{"interface", interface.name()},
-               {"address", to_string(known.ip)},
-               {"state", to_string(known.state)},
-               {"age_seconds", whole_seconds(known.age)},
-               {"mtu", hop.mtu() > 1 ? Json(hop.mtu()) : Json()}};
-      if (const auto* link = known.link ? std::get_if<IpoibAddress>(&*known.link) : nullptr) {
-        const IpoibInterface::Link* open = member.ipoib()->link();
-        const PathRecord* path = open != nullptr ? open->peers.paths().find(link->gid) : nullptr;
-        row["gid"] = to_string(link->gid);
-        row["qpn"] = to_string(link->qpn);
-        row["lid"] = path != nullptr ? Json(uint16_t(path->dlid)) : Json();
-        row["worker"] = known.worker;
-      } else if (known.link) {
-        row["mac"] = to_string(*known.link);
-      }
-      rows.push_back(std::move(row));
+      NeighbourRow& item = items.emplace_back(
+          NeighbourRow{interface.name(), known, interface.next_hops().find(known.ip).mtu()});
+      const auto* link = known.link ? std::get_if<IpoibAddress>(&*known.link) : nullptr;
+      if (link == nullptr || member.ipoib()->link() == nullptr) continue;
+      const PathRecord* path = member.ipoib()->link()->peers.paths().find(link->gid);
+      if (path != nullptr) item.lid = path->dlid;
     }
   }
-  return rows;
+  return table_of(std::move(items), [](const NeighbourRow& item, Json& row) {
+    const neighbour::Neighbour& known = item.known;
+    row = {{"interface", item.interface},
+           {"address", to_string(known.ip)},
+           {"state", to_string(known.state)},
+           {"age_seconds", whole_seconds(known.age)},
+           {"mtu", item.mtu > 1 ? Json(item.mtu) : Json()}};
+    if (const auto* link = known.link ? std::get_if<IpoibAddress>(&*known.link) : nullptr) {
+      row["gid"] = to_string(link->gid);
+      row["qpn"] = to_string(link->qpn);
+      row["lid"] = item.lid ? Json(uint16_t(*item.lid)) : Json();
+      row["worker"] = known.worker;
+    } else if (known.link) {
+      row["mac"] = to_string(*known.link);
+    }
+  });
 }
 
 // The rows of every InfiniBand interface whose port is open.
-Json rows_of_links(Engine& engine, const auto& list, const auto& describe) {
-  Json rows = Json::array();
+Report rows_of_links(Engine& engine, const auto& list, const auto& describe) {
+  using Item = typename decltype(list(std::declval<IpoibInterface::Link&>()))::value_type;
+  std::vector<std::pair<std::string, Item>> items;
   for (const Member& member : engine.topology().members()) {
     if (member.ipoib() == nullptr || member.ipoib()->link() == nullptr) continue;
-    for (const auto& item : list(*member.ipoib()->link())) {
-      describe(item, rows.emplace_back(Json{{"interface", member.interface->name()}}));
+    for (Item& item : list(*member.ipoib()->link())) {
+      items.emplace_back(member.interface->name(), std::move(item));
     }
   }
-  return rows;
+  return table_of(std::move(items), [describe](const auto& item, Json& row) {
+    row["interface"] = item.first;
+    describe(item.second, row);
+  });
 }
 
 void describe_record(const auto& record, Json& row) {
@@ -128,7 +153,7 @@ void describe_record(const auto& record, Json& row) {
   row["gbps"] = rate_mbps(record.rate.code) / 1000.0;
 }
 
-Json paths(Engine& engine) {
+Report paths(Engine& engine) {
   return rows_of_links(
       engine, [](const IpoibInterface::Link& link) { return link.peers.paths().list(); },
       [](const fabric::PathInfo& path, Json& row) {
@@ -140,7 +165,7 @@ Json paths(Engine& engine) {
       });
 }
 
-Json groups(Engine& engine) {
+Report groups(Engine& engine) {
   return rows_of_links(
       engine, [](const IpoibInterface::Link& link) { return link.multicast.groups().list(); },
       [](const fabric::GroupInfo& group, Json& row) {
@@ -154,13 +179,13 @@ Json groups(Engine& engine) {
       });
 }
 
-Json connections(Engine& engine) {
+Report connections(Engine& engine) {
   return rows_of_links(
       engine,
       [](const IpoibInterface::Link& link) {
         return link.connected ? link.connected->list() : std::vector<ConnectedMode::Row>{};
       },
-      [&](const ConnectedMode::Row& connection, Json& row) {
+      [now = engine.core().now](const ConnectedMode::Row& connection, Json& row) {
         const fabric::ConnectionInfo& info = connection.info;
         row["gid"] = to_string(info.peer.gid);
         row["direction"] = to_string(info.direction);
@@ -170,34 +195,56 @@ Json connections(Engine& engine) {
         row["worker"] = connection.worker ? Json(*connection.worker) : Json();
         row["mtu"] =
             info.largest_message > 0 ? Json(info.largest_message - sizeof(IpoibHeader)) : Json();
-        row["age_seconds"] = whole_seconds(engine.core().now - info.since);
+        row["age_seconds"] = whole_seconds(now - info.since);
         row["problem"] = text_or_null(info.last_failure);
       });
 }
 
-Json routes(Engine& engine) {
-  constexpr std::array sources{"file", "kernel", "file", "kernel", "file", "proxy_arp"};
-  Json rows = Json::array();
+struct RouteRow {
+  struct Hops {
+    Json via = Json::array();
+    Json interfaces = Json::array();
+  };
+
+  std::string vrf;
+  IpPrefix to;
+  Target::Kind kind;
+  uint32_t metric;
+  RouteSource source;
+  std::shared_ptr<const Hops> hops;
+};
+
+std::shared_ptr<const RouteRow::Hops> hops_of(const Route& route) {
+  auto hops = std::make_shared<RouteRow::Hops>();
+  for (const RouteHop& hop : route.via ? route.via->hops() : std::vector<RouteHop>{}) {
+    if (hop.router) hops->via.push_back(to_string(*hop.router));
+    hops->interfaces.push_back(hop.interface->name());
+  }
+  return hops;
+}
+
+Report routes(Engine& engine) {
+  std::vector<RouteRow> items;
+  std::map<const Gateways::Set*, std::shared_ptr<const RouteRow::Hops>> described;
   for (const auto& [name, vrf] : engine.topology().vrfs()) {
     for (const auto& [prefix, candidates] : vrf.routes()) {
-      if (best_of(candidates) == nullptr) continue;
-      const Route& route = *best_of(candidates);
-      Json via = Json::array();
-      Json interfaces = Json::array();
-      for (const RouteHop& hop : route.via ? route.via->hops() : std::vector<RouteHop>{}) {
-        if (hop.router) via.push_back(to_string(*hop.router));
-        interfaces.push_back(hop.interface->name());
-      }
-      rows.push_back({{"vrf", text_or_null(name)},
-                      {"to", to_string(prefix)},
-                      {"type", name_of(route.target().kind())},
-                      {"via", std::move(via)},
-                      {"interfaces", std::move(interfaces)},
-                      {"metric", route.metric},
-                      {"source", sources.at(size_t(route.source))}});
+      const Route* route = best_of(candidates);
+      if (route == nullptr) continue;
+      auto& hops = described[route->via.get()];
+      if (!hops) hops = hops_of(*route);
+      items.push_back({name, prefix, route->target().kind(), route->metric, route->source, hops});
     }
   }
-  return rows;
+  return table_of(std::move(items), [](const RouteRow& route, Json& row) {
+    constexpr std::array sources{"file", "kernel", "file", "kernel", "file", "proxy_arp"};
+    row = {{"vrf", text_or_null(route.vrf)},
+           {"to", to_string(route.to)},
+           {"type", name_of(route.kind)},
+           {"via", route.hops->via},
+           {"interfaces", route.hops->interfaces},
+           {"metric", route.metric},
+           {"source", sources.at(size_t(route.source))}};
+  });
 }
 
 Json proxied_hosts(Engine& engine) {
@@ -263,16 +310,14 @@ Json drops(Engine& engine) {
   return rows;
 }
 
-Json rules(Engine& engine) {
-  Json rows = Json::array();
-  for (const policy::Policy::Hits& rule : engine.policy().hits()) {
-    rows.push_back({{"name", rule.name},
-                    {"action", rule.action},
-                    {"packets", rule.packets},
-                    {"bytes", rule.bytes},
-                    {"dropped", rule.dropped}});
-  }
-  return rows;
+Report rules(Engine& engine) {
+  return table_of(engine.policy().hits(), [](const policy::Policy::Hits& rule, Json& row) {
+    row = {{"name", rule.name},
+           {"action", rule.action},
+           {"packets", rule.packets},
+           {"bytes", rule.bytes},
+           {"dropped", rule.dropped}};
+  });
 }
 
 Json workers(Engine& engine) {
@@ -326,22 +371,28 @@ Json counters(Engine& engine) {
 
 Json doctor_findings(Engine& engine) { return examine(engine).to_json(); }
 
+// For those that are small.
+template <Json (*Make)(Engine&)>
+Report at_once(Engine& engine) {
+  return [result = Make(engine)] { return result; };
+}
+
 }  // namespace
 
-Json report(Engine& engine, std::string_view command) {
-  using Report = std::pair<std::string_view, Json (*)(Engine&)>;
-  constexpr std::array reports{Report{"status", status},
-                               Report{"neighbours", neighbours},
-                               Report{"paths", paths},
-                               Report{"groups", groups},
-                               Report{"routes", routes},
-                               Report{"rules", rules},
-                               Report{"drops", drops},
-                               Report{"workers", workers},
-                               Report{"connections", connections},
-                               Report{"services", service_tables},
-                               Report{"counters", counters},
-                               Report{"doctor", doctor_findings}};
+Report report(Engine& engine, std::string_view command) {
+  using Entry = std::pair<std::string_view, Report (*)(Engine&)>;
+  constexpr std::array reports{Entry{"status", at_once<status>},
+                               Entry{"neighbours", neighbours},
+                               Entry{"paths", paths},
+                               Entry{"groups", groups},
+                               Entry{"routes", routes},
+                               Entry{"rules", rules},
+                               Entry{"drops", at_once<drops>},
+                               Entry{"workers", at_once<workers>},
+                               Entry{"connections", connections},
+                               Entry{"services", at_once<service_tables>},
+                               Entry{"counters", at_once<counters>},
+                               Entry{"doctor", at_once<doctor_findings>}};
   for (const auto& [name, make] : reports) {
     if (name == command) return make(engine);
   }

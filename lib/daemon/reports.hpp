@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string_view>
 
 #include "api/protocol.hpp"
@@ -7,7 +8,10 @@
 
 namespace ipoib {
 
+// Holds a copy of what it shows, and so may be called on any thread.
+using Report = std::function<api::Json()>;
+
 // What `dpdk-ipoib-ctl COMMAND` shows of the engine's state. Throws Error for an unknown command.
-api::Json report(Engine& engine, std::string_view command);
+Report report(Engine& engine, std::string_view command);
 
 }  // namespace ipoib

@@ -26,7 +26,7 @@ bool is_group(const IpAddress& address) noexcept {
   return address.is_multicast() || address == IpAddress::limited_broadcast();
 }
 
-bool is_membership_report(Bytes packet) noexcept {
+bool may_be_membership_report(Bytes packet) noexcept {
   const auto transport = find_transport(packet);
   return transport &&
          (transport->protocol == ip_protocol::igmp || transport->protocol == ip_protocol::icmpv6);
@@ -202,7 +202,7 @@ void Forwarder::receive_from_host(rte_mbuf* packet) noexcept {
   }
   if (!validate(packet)) return;
   const Bytes bytes = first_segment(packet);
-  if (destination_of(bytes).is_multicast() && is_membership_report(bytes)) {
+  if (destination_of(bytes).is_multicast() && may_be_membership_report(bytes)) {
     mailbox_.memberships_changed.store(true);
     mailed_ = true;
   }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <charconv>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/digits.hpp"
 #include "base/error.hpp"
 
 namespace ipoib::inspect {
@@ -19,10 +19,8 @@ class Arguments {
   std::optional<uint32_t> number(std::string_view what, uint32_t least, uint32_t most) {
     const std::string digits = text();
     if (digits.empty()) return std::nullopt;
-    uint32_t value = 0;
-    const char* end = digits.data() + digits.size();
-    const auto [stop, error] = std::from_chars(digits.data(), end, value);
-    if (error != std::errc{} || stop != end || value < least || value > most) {
+    const auto value = parse_digits<uint32_t>(digits);
+    if (!value || *value < least || *value > most) {
       throw Error("{} takes a whole number from {} to {}, not '{}'", what, least, most, digits);
     }
     return value;

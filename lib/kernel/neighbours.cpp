@@ -43,11 +43,16 @@ void Neighbours::read_all() {
   std::map<IpAddress, std::optional<Neighbour>> latest;
   for (const auto& [address, entry] : entries_) latest.emplace(address, std::nullopt);
   Request request(RTM_GETNEIGH, NLM_F_DUMP, ndmsg{});
-  requests_.attempt(request.put(NDA_IFINDEX, ifindex_), [&](const Message& message) {
-    const auto report = parse_neighbour(message);
-    if (report && report->ifindex == ifindex_) latest[report->address] = report->entry;
-  });
-  for (const auto& [address, entry] : latest) apply(address, entry);
+  const Outcome outcome =
+      requests_.attempt(request.put(NDA_IFINDEX, ifindex_), [&](const Message& message) {
+        const auto report = parse_neighbour(message);
+        if (report && report->ifindex == ifindex_) latest[report->address] = report->entry;
+      });
+  // What such a dump lacks may still be there. The next event brings another.
+  is_behind_ = outcome.error != 0 || outcome.interrupted;
+  for (const auto& [address, entry] : latest) {
+    if (entry || !is_behind_) apply(address, entry);
+  }
 }
 
 void Neighbours::apply(const IpAddress& address, const std::optional<Neighbour>& entry) {

@@ -248,7 +248,7 @@ size_t Site::logged(std::string_view text) const {
 }
 
 std::string Site::report(std::string_view command) const {
-  return ipoib::report(*engine_, command).dump();
+  return ipoib::report(*engine_, command)().dump();
 }
 
 }  // namespace ipoib

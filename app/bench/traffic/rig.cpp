@@ -11,11 +11,6 @@ namespace {
 // For each worker: enough to fill the send queues of two ports.
 constexpr BufferNeed test_buffers{4096};
 
-Devices& prepared(Devices& devices, const config::Config& config) {
-  devices.prepare(config);
-  return devices;
-}
-
 CoreSettings core_settings() {
   CoreSettings settings;
   settings.crew.lcores = Eal::worker_lcores();
@@ -29,7 +24,7 @@ CoreSettings core_settings() {
 Rig::Rig(const EalOptions& eal, const config::Config& config)
     : eal_(eal),
       signal_watch_(loop_, signals_.fd(), [this] { interrupted_ |= signals_.next().has_value(); }),
-      engine_(loop_, prepared(devices_, config), core_settings(), config, Clock::now()),
+      engine_(loop_, devices_.prepare(config), core_settings(), config, Clock::now()),
       lease_(engine_.core().pools, test_buffers) {
   // Registers the lease's memory with the HCAs.
   for (const Topology::Member& member : engine_.topology().members()) {

@@ -46,8 +46,6 @@ SharedNic::SharedNic(const EthernetSettings& settings)
     : configured_name_(settings.device), name_(settings.device), ifindex_(find_suitable()) {
   const Ethtool::Queues queues = ethtool().queues();
   senders_ = std::min({settings.workers, queues.receive, queues.send});
-  receive_depth_ = std::clamp(std::bit_floor(xdp_receive_frames / queues.receive), least_xdp_depth,
-                              most_xdp_depth);
   open_sockets(queues.receive);
   program_.set_mac(state_.mac);
   // Last, since a driver may restart its queues for these two.
@@ -110,10 +108,12 @@ bool SharedNic::was_replaced() const {
 }
 
 void SharedNic::open_sockets(uint32_t count) {
+  const uint32_t depth =
+      std::clamp(std::bit_floor(xdp_receive_frames / count), least_xdp_depth, most_xdp_depth);
   for (auto queue = uint32_t(sockets_.size()); queue < count; ++queue) {
     std::list<XdpSocket> opened;
     XdpSocket& socket = opened.emplace_back(
-        name_, queue, XdpSocket::Depths{receive_depth_, queue < senders_ ? xdp_send_depth : 0});
+        name_, queue, XdpSocket::Depths{depth, queue < senders_ ? xdp_send_depth : 0});
     program_.add_socket(queue, socket.fd());
     sockets_.splice(sockets_.end(), opened);
     if (!queues_.empty()) queues_[queue % senders_]->add(socket);

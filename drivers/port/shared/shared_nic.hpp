@@ -76,7 +76,6 @@ class SharedNic final : public EthernetDevice {
   State state_;
   int ifindex_;
   unsigned senders_ = 1;
-  uint32_t receive_depth_ = 0;
   std::list<XdpSocket> sockets_;  // by the NIC's queue
   std::vector<XdpQueue*> queues_;
   std::optional<VisibleTags> visible_tags_;

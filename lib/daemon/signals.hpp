@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "base/handle.hpp"
+
+namespace ipoib {
+
+// SIGTERM, SIGINT and SIGHUP as a descriptor. Create it before any thread, as they inherit its
+// mask.
+class Signals {
+ public:
+  Signals();
+  int fd() const { return fd_.get(); }
+  std::optional<int> next() const;
+
+ private:
+  FileDescriptor fd_;
+};
+
+}  // namespace ipoib
