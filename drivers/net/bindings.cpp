@@ -11,6 +11,7 @@ namespace {
 constexpr InterfaceId bindings_user = only_interface + 1;
 constexpr Duration idle_lifetime = 5min;
 constexpr Duration question_interval = 1s;
+constexpr Duration check_interval = 10s;
 constexpr Duration review_interval = 100ms;
 constexpr size_t reviews_at_once = 512;
 
@@ -49,13 +50,20 @@ void Bindings::bind(const MacAddress& mac, const IpoibAddress& link) {
   if (bindings_.size() == capacity && !bindings_.contains(mac)) {
     return core_.held.fail(only_interface, hop_key(mac), Drop::neighbour_table_full);
   }
-  Binding& binding = bindings_.try_emplace(mac, Binding{.used = core_.now}).first->second;
+  Binding& binding =
+      bindings_
+          .try_emplace(mac, Binding{.used = core_.now, .next_check = core_.now + check_interval})
+          .first->second;
   binding.link = link;
   interface_.link()->peers.bind(hop_key(mac), link);
 }
 
 void Bindings::on_heard(const Directory::Peer& peer) {
   const auto bound = bindings_.find(peer.mac);
+  if (bound != bindings_.end()) {
+    bound->second.next_check = core_.now + check_interval;
+    bound->second.unanswered = 0;
+  }
   if (bound != bindings_.end() ? bound->second.link != peer.link
                                : core_.held.has(only_interface, hop_key(peer.mac))) {
     bind(peer.mac, peer.link);
@@ -82,13 +90,29 @@ Bindings::Question* Bindings::new_question(const MacAddress& mac) {
 void Bindings::probe(const MacAddress& mac, const IpAddress& address) {
   if (!address.is_unicast() || !probes_.allows(core_.now) || new_question(mac) == nullptr) return;
   probes_.book(core_.now);
+  ask_for(address, std::nullopt);
+}
+
+// A MAC outlasts its peer's reboot, so the application has no cause to ask again. But a QPN does
+// not.
+void Bindings::check(const MacAddress& mac, Binding& binding) {
+  const Directory::Peer* peer = directory_.find(mac);
+  if (peer == nullptr || !interface_.is_up()) return;
+  const auto address = std::find_if(peer->addresses.rbegin(), peer->addresses.rend(),
+                                    std::mem_fn(&IpAddress::is_v4));
+  if (address == peer->addresses.rend() || !checks_.take(core_.now)) return;
+  ask_for(*address, binding.unanswered == 0 ? std::optional(binding.link) : std::nullopt);
+  binding.next_check = core_.now + question_interval * (1U << std::min(binding.unanswered++, 5U));
+}
+
+void Bindings::ask_for(const IpAddress& address, std::optional<IpoibAddress> peer) {
   IpoibInterface::Link& link = *interface_.link();
   const ArpPacket request{
       .sender_link = IpoibAddress{0, link.qps.qpns().front(), interface_.port().status().gid},
       .target_ip = address};
   std::array<uint8_t, ArpPacket::largest_size> bytes{};
-  link.multicast.send({EtherType::arp, Bytes(bytes).first(request.write(bytes))},
-                      IpAddress::limited_broadcast());
+  const neighbour::Frame frame{EtherType::arp, Bytes(bytes).first(request.write(bytes))};
+  peer ? link.peers.send(frame, *peer) : link.multicast.send(frame, IpAddress::limited_broadcast());
 }
 
 void Bindings::identify(Origin stranger) {
@@ -118,7 +142,10 @@ void Bindings::on_identified(Origin stranger, const Gid& gid) {
 bool Bindings::review(const MacAddress& mac, Binding& binding) {
   const IpAddress key = hop_key(mac);
   Peers& peers = interface_.link()->peers;
-  if (interface_.next_hops().take_used(key, NextHops::Asker::resolver)) binding.used = core_.now;
+  if (interface_.next_hops().take_used(key, NextHops::Asker::resolver)) {
+    binding.used = core_.now;
+    if (core_.now >= binding.next_check) check(mac, binding);
+  }
   if (core_.now - binding.used >= idle_lifetime) {
     interface_.next_hops().withdraw(key);
     peers.unbind(key);

@@ -32,7 +32,9 @@ class Bindings : Pinned, private HcaPort::User {
   struct Binding {
     IpoibAddress link;
     Instant used;
-    Lid lid{};  // of its path, when last looked at
+    Instant next_check;
+    unsigned unanswered = 0;  // checks
+    Lid lid{};                // of its path, when last looked at
   };
   struct Question {
     fabric::SaClient::Ticket ticket;
@@ -42,6 +44,9 @@ class Bindings : Pinned, private HcaPort::User {
 
   void bind(const MacAddress& mac, const IpoibAddress& link);
   void probe(const MacAddress& mac, const IpAddress& address);
+  void check(const MacAddress& mac, Binding& binding);
+  // By broadcast, unless it has a peer to ask.
+  void ask_for(const IpAddress& address, std::optional<IpoibAddress> peer);
   Question* new_question(const MacAddress& mac);
   void on_identified(Origin stranger, const Gid& gid);
   bool review(const MacAddress& mac, Binding& binding);
@@ -61,6 +66,7 @@ class Bindings : Pinned, private HcaPort::User {
   std::map<MacAddress, Binding> bindings_;
   std::map<MacAddress, Question> questions_;
   Pace probes_{200, 256};
+  Pace checks_{500, 256};
   MacAddress last_reviewed_;
   Instant next_review_{};
 };

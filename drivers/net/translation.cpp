@@ -1,7 +1,7 @@
 #include "net/translation.hpp"
 
 #include "wire/arp.hpp"
-#include "wire/checksum.hpp"
+#include "wire/icmp.hpp"
 #include "wire/link_codec.hpp"
 
 namespace ipoib::net {
@@ -24,11 +24,6 @@ size_t fixed_size(Discovery type) {
 
 // The address fills the end of its option.
 size_t link_option_size(LinkType link) { return link == LinkType::ethernet ? 8 : 24; }
-
-Checksum sum_of(const Ipv6Header& ip, Bytes message) {
-  return pseudo_header_sum(ip.source, ip.destination, ip_protocol::icmpv6, message.size())
-      .add(message);
-}
 
 std::optional<Message> translate_arp(Bytes packet, LinkType from, const Translator& translator) {
   std::optional<ArpPacket> arp = ArpPacket::parse(packet, from);
@@ -80,7 +75,7 @@ std::optional<Message> translate_discovery(Bytes packet, LinkType from,
   const Bytes body = packet.subspan(sizeof ip, ip.payload_length);
   // A new checksum must not make a damaged message look sound.
   if (ip.hop_limit != never_forwarded || body.size() < fixed_size(*type) ||
-      !sum_of(ip, body).is_valid()) {
+      !icmp_sum(ip.source, ip.destination, body).is_valid()) {
     return std::nullopt;
   }
   const auto options = split_options(body.subspan(fixed_size(*type)), from);
@@ -105,7 +100,7 @@ std::optional<Message> translate_discovery(Bytes packet, LinkType from,
   ip.payload_length = message.size();
   store(out.data(), ip);
   store(&message[checksum_offset], Be16(0));
-  store(&message[checksum_offset], sum_of(ip, message).finish());
+  store(&message[checksum_offset], icmp_sum(ip.source, ip.destination, message).finish());
   return out;
 }
 

@@ -60,6 +60,16 @@ TEST_P(Recovery, TrafficResumesWithTheSameMacs) {
 INSTANTIATE_TEST_SUITE_P(Faults, Recovery, testing::ValuesIn(faults),
                          [](const auto& test) { return test.param.name; });
 
+using OneWay = NetTest;
+
+TEST_F(OneWay, TrafficFollowsAPeerThatRebootsInSilence) {
+  bring_up();
+  const MacAddress mac = resolve(host(0));
+  ASSERT_TRUE(reaches(0, mac));
+  fabric().change_host_qpn(0);
+  EXPECT_TRUE(reaches(0, mac));
+}
+
 using Races = NetTest;
 
 TEST_F(Races, RepairsNeedNoBurstCall) {
