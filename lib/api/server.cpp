@@ -182,7 +182,7 @@ class Server::State : Pinned {
     const Json result = handler_(call);
     if (!call.later) return encode_result(result);
     std::string line;
-    aside_([&] { line = encode_result(std::exchange(call.later, {})()); });
+    aside_([&line, &later = call.later] { line = encode_result(std::exchange(later, {})()); });
     return line;
   }
 

@@ -113,7 +113,7 @@ std::optional<uint16_t> Engine::id_of(std::string_view interface) const {
 }
 
 std::string Engine::report(std::string_view name) const {
-  return ipoib::report(state_->daemon.engine(), name).dump(2, ' ', true);
+  return ipoib::report(state_->daemon.engine(), name)().dump(2, ' ', true);
 }
 
 void log_to(std::function<void(LogLevel level, std::string_view line)> sink) {

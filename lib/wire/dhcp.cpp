@@ -6,9 +6,9 @@ namespace ipoib {
 namespace {
 
 Checksum udp_sum(Bytes packet, Bytes datagram) {
-  return pseudo_header_sum(source_of(packet), destination_of(packet), ip_protocol::udp,
-                           datagram.size())
-      .add(datagram);
+  const Bytes addresses = packet.subspan(offsetof(Ipv4Header, source), 2 * sizeof(Be32));
+  const std::array<Be16, 2> rest{ip_protocol::udp, uint16_t(datagram.size())};
+  return Checksum().add(addresses).add(bytes_of(rest)).add(datagram);
 }
 
 }  // namespace
