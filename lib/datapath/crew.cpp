@@ -10,10 +10,7 @@
 namespace ipoib {
 
 Crew::Crew(const Settings& settings, Tables& tables)
-    : application_(settings.application),
-      inline_(settings.lcores.empty()),
-      poll_constantly_(settings.poll_constantly),
-      bell_(inline_) {
+    : application_(settings.application), inline_(settings.lcores.empty()), bell_(inline_) {
   for (size_t i = 0; i < settings.count(); ++i) {
     inboxes_.push_back(create_inbox(int(rte_lcore_to_socket_id(settings.lcore_of(i)))));
   }

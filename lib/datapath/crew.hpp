@@ -30,7 +30,6 @@ class Crew : Pinned {
     // An lcore for each worker. With none, `inline_workers` of them run on the control core.
     std::vector<unsigned> lcores;
     unsigned inline_workers = 1;
-    bool poll_constantly = false;
     Application* application = nullptr;  // only with inline workers
 
     size_t count() const { return lcores.empty() ? inline_workers : lcores.size(); }
@@ -85,7 +84,7 @@ class Crew : Pinned {
   Application* application_;
   bool inline_;
   std::atomic<bool> stopping_{false};
-  std::atomic<bool> poll_constantly_;
+  std::atomic<bool> poll_constantly_{false};
   ControlBell bell_;
   std::vector<Inbox> inboxes_;
   std::vector<std::unique_ptr<Member>> members_;

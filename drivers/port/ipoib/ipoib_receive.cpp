@@ -14,14 +14,17 @@ constexpr size_t arp_sender_ip_offset = 28;
 
 // Readies an mbuf that came raw from its pool.
 void describe(rte_mbuf* buffer, uint16_t offset, uint32_t length, InterfaceId interface,
-              uint32_t kind, const ibv_wc& completion) noexcept {
+              uint32_t kind, uint64_t origin) noexcept {
   // data_off, refcnt, nb_segs and port, then ol_flags.
   store(&buffer->rearm_data,
         std::array<uint64_t, 2>{offset | uint64_t{0x10001} << 16 | uint64_t{interface} << 48, 0});
   // packet_type and pkt_len, then data_len and the Origin.
   store(&buffer->rx_descriptor_fields1, kind | uint64_t{length} << 32);
-  store(&buffer->data_len,
-        length | uint64_t{completion.slid} << 16 | uint64_t{completion.src_qp} << 32);
+  store(&buffer->data_len, length | origin);
+}
+
+uint64_t origin_word(const ibv_wc& completion) noexcept {
+  return uint64_t{completion.slid} << 16 | uint64_t{completion.src_qp} << 32;
 }
 
 bool allocate_raw(rte_mempool* pool, rte_mbuf** buffers, unsigned count) noexcept {
@@ -37,7 +40,9 @@ uint32_t kind_at(const uint8_t* header) noexcept {
 }
 
 // Takes one QP's good unicast datagrams, up to the first completion that is anything else or comes
-// from a new LID. With no calls in it, the loop stays in registers.
+// from a new LID. With no calls in it, the loop stays in registers. Only an application's buffers
+// can be too short, and only its packets need an Origin.
+template <bool ForApplication>
 [[gnu::noinline]] size_t take_plain(std::span<const ibv_wc> completions, InterfaceId interface,
                                     ReceiveRing& ring, const Sightings& sightings,
                                     rte_mbuf** packets) noexcept {
@@ -45,7 +50,8 @@ uint32_t kind_at(const uint8_t* header) noexcept {
   rte_mbuf* const* const buffers = ring.buffers(0);
   const size_t offset = ring.data_offset();
   const uint16_t ip_offset = ring.shape().offset + datagram_overhead;
-  const uint32_t capacity = ring.shape().segment_bytes - datagram_overhead;
+  const uint32_t capacity =
+      ForApplication ? ring.shape().segment_bytes - datagram_overhead : uint32_t{UINT16_MAX};
   rte_mbuf** next = packets;
   for (const ibv_wc& completion : completions) {
     const uint32_t length = completion.byte_len - datagram_overhead;
@@ -64,7 +70,8 @@ uint32_t kind_at(const uint8_t* header) noexcept {
     }
     if (is_multicast(grh, completion)) [[unlikely]]
       break;
-    describe(packet, ip_offset, length, interface, kind, completion);
+    describe(packet, ip_offset, length, interface, kind,
+             ForApplication ? origin_word(completion) : 0);
     *next++ = packet;
   }
   return next - packets;
@@ -104,8 +111,10 @@ unsigned IpoibQueue::receive_plain(std::span<const ibv_wc> completions,
   for (size_t taken = 1; taken != 0 && count < completions.size(); count += taken) {
     const QueuePair* pair = find(completions[count].qp_num);
     if (pair == nullptr || !pair->is_datagram()) break;
-    taken = take_plain(completions.subspan(count), pair->interface(), datagram_ring_, sightings_,
-                       packets + count);
+    const bool is_for_application = reserve_ == nullptr;  // the engine's own queues all have one
+    const auto take = is_for_application ? take_plain<true> : take_plain<false>;
+    taken = take(completions.subspan(count), pair->interface(), datagram_ring_, sightings_,
+                 packets + count);
   }
   datagram_ring_.stage_singles(completions.first(count), fresh.data());
   post(datagram_ring_, count);
@@ -183,7 +192,7 @@ rte_mbuf* IpoibQueue::take_datagram(const ibv_wc& completion, const QueuePair& p
   if (allocate_raw(context_.pool, &packet, 1)) {
     std::swap(packet, buffer);
     describe(packet, datagram_ring_.shape().offset + datagram_overhead, payload.size(),
-             pair.interface(), kind, completion);
+             pair.interface(), kind, origin_word(completion));
   } else {
     packet = is_control && reserve_ != nullptr ? make_packet(payload, reserve_) : nullptr;
     if (packet == nullptr) {
@@ -215,7 +224,7 @@ rte_mbuf* IpoibQueue::take_message(const ibv_wc& completion, const QueuePair& pa
   for (uint32_t i = 0; i < filled; ++i) {
     const uint32_t length =
         std::min(shape.segment_bytes, completion.byte_len - i * shape.segment_bytes);
-    describe(chain[i], shape.offset, length, pair.interface(), kind, completion);
+    describe(chain[i], shape.offset, length, pair.interface(), kind, origin_word(completion));
     if (i > 0) chain[i - 1]->next = chain[i];
   }
   rte_mbuf* packet = chain[0];

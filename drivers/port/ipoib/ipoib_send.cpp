@@ -46,7 +46,6 @@ unsigned IpoibQueue::send(InterfaceId interface, Burst packets, const NextHop* h
     const size_t count = run_length({hops, packets.size()});
     QueuePair* pair =
         hops->is_connected() ? find(uint32_t(hops->qpn())) : datagram_pairs_[interface];
-    if (pair != nullptr) pair->mark_used();
     sent += send_on(pair, packets.first(count), hops);
     packets = packets.subspan(count);
     hops += count;
