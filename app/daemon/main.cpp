@@ -17,7 +17,7 @@ struct CommandLine {
   std::vector<std::string> own;
 };
 
-// Without `--` the options are all EAL's, unless they start with one of ours.
+// Without `--` the options are EAL's, up to the first of ours.
 CommandLine split(std::span<char*> words, const CLI::App& app) {
   const auto separator = std::ranges::find(words, std::string_view("--"));
   if (separator != words.end()) return {{words.begin(), separator}, {separator + 1, words.end()}};

@@ -120,9 +120,13 @@ void log_to(std::function<void(LogLevel level, std::string_view line)> sink) {
   using ipoib::log::Level;
   static_assert(int(LogLevel::warning) == int(Level::warning) &&
                 int(LogLevel::error) == int(Level::error));
-  ipoib::log::set_sink([to = std::move(sink)](Level level, std::string_view line) {
-    if (to) to(LogLevel(level), line);
-  });
+  static const ipoib::log::Sink standard_error = ipoib::log::set_sink({});
+  if (!sink) {
+    ipoib::log::set_sink(standard_error);
+    return;
+  }
+  ipoib::log::set_sink(
+      [to = std::move(sink)](Level level, std::string_view line) { to(LogLevel(level), line); });
 }
 
 }  // namespace dpdk_ipoib

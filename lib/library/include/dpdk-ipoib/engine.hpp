@@ -58,7 +58,8 @@ class Engine {
 
 enum class LogLevel : uint8_t { info, warning, error };
 
-// Sends the log of every engine there, and not to standard error. Call it before making one.
+// Sends the log of every engine there or, if it is empty, to standard error again. Call it while no
+// engine runs.
 void log_to(std::function<void(LogLevel level, std::string_view line)> sink);
 
 }  // namespace dpdk_ipoib
