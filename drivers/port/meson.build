@@ -5,7 +5,7 @@ packets = declare_dependency(
 )
 
 # The XDP program for a shared NIC. The kernel's headers need the host's asm/ folder.
-multiarch = run_command(compiler.cmd_array(), '-print-multiarch', check: true).stdout().strip()
+multiarch = host_machine.cpu_family() + '-linux-gnu'
 divert_object = custom_target(
   input: 'shared/divert.bpf.c',
   output: 'divert.bpf.o',
