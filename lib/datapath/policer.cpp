@@ -25,8 +25,13 @@ constexpr Duration flood_memory = 1s;
 constexpr Duration answer_patience = 3s;
 constexpr Duration connection_memory = 5min;
 
+// rte_hash_crc() wants its bytes aligned.
 uint32_t mixed(uint32_t hash, Bytes bytes) noexcept {
-  return rte_hash_crc(bytes.data(), bytes.size(), hash);
+  for (; bytes.size() >= sizeof(uint64_t); bytes = bytes.subspan(sizeof(uint64_t))) {
+    hash = rte_hash_crc_8byte(load<uint64_t>(bytes.data()), hash);
+  }
+  for (const uint8_t byte : bytes) hash = rte_hash_crc_1byte(byte, hash);
+  return hash;
 }
 
 // A CRC is linear, so the seed goes in by a multiplication.

@@ -10,7 +10,7 @@ namespace ipoib::policy {
 
 // One worker's memory of what a Classifier said of recent keys. rte_acl takes a step for each byte
 // of a key, and most packets have the key of one that came shortly before.
-template <Family family>
+template <Family IpVersion>
 class FlowCache {
  public:
   explicit FlowCache(const Classifier& classifier)
@@ -50,7 +50,8 @@ class FlowCache {
 
  private:
   static constexpr size_t set_count = 2048;
-  static constexpr size_t key_size = offsetof(Key, addresses) + (family == Family::ipv4 ? 8 : 32);
+  static constexpr size_t key_size =
+      offsetof(Key, addresses) + (IpVersion == Family::ipv4 ? 8 : 32);
 
   struct Entry {
     // No real key has its unused bytes set.

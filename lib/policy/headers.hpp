@@ -14,10 +14,10 @@ class HeaderReader {
  public:
   // Fills in all of the key but its sides, and returns where the payload starts. 0 if the headers
   // cannot be trusted.
-  template <Family family>
+  template <Family IpVersion>
   uint32_t read(const rte_mbuf* packet, Key& key) noexcept {
-    constexpr bool is_v4 = family == Family::ipv4;
-    constexpr size_t size = ip_header_size(family);
+    constexpr bool is_v4 = IpVersion == Family::ipv4;
+    constexpr size_t size = ip_header_size(IpVersion);
     const uint8_t* header = data_of(packet);
     std::memcpy(key.addresses.data(),
                 header + (is_v4 ? offsetof(Ipv4Header, source) : offsetof(Ipv6Header, source)),
@@ -47,7 +47,7 @@ class HeaderReader {
  private:
   // What a datagram's first fragment said, which the others do not repeat.
   struct FirstFragment {
-    struct Identity {
+    struct alignas(8) Identity {
       IpAddress source;
       IpAddress destination;
       uint32_t number = 0;

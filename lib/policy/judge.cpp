@@ -23,7 +23,7 @@ uint32_t Judge::judge(Burst packets, const Exit* exits, Drop* reasons, Journey* 
              : judge_all<Family::ipv6>(packets, exits, reasons);
 }
 
-template <Family family>
+template <Family IpVersion>
 uint32_t Judge::judge_all(Burst packets, const Exit* exits, Drop* reasons) noexcept {
   uint32_t refused = 0;
   const auto refuse = [&](size_t i, Drop reason) {
@@ -40,15 +40,15 @@ uint32_t Judge::judge_all(Burst packets, const Exit* exits, Drop* reasons) noexc
     if (in == absent_side || key.out == absent_side) [[unlikely]] {
       refuse(i, Drop::interface_down);
     } else if (has_rules) {
-      payload_starts[i] = reader_.read<family>(packets[i], key);
+      payload_starts[i] = reader_.read<IpVersion>(packets[i], key);
       if (payload_starts[i] == 0) [[unlikely]]
         refuse(i, Drop::hidden_headers);
     }
   }
   if (!has_rules) return refused;
 
-  const RuleSet::Version& version = rules_.of(family);
-  std::get<FlowCache<family>>(caches_).classify({keys_.data(), packets.size()}, results_);
+  const RuleSet::Version& version = rules_.of(IpVersion);
+  std::get<FlowCache<IpVersion>>(caches_).classify({keys_.data(), packets.size()}, results_);
   const uint32_t unread = refused;
   for (size_t i = 0; i < packets.size(); ++i) {
     if ((unread >> i & 1) != 0) continue;

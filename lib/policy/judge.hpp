@@ -37,7 +37,7 @@ class Judge final : public Screen {
                  Journey* journey) noexcept override;
 
  private:
-  template <Family family>
+  template <Family IpVersion>
   uint32_t judge_all(Burst packets, const Exit* exits, Drop* reasons) noexcept;
   uint32_t look_past_headers(const RuleSet::Version& version, size_t key, const rte_mbuf* packet,
                              uint32_t payload_start, uint32_t final_rule) noexcept;
