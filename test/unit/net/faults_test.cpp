@@ -140,10 +140,13 @@ TEST_F(Races, WhatItCountsAsSentReachesTheHosts) {
   const MacAddress mac = resolve(host(0));
   const Buffer packet = udp_packet(own(), host(0));
   send(mac, packet);
-  ASSERT_TRUE(poll_until([this] { return fabric().counts(0).sunk == 1 && stats().opackets == 2; }));
+  ASSERT_TRUE(poll_until([this] { return fabric().counts(0).sunk == 1; }));
+  // On a slow machine, ARP has asked more than once.
+  poll_for(200ms);
+  const uint64_t before = stats().opackets;
   for (int i = 0; i < 1000; ++i) send(mac, packet);
-  EXPECT_TRUE(
-      poll_until([this] { return fabric().counts(0).sunk == 1001 && stats().opackets == 1002; }));
+  EXPECT_TRUE(poll_until(
+      [&] { return fabric().counts(0).sunk == 1001 && stats().opackets == before + 1000; }));
 }
 
 }  // namespace

@@ -341,6 +341,7 @@ TEST_F(Rules, PatternsSeeBytesAndNotLines) {
 
 TEST_F(Rules, TooManyThatOverlapAreRefusedByName) {
   std::vector<Rule> rules;
+  rules.reserve(Classifier::most_lists);
   for (uint16_t i = 0; i < Classifier::most_lists; ++i) {
     rules.push_back({fmt::format("r{}", i), {.ports = {{0, i}}}, {}, Action::count});
   }
