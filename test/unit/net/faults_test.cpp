@@ -141,7 +141,7 @@ TEST_F(Races, WhatItCountsAsSentReachesTheHosts) {
   const Buffer packet = udp_packet(own(), host(0));
   send(mac, packet);
   ASSERT_TRUE(poll_until([this] { return fabric().counts(0).sunk == 1; }));
-  // On a slow machine, ARP has asked more than once.
+  // The driver may also have announced our address.
   poll_for(200ms);
   const uint64_t before = stats().opackets;
   for (int i = 0; i < 1000; ++i) send(mac, packet);
