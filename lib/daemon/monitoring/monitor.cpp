@@ -51,13 +51,18 @@ void Monitor::reload(const config::Config& config, const std::function<void()>& 
   }
   rest();
   server_ = std::move(next);
+  has_news_ |= server_ != nullptr || complaint != complaint_;
+  complaint_ = complaint;
+}
+
+void Monitor::log_state() const {
   if (server_) log::info("metrics at http://{}/metrics", to_string(server_->listener().endpoint));
-  if (std::exchange(complaint_, complaint) != complaint && !complaint.empty()) {
-    log::warning("{}", complaint);
-  }
+  if (!complaint_.empty()) log::warning("{}", complaint_);
 }
 
 void Monitor::advance(Engine& engine) {
+  // Only now, so that a start which fails prints nothing but its cause.
+  if (std::exchange(has_news_, false)) log_state();
   if (server_) server_->advance(engine);
   telemetry_.advance(engine);
 }

@@ -26,10 +26,12 @@ class Monitor : Pinned {
 
  private:
   std::optional<Endpoint> endpoint_for(const config::Metrics& settings) const;
+  void log_state() const;
 
   std::optional<uint16_t> default_port_;
   std::unique_ptr<HttpServer> server_;
-  std::string complaint_;  // why there is no server, as it was last logged
+  std::string complaint_;  // why there is no server
+  bool has_news_ = false;
   Telemetry telemetry_;
 };
 
