@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "config/schema.hpp"
 #include "config/values.hpp"
@@ -139,7 +140,7 @@ Rate read_rate(const Value& value) {
   if (unit != units.end()) {
     const double rate = number * unit->factor;
     if (unit->is_bits ? rate >= 1e3 && rate <= 1e12 : rate >= 1 && rate <= 1e9) {
-      return {uint64_t(rate + 0.5), unit->is_bits};
+      return {uint64_t(std::llround(rate)), unit->is_bits};
     }
   }
   throw Mistake(value.line,
