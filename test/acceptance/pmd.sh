@@ -9,8 +9,6 @@ require 'the Linux hosts come up' hosts_up
 built=$(dirname "$(command -v dpdk-ipoib)")/../../drivers/net/librte_net_ipoib.so
 require 'the driver was built' install -D "$built" /usr/lib/lab/librte_net_ipoib.so
 gateway_namespace gw
-# testpmd never sleeps, which slows the whole emulated guest. recovery.sh times the same code.
-patience=10000
 
 # testpmd_start NAME PKEY [EAL OPTIONS] -- [OPTIONS]: it takes commands from tell.
 testpmd_start() {
@@ -44,21 +42,21 @@ check 'each host has a queue of its own' test "$(qpn_at a)" != "$(qpn_at b)"
 
 sm_stop 0
 require 'OpenSM restarts' sm_start 0
-within 'it answers after the restart, found by broadcast' $patience cold b 192.0.2.1
+within 'it answers after the restart, found by broadcast' 5000 cold b 192.0.2.1
 check 'and the other host' wait_for 10 cold a 192.0.2.1
 
 fault 1 link down
 check 'testpmd hears that the link is down' wait_for 10 link_events 2
 fault 1 link up
 wait_for 30 port_active 1
-within 'back after a cable is replugged' $patience cold a 192.0.2.1
+within 'back after a cable is replugged' 3000 cold a 192.0.2.1
 fault 1 break-qp all
-within 'back after its QPs fail' $patience reaches a 192.0.2.1
+within 'back after its QPs fail' 3000 reaches a 192.0.2.1
 
 tell stop 'port stop all'
 require 'the port stops' wait_for 30 not reaches a -W 0.3 192.0.2.1
 tell 'port start all' start
-within 'back after the port is stopped and started, with new QPs' $patience reaches a 192.0.2.1
+within 'back after the port is stopped and started, with new QPs' 8000 reaches a 192.0.2.1
 check 'testpmd quits cleanly' testpmd_quit
 
 require 'testpmd starts with virtio-user' testpmd_start bridge 0xffff \
