@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Each action of the rules between Linux hosts, and explain, trace and capture on the same traffic.
+export CONFIG
 CONFIG=$(
   cat <<'END'
 [[rule]]
