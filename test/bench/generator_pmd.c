@@ -100,11 +100,23 @@ static int update_link(struct rte_eth_dev* device, int wait __rte_unused) {
   return 0;
 }
 
+// Without hugepages, DPDK starts each buffer on a page of its own, so a burst fights over a few
+// cache sets. This twin is laid out as it would be on hugepages, and as the gateway's pool is.
+static struct rte_mempool* packed_like(struct rte_mempool* pool) {
+  if (pool->flags & RTE_MEMPOOL_F_NO_IOVA_CONTIG) return pool;
+  struct rte_mempool* twin =
+      rte_mempool_create("packed", pool->size, pool->elt_size, pool->cache_size,
+                         sizeof(struct rte_pktmbuf_pool_private), rte_pktmbuf_pool_init, NULL,
+                         rte_pktmbuf_init, NULL, pool->socket_id, RTE_MEMPOOL_F_NO_IOVA_CONTIG);
+  if (twin == NULL) rte_exit(EXIT_FAILURE, "no memory for the generator's buffers\n");
+  return twin;
+}
+
 static int make_rx_queue(struct rte_eth_dev* device, uint16_t queue, uint16_t depth __rte_unused,
                          unsigned socket __rte_unused,
                          const struct rte_eth_rxconf* settings __rte_unused,
                          struct rte_mempool* pool) {
-  if (device->data->port_id == 0) source_pool = pool;
+  if (device->data->port_id == 0) source_pool = packed_like(pool);
   device->data->rx_queues[queue] = &source;
   return 0;
 }
