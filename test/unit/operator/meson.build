@@ -12,8 +12,8 @@ test(
     dependencies: [eal_main, site, commands],
     override_options: test_options,
   ),
+  # Not the gtest protocol, which would write its report into this folder.
   workdir: meson.project_source_root(),
-  protocol: 'gtest',
   suite: 'unit',
   timeout: 300,
 )

@@ -131,7 +131,10 @@ TEST_F(MetricsPort, ATakenDefaultIsSaidOnceAndTakenUpLater) {
   std::optional other(any_listener());
   const uint16_t taken = other->endpoint.port;
   monitor.emplace(listening({}), taken);
+  EXPECT_EQ(site.logged("which is taken"), 0U) << "the start may yet fail";
+  monitor->advance(site.engine());
   monitor->reload(listening({}), [] {});
+  monitor->advance(site.engine());
   EXPECT_EQ(site.logged("which is taken"), 1U);
   EXPECT_THROW(Monitor(listening(taken), std::nullopt), PortTaken);
   other.reset();
