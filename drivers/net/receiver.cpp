@@ -19,46 +19,49 @@ constexpr std::array<uint64_t, 4> header_ends = [] {
 }();
 
 // The MACs are words. The header takes the place of the IPoIB header and the end of the GRH.
-[[gnu::always_inline]] inline void write_frame(rte_mbuf* packet, uint32_t protocol,
-                                               uint64_t destination, uint64_t source,
-                                               uint16_t port) noexcept {
-  uint8_t* const ip = data_of(packet);
-  const uint64_t length = packet->pkt_len + ethernet_header_size;
-  packet->data_off -= ethernet_header_size;
-  packet->port = port;
-  store(&packet->rx_descriptor_fields1, packet_types[protocol] | length << 32);
-  store(&packet->data_len, length);
+void write_header(uint8_t* ip, uint32_t protocol, uint64_t destination, uint64_t source) noexcept {
   store(ip - 16, destination << 16);
   store(ip - 8, source | header_ends[protocol]);
 }
 
-// Frames unicast IP from known peers, up to the first packet that is anything else.
-[[gnu::noinline]] size_t frame_plain(Burst packets, const Station& station,
-                                     uint64_t& bytes) noexcept {
-  const std::atomic<uint64_t>* const sources = station.sources.first_entries();
-  const uint64_t destination = station.local_mac();
-  const uint32_t mtu = station.mtu.load(std::memory_order_relaxed);
-  const uint16_t port = station.port_id;
-  uint64_t sum = 0;
-  size_t count = 0;
-  for (rte_mbuf* packet : packets) {
-    const Origin origin = origin_of(packet);
-    const uint64_t entry = sources[size_t(origin.lid)].load(std::memory_order_relaxed);
-    const uint32_t kind = packet->packet_type;
-    const uint32_t length = packet->pkt_len;
-    if (Qpn(entry >> SourceTable::qpn_shift) != origin.qpn || length > mtu) [[unlikely]]
-      break;
-    if (kind != kind_ipv4 && (kind != kind_ipv6 || discovery_type(first_segment(packet))))
-        [[unlikely]] {
-      break;
-    }
-    write_frame(packet, kind, destination, SourceTable::mac_word_of(entry), port);
-    sum += length;
-    ++count;
+// Frames unicast IP from known peers.
+class FrameTaker final : public PlainTaker {
+ public:
+  explicit FrameTaker(const Station& station) : station_(station) {}
+
+  size_t take(const PlainDatagrams& datagrams, rte_mbuf** frames) noexcept override {
+    const std::atomic<uint64_t>* const sources = station_.sources.first_entries();
+    const uint64_t destination = station_.local_mac();
+    const uint16_t port = station_.port_id;
+    const uint16_t offset = datagrams.ip_offset() - ethernet_header_size;
+    const uint32_t longest =
+        std::min<uint32_t>(station_.mtu.load(std::memory_order_relaxed), datagrams.capacity());
+    uint64_t sum = 0;
+    const size_t taken = datagrams.take_each(
+        frames, longest,
+        [&](rte_mbuf* frame, MutableBytes ip, uint32_t kind, const ibv_wc& completion) {
+          const uint64_t entry = sources[completion.slid].load(std::memory_order_relaxed);
+          if (entry >> SourceTable::qpn_shift != completion.src_qp ||
+              (kind == kind_ipv6 && discovery_type(ip))) {
+            return false;
+          }
+          const uint32_t length = ip.size() + ethernet_header_size;
+          describe_received(frame, offset, length, port, packet_types[kind]);
+          write_header(ip.data(), kind, destination, SourceTable::mac_word_of(entry));
+          sum += length;
+          return true;
+        });
+    count += taken;
+    bytes += sum;
+    return taken;
   }
-  bytes += sum + count * ethernet_header_size;
-  return count;
-}
+
+  size_t count = 0;
+  uint64_t bytes = 0;
+
+ private:
+  const Station& station_;
+};
 
 }  // namespace
 
@@ -72,7 +75,10 @@ void put_ethernet_header(rte_mbuf* packet, const MacAddress& source,
     destination =
         word_of(is_ip ? MacAddress::of_group(destination_of(bytes)) : MacAddress::broadcast());
   }
-  write_frame(packet, protocol, destination, word_of(source), station.port_id);
+  write_header(data_of(packet), protocol, destination, word_of(source));
+  describe_received(packet, packet->data_off - ethernet_header_size,
+                    packet->pkt_len + ethernet_header_size, station.port_id,
+                    packet_types[protocol]);
 }
 
 uint16_t Receiver::burst(rte_mbuf** frames, uint16_t room) noexcept {
@@ -99,16 +105,18 @@ unsigned Receiver::serve(rte_mbuf** frames, unsigned room, uint64_t& bytes) noex
   // Bounded by what is polled, not by what is kept, so that a flood of drops cannot hold it.
   for (unsigned left = room - count; left != 0 && queue_ != nullptr;) {
     const unsigned wanted = std::min(left, burst_size);
-    const unsigned taken = queue_->take_received(frames + count, wanted);
-    if (taken != 0) count += make_frames({frames + count, taken}, bytes);
+    count += poll(frames + count, wanted, bytes);
     left = queue_->is_drained() ? 0 : left - wanted;
   }
   return count;
 }
 
-// Moves those that the application is to have now to the front.
-unsigned Receiver::make_frames(Burst packets, uint64_t& bytes) noexcept {
-  size_t kept = frame_plain(packets, station_, bytes);
+// Returns how many frames the application is to have now.
+unsigned Receiver::poll(rte_mbuf** frames, unsigned most, uint64_t& bytes) noexcept {
+  FrameTaker taker(station_);
+  const Burst packets(frames, queue_->take_received(frames, most, taker));
+  size_t kept = taker.count;
+  bytes += taker.bytes;
   for (rte_mbuf* packet : packets.subspan(kept)) {
     if (!make_unusual_frame(packet)) continue;
     bytes += packet->pkt_len;
@@ -143,8 +151,7 @@ void Receiver::take_turn() noexcept {
   if (queue_ == nullptr) return;
   std::array<rte_mbuf*, burst_size> packets;
   uint64_t bytes = 0;
-  const Burst taken(packets.data(), queue_->take_received(packets.data(), burst_size));
-  for (rte_mbuf* frame : taken.first(make_frames(taken, bytes))) {
+  for (rte_mbuf* frame : Burst(packets.data(), poll(packets.data(), burst_size, bytes))) {
     if (!backlog.try_push(frame)) drops.drop(frame, Drop::receive_ring_full);
   }
 }

@@ -40,7 +40,7 @@ class Receiver : Pinned {
 
  private:
   unsigned serve(rte_mbuf** frames, unsigned room, uint64_t& bytes) noexcept;
-  unsigned make_frames(Burst packets, uint64_t& bytes) noexcept;
+  unsigned poll(rte_mbuf** frames, unsigned most, uint64_t& bytes) noexcept;
   bool make_unusual_frame(rte_mbuf* packet) noexcept;
 
   Station& station_;

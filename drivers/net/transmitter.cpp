@@ -105,8 +105,8 @@ bool Transmitter::serve_injections(bool drop_excess) noexcept {
   return true;
 }
 
-// Nothing while the link is down.
-std::optional<uint32_t> Transmitter::room() const noexcept {
+// Nothing while the link is down. Out of line, GCC returns it through memory, and that stalls.
+[[gnu::always_inline]] inline std::optional<uint32_t> Transmitter::room() const noexcept {
   if (queue_ == nullptr || !station_.is_up.load(std::memory_order_relaxed)) return std::nullopt;
   return queue_->room(only_interface);
 }
@@ -145,9 +145,9 @@ size_t Transmitter::take(Burst frames) noexcept {
     }
     const uint8_t* const header = data_of(frame);
     uint32_t kind = kind_ipv4;
-    if (type_of_frame(header) != EtherType::ipv4) {
+    if (type_of_frame(header) != EtherType::ipv4) [[unlikely]] {
       if (type_of_frame(header) != EtherType::ipv6 ||
-          discovery_type({header + ethernet_header_size, length})) [[unlikely]] {
+          discovery_type({header + ethernet_header_size, length})) {
         break;
       }
       kind = kind_ipv6;

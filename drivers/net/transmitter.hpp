@@ -52,10 +52,15 @@ class Transmitter : Pinned {
  private:
   // Packets on their way to one call of IpoibQueue::send().
   struct Batch {
+    Batch() noexcept {}  // NOLINT(modernize-use-equals-default): the union deletes that
+
     unsigned count = 0;
     uint64_t bytes = 0;
     std::array<rte_mbuf*, burst_size> packets;
-    std::array<NextHop, burst_size> hops;
+    // In a union, so that they are not cleared first.
+    union {
+      std::array<NextHop, burst_size> hops;
+    };
   };
 
   bool catch_up(bool drop_excess) noexcept;

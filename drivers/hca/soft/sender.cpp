@@ -108,12 +108,13 @@ Outcome carry_out(Qp& qp, const ibv_send_wr& request, const Message& message) no
   return qp.is_reliable() ? send_reliable(qp, message) : send_datagram(qp, request, message);
 }
 
-void complete(Qp& qp, const ibv_wc& wc, uint32_t retires) noexcept {
-  if (!qp.send_completions().push({wc, &qp, retires})) qp.fail();
+void complete(Qp& qp, const Completion& completion) noexcept {
+  if (!qp.send_completions().push(completion)) qp.fail();
 }
 
 [[gnu::noinline]] void succeed(Qp& qp, const ibv_send_wr& request, uint32_t retires) noexcept {
-  complete(qp, {.wr_id = request.wr_id, .opcode = IBV_WC_SEND, .qp_num = qp.qp_num}, retires);
+  complete(qp,
+           {{.wr_id = request.wr_id, .opcode = IBV_WC_SEND, .qp_num = qp.qp_num}, &qp, retires});
 }
 
 // An unsignalled send holds its slot until a later completion is polled.
@@ -125,7 +126,7 @@ void finish(Qp& qp, const ibv_send_wr& request, ibv_wc_status status, uint32_t r
     }
     return;
   }
-  complete(qp, failed_completion(qp, request.wr_id, status), retires);
+  complete(qp, {failed_completion(qp, request.wr_id, status), &qp, retires});
   if (qp.is_reliable()) {
     qp.stop();
   } else {

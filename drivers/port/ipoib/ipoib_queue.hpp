@@ -8,6 +8,7 @@
 
 #include "hca/hca.hpp"
 #include "port/ipoib/memory_keys.hpp"
+#include "port/ipoib/plain_datagrams.hpp"
 #include "port/ipoib/queue_pair.hpp"
 #include "port/ipoib/receive_ring.hpp"
 #include "port/ipoib/sightings.hpp"
@@ -18,9 +19,8 @@ namespace ipoib {
 // RFC 4755 allows more, but this is what Linux sends and receives.
 inline constexpr uint16_t connected_mtu = 65520;
 
-inline constexpr uint32_t datagram_overhead = grh_size + sizeof(IpoibHeader);
-
-// Where a datagram came from. A received mbuf has it in place of a VLAN tag and a hash.
+// Where a datagram came from. Unless it came as one of PlainDatagrams, its mbuf has this in place
+// of a VLAN tag and a hash.
 struct Origin {
   Lid lid{};
   Qpn qpn{};
@@ -66,7 +66,8 @@ class IpoibQueue final : public Queue {
   unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override;
 
   // receive() in halves. One thread may call the first while another calls the rest and send().
-  unsigned take_received(rte_mbuf** packets, unsigned most) noexcept;
+  // What `taker` takes comes first in `packets`.
+  unsigned take_received(rte_mbuf** packets, unsigned most, PlainTaker& taker) noexcept;
   void reap_sends() noexcept;
   // How many datagrams send() would take now. Nothing if it would drop them as link_down.
   std::optional<uint32_t> room(InterfaceId interface) const noexcept {
@@ -113,7 +114,8 @@ class IpoibQueue final : public Queue {
   QueuePair* find(uint32_t qpn) const noexcept;
 
   // ipoib_receive.cpp
-  unsigned receive_plain(std::span<const ibv_wc> completions, rte_mbuf** packets) noexcept;
+  unsigned receive_plain(std::span<const ibv_wc> completions, rte_mbuf** packets,
+                         PlainTaker& taker) noexcept;
   unsigned receive_any(std::span<const ibv_wc> completions, rte_mbuf** packets) noexcept;
   rte_mbuf* take_datagram(const ibv_wc& completion, const QueuePair& pair) noexcept;
   rte_mbuf* take_message(const ibv_wc& completion, const QueuePair& pair) noexcept;

@@ -9,19 +9,7 @@ namespace ipoib {
 namespace {
 
 constexpr size_t grh_source_offset = 8;
-constexpr size_t grh_destination_offset = 24;
 constexpr size_t arp_sender_ip_offset = 28;
-
-// Readies an mbuf that came raw from its pool.
-void describe(rte_mbuf* buffer, uint16_t offset, uint32_t length, InterfaceId interface,
-              uint32_t kind, uint64_t origin) noexcept {
-  // data_off, refcnt, nb_segs and port, then ol_flags.
-  store(&buffer->rearm_data,
-        std::array<uint64_t, 2>{offset | uint64_t{0x10001} << 16 | uint64_t{interface} << 48, 0});
-  // packet_type and pkt_len, then data_len and the Origin.
-  store(&buffer->rx_descriptor_fields1, kind | uint64_t{length} << 32);
-  store(&buffer->data_len, length | origin);
-}
 
 uint64_t origin_word(const ibv_wc& completion) noexcept {
   return uint64_t{completion.slid} << 16 | uint64_t{completion.src_qp} << 32;
@@ -31,60 +19,34 @@ bool allocate_raw(rte_mempool* pool, rte_mbuf** buffers, unsigned count) noexcep
   return rte_mempool_get_bulk(pool, reinterpret_cast<void**>(buffers), count) == 0;
 }
 
-bool is_multicast(const uint8_t* grh, const ibv_wc& completion) noexcept {
-  return (completion.wc_flags & IBV_WC_GRH) != 0 && grh[grh_destination_offset] == 0xff;
-}
-
 uint32_t kind_at(const uint8_t* header) noexcept {
   return kind_of(EtherType{__builtin_bswap16(load<uint16_t>(header))});
 }
 
-// Takes one QP's good unicast datagrams, up to the first completion that is anything else or comes
-// from a new LID. With no calls in it, the loop stays in registers. Only an application's buffers
-// can be too short, and only its packets need an Origin.
-template <bool ForApplication>
-[[gnu::noinline]] size_t take_plain(std::span<const ibv_wc> completions, InterfaceId interface,
-                                    ReceiveRing& ring, const Sightings& sightings,
-                                    rte_mbuf** packets) noexcept {
-  const uint32_t qpn = completions[0].qp_num;
-  rte_mbuf* const* const buffers = ring.buffers(0);
-  const size_t offset = ring.data_offset();
-  const uint16_t ip_offset = ring.shape().offset + datagram_overhead;
-  const uint32_t capacity =
-      ForApplication ? ring.shape().segment_bytes - datagram_overhead : uint32_t{UINT16_MAX};
-  rte_mbuf** next = packets;
-  for (const ibv_wc& completion : completions) {
-    const uint32_t length = completion.byte_len - datagram_overhead;
-    if (completion.qp_num != qpn || completion.status != IBV_WC_SUCCESS || length - 1 >= capacity ||
-        sightings.is_new(completion.slid)) [[unlikely]] {
-      break;
-    }
-    rte_mbuf* packet = buffers[completion.wr_id];
-    const uint8_t* grh = reinterpret_cast<const uint8_t*>(packet) + offset;
-    const auto type = EtherType{__builtin_bswap16(load<uint16_t>(grh + grh_size))};
-    uint32_t kind = kind_ipv4;
-    if (type != EtherType::ipv4) {
-      if (type != EtherType::ipv6) [[unlikely]]
-        break;
-      kind = kind_ipv6;
-    }
-    if (is_multicast(grh, completion)) [[unlikely]]
-      break;
-    describe(packet, ip_offset, length, interface, kind,
-             ForApplication ? origin_word(completion) : 0);
-    *next++ = packet;
+// The forwarder's form: see queue.hpp.
+class PacketTaker final : public PlainTaker {
+ public:
+  size_t take(const PlainDatagrams& datagrams, rte_mbuf** packets) noexcept override {
+    const uint16_t offset = datagrams.ip_offset();
+    const InterfaceId interface = datagrams.interface;
+    return datagrams.take_each(
+        packets, datagrams.capacity(),
+        [=](rte_mbuf* packet, MutableBytes ip, uint32_t kind, const ibv_wc& /*completion*/) {
+          describe_received(packet, offset, ip.size(), interface, kind);
+          return true;
+        });
   }
-  return next - packets;
-}
+};
 
 }  // namespace
 
 unsigned IpoibQueue::receive(rte_mbuf** packets) noexcept {
   if (datagram_budget_.spent + connected_budget_.spent != 0) reap_sends();
-  return take_received(packets, burst_size);
+  PacketTaker taker;
+  return take_received(packets, burst_size, taker);
 }
 
-unsigned IpoibQueue::take_received(rte_mbuf** packets, unsigned most) noexcept {
+unsigned IpoibQueue::take_received(rte_mbuf** packets, unsigned most, PlainTaker& taker) noexcept {
   if (paused_) [[unlikely]]
     return 0;
   std::array<ibv_wc, burst_size> completions;
@@ -95,13 +57,13 @@ unsigned IpoibQueue::take_received(rte_mbuf** packets, unsigned most) noexcept {
     return 0;
   }
   const std::span<const ibv_wc> all(completions.data(), count);
-  const unsigned plain = receive_plain(all, packets);
+  const unsigned plain = receive_plain(all, packets, taker);
   return plain == all.size() ? plain : plain + receive_any(all.subspan(plain), packets + plain);
 }
 
 // Takes good unicast datagrams, and stops at the first completion that is anything else.
-unsigned IpoibQueue::receive_plain(std::span<const ibv_wc> completions,
-                                   rte_mbuf** packets) noexcept {
+unsigned IpoibQueue::receive_plain(std::span<const ibv_wc> completions, rte_mbuf** packets,
+                                   PlainTaker& taker) noexcept {
   std::array<rte_mbuf*, burst_size> fresh;
   if (completions[0].wr_id >= connected_tag ||
       !allocate_raw(context_.pool, fresh.data(), completions.size())) {
@@ -111,10 +73,8 @@ unsigned IpoibQueue::receive_plain(std::span<const ibv_wc> completions,
   for (size_t taken = 1; taken != 0 && count < completions.size(); count += taken) {
     const QueuePair* pair = find(completions[count].qp_num);
     if (pair == nullptr || !pair->is_datagram()) break;
-    const bool is_for_application = reserve_ == nullptr;  // the engine's own queues all have one
-    const auto take = is_for_application ? take_plain<true> : take_plain<false>;
-    taken = take(completions.subspan(count), pair->interface(), datagram_ring_, sightings_,
-                 packets + count);
+    taken = taker.take({completions.subspan(count), pair->interface(), datagram_ring_, sightings_},
+                       packets + count);
   }
   datagram_ring_.stage_singles(completions.first(count), fresh.data());
   post(datagram_ring_, count);
@@ -191,8 +151,8 @@ rte_mbuf* IpoibQueue::take_datagram(const ibv_wc& completion, const QueuePair& p
   rte_mbuf* packet = nullptr;
   if (allocate_raw(context_.pool, &packet, 1)) {
     std::swap(packet, buffer);
-    describe(packet, datagram_ring_.shape().offset + datagram_overhead, payload.size(),
-             pair.interface(), kind, origin_word(completion));
+    describe_received(packet, datagram_ring_.shape().offset + datagram_overhead, payload.size(),
+                      pair.interface(), kind, origin_word(completion));
   } else {
     packet = is_control && reserve_ != nullptr ? make_packet(payload, reserve_) : nullptr;
     if (packet == nullptr) {
@@ -224,7 +184,8 @@ rte_mbuf* IpoibQueue::take_message(const ibv_wc& completion, const QueuePair& pa
   for (uint32_t i = 0; i < filled; ++i) {
     const uint32_t length =
         std::min(shape.segment_bytes, completion.byte_len - i * shape.segment_bytes);
-    describe(chain[i], shape.offset, length, pair.interface(), kind, origin_word(completion));
+    describe_received(chain[i], shape.offset, length, pair.interface(), kind,
+                      origin_word(completion));
     if (i > 0) chain[i - 1]->next = chain[i];
   }
   rte_mbuf* packet = chain[0];
