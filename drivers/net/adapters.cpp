@@ -1,5 +1,6 @@
 #include "net/adapters.hpp"
 
+#include "config/config.hpp"
 #include "hca/verbs/provider.hpp"
 #include "wire/ip.hpp"
 
@@ -34,7 +35,7 @@ std::vector<uint8_t> load_datagram(hca::soft::HostIndex host) {
 }  // namespace
 
 Adapters::Adapters(const Arguments& arguments) : load_(arguments.embedded_load) {
-  if (!hca::soft::is_soft_device(arguments.selector.device)) {
+  if (!config::is_embedded_device(arguments.selector.device)) {
     provider_ = std::make_unique<hca::VerbsProvider>();
     return;
   }

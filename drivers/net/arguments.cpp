@@ -5,6 +5,7 @@
 #include <set>
 #include <span>
 
+#include "config/config.hpp"
 #include "config/devices.hpp"
 #include "config/values.hpp"
 #include "hca/soft/fabric.hpp"
@@ -62,7 +63,7 @@ Arguments Arguments::parse(const std::string& devargs) {
       throw Error("{}", text.substr(text.find(' ') + 1));
     }
   }
-  if (arguments.embedded_hosts != 0 && !hca::soft::is_soft_device(arguments.selector.device)) {
+  if (arguments.embedded_hosts != 0 && !config::is_embedded_device(arguments.selector.device)) {
     throw Error("embedded_hosts needs the embedded fabric: add device=soft0");
   }
   if (arguments.embedded_load != Load::none && arguments.embedded_hosts == 0) {

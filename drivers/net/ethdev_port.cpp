@@ -1,6 +1,7 @@
 #include "net/ethdev_port.hpp"
 
 #include "base/error.hpp"
+#include "fabric/refusal.hpp"
 
 namespace ipoib::net {
 namespace {
@@ -59,10 +60,7 @@ Transmitter& EthdevPort::set_up_send_queue(uint16_t index, uint16_t descriptors)
 
 void EthdevPort::set_mtu(uint16_t mtu) {
   if (const uint16_t most = link_mtu_.load(); most != 0 && mtu > most) {
-    throw Error(
-        "the broadcast group allows an MTU of {}, not {}: raise the partition's `mtu` in the "
-        "subnet manager's partitions.conf",
-        most, mtu);
+    throw Error("{}", fabric::explain_small_group(most, mtu));
   }
   // A stopped port may yet be given other pools.
   for (size_t index = 0; session_ && index < receive_queues_; ++index) {

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/error.hpp"
+#include "fabric/refusal.hpp"
 
 namespace ipoib::net {
 namespace {
@@ -144,10 +145,7 @@ void Session::follow_link() {
   if (std::exchange(link_, link) == link) return;
   state_.station.is_up.store(link.is_up);
   if (const uint16_t mtu = state_.station.mtu.load(); link.is_up && mtu > link.mtu) {
-    log::warning(
-        "{}: the broadcast group allows an MTU of {}, not {}: raise the partition's `mtu` in the "
-        "subnet manager's partitions.conf",
-        settings_.name, link.mtu, mtu);
+    log::warning("{}: {}", settings_.name, fabric::explain_small_group(link.mtu, mtu));
   }
   settings_.on_link(link);
 }

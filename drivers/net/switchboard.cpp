@@ -10,8 +10,6 @@ namespace {
 
 // From each ring in one step. Each may cause an injection, and that ring must not overflow.
 constexpr unsigned mail_batch = 128;
-constexpr size_t grh_source_offset = 8;
-constexpr uint8_t router_flag = 0x80;
 constexpr Duration polling_patience = 1s;
 constexpr unsigned announcement_rounds = 3;
 constexpr Duration announcement_interval = 1s;
@@ -35,7 +33,7 @@ std::optional<bool> is_from_router(Bytes ipv6_packet) {
   const std::optional<Discovery> type = discovery_type(ipv6_packet);
   if (type == Discovery::router_advertisement) return true;
   if (type != Discovery::neighbour_advertisement) return std::nullopt;
-  return (ipv6_packet[sizeof(Ipv6Header) + 4] & router_flag) != 0;
+  return (ipv6_packet[sizeof(Ipv6Header) + 4] & nd_format::router_flag) != 0;
 }
 
 }  // namespace

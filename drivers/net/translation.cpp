@@ -3,27 +3,23 @@
 #include "wire/arp.hpp"
 #include "wire/icmp.hpp"
 #include "wire/link_codec.hpp"
+#include "wire/nd.hpp"
 
 namespace ipoib::net {
 namespace {
 
 using Message = std::vector<uint8_t>;
 
-constexpr size_t option_unit = 8;
 constexpr uint8_t source_link_option = 1;
 constexpr uint8_t target_link_option = 2;
 constexpr size_t checksum_offset = 2;
 constexpr size_t target_offset = 8;
-constexpr uint8_t never_forwarded = 255;
 
 // What precedes the options.
 size_t fixed_size(Discovery type) {
   constexpr std::array<size_t, 5> sizes{8, 16, 24, 24, 40};
   return sizes.at(size_t(type) - size_t(Discovery::router_solicitation));
 }
-
-// The address fills the end of its option.
-size_t link_option_size(LinkType link) { return link == LinkType::ethernet ? 8 : 24; }
 
 std::optional<Message> translate_arp(Bytes packet, LinkType from, const Translator& translator) {
   std::optional<ArpPacket> arp = ArpPacket::parse(packet, from);
@@ -43,10 +39,10 @@ std::optional<Message> translate_arp(Bytes packet, LinkType from, const Translat
 std::optional<std::vector<Bytes>> split_options(Bytes bytes, LinkType link) {
   std::vector<Bytes> options;
   while (!bytes.empty()) {
-    const size_t size = bytes.size() < 2 ? 0 : bytes[1] * option_unit;
+    const size_t size = bytes.size() < 2 ? 0 : bytes[1] * nd_format::option_unit;
     if (size == 0 || size > bytes.size()) return std::nullopt;
     if ((bytes[0] == source_link_option || bytes[0] == target_link_option) &&
-        (size != link_option_size(link) ||
+        (size != nd_format::link_option_size(link) ||
          !is_unicast(load_link_address(&bytes[size - link_address_size(link)], link)))) {
       return std::nullopt;
     }
@@ -59,9 +55,9 @@ std::optional<std::vector<Bytes>> split_options(Bytes bytes, LinkType link) {
 void append_link_option(Message& out, uint8_t type, const LinkAddress& address) {
   const LinkType link = link_type_of(address);
   const size_t start = out.size();
-  out.resize(start + link_option_size(link));
+  out.resize(start + nd_format::link_option_size(link));
   out[start] = type;
-  out[start + 1] = link_option_size(link) / option_unit;
+  out[start + 1] = nd_format::link_option_size(link) / nd_format::option_unit;
   store_link_address(&out[out.size() - link_address_size(link)], address);
 }
 
@@ -74,7 +70,7 @@ std::optional<Message> translate_discovery(Bytes packet, LinkType from,
   auto ip = load<Ipv6Header>(packet.data());
   const Bytes body = packet.subspan(sizeof ip, ip.payload_length);
   // A new checksum must not make a damaged message look sound.
-  if (ip.hop_limit != never_forwarded || body.size() < fixed_size(*type) ||
+  if (ip.hop_limit != nd_format::never_forwarded || body.size() < fixed_size(*type) ||
       !icmp_sum(ip.source, ip.destination, body).is_valid()) {
     return std::nullopt;
   }

@@ -41,14 +41,16 @@ struct Interface {
   bool operator==(const Interface&) const = default;
 };
 
+// soft0, soft1, ...
+bool is_embedded_device(std::string_view name);
+
 struct PortSelector {
   // A device's name, a PCI address ("0000:3b:00.0") or a port GUID ("0x0002c90300a1b2c3").
   // Empty for the first InfiniBand port.
   std::string device;
   std::optional<uint8_t> port;
 
-  // "soft0", "soft1" and so on.
-  bool is_embedded() const;
+  bool is_embedded() const { return is_embedded_device(device); }
 
   bool operator==(const PortSelector&) const = default;
 };

@@ -36,8 +36,8 @@ bool is_visible_ascii(char letter) { return letter > ' ' && letter < 0x7f; }
 
 }  // namespace
 
-bool PortSelector::is_embedded() const {
-  return device.starts_with("soft") && parse_number(device.substr(4), 10).has_value();
+bool is_embedded_device(std::string_view name) {
+  return name.starts_with("soft") && parse_number(name.substr(4), 10).has_value();
 }
 
 std::string read_infiniband_device(const Value& value) {

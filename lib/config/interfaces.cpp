@@ -7,6 +7,7 @@
 #include "config/services.hpp"
 #include "config/sharing.hpp"
 #include "config/values.hpp"
+#include "wire/ip.hpp"
 
 namespace ipoib::config {
 namespace {
@@ -16,7 +17,6 @@ PortSelector& backup_of(InfinibandInterface& interface) {
 }
 
 constexpr uint16_t least_ipv4_mtu = 68;
-constexpr uint16_t least_ipv6_mtu = 1280;
 constexpr uint16_t largest_datagram_mtu = largest_link_mtu - sizeof(IpoibHeader);
 constexpr uint16_t largest_connected_mtu = 65520;
 constexpr uint16_t largest_ethernet_mtu = 16000;

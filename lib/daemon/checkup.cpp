@@ -8,7 +8,6 @@
 #include "control/engine.hpp"
 #include "daemon/checkup_fabric.hpp"
 #include "doctor/host.hpp"
-#include "hca/soft/fabric.hpp"
 
 namespace ipoib {
 namespace {
@@ -30,7 +29,7 @@ void examine_host(Engine& engine, const doctor::Path& root, Findings& findings) 
   bool has_adapter = false;
   for (const HcaPort& port : engine.topology().hca_ports()) {
     doctor::check_placement(port.name(), port.identity().numa_node, cores, findings);
-    has_adapter |= !hca::soft::is_soft_device(port.identity().device);
+    has_adapter |= !config::is_embedded_device(port.identity().device);
   }
   if (!has_adapter) return;
   std::vector<doctor::Partition> partitions;

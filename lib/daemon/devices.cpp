@@ -53,7 +53,7 @@ void Devices::advance(Instant now) {
 }
 
 hca::Provider& Devices::provider_of(const std::string& device) {
-  if (hca::soft::is_soft_device(device) || embedded_guids_.contains(device)) return embedded();
+  if (config::is_embedded_device(device) || embedded_guids_.contains(device)) return embedded();
   return verbs_;
 }
 
@@ -62,7 +62,7 @@ hca::Identity Devices::find(const hca::Selector& selector) {
 }
 
 std::unique_ptr<hca::Hca> Devices::open(const hca::Identity& port) {
-  if (hca::soft::is_soft_device(port.device)) embedded_guids_.insert(to_string(port.port_guid));
+  if (config::is_embedded_device(port.device)) embedded_guids_.insert(to_string(port.port_guid));
   return provider_of(port.device).open(port);
 }
 

@@ -1,5 +1,7 @@
 #include "fabric/refusal.hpp"
 
+#include <fmt/format.h>
+
 namespace ipoib::fabric {
 
 bool Refusal::group_is_absent() const {
@@ -28,6 +30,13 @@ std::string to_string(const Refusal& refusal) {
   }
   return explain_join_failure(refusal.lookup == MadStatus::no_records ? *refusal.lookup
                                                                       : refusal.status);
+}
+
+std::string explain_small_group(unsigned allowed_mtu, unsigned wanted_mtu) {
+  return fmt::format(
+      "the broadcast group allows an MTU of {}, not {}: raise the partition's `mtu` in the "
+      "subnet manager's partitions.conf",
+      allowed_mtu, wanted_mtu);
 }
 
 }  // namespace ipoib::fabric

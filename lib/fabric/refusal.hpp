@@ -35,4 +35,6 @@ struct Refusal {
 
 std::string to_string(const Refusal& refusal);
 
+std::string explain_small_group(unsigned allowed_mtu, unsigned wanted_mtu);
+
 }  // namespace ipoib::fabric

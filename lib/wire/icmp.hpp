@@ -5,6 +5,7 @@
 
 #include "wire/bytes.hpp"
 #include "wire/checksum.hpp"
+#include "wire/ip.hpp"
 #include "wire/ip_address.hpp"
 
 namespace ipoib {
@@ -33,7 +34,9 @@ enum class IcmpError : uint8_t {
 };
 
 // RFC 1812 section 4.3.2.3 and RFC 4443 section 2.4(c).
-constexpr size_t largest_icmp_error(Family family) { return family == Family::ipv4 ? 576 : 1280; }
+constexpr size_t largest_icmp_error(Family family) {
+  return family == Family::ipv4 ? 576 : least_ipv6_mtu;
+}
 
 // The rules of RFC 1812 section 4.3.2.7 and RFC 4443 section 2.4(e) that the packet itself shows.
 // Left to the caller: link-layer multicast, a subnet's broadcast address, and the rate.

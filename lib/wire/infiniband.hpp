@@ -20,6 +20,8 @@ inline constexpr Qpn multicast_qpn{0xffffff};
 inline constexpr Qpn management_qpn{1};
 inline constexpr uint32_t management_qkey = 0x80010000;
 inline constexpr size_t grh_size = 40;
+inline constexpr size_t grh_source_offset = 8;
+inline constexpr size_t grh_destination_offset = 24;
 inline constexpr size_t largest_link_mtu = 4096;
 
 // A management datagram.

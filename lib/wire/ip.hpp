@@ -10,6 +10,8 @@
 
 namespace ipoib {
 
+inline constexpr uint16_t least_ipv6_mtu = 1280;
+
 namespace ip_protocol {
 inline constexpr uint8_t hop_by_hop = 0;
 inline constexpr uint8_t icmp = 1;

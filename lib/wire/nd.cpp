@@ -18,25 +18,19 @@ struct NdHeader {
 };
 static_assert(sizeof(NdHeader) == 24);
 
-constexpr uint8_t router_flag = 0x80;
 constexpr uint8_t solicited_flag = 0x40;
 constexpr uint8_t override_flag = 0x20;
-constexpr uint8_t never_forwarded = 255;
-constexpr size_t option_unit = 8;
 
 constexpr uint8_t link_option_type(NdPacket::Type type) {
   return type == NdPacket::Type::solicitation ? 1 : 2;
 }
 
-// The address fills the end of its option.
-constexpr size_t link_option_size(LinkType link) { return link == LinkType::ethernet ? 8 : 24; }
-
 bool read_options(Bytes options, LinkType link, NdPacket& packet) {
   while (!options.empty()) {
-    const size_t size = options.size() < 2 ? 0 : options[1] * option_unit;
+    const size_t size = options.size() < 2 ? 0 : options[1] * nd_format::option_unit;
     if (size == 0 || size > options.size()) return false;
     if (options[0] == link_option_type(packet.type) && !packet.link_address) {
-      if (size != link_option_size(link)) return false;
+      if (size != nd_format::link_option_size(link)) return false;
       packet.link_address =
           std::optional(load_link_address(&options[size - link_address_size(link)], link));
     }
@@ -62,7 +56,7 @@ std::optional<NdPacket> NdPacket::parse(Bytes ipv6_packet, LinkType link) noexce
     return std::nullopt;
   }
   const auto ip = load<Ipv6Header>(ipv6_packet.data());
-  if (ip.hop_limit != never_forwarded || ip.payload_length < sizeof(NdHeader) ||
+  if (ip.hop_limit != nd_format::never_forwarded || ip.payload_length < sizeof(NdHeader) ||
       length_of(ipv6_packet) > ipv6_packet.size()) {
     return std::nullopt;
   }
@@ -73,7 +67,7 @@ std::optional<NdPacket> NdPacket::parse(Bytes ipv6_packet, LinkType link) noexce
                   .source = ip.source,
                   .destination = ip.destination,
                   .target = header.target,
-                  .router = (flags & router_flag) != 0,
+                  .router = (flags & nd_format::router_flag) != 0,
                   .solicited = (flags & solicited_flag) != 0,
                   .overrides = (flags & override_flag) != 0};
   if (header.code != 0 || !read_options(message.subspan(sizeof header), link, packet) ||
@@ -85,21 +79,22 @@ std::optional<NdPacket> NdPacket::parse(Bytes ipv6_packet, LinkType link) noexce
 }
 
 size_t NdPacket::write(MutableBytes out) const noexcept {
-  const size_t option_size = link_address ? link_option_size(link_type_of(*link_address)) : 0;
+  const size_t option_size =
+      link_address ? nd_format::link_option_size(link_type_of(*link_address)) : 0;
   const size_t message_size = sizeof(NdHeader) + option_size;
   if (out.size() < sizeof(Ipv6Header) + message_size) return 0;
 
-  write_ip_header(
-      out, {source, destination, ip_protocol::icmpv6, never_forwarded, uint16_t(message_size)});
+  write_ip_header(out, {source, destination, ip_protocol::icmpv6, nd_format::never_forwarded,
+                        uint16_t(message_size)});
   const MutableBytes message = out.subspan(sizeof(Ipv6Header), message_size);
-  const auto flags = uint8_t((router ? router_flag : 0) | (solicited ? solicited_flag : 0) |
-                             (overrides ? override_flag : 0));
+  const auto flags = uint8_t((router ? nd_format::router_flag : 0) |
+                             (solicited ? solicited_flag : 0) | (overrides ? override_flag : 0));
   store(message.data(), NdHeader{uint8_t(type), 0, 0, flags, 0, target});
   if (link_address) {
     const MutableBytes option = message.last(option_size);
     std::ranges::fill(option, 0);
     option[0] = link_option_type(type);
-    option[1] = uint8_t(option_size / option_unit);
+    option[1] = uint8_t(option_size / nd_format::option_unit);
     store_link_address(option.last(link_address_size(link_type_of(*link_address))).data(),
                        *link_address);
   }

@@ -10,6 +10,16 @@
 
 namespace ipoib {
 
+// What all neighbour discovery messages share.
+namespace nd_format {
+inline constexpr uint8_t never_forwarded = 255;  // as a hop limit
+inline constexpr uint8_t router_flag = 0x80;
+inline constexpr size_t option_unit = 8;
+
+// The address fills the end of its option.
+constexpr size_t link_option_size(LinkType link) { return link == LinkType::ethernet ? 8 : 24; }
+}  // namespace nd_format
+
 // A neighbour solicitation or advertisement with its IPv6 header: RFC 4861 sections 4.3 and 4.4,
 // and RFC 4391 section 9.3 for InfiniBand.
 struct NdPacket {

@@ -10,8 +10,6 @@
 namespace ipoib::hca::soft {
 namespace {
 
-constexpr std::string_view name_stem = "soft";
-
 // As the kernel does: a response by its TID, anything else to whoever has claimed it.
 SoftHca* recipient(const Port& port, const MadHeader& header) {
   if (header.management_class == MadClass::communication_management) return port.cm_owner;
@@ -30,11 +28,6 @@ void deliver(const Port& port, const MadPacket& packet) {
 }
 
 }  // namespace
-
-bool is_soft_device(std::string_view name) {
-  return name.starts_with(name_stem) && name.size() > name_stem.size() &&
-         name.find_first_not_of("0123456789", name_stem.size()) == std::string_view::npos;
-}
 
 Port& Fabric::Parts::port(PortIndex index) {
   if (index >= subnet.ports.size()) throw Error("the embedded fabric has no soft{}", index);

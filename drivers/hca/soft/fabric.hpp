@@ -12,9 +12,6 @@
 
 namespace ipoib::hca::soft {
 
-// Whether a configuration's `device` means the embedded fabric: "soft" and a number.
-bool is_soft_device(std::string_view name);
-
 // The embedded fabric: devices soft0, soft1, ... and simple IPoIB hosts on one switch, with an SA.
 // It must outlive every Hca that it opens. Any thread may call it; calls take turns.
 //

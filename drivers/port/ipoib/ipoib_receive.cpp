@@ -8,7 +8,6 @@
 namespace ipoib {
 namespace {
 
-constexpr size_t grh_source_offset = 8;
 constexpr size_t arp_sender_ip_offset = 28;
 
 uint64_t origin_word(const ibv_wc& completion) noexcept {

@@ -23,10 +23,9 @@ inline void describe_received(rte_mbuf* buffer, uint16_t offset, uint32_t length
 }
 
 inline bool is_multicast(const uint8_t* grh, const ibv_wc& completion) noexcept {
-  constexpr size_t destination_offset = 24;
   if ((completion.wc_flags & IBV_WC_GRH) == 0) [[likely]]
     return false;
-  return grh[destination_offset] == 0xff;
+  return grh[grh_destination_offset] == 0xff;
 }
 
 // Completions, of which the first is of a UD QP.

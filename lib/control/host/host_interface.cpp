@@ -4,11 +4,10 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "wire/ip.hpp"
 
 namespace ipoib {
 namespace {
-
-constexpr uint16_t least_ipv6_mtu = 1280;
 
 // Someone may have deleted the interface or moved it away, which must not stop transit traffic.
 void tolerate(const auto& change) {

@@ -1,5 +1,7 @@
 #include "control/infiniband/ipoib_interface.hpp"
 
+#include "fabric/refusal.hpp"
+
 namespace ipoib {
 namespace {
 
@@ -194,10 +196,7 @@ void IpoibInterface::set_state(bool carrier, uint16_t mtu) {
   const bool outlet_changed = std::exchange(outlet_changed_, false);
   if (carrier == carrier_ && mtu == mtu_ && !outlet_changed) return;
   if (carrier && !wants_connections_ && wanted_mtu_ > mtu) {
-    log::warning(
-        "{}: the broadcast group allows an MTU of {}, not {}: raise the partition's `mtu` "
-        "in the subnet manager's partitions.conf",
-        name(), mtu, *wanted_mtu_);
+    log::warning("{}: {}", name(), fabric::explain_small_group(mtu, *wanted_mtu_));
   }
   carrier_ = carrier;
   mtu_ = mtu;
