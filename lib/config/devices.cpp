@@ -44,7 +44,7 @@ std::string read_infiniband_device(const Value& value) {
   const std::string_view text = read_text(value);
   if (auto address = parse_pci_address(text)) return *address;
   if (const auto guid = parse_guid(text)) return to_string(Guid{*guid});
-  if (const PortSelector soft{lower_case(text)}; soft.is_embedded()) return soft.device;
+  if (std::string name = lower_case(text); is_embedded_device(name)) return name;
   if (!std::ranges::all_of(text, is_visible_ascii) || text.starts_with("0x") ||
       text.find_first_of(":/,") != std::string_view::npos ||
       text.find_first_not_of("0123456789") == std::string_view::npos) {

@@ -183,8 +183,7 @@ rte_mbuf* IpoibQueue::take_message(const ibv_wc& completion, const QueuePair& pa
   for (uint32_t i = 0; i < filled; ++i) {
     const uint32_t length =
         std::min(shape.segment_bytes, completion.byte_len - i * shape.segment_bytes);
-    describe_received(chain[i], shape.offset, length, pair.interface(), kind,
-                      origin_word(completion));
+    describe_received(chain[i], shape.offset, length, pair.interface(), kind);
     if (i > 0) chain[i - 1]->next = chain[i];
   }
   rte_mbuf* packet = chain[0];
