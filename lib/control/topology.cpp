@@ -257,16 +257,20 @@ void Topology::update(Member& member, const Settings& settings) {
 }
 
 void Topology::remove_if(const std::function<bool(const Member&)>& is_unwanted) {
+  std::bitset<max_interfaces> going;
   for (const Member& member : members_) {
     if (!is_unwanted(member)) continue;
+    going[member.id] = true;
     if (before_removing_) before_removing_(*member.interface);
     // Before any route goes, which would let a shorter prefix claim its packets.
     if (member.shared) host_stack_->detach(*member.shared);
   }
+  if (going.none()) return;
+  // Linux lets a route of one VRF lead to an interface of another.
+  for (auto& [name, each] : vrfs_) each.forget(going, gateways_);
   std::erase_if(members_, [&](const Member& member) {
-    if (!is_unwanted(member)) return false;
+    if (!going[member.id]) return false;
     if (member.host) host_stack_->detach(*member.host);
-    vrf(member.common().vrf).forget(*member.interface, gateways_);
     by_id_[member.id] = nullptr;
     return true;
   });

@@ -68,19 +68,19 @@ void Vrf::replace(const IpPrefix& prefix, RouteSource source, std::optional<Rout
   for (Observer* observer : observers_) observer->on_best_route(prefix, best);
 }
 
-void Vrf::forget(const Interface& interface, Gateways& gateways) {
-  const auto uses_it = [&](const RouteHop& hop) { return hop.interface == &interface; };
+void Vrf::forget(const std::bitset<max_interfaces>& interfaces, Gateways& gateways) {
+  const auto is_going = [&](const RouteHop& hop) { return interfaces[hop.interface->id()]; };
   std::vector<std::pair<IpPrefix, Route>> affected;
   for (const auto& [prefix, candidates] : routes_) {
     for (const Route& route : candidates) {
-      if (route.via && std::ranges::any_of(route.via->hops(), uses_it)) {
+      if (route.via && std::ranges::any_of(route.via->hops(), is_going)) {
         affected.emplace_back(prefix, route);
       }
     }
   }
   for (auto& [prefix, route] : affected) {
     std::vector<RouteHop> rest = route.via->hops();
-    std::erase_if(rest, uses_it);
+    std::erase_if(rest, is_going);
     if (rest.empty()) {
       erase(prefix, route.source);
     } else {

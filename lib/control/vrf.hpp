@@ -51,8 +51,8 @@ class Vrf : Pinned {
   // Replaces what the same source said of the prefix.
   void set(const IpPrefix& prefix, Route route);
   void erase(const IpPrefix& prefix, RouteSource source);
-  // Before an interface goes. A multipath route keeps its other hops.
-  void forget(const Interface& interface, Gateways& gateways);
+  // Before these interfaces go. A multipath route keeps its other hops.
+  void forget(const std::bitset<max_interfaces>& interfaces, Gateways& gateways);
 
   const std::map<IpPrefix, std::vector<Route>>& routes() const { return routes_; }
   void add_observer(Observer& observer) { observers_.push_back(&observer); }

@@ -23,6 +23,7 @@ engine_test = executable(
   'policy_test.cpp',
   'proxy_arp_test.cpp',
   'recovery_test.cpp',
+  'reload_test.cpp',
   'simulation_test.cpp',
   dependencies: [eal_main, site, commands],
   override_options: test_options,
