@@ -9,6 +9,9 @@ namespace {
 
 // From each ring in one step. Each message may cause an injection, and that ring must not overflow.
 constexpr unsigned mail_batch = 128;
+// Enough to empty a full mailbox.
+constexpr unsigned most_mail_batches =
+    decltype(Mailbox::neighbour_messages)::capacity() / mail_batch;
 
 bool checks_reverse_path(const config::Interface& interface) {
   return interface.reverse_path == config::ReversePath::strict;
@@ -32,11 +35,13 @@ Engine::Engine(EventLoop& loop, hca::Provider& devices, const CoreSettings& sett
 Engine::~Engine() { core_.crew.stop(); }
 
 void Engine::apply(const config::Config& config, Rules rules) {
-  if (!config.rules.empty() || std::ranges::any_of(config.infiniband, checks_reverse_path) ||
-      std::ranges::any_of(config.ethernet, checks_reverse_path)) {
-    policy_.bar_new_interfaces();
-  }
-  topology_.apply(config);
+  topology_.apply(config, [&] {
+    if (rules_) purge_removed_interfaces();
+    if (!config.rules.empty() || std::ranges::any_of(config.infiniband, checks_reverse_path) ||
+        std::ranges::any_of(config.ethernet, checks_reverse_path)) {
+      policy_.bar_new_interfaces();
+    }
+  });
   enforce(std::move(rules));
   core_.crew.run_on_all(
       [&](Worker& worker) { worker.forwarder().policer().set_enabled(config.engine.policing); });
@@ -49,7 +54,20 @@ void Engine::enforce(Rules rules) {
   for (const Topology::Member& member : topology_.members()) {
     places.push_back({member.common().name, member.id, checks_reverse_path(member.common())});
   }
-  policy_.enforce(std::move(rules), places);
+  rules_ = std::move(rules);
+  policy_.enforce(rules_, places);
+}
+
+// Their IDs are still in unread mail, in held packets, in injections and in the policy.
+void Engine::purge_removed_interfaces() {
+  for (unsigned i = 0; i < most_mail_batches && read_mail(); ++i) {
+    core_.crew.run_on_all([](Worker&) {});  // a worker serves its injections before a task
+  }
+  std::bitset<max_interfaces> unused;
+  for (size_t id = 0; id < max_interfaces; ++id)
+    unused[id] = topology_.find(InterfaceId(id)) == nullptr;
+  core_.held.discard_from(unused);
+  enforce(rules_);  // which is a task too
 }
 
 void Engine::reload(const config::Config& config, Rules rules) {
@@ -89,11 +107,7 @@ void Engine::step(Instant now) {
   core_.now = now;
   core_.tables.now.store(now, std::memory_order_relaxed);
   ControlBell& bell = core_.crew.bell();
-  if (bell.answer()) {
-    bool more = false;
-    for (size_t worker = 0; worker < core_.crew.size(); ++worker) more |= read_mail(worker);
-    if (more) bell.ring();
-  }
+  if (bell.answer() && read_mail()) bell.ring();
   topology_.advance();
   services_.advance();
   core_.held.advance(now);
@@ -101,6 +115,12 @@ void Engine::step(Instant now) {
 }
 
 // Returns whether it left some for the next step.
+bool Engine::read_mail() {
+  bool more = false;
+  for (size_t worker = 0; worker < core_.crew.size(); ++worker) more |= read_mail(worker);
+  return more;
+}
+
 bool Engine::read_mail(size_t worker) {
   Mailbox& mailbox = core_.crew[worker].mailbox();
   auto& messages = mailbox.neighbour_messages;

@@ -44,6 +44,8 @@ class Engine : Pinned {
  private:
   void apply(const config::Config& config, Rules rules);
   void enforce(Rules rules);
+  void purge_removed_interfaces();
+  bool read_mail();
   bool read_mail(size_t worker);
 
   Instant started_;
@@ -51,6 +53,7 @@ class Engine : Pinned {
   Core core_;
   EventLoop::Watch bell_watch_;
   policy::Policy policy_;
+  Rules rules_;  // in force
   Topology topology_;
   Services services_;
 };

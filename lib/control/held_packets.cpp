@@ -54,6 +54,19 @@ void HeldPackets::discard(InterfaceId interface) {
   }
 }
 
+void HeldPackets::discard_from(const std::bitset<max_interfaces>& interfaces) {
+  for (auto next = by_age_.begin(); next != by_age_.end();) {
+    const auto wait = next++;
+    std::erase_if(wait->packets, [&](const Held& held) {
+      if (!interfaces[held.packet->port]) return false;
+      buffers_ -= held.packet->nb_segs;
+      drops_.drop(held.packet, Drop::shutdown);
+      return true;
+    });
+    if (wait->packets.empty()) take(wait);
+  }
+}
+
 // ARP and ND give up sooner, so what waits this long waits for the subnet administrator.
 void HeldPackets::advance(Instant now) {
   while (!by_age_.empty() && now - by_age_.front().since >= longest_wait) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <list>
 #include <map>
 #include <vector>
@@ -30,6 +31,8 @@ class HeldPackets : Pinned {
   // Has the workers route them again.
   void reroute(InterfaceId interface, const IpAddress& next_hop);
   void discard(InterfaceId interface);
+  // Those that came in by one of these interfaces.
+  void discard_from(const std::bitset<max_interfaces>& interfaces);
   void advance(Instant now);
 
  private:

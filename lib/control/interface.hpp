@@ -132,7 +132,7 @@ class Interface : Pinned, private neighbour::Listener {
   uint16_t host_mtu_ = UINT16_MAX;
   uint16_t published_mtu_ = 0;
   const PolledQueues* host_queues_ = nullptr;
-  std::bitset<max_interfaces> isolated_;
+  std::bitset<max_interfaces> isolated_ = std::bitset<max_interfaces>().set();  // until it is told
   IpAddress borrowed_ipv4_ = IpAddress::any(Family::ipv4);
   IpAddress borrowed_ipv6_;
   std::set<IpPrefix> addresses_;

@@ -13,6 +13,8 @@ using config::InfinibandInterface;
 // With more interfaces than this, each host interface gets one small queue.
 constexpr size_t most_full_host_interfaces = 8;
 
+static_assert(config::max_interfaces <= max_interfaces, "every file must find enough IDs");
+
 const InfinibandInterface* infiniband(const Member& member) {
   return std::get_if<InfinibandInterface>(&member.settings);
 }
@@ -100,12 +102,21 @@ const Member* Topology::find(std::string_view name) const {
 
 // What is new comes first and what is unwanted goes last, so a failure disturbs as little as it
 // can.
-void Topology::apply(const config::Config& config) {
+void Topology::apply(const config::Config& config, const std::function<void()>& before_creating) {
   std::list<Member> wanted = plan(config);
   remove_in_the_way_of(wanted);
 
   std::set<std::string> names;
   for (const Member& member : wanted) names.insert(member.common().name);
+  const auto is_unwanted = [&](const Member& member) {
+    return !names.contains(member.common().name);
+  };
+  // There are not always IDs for the old and the new together.
+  if (wanted.size() + std::ranges::count_if(members_, is_unwanted) > max_interfaces) {
+    remove_if(is_unwanted);
+  }
+  before_creating();
+
   std::list<Member> kept;
   for (auto next = wanted.begin(); next != wanted.end();) {
     const auto member = next++;
@@ -118,7 +129,7 @@ void Topology::apply(const config::Config& config) {
     update(member, changed != kept.end() ? changed->settings : Settings(member.settings));
   }
   install_routes(config.routes, names);
-  remove_if([&](const Member& member) { return !names.contains(member.common().name); });
+  remove_if(is_unwanted);
   remove_unused_ports();
   remove_unused_vrfs();
   isolate();
@@ -177,9 +188,10 @@ void Topology::create(std::list<Member>& missing, const config::Config& config) 
   std::vector<BufferNeed> needs;
   // DPDK has few ports to give, and each virtio-user port has a kernel thread.
   const bool many = config.infiniband.size() + config.ethernet.size() > most_full_host_interfaces;
+  assign_ids(missing);
   for (Member& member : missing) {
     HostSettings host{.name = member.common().name,
-                      .interface = free_id(),
+                      .interface = member.id,
                       .workers = unsigned(core_.crew.size()),
                       .path = host_path_of(config.engine.host_path, many),
                       .small = many};
@@ -191,7 +203,6 @@ void Topology::create(std::list<Member>& missing, const config::Config& config) 
     } else {
       host.mac = wire_for(*ethernet(member), port_mtu(config, *ethernet(member))).port().mac();
     }
-    member.id = host.interface;
     if (!member.common().host) continue;
     if (!host_stack_) host_stack_.emplace(core_, gateways_, vrf(""));
     if (ethernet(member) != nullptr && ethernet(member)->share) continue;
@@ -219,7 +230,6 @@ void Topology::create(std::list<Member>& missing, const config::Config& config) 
     if (member.host) host_stack_->attach(*member.host, *member.interface, vrf(member.common().vrf));
     if (member.shared) host_stack_->attach(*member.shared);
   }
-  // Before the new interfaces have an address or a route, and so before anything can cross.
   isolate();
 }
 
@@ -261,7 +271,7 @@ void Topology::remove_if(const std::function<bool(const Member&)>& is_unwanted) 
   for (const Member& member : members_) {
     if (!is_unwanted(member)) continue;
     going[member.id] = true;
-    if (before_removing_) before_removing_(*member.interface);
+    for (Observer* observer : observers_) observer->before_removing(*member.interface);
     // Before any route goes, which would let a shorter prefix claim its packets.
     if (member.shared) host_stack_->detach(*member.shared);
   }
@@ -274,6 +284,7 @@ void Topology::remove_if(const std::function<bool(const Member&)>& is_unwanted) 
     by_id_[member.id] = nullptr;
     return true;
   });
+  isolate();
 }
 
 void Topology::remove_unused_ports() {
@@ -302,7 +313,7 @@ void Topology::remove_unused_vrfs() {
 
 void Topology::isolate() {
   for (const Member& from : members_) {
-    std::bitset<max_interfaces> isolated;
+    auto isolated = std::bitset<max_interfaces>().set();  // from whoever gets a free ID, too
     for (const Member& to : members_) isolated[to.id] = !may_forward(from, to);
     from.interface->set_isolated(isolated);
   }
@@ -324,14 +335,13 @@ void Topology::lend_addresses() {
   }
 }
 
-// In rotation, so that a packet of a removed interface is long gone before its ID returns.
-InterfaceId Topology::free_id() {
-  for (size_t tries = 0; tries < max_interfaces; ++tries) {
-    const InterfaceId id = next_id_++;
-    if (by_id_[id] == nullptr) return id;
+// In rotation, so that traces and applications seldom see an ID change hands. apply() has left
+// enough free for one turn to do.
+void Topology::assign_ids(std::list<Member>& missing) {
+  for (Member& member : missing) {
+    while (by_id_[next_id_] != nullptr) ++next_id_;
+    member.id = next_id_++;
   }
-  throw Error("old and new interfaces together number over {}: reload in two steps",
-              max_interfaces);
 }
 
 Vrf& Topology::vrf(const std::string& name) {

@@ -39,11 +39,20 @@ class Topology : Pinned {
     }
   };
 
+  // For whoever holds on to interfaces.
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    virtual void before_removing(const Interface& interface) = 0;
+  };
+
   Topology(Core& core, hca::Provider& devices) : core_(core), devices_(devices), gateways_(core) {}
   ~Topology();
 
   // Changes only what differs. After an Error it is part way, and can be given any configuration.
-  void apply(const config::Config& config);
+  // `before_creating` must be rid of whatever still bears the ID of a removed interface, since a
+  // new one, in any VRF, may get that ID next.
+  void apply(const config::Config& config, const std::function<void()>& before_creating);
   void advance();
 
   Interface* find(InterfaceId id) const { return by_id_[id]; }
@@ -55,10 +64,8 @@ class Topology : Pinned {
   HostStack* host_stack() { return host_stack_ ? &*host_stack_ : nullptr; }
   Vrf& vrf_of(const Interface& interface) { return vrf(interface.vrf()); }
   Gateways& gateways() { return gateways_; }
-  // For whoever holds on to interfaces.
-  void before_removing(std::function<void(const Interface&)> call) {
-    before_removing_ = std::move(call);
-  }
+  void add_observer(Observer& observer) { observers_.push_back(&observer); }
+  void remove_observer(Observer& observer) { std::erase(observers_, &observer); }
 
  private:
   std::vector<hca::Identity> find_ports(const config::InfinibandInterface& settings);
@@ -72,7 +79,7 @@ class Topology : Pinned {
   void remove_unused_vrfs();
   void isolate();
   void lend_addresses();
-  InterfaceId free_id();
+  void assign_ids(std::list<Member>& missing);
 
   Vrf& vrf(const std::string& name);
   std::vector<HcaPort*> hca_ports_for(const Member& member);
@@ -96,7 +103,7 @@ class Topology : Pinned {
   std::list<Member> members_;
   std::array<Interface*, max_interfaces> by_id_{};
   std::set<std::tuple<std::string, IpPrefix, RouteSource>> file_routes_;
-  std::function<void(const Interface&)> before_removing_;
+  std::vector<Observer*> observers_;
   InterfaceId next_id_ = 0;
   unsigned first_worker_ = 0;
 };

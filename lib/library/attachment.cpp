@@ -15,6 +15,12 @@ Attachment::Attachment(Engine& engine, std::string_view name, dpdk_ipoib::Host& 
     throw Error("cannot attach to {}, whose traffic goes to Linux: give it `host = false`", name_);
   }
   attach(*candidate());
+  engine_.topology().add_observer(*this);
+}
+
+Attachment::~Attachment() {
+  engine_.topology().remove_observer(*this);
+  detach();
 }
 
 Interface* Attachment::candidate() const {
@@ -22,14 +28,15 @@ Interface* Attachment::candidate() const {
   return member != nullptr && !member->common().host ? member->interface.get() : nullptr;
 }
 
-bool Attachment::is_attached() const {
-  return interface_ != nullptr && engine_.topology().find(id_) == interface_;
+void Attachment::before_removing(const Interface& interface) {
+  if (&interface != interface_) return;
+  detach();
+  was_removed_ = true;
 }
 
 void Attachment::follow() {
-  if (is_attached()) return;
-  const bool was_attached = interface_ != nullptr;
-  detach();
+  if (interface_ != nullptr) return;
+  const bool was_attached = std::exchange(was_removed_, false);
   if (Interface* successor = candidate()) return attach(*successor);
   if (!was_attached) return;
   log::warning("{}: the application is cut off until the file has it again, with `host = false`",
@@ -46,13 +53,12 @@ void Attachment::attach(Interface& interface) {
         &queues_.emplace_back(host_, worker, interface.id(), interface.link_local(), context));
   }
   interface_ = &interface;
-  id_ = interface.id();
   interface.set_host_queues(&polled_.emplace(core.crew, queues, 0, /*is_host=*/true));
 }
 
 void Attachment::detach() {
   if (interface_ == nullptr) return;
-  if (is_attached()) interface_->set_host_queues(nullptr);
+  interface_->set_host_queues(nullptr);
   interface_ = nullptr;
   polled_.reset();
   for (HostQueue& queue : queues_) queue.discard(engine_.core().drops);

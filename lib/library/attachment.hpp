@@ -10,28 +10,27 @@
 namespace ipoib::library {
 
 // An application as the host side of whichever interface has a name, across reloads.
-class Attachment : Pinned {
+class Attachment : Pinned, private Topology::Observer {
  public:
   // Throws Error unless there is such an interface, without a Linux host interface.
   Attachment(Engine& engine, std::string_view name, dpdk_ipoib::Host& host);
-  ~Attachment() { detach(); }
+  ~Attachment() override;
 
   const std::string& name() const { return name_; }
-  // Lets go of an interface that a reload has removed, and takes its successor.
+  // Takes the successor of an interface that a reload has removed.
   void follow();
 
  private:
   Interface* candidate() const;
-  bool is_attached() const;
+  void before_removing(const Interface& interface) override;
   void attach(Interface& interface);
   void detach();
 
   Engine& engine_;
   std::string name_;
   dpdk_ipoib::Host& host_;
-  // It dangles after a reload, until follow(). Its removal has stopped the workers sending to us.
   Interface* interface_ = nullptr;
-  InterfaceId id_ = 0;
+  bool was_removed_ = false;  // since the last follow()
   std::deque<HostQueue> queues_;
   std::optional<PolledQueues> polled_;
 };

@@ -20,8 +20,26 @@ std::string vlan(uint16_t number, std::string_view vrf = "", std::string_view ad
   return toml + "host = false\n";
 }
 
+std::string vlans(uint16_t first, uint16_t count) {
+  std::string toml;
+  for (uint16_t i = 0; i < count; ++i) toml += vlan(first + i);
+  return toml;
+}
+
 Interface& named(Site& site, std::string_view name) {
   return *site.engine().topology().find(name)->interface;
+}
+
+// Uses up every ID that is free, so that the next interface gets that of the next to be removed.
+void turn_ids_full_circle(Site& site, const std::string& kept, InterfaceId next) {
+  for (uint16_t number = 3000;; ++number) {
+    site.reload(kept + vlan(number));
+    const auto after = InterfaceId(named(site, fmt::format("eth{}", number)).id() + 1);
+    site.reload(kept);
+    InterfaceId free = after;
+    while (free != next && site.engine().topology().find(free) != nullptr) ++free;
+    if (free == next) return;
+  }
 }
 
 // As `ip route add vrf FROM PREFIX dev TO` does.
@@ -30,6 +48,99 @@ void leak(Site& site, std::string_view from, const IpPrefix& prefix,
   Topology& topology = site.engine().topology();
   topology.vrf_of(named(site, from))
       .set(prefix, {.source = RouteSource::kernel, .via = topology.gateways().get(hops)});
+}
+
+// For host 0, and enough for the workers to meet some at every stage of the next reload.
+void queue_packets_on(Site& site, uint16_t vlan) {
+  for (int i = 0; i < 1000; ++i) site.ethernet.send(udp(Site::station(), site.address_of(0)), vlan);
+}
+
+TEST_F(Reload, OldAndNewInterfacesMayOutnumberTheIds) {
+  Site& site = running({.more = vlans(1, 200)});
+  const std::string base = site.configuration().substr(0, site.configuration().find(vlan(1)));
+  for (const uint16_t added : {53, 54, 55, 246}) {
+    site.reload(site.configuration());
+    site.reload(base + vlan(1000, "red", "198.51.100.1/24") + vlans(1001, added) +
+                vlan(2000, "blue", "10.9.0.1/24"));
+    for (const Topology::Member& member : site.engine().topology().members()) {
+      ASSERT_EQ(site.engine().topology().find(member.id), member.interface.get()) << added;
+    }
+    site.at_hosts.clear();
+    site.ethernet.send(udp(Site::station(), site.address_of(0)), 1000);
+    site.run(100ms);
+    EXPECT_TRUE(site.at_hosts.empty());
+    EXPECT_TRUE(site.talks_with(0));
+  }
+}
+
+TEST_F(Reload, APacketThatWaitsDoesNotPassToTheNextHolderOfItsInterfacesId) {
+  Site& site = running({.more = vlan(11, "red", "10.8.0.1/24")});
+  const std::string with_red = site.configuration() + vlan(10, "red", "198.51.100.1/24");
+  site.reload(with_red);
+  const InterfaceId id = named(site, "eth10").id();
+  turn_ids_full_circle(site, with_red, id);
+  site.run(100ms);
+  site.ethernet.send(udp(Site::station(), ip("10.8.0.9")), 10);
+  site.settle();
+  ASSERT_TRUE(site.engine().core().held.has(named(site, "eth11").id(), ip("10.8.0.9")));
+
+  site.reload(site.configuration() + vlan(10, "blue", "198.51.100.1/24"));
+  ASSERT_EQ(named(site, "eth10").id(), id);
+  site.at_ethernet.clear();
+  site.run(10s);
+  // It would be an ICMP error in blue, which quotes red's packet.
+  EXPECT_TRUE(site.at_ethernet.empty());
+}
+
+TEST_F(Reload, UnreadMailDoesNotPassToTheNextHolderOfItsInterfacesId) {
+  Site& site = running({.full_size = true, .more = vlan(11, "red", "10.8.0.1/24")});
+  const std::string with_red = site.configuration() + vlan(10, "red", "198.51.100.1/24");
+  site.reload(with_red);
+  const InterfaceId id = named(site, "eth10").id();
+  turn_ids_full_circle(site, with_red, id);
+  site.run(100ms);
+  // More than the control core reads before the new interface is up.
+  for (int i = 0; i < 400; ++i) {
+    site.ethernet.send(udp(ip("10.8.0.2"), Site::station()), 11);
+    site.engine().core().crew.turn();
+  }
+  ASSERT_EQ(site.engine().core().crew[0].mailbox().waiting_packets.size(), 400U);
+
+  site.reload(site.configuration() + vlan(10, "blue", "198.51.100.1/24"));
+  ASSERT_EQ(named(site, "eth10").id(), id);
+  site.at_ethernet.clear();
+  site.run(10s);
+  EXPECT_TRUE(site.at_ethernet.empty());
+}
+
+TEST_F(Reload, ANewInterfaceReachesNothingUntilItsIsolationIsKnown) {
+  Site& site = running({.full_size = true, .more = vlan(11, "red", "10.8.0.1/24")});
+  leak(site, "eth11", {site.address_of(0), 32}, {{&named(site, "fabric0")}});
+  site.at_hosts.clear();
+  queue_packets_on(site, 10);
+  site.reload(site.configuration() + vlan(10, "red", "198.51.100.1/24"));
+  site.run(100ms);
+  EXPECT_GT(site.dropped(Drop::partition_isolation), 0U);
+  EXPECT_TRUE(site.at_hosts.empty());
+}
+
+TEST_F(Reload, ANewInterfaceDoesNotGetTheRulesOfItsIdsLastHolder) {
+  Site& site = running({.full_size = true});
+  const std::string before =
+      site.configuration() + vlan(10) + "[[rule]]\nname = 'all'\naction = 'count'\n";
+  site.reload(before);
+  const InterfaceId id = named(site, "eth10").id();
+  turn_ids_full_circle(site, before, id);
+  site.at_hosts.clear();
+  queue_packets_on(site, 12);
+  std::string moved = vlan(10);
+  moved.replace(moved.find("vlan = 10"), std::strlen("vlan = 10"), "vlan = 12");
+  site.reload(site.configuration() + moved +
+              "[[rule]]\nname = 'shut'\naction = 'drop'\nin = 'eth10'\n");
+  ASSERT_EQ(named(site, "eth10").id(), id);
+  site.run(100ms);
+  EXPECT_GT(site.dropped(Drop::rule), 0U);
+  EXPECT_TRUE(site.at_hosts.empty());
 }
 
 TEST_F(Reload, RoutesOfEveryVrfForgetARemovedInterface) {

@@ -45,14 +45,16 @@ void Services::remove_if(const auto& is_unwanted) {
 }
 
 Services::Services(Core& core, Topology& topology) : core_(core), topology_(topology) {
-  topology_.before_removing([this](const Interface& interface) {
-    remove_if([&](const auto& service) { return service.uses(interface); });
-  });
+  topology_.add_observer(*this);
 }
 
 Services::~Services() {
   remove_if([](const auto&) { return true; });
-  topology_.before_removing({});
+  topology_.remove_observer(*this);
+}
+
+void Services::before_removing(const Interface& interface) {
+  remove_if([&](const auto& service) { return service.uses(interface); });
 }
 
 void Services::apply(const config::Config& config) {

@@ -10,10 +10,10 @@
 namespace ipoib {
 
 // The proxies and relays that a configuration asks for. Each goes before any of its interfaces.
-class Services : Pinned {
+class Services : Pinned, private Topology::Observer {
  public:
   Services(Core& core, Topology& topology);
-  ~Services();
+  ~Services() override;
 
   // After the topology has had it. Changes only what differs.
   void apply(const config::Config& config);
@@ -36,6 +36,7 @@ class Services : Pinned {
     MulticastProxy* multicast_proxy = nullptr;
   };
 
+  void before_removing(const Interface& interface) override;
   void remove_if(const auto& is_unwanted);
   void assign_roles();
   void on_dhcp(const Interface& interface, Bytes packet);

@@ -143,6 +143,16 @@ TEST_F(Library, AHostWaitsForAnInterfaceThatIsRemovedAndSaysSoOnce) {
   EXPECT_EQ(*warnings, 1);
 }
 
+// Another VRF's interface may have the ID by then.
+TEST_F(Library, AHostIsNotPolledOnceItsInterfaceIsGone) {
+  lib::Engine engine({.config_file = path_, .lcores = std::vector<unsigned>{1}});
+  engine.attach("fabric0", pinger_);
+  reload(engine, "", "other0")();
+  pinger_.to_send = 1;
+  reload(engine, "", "third0")();  // which takes the worker several turns
+  EXPECT_EQ(pinger_.to_send, 1U);
+}
+
 TEST_F(Library, WhatAPortHasNoRoomForIsCounted) {
   lib::Engine engine({.config_file = path_, .lcores = std::vector<unsigned>{}});
   engine.attach("fabric0", pinger_);
