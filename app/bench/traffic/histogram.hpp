@@ -15,11 +15,11 @@ class Histogram {
  public:
   static constexpr uint64_t largest = (uint64_t{1} << 40) - 1;  // 18 minutes
 
-  void add(uint64_t value) noexcept {
+  void add(uint64_t value, uint64_t times = 1) noexcept {
     value = std::min(value, largest);
     const unsigned shift = std::bit_width(value >> (precision_bits + 1));
-    ++buckets_[(shift << precision_bits) + (value >> shift)];
-    ++count_;
+    buckets_[(shift << precision_bits) + (value >> shift)] += times;
+    count_ += times;
     min_ = std::min(min_, value);
     max_ = std::max(max_, value);
   }

@@ -25,26 +25,95 @@ bool answer_ping(rte_mbuf* packet) noexcept {
 
 }  // namespace
 
+void Sender::stamp_all(Burst packets, InterfaceId interface, Instant now,
+                       const auto& fill) noexcept {
+  // Locals, which the compiler knows that no store to a packet changes.
+  const Stamper stamper = stamper_;
+  const uint32_t kind = kind_of(ether_type_of(packet_.family()));
+  unsigned flow = flow_;
+  uint32_t sequence = sequence_;
+  for (rte_mbuf* packet : packets) {
+    packet->port = interface;
+    packet->packet_type = kind;
+    stamper.stamp(fill(packet, stamper), now.time_since_epoch() / 1ns, sequence, flow);
+    if (++flow == end_flow_) {
+      flow = first_flow_;
+      ++sequence;
+    }
+  }
+  flow_ = flow;
+  sequence_ = sequence;
+  generated_.add(packets.size());
+}
+
 unsigned Sender::generate(rte_mbuf** packets, rte_mempool* pool, InterfaceId interface,
                           Instant start) noexcept {
   const Instant now = Clock::now();
   const unsigned due = pacer_.take(now - start);
+  if (due == 0) return 0;
+  const uint32_t length = packet_.bytes().size();
+  if (length + RTE_PKTMBUF_HEADROOM <= rte_pktmbuf_data_room_size(pool) &&
+      rte_mempool_get_bulk(pool, reinterpret_cast<void**>(packets), due) == 0) {
+    // As a driver does, it sets only what a free mbuf does not have right already.
+    stamp_all({packets, due}, interface, now, [length](rte_mbuf* packet, const Stamper& stamper) {
+      packet->data_off = RTE_PKTMBUF_HEADROOM;
+      packet->ol_flags = 0;
+      packet->pkt_len = packet->data_len = length;
+      uint8_t* data = data_of(packet);
+      stamper.copy_to(data);
+      return data;
+    });
+    return due;
+  }
+  // Chains, or the pool's last buffers.
   unsigned count = 0;
   for (; count < due; ++count) {
-    rte_mbuf* packet = make_packet(packet_.bytes(), pool);
-    if (packet == nullptr) break;
-    packet_.stamp(data_of(packet),
-                  {now.time_since_epoch() / 1ns, sequence_, uint16_t(flow_), packet_.trial()});
-    packet->port = interface;
-    packet->packet_type = kind_of(ether_type_of(packet_.family()));
-    packets[count] = packet;
-    if (++flow_ == end_flow_) {
-      flow_ = first_flow_;
-      ++sequence_;
-    }
+    packets[count] = make_packet(packet_.bytes(), pool);
+    if (packets[count] == nullptr) break;
   }
-  generated_.add(count);
+  stamp_all({packets, count}, interface, now,
+            [](rte_mbuf* packet, const Stamper&) { return data_of(packet); });
   return count;
+}
+
+inline bool Receiver::record_order(uint16_t flow, uint32_t sequence) noexcept {
+  using Arrival = FlowWindow::Arrival;
+  const Arrival order = flows[flow].record(sequence);
+  if (order == Arrival::in_order) [[likely]]
+    return true;
+  ++(order == Arrival::duplicate ? duplicates : reordered);
+  return order == Arrival::reordered;
+}
+
+void Receiver::count_received(unsigned count, int64_t sent_at, Instant now) noexcept {
+  if (count == 0) return;
+  if (received.value() == 0) first_arrival = now;
+  last_arrival = now;
+  received.add(count);
+  latency.add(std::max<int64_t>(now.time_since_epoch() / 1ns - sent_at, 0), count);
+}
+
+uint32_t Receiver::take_intact(Burst arrivals, Instant now) noexcept {
+  uint32_t taken = 0;
+  // Packets that left in one burst have one latency, and are counted together.
+  int64_t sent_at = 0;
+  unsigned count = 0;
+  for (size_t i = 0; i < arrivals.size(); ++i) {
+    const rte_mbuf* arrival = arrivals[i];
+    const uint8_t* data = data_of(arrival);
+    if (arrival->port != interface || !pattern.matches(data, arrival->data_len)) continue;
+    const auto stamp = load<Stamp>(pattern.stamp_of(data));
+    if (stamp.flow >= flows.size()) continue;
+    taken |= 1U << i;
+    if (!record_order(stamp.flow, stamp.sequence)) continue;
+    if (stamp.nanoseconds != sent_at) {
+      count_received(std::exchange(count, 0), std::exchange(sent_at, stamp.nanoseconds), now);
+    }
+    ++count;
+  }
+  count_received(count, sent_at, now);
+  in_this_turn += std::popcount(taken);
+  return taken;
 }
 
 bool Receiver::take(const rte_mbuf* arrival, Instant now) noexcept {
@@ -53,17 +122,9 @@ bool Receiver::take(const rte_mbuf* arrival, Instant now) noexcept {
   if (!stamp) return false;
   if (stamp->flow >= flows.size() || !is_intact(arrival, packet)) {
     ++corrupt;
-    return true;
+  } else if (record_order(stamp->flow, stamp->sequence)) {
+    count_received(1, stamp->nanoseconds, now);
   }
-  using Arrival = FlowWindow::Arrival;
-  const Arrival order = flows[stamp->flow].record(stamp->sequence);
-  if (order == Arrival::duplicate) ++duplicates;
-  if (order == Arrival::reordered || order == Arrival::too_late) ++reordered;
-  if (order == Arrival::duplicate || order == Arrival::too_late) return true;
-  if (received.value() == 0) first_arrival = now;
-  last_arrival = now;
-  received.add();
-  latency.add(std::max<int64_t>(now.time_since_epoch() / 1ns - stamp->nanoseconds, 0));
   return true;
 }
 
@@ -74,10 +135,28 @@ void Receiver::end_turn() noexcept {
   in_this_turn = 0;
 }
 
+uint32_t Sink::process(unsigned /*worker*/, Burst packets) noexcept {
+  const Instant now = Clock::now();
+  uint32_t taken = 0;
+  for (Receiver* receiver : receivers_) taken |= receiver->take_intact(packets, now);
+  return taken;
+}
+
 unsigned Probe::receive(rte_mbuf** packets) noexcept {
   if (receiver_ != nullptr) receiver_->end_turn();
   if (sender_ == nullptr) return 0;
-  return sender_->generate(packets, pool_, interface_, start_);
+  const unsigned count = sender_->generate(packets, pool_, interface_, start_);
+  if (count <= 1) return count;
+  const NeighbourTable& neighbours = *way_.neighbours;
+  const NextHop hop = neighbours[neighbours.reader().find(interface_, way_.next_hop)].hop.load(
+      std::memory_order_acquire);
+  if (packets[0]->pkt_len > hop.mtu()) return count;  // an unresolved hop has an MTU of 0
+  // The last goes through the forwarder, which keeps the neighbour in use and the worker awake.
+  for (rte_mbuf* packet : Burst(packets, count - 1)) {
+    way_.egress->push(link_exit(interface_), packet, hop);
+  }
+  packets[0] = packets[count - 1];
+  return 1;
 }
 
 unsigned Probe::send(InterfaceId /*interface*/, Burst packets, const NextHop* /*hops*/) noexcept {

@@ -7,7 +7,9 @@
 #include "bench/traffic/histogram.hpp"
 #include "bench/traffic/pacer.hpp"
 #include "bench/traffic/test_packet.hpp"
-#include "port/queue.hpp"
+#include "datapath/egress.hpp"
+#include "datapath/neighbour_table.hpp"
+#include "datapath/stage.hpp"
 
 // What runs on the workers during a trial.
 namespace ipoib::bench {
@@ -17,6 +19,7 @@ class alignas(64) Sender : Pinned {
  public:
   Sender(const TestPacket& packet, const Pacer& pacer, unsigned first_flow, unsigned flow_count)
       : packet_(packet),
+        stamper_(packet),
         pacer_(pacer),
         first_flow_(first_flow),
         end_flow_(first_flow + flow_count),
@@ -27,7 +30,11 @@ class alignas(64) Sender : Pinned {
   uint64_t generated() const { return generated_.value(); }
 
  private:
+  // `fill` gives a packet its bytes, and returns where they start.
+  void stamp_all(Burst packets, InterfaceId interface, Instant now, const auto& fill) noexcept;
+
   const TestPacket& packet_;
+  Stamper stamper_;
   Pacer pacer_;
   unsigned first_flow_;
   unsigned end_flow_;
@@ -38,13 +45,18 @@ class alignas(64) Sender : Pinned {
 
 // What one worker has received of the traffic in one direction.
 struct alignas(64) Receiver : Pinned {
-  Receiver(const TestPacket& expected, unsigned flow_count) : packet(expected), flows(flow_count) {}
+  Receiver(const TestPacket& expected, unsigned flow_count, InterfaceId arriving_on, bool reflected)
+      : packet(expected), pattern(expected, reflected), interface(arriving_on), flows(flow_count) {}
 
-  // False if it is not of this trial.
+  // Takes the packets that are plainly intact. Bit i of the result stands for arrivals[i].
+  uint32_t take_intact(Burst arrivals, Instant now) noexcept;
+  // Any one packet, chained or damaged. False if it is not of this trial.
   bool take(const rte_mbuf* arrival, Instant now) noexcept;
   void end_turn() noexcept;
 
   const TestPacket& packet;
+  IntactPattern pattern;
+  InterfaceId interface;
   std::vector<FlowWindow> flows;
   Counter received;  // the only one that may be read during the trial
   uint64_t reordered = 0;
@@ -57,6 +69,23 @@ struct alignas(64) Receiver : Pinned {
   uint64_t backlog = 0;
   unsigned in_this_turn = 0;
   Histogram latency;
+
+ private:
+  // Whether it counts as received.
+  bool record_order(uint16_t flow, uint32_t sequence) noexcept;
+  void count_received(unsigned count, int64_t sent_at, Instant now) noexcept;
+};
+
+// Takes one worker's intact test packets as they come off the link, because the engine's way to a
+// host costs several times what a gateway spends on forwarding. The rest go that way, to a Probe.
+class Sink final : public Stage {
+ public:
+  void add(Receiver& receiver) { receivers_.push_back(&receiver); }
+
+  uint32_t process(unsigned worker, Burst packets) noexcept override;
+
+ private:
+  std::vector<Receiver*> receivers_;
 };
 
 // Stands where an interface's host would: what it "receives" goes out on the link, and the engine
@@ -66,10 +95,18 @@ class alignas(64) Probe final : public Queue {
   Probe(InterfaceId interface, const QueueContext& context)
       : interface_(interface), pool_(context.pool) {}
 
+  // All test packets have one next hop, so they need no route each.
+  struct Way {
+    Egress* egress = nullptr;
+    const NeighbourTable* neighbours = nullptr;
+    IpAddress next_hop;
+  };
+
   // Both on its worker. Null stops it.
-  void send_from(Sender* sender, Instant start) noexcept {
+  void send_from(Sender* sender, Instant start, const Way& way) noexcept {
     sender_ = sender;
     start_ = start;
+    way_ = way;
   }
   void receive_into(Receiver* receiver) noexcept { receiver_ = receiver; }
   // From the last ICMP "too big" since the previous call, or 0.
@@ -84,6 +121,7 @@ class alignas(64) Probe final : public Queue {
   Sender* sender_ = nullptr;
   Receiver* receiver_ = nullptr;
   Instant start_;
+  Way way_;
   std::atomic<uint32_t> reported_mtu_{0};
 };
 

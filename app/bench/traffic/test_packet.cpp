@@ -23,6 +23,12 @@ bool has_head(Bytes start, Family family) noexcept {
          (header.fragment & (Ipv4Header::more_fragments | Ipv4Header::offset_mask)) == 0;
 }
 
+FirstBytes first_bytes_of(Bytes packet) {
+  FirstBytes first{};
+  std::copy_n(packet.begin(), std::min(packet.size(), first.size()), first.begin());
+  return first;
+}
+
 void swap_adjacent(uint8_t* first, size_t size) noexcept {
   std::swap_ranges(first, first + size, first + size);
 }
@@ -44,16 +50,7 @@ TestPacket::TestPacket(const IpAddress& source, const IpAddress& destination, un
   std::ranges::generate(fill, [&] { return uint8_t(noise() >> 8); });
   constant_sum_ = pseudo_header_sum(source, destination, ip_protocol::udp, udp_length).add(fill);
   if (fill.size() % 2 != 0) constant_sum_.add(std::array{uint8_t{0}});
-}
-
-void TestPacket::stamp(uint8_t* copy, const Stamp& stamp) const noexcept {
-  const size_t offset = ip_header_size(family_);
-  Head head{
-      {uint16_t(first_flow_port + stamp.flow), echo_port, uint16_t(bytes_.size() - offset), 0},
-      stamp};
-  const uint16_t checksum = Checksum(constant_sum_).add(bytes_of(head)).finish();
-  head.udp.checksum = checksum == 0 ? uint16_t{0xffff} : checksum;
-  store(copy + offset, head);
+  store(&bytes_[ip_header_size(family_)], Head{{0, echo_port, udp_length, 0}, {.trial = trial}});
 }
 
 std::optional<Stamp> TestPacket::read_stamp(Bytes start) const noexcept {
@@ -73,6 +70,46 @@ bool TestPacket::has_intact_fill(Bytes piece, size_t offset) const noexcept {
   const size_t skipped = offset < head_size(family_) ? head_size(family_) - offset : 0;
   return piece.size() <= skipped ||
          std::memcmp(&piece[skipped], &bytes_[offset + skipped], piece.size() - skipped) == 0;
+}
+
+Stamper::Stamper(const TestPacket& packet)
+    : first_(first_bytes_of(packet.bytes())),
+      rest_(packet.bytes().subspan(std::min(packet.bytes().size(), sizeof first_))),
+      udp_offset_(ip_header_size(packet.family())),
+      sum_(Checksum(packet.constant_sum()).add(packet.bytes().subspan(udp_offset_, sizeof(Head)))) {
+}
+
+IntactPattern::IntactPattern(const TestPacket& packet, bool reflected)
+    : bytes_(packet.bytes()),
+      udp_offset_(ip_header_size(packet.family())),
+      sum_(packet.constant_sum()) {
+  FirstBytes first = first_bytes_of(bytes_);
+  if (reflected) {
+    Stamper(packet).stamp(first.data(), 0, 0, 0);
+    reflect(first);
+  }
+  FirstBytes mask{};
+  std::fill_n(mask.begin(), std::min(bytes_.size(), mask.size()), 0xff);
+  const auto ignore = [&](size_t offset, size_t size) { std::fill_n(&mask.at(offset), size, 0); };
+  // What a router may change.
+  if (packet.family() == Family::ipv4) {
+    ignore(offsetof(Ipv4Header, type_of_service), 1);
+    ignore(offsetof(Ipv4Header, identification), 2);
+    ignore(offsetof(Ipv4Header, time_to_live), 1);
+    ignore(offsetof(Ipv4Header, checksum), 2);
+  } else {
+    ignore(offsetof(Ipv6Header, version_class_and_flow), 4);
+    mask[0] = 0xf0;
+    ignore(offsetof(Ipv6Header, hop_limit), 1);
+  }
+  // What differs from packet to packet, which the UDP checksum covers.
+  ignore(udp_offset_ +
+             (reflected ? offsetof(UdpHeader, destination_port) : offsetof(UdpHeader, source_port)),
+         2);
+  ignore(udp_offset_ + offsetof(UdpHeader, checksum), 2);
+  ignore(udp_offset_ + sizeof(UdpHeader), offsetof(Stamp, trial));
+  store(first_.data(), first);
+  store(mask_.data(), mask);
 }
 
 // Swapping leaves both checksums as they are.

@@ -20,7 +20,8 @@ struct Traffic : Pinned {
       const unsigned count = plan.flows * (i + 1) / sender_count - first;
       senders.emplace_back(packet, Pacer(flow_rate * count, plan.length, burst_size), first, count);
     }
-    for (unsigned i = 0; i < workers; ++i) receivers.emplace_back(packet, plan.flows);
+    for (unsigned i = 0; i < workers; ++i)
+      receivers.emplace_back(packet, plan.flows, of.to->interface().id(), of.from == of.to);
   }
 
   uint64_t split_flows() const {
@@ -40,10 +41,12 @@ struct Traffic : Pinned {
 
 class RunningTrial : Pinned {
  public:
-  RunningTrial(Rig& rig, const TrialPlan& plan) : rig_(rig), plan_(plan) {
+  RunningTrial(Rig& rig, const TrialPlan& plan)
+      : rig_(rig), plan_(plan), sinks_(rig.crew().size()) {
     for (const Stream& stream : plan.streams) {
       traffic_.emplace_back(stream, plan, rig.crew().size(),
                             uint16_t(rig.engine().core().random()));
+      for (size_t i = 0; i < sinks_.size(); ++i) sinks_[i].add(traffic_.back().receivers[i]);
     }
     for (const Drop reason : send_drops) earlier_drops_[reason] = rig.engine().dropped(reason);
     for (const Drop reason : receive_drops) earlier_drops_[reason] = rig.engine().dropped(reason);
@@ -77,9 +80,12 @@ class RunningTrial : Pinned {
   void assign(bool sending, bool receiving) {
     rig_.crew().run_on_all([&](Worker& worker) {
       const size_t i = worker.index();
+      worker.forwarder().set_stage(receiving ? &sinks_[i] : nullptr);
       for (Traffic& each : traffic_) {
         const bool sends = sending && i < each.senders.size();
-        each.stream.from->queues()[i].send_from(sends ? &each.senders[i] : nullptr, start_);
+        each.stream.from->queues()[i].send_from(
+            sends ? &each.senders[i] : nullptr, start_,
+            {&worker.egress(), &rig_.engine().core().tables.neighbours, each.stream.next_hop});
         each.stream.to->queues()[i].receive_into(receiving ? &each.receivers[i] : nullptr);
       }
     });
@@ -150,6 +156,7 @@ class RunningTrial : Pinned {
   Rig& rig_;
   const TrialPlan& plan_;
   std::deque<Traffic> traffic_;
+  std::vector<Sink> sinks_;  // by worker
   std::map<Drop, uint64_t> earlier_drops_;
   Instant start_;
 };

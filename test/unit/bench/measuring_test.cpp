@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <functional>
+#include <set>
 
 #include "bench/traffic/flow_window.hpp"
 #include "bench/traffic/histogram.hpp"
@@ -120,6 +121,12 @@ TEST(FlowWindow, ForgetsWhatLeavesTheWindow) {
   EXPECT_EQ(flow.record(5), Arrival::too_late);
 }
 
+TEST(FlowWindow, AGapIsForgottenOnceItHasLeftTheWindow) {
+  FlowWindow flow;
+  for (uint32_t i = 1; i < 3 * FlowWindow::size; ++i) ASSERT_EQ(flow.record(i), Arrival::in_order);
+  EXPECT_EQ(flow.record(2 * FlowWindow::size), Arrival::duplicate);
+}
+
 TEST(FlowWindow, FollowsSequenceNumbersRoundTheWrap) {
   FlowWindow flow;
   for (const uint32_t sequence : {0x7000'0000U, 0xe000'0000U, 0xffff'fffeU, 1U}) {
@@ -182,7 +189,7 @@ TEST(Pacer, SendsWholeBurstsWhenUnpaced) {
 
 class TestPackets : public testing::TestWithParam<std::pair<const char*, const char*>> {
  protected:
-  TestPackets() { model.stamp(sent.data(), {123, 45, 6, model.trial()}); }
+  TestPackets() { Stamper(model).stamp(sent.data(), 123, 45, 6); }
 
   bool is_accepted(Bytes packet) const {
     return model.read_stamp(packet) && model.has_intact_head(packet) &&
@@ -212,6 +219,31 @@ TEST_P(TestPackets, ShowAChangeToAnyByteAfterTheIpHeader) {
     std::vector<uint8_t> damaged = sent;
     damaged[i] ^= 0x10;
     EXPECT_FALSE(is_accepted(damaged)) << "byte " << i;
+  }
+}
+
+TEST_P(TestPackets, MatchTheirPatternUnlessMoreThanARouterHasChangedThem) {
+  const std::set<size_t> routers_own =
+      source.is_v4() ? std::set<size_t>{1, 4, 5, 8, 10, 11} : std::set<size_t>{1, 2, 3, 7};
+  for (const unsigned frame_size : {smallest_frame(source.family()), 83U, 201U}) {
+    for (const bool reflected : {false, true}) {
+      const TestPacket packet(source, destination, frame_size, 9);
+      const IntactPattern pattern(packet, reflected);
+      const size_t length = packet.bytes().size();
+      std::vector<uint8_t> buffer(256, 0xaa);
+      Stamper(packet).copy_to(buffer.data());
+      Stamper(packet).stamp(buffer.data(), INT64_MAX - 5, UINT32_MAX, max_flows - 1);
+      if (reflected) reflect(buffer);
+      ASSERT_TRUE(packet.has_intact_head(buffer));
+      EXPECT_FALSE(pattern.matches(buffer.data(), length + 1));
+      EXPECT_FALSE(IntactPattern(packet, !reflected).matches(buffer.data(), length));
+      for (size_t i = 0; i < buffer.size(); ++i) {
+        buffer[i] ^= 0x10;
+        EXPECT_EQ(pattern.matches(buffer.data(), length), i >= length || routers_own.contains(i))
+            << "byte " << i << " of " << length;
+        buffer[i] ^= 0x10;
+      }
+    }
   }
 }
 

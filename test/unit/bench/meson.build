@@ -9,3 +9,22 @@ test(
   ),
   suite: 'unit',
 )
+
+test(
+  'probe',
+  executable(
+    'probe-test',
+    'probe_test.cpp',
+    dependencies: [eal_main, traffic],
+    override_options: test_options,
+  ),
+  suite: 'unit',
+)
+
+executable(
+  'probe-speed',
+  'probe_speed.cpp',
+  include_directories: test_headers,
+  dependencies: traffic,
+  build_by_default: false,
+)
