@@ -1,4 +1,4 @@
-// What comes from this host: control requests, netlink, TAP frames and the configuration file.
+// What comes from this host: control requests, netlink, frames and the configuration file.
 #include <cstdlib>
 
 #include "api/protocol.hpp"
@@ -26,14 +26,19 @@ void read_netlink(Bytes bytes) {
 }
 
 // Cuts a frame from the host into packets, and joins those as if they had come from a wire.
-void read_tap(Bytes bytes) {
+void read_host_frame(Bytes bytes, bool in_mbufs) {
   static const bool started = start_eal();
   static rte_mempool* const pool =
       create_pool(255, standard_buffer_bytes, SOCKET_ID_ANY, 0).release();
   Drops drops;
   Segmenter segmenter({pool, &drops});
   std::vector<uint8_t> frame(bytes.begin(), bytes.end());
-  segmenter.begin(frame);
+  if (in_mbufs && bytes.size() >= sizeof(VnetHeader)) {
+    rte_mbuf* chain = make_packet(bytes.subspan(sizeof(VnetHeader)), pool);
+    if (chain != nullptr) segmenter.begin(load<VnetHeader>(bytes.data()), chain);
+  } else {
+    segmenter.begin(frame);
+  }
   while (!segmenter.is_empty()) {
     std::array<rte_mbuf*, burst_size> packets{};
     const Burst burst(packets.data(), segmenter.take(packets));
@@ -60,7 +65,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
   switch (data[0] % 5) {
     case 0: api::parse_request(text); break;
     case 1: read_netlink(bytes); break;
-    case 2: read_tap(bytes); break;
+    case 2:
+      for (const bool in_mbufs : {false, true}) read_host_frame(bytes, in_mbufs);
+      break;
     case 3: config::parse(text, "fuzzed.toml"); break;
     default: kernel::parse_igmp(text); kernel::parse_igmp6(text);
   }

@@ -18,7 +18,8 @@ struct Run {
   size_t headers_size = 0;
 };
 
-// Splits a burst of IP packets into runs, keeping each flow in order. It changes no packet.
+// GRO: splits a burst of IP packets into runs, keeping each flow in order.
+// It changes no packet.
 class Coalescer {
  public:
   explicit Coalescer(Burst packets) noexcept;
@@ -30,20 +31,22 @@ class Coalescer {
   // A whole TCP segment in one buffer, with no IP options or extension headers.
   struct Segment {
     Bytes packet;  // empty for anything else
-    size_t tcp_start = 0;
-    size_t payload_start = 0;
+    uint8_t tcp_start = 0;
+    uint8_t payload_start = 0;
+    uint8_t successor = 0;  // the next in the burst whose ports hash alike, or 0
 
-    static Segment of(const rte_mbuf* packet) noexcept;
+    bool read(const rte_mbuf* mbuf) noexcept;
     bool is_ipv4() const noexcept;
     size_t payload_size() const noexcept { return packet.size() - payload_start; }
     uint8_t flags() const noexcept;
     bool is_plain_data() const noexcept;
     bool shares_flow(const Segment& other) const noexcept;
     bool follows(const Segment& previous) const noexcept;
-    bool is_intact() const noexcept;
+    bool is_intact(const uint8_t* next) const noexcept;  // it prefetches `next`
   };
 
   void extend(Run& run, size_t first) noexcept;
+  size_t count_intact(std::span<const uint8_t> members) const noexcept;
   static void merge_headers(Run& run, const Segment& head, const Segment& tail,
                             size_t length) noexcept;
 

@@ -24,10 +24,10 @@ struct VnetHeader {
 };
 static_assert(sizeof(VnetHeader) == 10);
 
-// Checksum::add() for payloads, with the widest vectors that the processor has.
-Checksum add_payload(Checksum sum, Bytes bytes) noexcept;
-
-// Sets the length and, for IPv4, the checksum of the header that starts a packet of `length` bytes.
-void finish_ip_header(uint8_t* header, size_t length) noexcept;
+// Checksum::add() for payloads, with the widest vectors that suit the processor. Another core or a
+// device wrote them, so as it goes it prefetches as many bytes from `next`, if there is one.
+Checksum add_payload(Checksum sum, Bytes bytes, const uint8_t* next = nullptr) noexcept;
+// The same, and in the same pass it copies the bytes to `to`.
+Checksum copy_payload(Checksum sum, Bytes bytes, const uint8_t* next, uint8_t* to) noexcept;
 
 }  // namespace ipoib

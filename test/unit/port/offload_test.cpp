@@ -7,7 +7,7 @@
 #include "port/host/poll_pacer.hpp"
 #include "port/host/segmenter.hpp"
 #include "support/pool_test.hpp"
-#include "wire/ip.hpp"
+#include "tcp_flow.hpp"
 
 namespace ipoib {
 namespace {
@@ -26,52 +26,7 @@ size_t between(size_t low, size_t high) {
   return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(low, high + 1));
 }
 
-// Builds packets with the plain codecs, as the measure of the code under test.
-struct Flow {
-  bool ipv6 = false;
-  uint16_t port = 1000;
-  size_t option_words = 3;
-  uint32_t first_sequence = 0xffff'ff00;
-
-  static Flow any() { return {between(0, 1) == 1, 1000, between(0, 10)}; }
-
-  size_t tcp_start() const { return ipv6 ? 40 : 20; }
-  size_t headers_size() const { return tcp_start() + 20 + 4 * option_words; }
-
-  // `partial` leaves the checksum as the kernel does for an offload.
-  ByteVector packet(size_t offset, size_t size, uint16_t identification, uint8_t flags,
-                    bool partial = false) const {
-    const TcpHeader header{port,
-                           80,
-                           uint32_t(first_sequence + offset),
-                           7,
-                           uint8_t((5 + option_words) << 4),
-                           flags,
-                           512,
-                           0,
-                           0};
-    ByteVector tcp =
-        ByteVector{} + bytes_of(header) + ByteVector(4 * option_words, 1) + pattern(size, offset);
-    const IpFields ip{.source = *IpAddress::parse(ipv6 ? "2001:db8::1" : "192.0.2.1"),
-                      .destination = *IpAddress::parse(ipv6 ? "2001:db8::2" : "192.0.2.2"),
-                      .protocol = ip_protocol::tcp,
-                      .payload_length = uint16_t(tcp.size()),
-                      .identification = identification};
-    Checksum sum = pseudo_header_sum(ip.source, ip.destination, ip.protocol, tcp.size());
-    store(&tcp[16], partial ? sum.folded() : sum.add(tcp).finish());
-    ByteVector bytes(tcp_start());
-    write_ip_header(bytes, ip);
-    return bytes + tcp;
-  }
-
-  VnetHeader request(size_t segment_size) const {
-    return {.flags = VnetHeader::needs_checksum,
-            .segmentation = ipv6 ? VnetHeader::tcp_ipv6 : VnetHeader::tcp_ipv4,
-            .segment_size = uint16_t(segment_size),
-            .checksum_start = uint16_t(14 + tcp_start()),
-            .checksum_offset = 16};
-  }
-};
+Flow any_flow() { return {between(0, 1) == 1, 1000, between(0, 10)}; }
 
 constexpr uint8_t ack = TcpHeader::ack;
 
@@ -83,6 +38,10 @@ class Offloads : public PoolTest {
     ByteVector bytes = ByteVector{} + bytes_of(request) + ByteVector(14) + packet;
     Segmenter segmenter(context());
     segmenter.begin(bytes);
+    return take_all(segmenter, room);
+  }
+
+  static std::vector<ByteVector> take_all(Segmenter& segmenter, size_t room = burst_size) {
     std::vector<ByteVector> packets;
     std::vector<rte_mbuf*> burst(room);
     while (!segmenter.is_empty()) {
@@ -92,6 +51,17 @@ class Offloads : public PoolTest {
       }
     }
     return packets;
+  }
+
+  // The frame of an IP packet, in buffers of the sizes that `next_size` gives.
+  rte_mbuf* chain_of(const ByteVector& packet, const auto& next_size) {
+    rte_mbuf* frame = packet_of(ByteVector(14) + Bytes(packet).first(128), 0, pool());
+    for (Bytes rest = Bytes(packet).subspan(128); !rest.empty();) {
+      const Bytes piece = rest.first(std::min<size_t>(next_size(), rest.size()));
+      rte_pktmbuf_chain(frame, packet_of(piece, 0, pool()));
+      rest = rest.subspan(piece.size());
+    }
+    return frame;
   }
 
   struct Write {
@@ -121,11 +91,14 @@ class Offloads : public PoolTest {
 
 TEST_F(Offloads, TheVectorSumIsTheInternetChecksum) {
   expect_always([] {
-    const size_t size = between(0, 65535);
+    const size_t size = between(0, between(0, 1) == 0 ? 200 : 65535);
     const ByteVector bytes = between(0, 1) == 0 ? pattern(size) : ByteVector(size, 0xff);
     const Checksum start = Checksum().add(pattern(between(1, 4)));
-    RC_ASSERT(uint16_t{add_payload(start, bytes).finish()} ==
-              uint16_t{Checksum(start).add(bytes).finish()});
+    const uint16_t expected = Checksum(start).add(bytes).finish();
+    RC_ASSERT(uint16_t{add_payload(start, bytes).finish()} == expected);
+    ByteVector copy(size + 1);
+    RC_ASSERT(uint16_t{copy_payload(start, bytes, nullptr, copy.data()).finish()} == expected);
+    RC_ASSERT(copy == bytes + ByteVector(1));
   });
 }
 
@@ -133,7 +106,7 @@ TEST_F(Offloads, SegmentsAreWhatTcpWouldHaveSent) {
   expect_always([&] {
     constexpr uint8_t first_only = 0x80;
     constexpr uint8_t last_only = TcpHeader::psh | TcpHeader::fin;
-    const Flow flow = Flow::any();
+    const Flow flow = any_flow();
     const size_t size = between(1, 65535 - flow.headers_size());
     const size_t most = between(200, 9000);
     std::vector<ByteVector> expected;
@@ -144,6 +117,28 @@ TEST_F(Offloads, SegmentsAreWhatTcpWouldHaveSent) {
     const ByteVector whole = flow.packet(0, size, 0xfffe, ack | first_only | last_only, true);
     RC_ASSERT(segment(flow.request(most), whole, between(1, burst_size)) == expected);
   });
+}
+
+TEST_F(Offloads, AChainGivesTheSameWhereverItIsCut) {
+  expect_always([&] {
+    const Flow flow = any_flow();
+    const ByteVector whole = flow.packet(0, between(128, 65000), 1, ack, true);
+    VnetHeader request = flow.request(between(200, 9000));
+    if (between(0, 3) == 0) request.segmentation = VnetHeader::none;
+    Segmenter segmenter(context());
+    segmenter.begin(request, chain_of(whole, [] { return between(1, 4000); }));
+    RC_ASSERT(take_all(segmenter, between(1, burst_size)) == segment(request, whole));
+  });
+}
+
+TEST_F(Offloads, ASegmentThatFindsNoBufferIsTheOnlyOneLost) {
+  const Flow flow;
+  const Pool scarce = create_pool(1, 2048, SOCKET_ID_ANY, 0);
+  Segmenter segmenter({scarce.get(), &drops});
+  segmenter.begin(flow.request(3000),
+                  chain_of(flow.packet(0, 7000, 0, ack, true), [] { return 1001; }));
+  EXPECT_EQ(take_all(segmenter), std::vector<ByteVector>{flow.packet(6000, 1000, 2, ack)});
+  EXPECT_EQ(drops[Drop::no_buffer], 2U);
 }
 
 TEST_F(Offloads, ALonePacketGetsItsChecksum) {
@@ -198,7 +193,7 @@ TEST_F(Offloads, ARunEndsBeforeTheLongestIpPacket) {
 // A damaged segment that was merged would come back with a right checksum, and so differ.
 TEST_F(Offloads, SegmentingUndoesCoalescingWhateverTheBurstHolds) {
   expect_always([&] {
-    std::array<Flow, 2> flows{Flow::any(), Flow::any()};
+    std::array<Flow, 2> flows{any_flow(), any_flow()};
     flows[1].port = 1001;
     std::array<size_t, 2> offsets{};
     std::array<std::vector<ByteVector>, 2> expected;
