@@ -18,9 +18,9 @@ build=(
 tests=(
   libgtest-dev libgmock-dev librapidcheck-dev
   libclang-rt-19-dev llvm-19 clang-tidy-19 clang-format-19 shellcheck jq ccache curl
-  git debhelper build-essential systemd man-db dpdk-dev xz-utils
+  git debhelper build-essential systemd man-db dpdk-dev xz-utils librte-net-vhost23
 )
-bench=(dpdk-dev dpdk-doc make xz-utils jq iperf3)
+bench=(dpdk-dev dpdk-doc make xz-utils jq iperf3 librte-net-vhost23)
 read -ra lab <<<"$(xargs <"$(dirname "$0")/lab/packages.txt")"
 
 case ${1:-} in

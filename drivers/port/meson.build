@@ -49,6 +49,8 @@ port_library = static_library(
   'host/offload.cpp',
   'host/segmenter.cpp',
   'host/tap_port.cpp',
+  'host/virtio_device.cpp',
+  'host/virtio_queue.cpp',
   'host/virtio_user_port.cpp',
   'ipoib/ipoib_queue.cpp',
   'ipoib/ipoib_receive.cpp',

@@ -8,24 +8,36 @@ namespace ipoib {
 unsigned strip_host_frames(Burst frames, InterfaceId interface, Drops& drops) noexcept {
   unsigned kept = 0;
   for (rte_mbuf* frame : frames) {
-    const auto header = read_at<EthernetHeader>(first_segment(frame));
-    const uint32_t kind = header ? kind_of(EtherType{uint16_t{header->ether_type}}) : 0;
-    if (!header || (kind != kind_ipv4 && kind != kind_ipv6)) {
-      drops.drop(frame, header ? Drop::unknown_ether_type : Drop::truncated_frame);
+    if (frame->data_len < sizeof(EthernetHeader)) {
+      drops.drop(frame, Drop::truncated_frame);
+      continue;
+    }
+    const uint8_t* const header = data_of(frame);
+    const uint16_t type = load<Be16>(header + offsetof(EthernetHeader, ether_type));
+    const uint32_t kind = kind_of(EtherType{type});
+    if (kind != kind_ipv4 && kind != kind_ipv6) {
+      drops.drop(frame, Drop::unknown_ether_type);
       continue;
     }
     rte_pktmbuf_adj(frame, sizeof(EthernetHeader));
     frame->port = interface;
-    frame->packet_type = header->destination.is_multicast() ? kind | kind_link_multicast : kind;
+    frame->packet_type =
+        load<MacAddress>(header).is_multicast() ? kind | kind_link_multicast : kind;
     frames[kept++] = frame;
   }
   return kept;
 }
 
-MacAddress host_destination(const rte_mbuf* packet, const MacAddress& own) noexcept {
-  const Bytes bytes = first_segment(packet);
-  if ((packet->packet_type & kind_link_multicast) == 0 || !family_of(bytes)) return own;
-  return MacAddress::of_group(destination_of(bytes));
+void write_host_header(uint8_t* header, Bytes packet, uint32_t kind,
+                       const MacAddress& own) noexcept {
+  // The kernel must know a link broadcast for one, or it would answer with errors.
+  if ((kind & kind_link_multicast) != 0 && family_of(packet)) {
+    store(header, MacAddress::of_group(destination_of(packet)));
+  } else {
+    store(header, own);
+  }
+  store(header + offsetof(EthernetHeader, source), engine_mac);
+  store(header + offsetof(EthernetHeader, ether_type), Be16(uint16_t(ether_type_of(kind))));
 }
 
 }  // namespace ipoib

@@ -11,7 +11,8 @@ inline constexpr MacAddress engine_mac{{0x02, 0, 0, 0, 0, 0x01}};
 // Drops all but IP, moves the survivors to the front and returns how many there are.
 unsigned strip_host_frames(Burst frames, InterfaceId interface, Drops& drops) noexcept;
 
-// The kernel must know a link broadcast for one, or it would answer with errors.
-MacAddress host_destination(const rte_mbuf* packet, const MacAddress& own) noexcept;
+// The Ethernet header of a packet on its way to the host interface whose MAC is `own`.
+void write_host_header(uint8_t* header, Bytes packet, uint32_t kind,
+                       const MacAddress& own) noexcept;
 
 }  // namespace ipoib

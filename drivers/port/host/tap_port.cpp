@@ -80,10 +80,9 @@ class TapQueue final : public Queue {
     }
     struct {
       VnetHeader request;
-      EthernetHeader ethernet;
-    } front{
-        run.request,
-        {host_destination(first, mac_), engine_mac, uint16_t(ether_type_of(first->packet_type))}};
+      std::array<uint8_t, sizeof(EthernetHeader)> ethernet;
+    } front{run.request};
+    write_host_header(front.ethernet.data(), first_segment(first), first->packet_type, mac_);
     std::array<iovec, 2 + std::max(most_tap_segments, burst_size)> parts;
     int used = 0;
     parts[used++] = {&front, sizeof front};

@@ -6,6 +6,7 @@ test(
     'kernel_ports_test.cpp',
     'offload_test.cpp',
     'shared_nic_test.cpp',
+    'virtio_test.cpp',
     'xdp_program_test.cpp',
     dependencies: [
       eal_main,
