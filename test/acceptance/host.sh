@@ -68,6 +68,61 @@ check 'by virtio-user' json_is '.interfaces[0].host == "virtio-user"' status
 qpn_at() { ip -n "$1" neighbour show 192.0.2.1 | grep -oP 'lladdr ..:\K.{8}'; }
 spread() { reaches a 192.0.2.1 && reaches b 192.0.2.1 && [[ $(qpn_at a) != "$(qpn_at b)" ]]; }
 check 'two peers send to two workers' wait_for 10 spread
+
+head -c 400000 /dev/urandom >/run/sent
+# arrives FROM TO ADDRESS: a file crosses by TCP, and is the same.
+arrives() {
+  local port=$((++last_port))
+  on "$2" timeout 60 socat -u "TCP6-LISTEN:$port,ipv6only=0" CREATE:/run/arrived &
+  on "$1" timeout 60 socat -b 200000 -u OPEN:/run/sent "TCP:$3:$port,retry=100,interval=0.1" &&
+    wait $! && cmp /run/sent /run/arrived
+}
+last_port=15000
+# in_super_packets rx|tx COMMAND...: meanwhile ipoib0's frames are longer than its MTU on average.
+# The kernel counts them as they cross vhost-net, before any GRO of its own.
+in_super_packets() {
+  local -a before after
+  mapfile -t before < <(on gw cat "/sys/class/net/ipoib0/statistics/$1"_{bytes,packets})
+  "${@:2}" || return
+  mapfile -t after < <(on gw cat "/sys/class/net/ipoib0/statistics/$1"_{bytes,packets})
+  local bytes=$((after[0] - before[0])) frames=$((after[1] - before[1]))
+  echo "${*:2}: $bytes bytes in $frames frames" | tee -a "$LAB_OUT/offloads.log"
+  ((bytes > frames * (2044 + 14)))
+}
+# by_queue N COMMAND...: the kernel sends the file to that queue.
+by_queue() {
+  local before
+  sent_by() { on gw tc -s -j qdisc show dev ipoib0 | jq ".[] | select(.parent == \":$(($1 + 1))\").bytes"; }
+  on gw tc filter add dev ipoib0 egress matchall action skbedit queue_mapping "$1" &&
+    before=$(sent_by "$1") && "${@:2}" && (($(sent_by "$1") - before >= $(wc -c </run/sent)))
+  local result=$?
+  on gw tc filter del dev ipoib0 egress
+  return $result
+}
+for peer in a b; do
+  for address in 192.0.2.1 '[2001:db8:1::1]'; do
+    check "GRO from $peer to $address" in_super_packets rx arrives $peer gw "$address"
+  done
+done
+modprobe -a sch_ingress cls_matchall act_skbedit
+on gw tc qdisc add dev ipoib0 clsact
+queues=$(on gw find /sys/class/net/ipoib0/queues -name 'tx-*' | wc -l)
+check 'ipoib0 has several queues' test "$queues" -gt 1
+for ((queue = 0; queue < queues; ++queue)); do
+  for address in 192.0.2.2 '[2001:db8:1::3]'; do
+    [[ $address == 192* ]] && peer=a || peer=b
+    check "TSO on queue $queue to $address" by_queue $queue in_super_packets tx arrives gw "$peer" "$address"
+  done
+done
+check 'the kernel leaves checksums to it' says '^tx-checksumming: on' on gw ethtool -k ipoib0
+on a timeout 60 socat UDP6-RECVFROM:7,ipv6only=0,fork EXEC:cat &>/dev/null &
+echoes() { [[ $(on gw socat -t 2 - "UDP:$1:7" <<<datagram) == datagram ]]; }
+for address in 192.0.2.2 '[2001:db8:1::2]'; do check "UDP to $address" wait_for 10 echoes "$address"; done
+# TCP would hide a wrong checksum by sending again.
+checksum_errors() { on "$1" nstat -aszj | jq '.kernel | .TcpInCsumErrors + .UdpInCsumErrors + .Udp6InCsumErrors'; }
+for host in gw a b; do check "$host saw no wrong checksum" test "$(checksum_errors $host)" = 0; done
+check 'no offload was refused' json_is 'all(.[]; .reason != "bad_host_offload")' drops
+
 check 'ctl shows their paths' json_is 'map(select(.state == "ready")) | length == 2' paths
 check 'and the broadcast group' json_is 'any(.[]; .role == "broadcast" and .mtu == 2048)' groups
 
