@@ -131,6 +131,13 @@ class Rig {
     return figure(ns, traffic_.arrivals.size(), frames_delivered_);
   }
 
+  // Only summing what the other CPU wrote, which both GSO and GRO must do. It varies with how far
+  // apart the two cores are.
+  double checksum_gbps(const Cpus& cpus, unsigned rounds) {
+    const double ns = median_ns(rounds, [&](bool /*check*/) { return sum_round(cpus); });
+    return figure(ns, traffic_.arrivals.size(), 1).gbps;
+  }
+
  private:
   struct Sent {
     std::array<rte_mbuf*, burst_size> packets;
@@ -181,9 +188,9 @@ class Rig {
     return rte_rdtsc_precise() - start;
   }
 
-  uint64_t send_round(const Cpus& cpus) {
+  // A device writes the data, but only the worker writes the two cache lines of an mbuf.
+  std::vector<rte_mbuf*> arrive(const Cpus& cpus) {
     cpus.be_far_end();
-    // A device writes the data, but only the worker writes the two cache lines of an mbuf.
     std::vector<rte_mbuf*> packets;
     packets.reserve(traffic_.arrivals.size());
     for (const ByteVector& bytes : traffic_.arrivals) packets.push_back(packet_of(bytes, 0, pool_));
@@ -192,6 +199,27 @@ class Rig {
       packet->packet_type = plan_.ipv6 ? kind_ipv6 : kind_ipv4;
       for (rte_mbuf* part = packet; part != nullptr; part = part->next) part->tx_offload = 0;
     }
+    return packets;
+  }
+
+  uint64_t sum_round(const Cpus& cpus) {
+    std::vector<rte_mbuf*> packets = arrive(cpus);
+    std::vector<Bytes> parts;
+    for (const rte_mbuf* part : packets) {
+      for (; part != nullptr; part = part->next) parts.emplace_back(first_segment(part));
+    }
+    parts.emplace_back();
+    Checksum sum;
+    const uint64_t start = rte_rdtsc_precise();
+    for (size_t i = 1; i < parts.size(); ++i) sum = add_payload(sum, parts[i - 1], parts[i].data());
+    const uint64_t took = rte_rdtsc_precise() - start;
+    [[maybe_unused]] const volatile uint16_t used = sum.finish();
+    free_packets(packets);
+    return took;
+  }
+
+  uint64_t send_round(const Cpus& cpus) {
+    std::vector<rte_mbuf*> packets = arrive(cpus);
     size_t sent = 0;
     const uint64_t start = rte_rdtsc_precise();
     for (size_t at = 0; at < packets.size(); at += burst_size) {
@@ -281,21 +309,27 @@ void run(const Options& options) {
   const Cpus cpus;
   if (!start_eal()) throw Error("DPDK did not start");
   const Pool pool = create_pool(8191, standard_buffer_bytes, SOCKET_ID_ANY);
-  constexpr std::string_view row = "{:<11}{:>16}{:>11}{:>14}{:>11}{:>15}\n";
-  std::string report = options.json ? ""
-                                    : fmt::format(row, "CASE", "FROM HOST GB/S", "NS/PACKET",
-                                                  "TO HOST GB/S", "NS/PACKET", "PACKETS/FRAME");
+  constexpr std::string_view row = "{:<11}{:>16}{:>11}{:>14}{:>11}{:>15}{:>21}\n";
+  std::string report;
+  if (!options.json) {
+    report = fmt::format(row, "CASE", "FROM HOST GB/S", "NS/PACKET", "TO HOST GB/S", "NS/PACKET",
+                         "PACKETS/FRAME", "CHECKSUM ALONE GB/S");
+  }
+  const auto cell = [](double value) { return fmt::format("{:.1f}", value); };
   for (const Case& plan : options.chosen) {
     Rig rig(plan, pool.get());
     const Figure from = rig.from_host(cpus, options.rounds);
+    const std::string checksum = cell(rig.checksum_gbps(cpus, options.rounds));
     const Figure to = rig.to_host(cpus, options.rounds);
-    const auto cell = [](double value) { return fmt::format("{:.1f}", value); };
-    report +=
-        options.json
-            ? fmt::format(R"({}  "{}": {{"from_host": {}, "to_host": {}}})",
-                          report.empty() ? "{\n" : ",\n", plan.name, json_of(from), json_of(to))
-            : fmt::format(row, plan.name, cell(from.gbps), cell(from.ns_per_packet), cell(to.gbps),
-                          cell(to.ns_per_packet), cell(to.packets_per_frame));
+    if (options.json) {
+      report += fmt::format(R"({}  "{}": {{"from_host": {}, "to_host": {}, "checksum_gbps": {}}})",
+                            report.empty() ? "{\n" : ",\n", plan.name, json_of(from), json_of(to),
+                            checksum);
+    } else {
+      report +=
+          fmt::format(row, plan.name, cell(from.gbps), cell(from.ns_per_packet), cell(to.gbps),
+                      cell(to.ns_per_packet), cell(to.packets_per_frame), checksum);
+    }
   }
   fmt::print("{}{}", report, options.json ? "\n}\n" : "");
 }
