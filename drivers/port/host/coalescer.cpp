@@ -28,6 +28,11 @@ bool same_between(Bytes one, Bytes other, size_t begin, size_t end) noexcept {
   return true;
 }
 
+void prefetch(Bytes bytes) noexcept {
+  constexpr size_t cache_line = 64;
+  for (size_t at = 0; at < bytes.size(); at += cache_line) __builtin_prefetch(&bytes[at]);
+}
+
 // All but the lengths, checksum and addresses.
 bool ip_header_follows(Bytes packet, Bytes previous) noexcept {
   if (packet[0] >> 4 == 6) {
@@ -187,11 +192,17 @@ void Coalescer::extend(Run& run, size_t first) noexcept {
   merge_headers(run, head, segments_[members[intact - 1]], length);
 }
 
-// How many come before the first with a wrong checksum.
+// Of two or more, how many come before the first with a wrong checksum.
 size_t Coalescer::count_intact(std::span<const uint8_t> members) const noexcept {
+  // One packet ahead is too few when another core's cache has them.
+  constexpr size_t ahead = 2;
+  for (const size_t i : members.first(ahead)) prefetch(segments_[i].packet);
   for (size_t i = 0; i < members.size(); ++i) {
-    const uint8_t* next =
-        i + 1 < members.size() ? segments_[members[i + 1]].packet.data() : nullptr;
+    const uint8_t* next = nullptr;
+    if (i + ahead < members.size()) {
+      const Segment& later = segments_[members[i + ahead]];
+      next = &later.packet[later.tcp_start];
+    }
     if (!segments_[members[i]].is_intact(next)) return i;
   }
   return members.size();

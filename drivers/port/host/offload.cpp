@@ -39,6 +39,8 @@ template <bool Copy>
     whole += first + second;
     upper += (first >> 32) + (second >> 32);
   }
+  __builtin_prefetch(next + at);
+  __builtin_prefetch(next + size - 1);
   first = Lanes{};
   if (at + width <= size) read_vector<Copy>(first, from, to, at);
   // The last vector overlaps those before it.
