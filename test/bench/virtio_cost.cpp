@@ -115,7 +115,7 @@ class Rig {
         pool_(pool),
         device_(peer_.back_end(), {.mtu = plan.mtu, .mac = {{2, 0, 0, 0, 0, 2}}}) {
     device_.start(std::array{QueueContext{pool, &drops_}});
-    peer_.await_link();
+    peer_.await(device_, pool);
   }
   ~Rig() {
     for (Sent& sent : link_) free_packets({sent.packets.data(), sent.count});

@@ -3,14 +3,13 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <functional>
 #include <thread>
 
 #include "base/error.hpp"
 #include "base/time.hpp"
-#include "packets.hpp"
-#include "port/ethernet/ethdev.hpp"
-#include "port/host/offload.hpp"
-#include "wire/ip.hpp"
+#include "port/host/virtio_device.hpp"
+#include "tcp_flow.hpp"
 
 namespace ipoib {
 
@@ -43,14 +42,17 @@ class VhostPeer : Pinned {
 
   std::string back_end() const { return "path=" + socket_; }
 
-  // After the VirtioDevice has started.
-  void await_link() const {
-    for (const Instant end = Clock::now() + 60s; Clock::now() < end;) {
-      rte_eth_link link{};
-      if (rte_eth_link_get_nowait(device_.id(), &link) == 0 && link.link_status != 0) return;
-      std::this_thread::sleep_for(1ms);
+  // net_vhost enables each ring on a thread of its own, some time after the device has started and
+  // its link is up. So this waits for a packet to cross each one.
+  void await(VirtioDevice& device, rte_mempool* pool) {
+    const ByteVector probe = Flow{}.packet(0, 0, 0, TcpHeader::ack);
+    for (unsigned queue = 0; queue < device.queue_count(); ++queue) {
+      std::array<rte_mbuf*, burst_size> burst{packet_of(probe, kind_ipv4, pool)};
+      device.queue(queue).send(0, Burst(burst).first(1), nullptr);
+      retry([&] { return !receive(queue).empty(); });
+      retry([&] { return send(queue, {}, probe); });
+      rte_pktmbuf_free_bulk(burst.data(), device.queue(queue).receive(burst.data()));
     }
-    throw Error("net_vhost and virtio-user did not connect");
   }
 
   // False if the ring is full.
@@ -93,6 +95,12 @@ class VhostPeer : Pinned {
   }
 
  private:
+  static void retry(const std::function<bool()>& step) {
+    for (const Instant end = Clock::now() + 60s; !step(); std::this_thread::sleep_for(1ms)) {
+      if (Clock::now() > end) throw Error("net_vhost and virtio-user did not connect");
+    }
+  }
+
   std::string socket_;
   Pool pool_;
   Ethdev device_;

@@ -15,7 +15,7 @@ class Virtio : public PoolTest {
  protected:
   Virtio() : PoolTest(8191) {
     device.start(std::vector(queues, context()));
-    peer.await_link();
+    peer.await(device, pool());
   }
 
   std::vector<ByteVector> receive_all(unsigned queue) {
