@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -12,8 +13,12 @@ namespace ipoib::bench {
 // The program's name, then whatever stood before `--`. A subcommand that needs EAL starts it.
 using EalOptions = std::vector<std::string>;
 
-// Each adds one subcommand, whose callback does the work and throws Error if it fails.
-void add_cost_command(CLI::App& app, const EalOptions& eal);
+// Adds subcommands, whose callbacks do the work and throw Error if it fails.
+using AddCommands = std::function<void(CLI::App& app, const EalOptions& eal)>;
+
+// All of main().
+int run_program(int argc, char** argv, const AddCommands& add_commands);
+
 // `throughput`, `latency`, `reflect` and `report`.
 void add_traffic_commands(CLI::App& app, const EalOptions& eal);
 

@@ -1,40 +1,11 @@
-#include <CLI/CLI.hpp>
-#include <algorithm>
-#include <span>
+#include "bench/cost/command.hpp"
 
-#include "base/log.hpp"
-#include "bench/commands.hpp"
-
-namespace {
-
-using namespace ipoib;
-
-int run(std::span<char*> words) {
-  const auto separator = std::ranges::find(words, std::string_view("--"));
-  const bool has_eal_options = separator != words.end();
-  const bench::EalOptions eal(words.begin(), has_eal_options ? separator : words.begin() + 1);
-  std::vector<std::string> own((has_eal_options ? separator : words.begin()) + 1, words.end());
-
-  CLI::App app("Measures IP over InfiniBand.\n", "dpdk-ipoib-bench [EAL options --]");
-  app.set_version_flag("--version", "dpdk-ipoib-bench " IPOIB_VERSION);
-  app.require_subcommand(1);
-  bench::add_traffic_commands(app, eal);
-  bench::add_cost_command(app, eal);
-
-  std::ranges::reverse(own);
-  try {
-    app.parse(own);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error);
-  }
-  return 0;
-}
-
-}  // namespace
-
-int main(int argc, char** argv) try {
-  return run({argv, size_t(argc)});
-} catch (const std::exception& error) {
-  log::write(log::Level::error, error.what());
-  return 1;
+int main(int argc, char** argv) {
+  using namespace ipoib::bench;
+  return run_program(argc, argv, [](CLI::App& app, const EalOptions& eal) {
+    add_traffic_commands(app, eal);
+#ifdef IPOIB_HAS_COST
+    add_cost_command(app, eal);
+#endif
+  });
 }

@@ -1,16 +1,53 @@
 subdir('traffic')
 
+bench_headers = include_directories('..')
+bench_needs = [daemon, cli11]
+bench_sources = ['program.cpp']
+bench_arguments = []
+
+# `cost` brings an Ethernet driver, which takes DPDK's driver headers.
+if has_net_ipoib
+  model_nic = declare_dependency(
+    link_whole: static_library(
+      'ipoib-model-nic',
+      'cost/model_nic.cpp',
+      'cost/model_pmd.cpp',
+      cpp_args: driver_arguments,
+      include_directories: [headers, bench_headers],
+      dependencies: [dpdk, vdev_bus],
+    ),
+    include_directories: [headers, bench_headers],
+    dependencies: [dpdk, vdev_bus],
+  )
+  bench_sources += [
+    'cost/command.cpp',
+    'cost/ethernet_side.cpp',
+    'cost/fabric_side.cpp',
+    'cost/gateway.cpp',
+    'cost/measure.cpp',
+    'cost/rules.cpp',
+    'cost/sections.cpp',
+    'cost/workload.cpp',
+  ]
+  bench_needs += model_nic
+  bench_arguments += '-DIPOIB_HAS_COST'
+endif
+
+bench = declare_dependency(
+  link_with: static_library(
+    'ipoib-bench',
+    bench_sources,
+    include_directories: bench_headers,
+    dependencies: [daemon, cli11],
+  ),
+  include_directories: bench_headers,
+  dependencies: bench_needs,
+)
+
 bench_program = executable(
   'dpdk-ipoib-bench',
   'main.cpp',
-  'cost/command.cpp',
-  'cost/ethernet_side.cpp',
-  'cost/fabric_side.cpp',
-  'cost/gateway.cpp',
-  'cost/measure.cpp',
-  'cost/rules.cpp',
-  'cost/workload.cpp',
-  include_directories: '..',
-  dependencies: [daemon, traffic, cli11],
+  cpp_args: bench_arguments,
+  dependencies: [bench, traffic],
   install: true,
 )

@@ -10,13 +10,15 @@
 
 #include "base/handle.hpp"
 #include "base/time.hpp"
+#include "hca/rings.hpp"
 #include "wire/infiniband.hpp"
 
 // The seam between hardware and the embedded fabric. Only set-up verbs, events and MADs cross it:
-// bursts call ibv_post_send, ibv_post_srq_recv and ibv_poll_cq on the objects that it hands out.
+// bursts use the objects that it hands out, by their rings or by verbs.
 namespace ipoib::hca {
 
-enum class LinkState : uint8_t { down, awaiting_subnet_manager, active };
+// No device says `testing`: it is for a user that keeps an active port to itself for a moment.
+enum class LinkState : uint8_t { down, awaiting_subnet_manager, active, testing };
 
 struct PortStatus {
   LinkState state = LinkState::down;
@@ -101,6 +103,8 @@ class Hca : Pinned {
   virtual void modify_qp(ibv_qp& qp, ibv_qp_attr attributes, int mask) = 0;
   virtual ibv_qp_state query_qp_state(ibv_qp& qp) = 0;
   virtual Owned<ibv_ah> create_ah(ibv_ah_attr attributes) = 0;
+  // Null unless its queues are a ConnectX's.
+  virtual Rings* rings() noexcept = 0;
   virtual void attach(ibv_qp& qp, const Gid& mgid, Lid mlid) = 0;
   virtual void detach(ibv_qp& qp, const Gid& mgid, Lid mlid) noexcept = 0;
 

@@ -1,6 +1,6 @@
 ibverbs = dependency('libibverbs', include_type: 'system')
 ibumad = dependency('libibumad', include_type: 'system')
-hca_needs = [wire, ibverbs, ibumad]
+hca_needs = [wire, ibverbs, ibumad, dependency('libmlx5', include_type: 'system')]
 hca_library = static_library(
   'ipoib-hca',
   'soft/administrator.cpp',
@@ -14,13 +14,16 @@ hca_library = static_library(
   'soft/hosts.cpp',
   'soft/qp_states.cpp',
   'soft/queues.cpp',
+  'soft/rings.cpp',
   'soft/sender.cpp',
   'soft/soft_hca.cpp',
   'soft/soft_hca_port.cpp',
+  'soft/soft_hca_rings.cpp',
   'soft/subnet.cpp',
   'soft/switch.cpp',
   'verbs/inventory.cpp',
   'verbs/mad_port.cpp',
+  'verbs/mlx5_rings.cpp',
   'verbs/provider.cpp',
   'verbs/verbs_hca.cpp',
   include_directories: headers,

@@ -13,7 +13,8 @@
 namespace ipoib::net {
 namespace {
 
-constexpr auto known_keys = "device, port, pkey, embedded_hosts and embedded_load";
+constexpr auto known_keys =
+    "device, port, pkey, queues, inline_size, embedded_hosts and embedded_load";
 
 uint32_t count_from(const config::Value& value, uint32_t least, uint32_t most) {
   const std::optional<uint64_t> number = config::parse_number(value.text, 10);
@@ -30,6 +31,10 @@ void read_argument(Arguments& to, const config::Value& value) {
     to.selector.port = count_from(value, 1, 254);
   } else if (value.key == "pkey") {
     to.pkey = config::read_pkey(value);
+  } else if (value.key == "queues") {
+    to.queues.kind = config::read_queues(value);
+  } else if (value.key == "inline_size") {
+    to.queues.inline_size = count_from(value, 0, config::max_inline_size);
   } else if (value.key == "embedded_hosts") {
     to.embedded_hosts = count_from(value, 0, hca::soft::most_hosts);
   } else if (value.key != "embedded_load") {

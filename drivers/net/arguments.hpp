@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "config/config.hpp"
 #include "hca/hca.hpp"
 
 namespace ipoib::net {
@@ -14,6 +15,7 @@ enum class Load : uint8_t { none, source, sink };
 struct Arguments {
   hca::Selector selector;
   Pkey pkey = default_pkey;  // the membership bit is clear
+  config::QueueSettings queues;
   uint32_t embedded_hosts = 0;
   Load embedded_load = Load::none;
 

@@ -32,6 +32,7 @@ void check_pool(rte_mempool* pool, uint16_t mtu) {
 EthdevPort::EthdevPort(std::string name, const Arguments& arguments)
     : name_(std::move(name)),
       pkey_(arguments.pkey),
+      queue_settings_(arguments.queues),
       adapters_(arguments),
       identity_(adapters_.provider().find(arguments.selector)),
       state_(mac_of(identity_.port_guid)) {}
@@ -70,7 +71,7 @@ void EthdevPort::set_mtu(uint16_t mtu) {
 }
 
 void EthdevPort::start(std::function<void(const LinkStatus&)> on_link) {
-  Session::Settings settings{name_, identity_, pkey_, {}, receive_queues_};
+  Session::Settings settings{name_, identity_, pkey_, {}, receive_queues_, queue_settings_};
   settings.on_link = [this, tell = std::move(on_link)](const LinkStatus& link) {
     link_mtu_.store(link.mtu);
     tell(link);

@@ -49,6 +49,7 @@ class EthdevPort : Pinned {
 
   std::string name_;
   Pkey pkey_;
+  config::QueueSettings queue_settings_;
   Adapters adapters_;
   hca::Identity identity_;
   PortState state_;

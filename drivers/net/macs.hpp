@@ -8,6 +8,20 @@
 // The MACs that stand for InfiniBand addresses. All are locally administered.
 namespace ipoib::net {
 
+// Where a datagram came from. On its way to the control thread, its mbuf has this in place of a
+// VLAN tag and a hash.
+struct Origin {
+  Lid lid{};
+  Qpn qpn{};
+};
+inline Origin origin_of(const rte_mbuf* packet) noexcept {
+  return {Lid{packet->vlan_tci}, Qpn{packet->hash.rss}};
+}
+inline void set_origin(rte_mbuf* packet, Origin origin) noexcept {
+  packet->vlan_tci = uint16_t(origin.lid);
+  packet->hash.rss = uint32_t(origin.qpn);
+}
+
 inline constexpr uint8_t peer_mac_prefix = 0x02;
 inline constexpr uint8_t stranger_mac_prefix = 0x06;
 

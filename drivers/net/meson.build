@@ -45,11 +45,13 @@ endif
 has_net_ipoib = left_out == ''
 summary('net_ipoib', has_net_ipoib ? 'built' : 'left out: ' + left_out)
 if not has_net_ipoib
-  warning('the net_ipoib PMD is left out: ' + left_out)
+  warning('the net_ipoib PMD and `dpdk-ipoib-bench cost` are left out: ' + left_out)
   subdir_done()
 endif
 
-net_needs = [control, compiler.find_library('rte_bus_vdev')]
+driver_arguments = ['-DALLOW_INTERNAL_API', header_arguments]
+vdev_bus = compiler.find_library('rte_bus_vdev')
+net_needs = [control, vdev_bus]
 net_library = static_library(
   'ipoib-net',
   'adapters.cpp',
@@ -66,7 +68,7 @@ net_library = static_library(
   'transmitter.cpp',
   'driver.cpp',
   'operations.cpp',
-  cpp_args: ['-DALLOW_INTERNAL_API', header_arguments],
+  cpp_args: driver_arguments,
   gnu_symbol_visibility: 'hidden',
   include_directories: headers,
   implicit_include_directories: false,

@@ -10,58 +10,12 @@ namespace {
 constexpr std::array<uint32_t, 4> packet_types{
     0, RTE_PTYPE_L2_ETHER | RTE_PTYPE_L3_IPV4_EXT_UNKNOWN,
     RTE_PTYPE_L2_ETHER | RTE_PTYPE_L3_IPV6_EXT_UNKNOWN, RTE_PTYPE_L2_ETHER_ARP};
-constexpr std::array<uint64_t, 4> header_ends = [] {
-  std::array<uint64_t, 4> words{};
-  for (uint32_t kind = 0; kind < words.size(); ++kind) {
-    words[kind] = uint64_t{__builtin_bswap16(uint16_t(ether_type_of(kind)))} << 48;
-  }
-  return words;
-}();
 
 // The MACs are words. The header takes the place of the IPoIB header and the end of the GRH.
 void write_header(uint8_t* ip, uint32_t protocol, uint64_t destination, uint64_t source) noexcept {
   store(ip - 16, destination << 16);
-  store(ip - 8, source | header_ends[protocol]);
+  store(ip - 8, source | uint64_t{wire_type_of(protocol)} << 48);
 }
-
-// Frames unicast IP from known peers.
-class FrameTaker final : public PlainTaker {
- public:
-  explicit FrameTaker(const Station& station) : station_(station) {}
-
-  size_t take(const PlainDatagrams& datagrams, rte_mbuf** frames) noexcept override {
-    const std::atomic<uint64_t>* const sources = station_.sources.first_entries();
-    const uint64_t destination = station_.local_mac();
-    const uint16_t port = station_.port_id;
-    const uint16_t offset = datagrams.ip_offset() - ethernet_header_size;
-    const uint32_t longest =
-        std::min<uint32_t>(station_.mtu.load(std::memory_order_relaxed), datagrams.capacity());
-    uint64_t sum = 0;
-    const size_t taken = datagrams.take_each(
-        frames, longest,
-        [&](rte_mbuf* frame, MutableBytes ip, uint32_t kind, const ibv_wc& completion) {
-          const uint64_t entry = sources[completion.slid].load(std::memory_order_relaxed);
-          if (entry >> SourceTable::qpn_shift != completion.src_qp ||
-              (kind == kind_ipv6 && discovery_type(ip))) {
-            return false;
-          }
-          const uint32_t length = ip.size() + ethernet_header_size;
-          describe_received(frame, offset, length, port, packet_types[kind]);
-          write_header(ip.data(), kind, destination, SourceTable::mac_word_of(entry));
-          sum += length;
-          return true;
-        });
-    count += taken;
-    bytes += sum;
-    return taken;
-  }
-
-  size_t count = 0;
-  uint64_t bytes = 0;
-
- private:
-  const Station& station_;
-};
 
 }  // namespace
 
@@ -76,9 +30,8 @@ void put_ethernet_header(rte_mbuf* packet, const MacAddress& source,
         word_of(is_ip ? MacAddress::of_group(destination_of(bytes)) : MacAddress::broadcast());
   }
   write_header(data_of(packet), protocol, destination, word_of(source));
-  describe_received(packet, packet->data_off - ethernet_header_size,
-                    packet->pkt_len + ethernet_header_size, station.port_id,
-                    packet_types[protocol]);
+  describe(packet, packet->data_off - ethernet_header_size, packet->pkt_len + ethernet_header_size,
+           station.port_id, packet_types[protocol]);
 }
 
 uint16_t Receiver::burst(rte_mbuf** frames, uint16_t room) noexcept {
@@ -104,7 +57,7 @@ unsigned Receiver::serve(rte_mbuf** frames, unsigned room, uint64_t& bytes) noex
   }
   // Bounded by what is polled, not by what is kept, so that a flood of drops cannot hold it.
   for (unsigned left = room - count; left != 0 && queue_ != nullptr;) {
-    const unsigned wanted = std::min(left, burst_size);
+    const unsigned wanted = std::min(left, burst_capacity);
     count += poll(frames + count, wanted, bytes);
     left = queue_->is_drained() ? 0 : left - wanted;
   }
@@ -113,20 +66,60 @@ unsigned Receiver::serve(rte_mbuf** frames, unsigned room, uint64_t& bytes) noex
 
 // Returns how many frames the application is to have now.
 unsigned Receiver::poll(rte_mbuf** frames, unsigned most, uint64_t& bytes) noexcept {
-  FrameTaker taker(station_);
-  const Burst packets(frames, queue_->take_received(frames, most, taker));
-  size_t kept = taker.count;
-  bytes += taker.bytes;
-  for (rte_mbuf* packet : packets.subspan(kept)) {
-    if (!make_unusual_frame(packet)) continue;
-    bytes += packet->pkt_len;
-    packets[kept++] = packet;
+  queue_->take_received(burst_, most);
+  if (burst_.count == 0) return 0;
+  PacketMask kept = burst_.all();
+  const PacketMask others = frame_unicast_ip(frames);
+  const PacketMask framed = kept ^ others;
+  bytes += burst_.bytes_in(framed) + size_t{ethernet_header_size} * std::popcount(framed);
+  if (others == 0) [[likely]]
+    return burst_.count;
+  for (const size_t i : Indices{others}) {
+    const SourceAddress from = queue_->sources()[i];
+    if (make_unusual_frame(burst_.mbuf(i), {from.lid(), from.qpn()})) {
+      bytes += burst_.mbufs[i]->pkt_len;
+    } else {
+      kept ^= only_packet(i);
+    }
   }
-  return kept;
+  for (const size_t i : Indices{kept}) *frames++ = burst_.mbufs[i];
+  return std::popcount(kept);
 }
 
-bool Receiver::make_unusual_frame(rte_mbuf* packet) noexcept {
-  const Origin origin = origin_of(packet);
+// Frames what comes from known peers, and returns the other packets.
+[[gnu::noinline]] PacketMask Receiver::frame_unicast_ip(rte_mbuf** frames) noexcept {
+  // In locals, because the stores below could otherwise alias them.
+  const std::atomic<uint64_t>* const sources = station_.sources.first_entries();
+  const SourceAddress* const origins = queue_->sources().data();
+  const uint64_t destination = station_.local_mac();
+  const uint16_t port = station_.port_id;
+  const uint32_t mtu = station_.mtu.load(std::memory_order_relaxed);
+  const size_t offset = buffer_offset(burst_.pool) + ethernet_header_size;
+  const size_t count = burst_.count;
+  PacketMask others = burst_.all() & ~where(burst_.kinds, kind_plain | kind_ipv4);
+  for (const size_t i : Indices{others & where(burst_.kinds, kind_plain | kind_ipv6)}) {
+    if (!discovery_type(burst_.first_segment(i))) others ^= only_packet(i);
+  }
+  const auto frame = [&](size_t i) {
+    const uint64_t entry = sources[size_t(origins[i].lid())].load(std::memory_order_relaxed);
+    const uint32_t length = burst_.lengths[i];
+    if (Qpn(entry >> SourceTable::qpn_shift) != origins[i].qpn() || length > mtu) [[unlikely]] {
+      others |= only_packet(i);
+      return;
+    }
+    rte_mbuf* const mbuf = frames[i] = burst_.mbufs[i];
+    uint8_t* const ip = burst_.headers[i];
+    const uint32_t protocol = burst_.kinds[i] & kind_protocol_mask;
+    describe(mbuf, ip - offset - reinterpret_cast<uint8_t*>(mbuf), length + ethernet_header_size,
+             port, packet_types[protocol]);
+    write_header(ip, protocol, destination, SourceTable::mac_word_of(entry));
+  };
+  const PacketMask chosen = first_packets(count) ^ others;
+  others == 0 ? for_each_in<true>(chosen, frame) : for_each_in<false>(chosen, frame);
+  return others;
+}
+
+bool Receiver::make_unusual_frame(rte_mbuf* packet, Origin origin) noexcept {
   const std::optional<MacAddress> source = station_.sources.find(origin);
   const bool is_multicast = (packet->packet_type & kind_link_multicast) != 0;
   if (packet->pkt_len > station_.mtu.load(std::memory_order_relaxed)) {
@@ -135,6 +128,7 @@ bool Receiver::make_unusual_frame(rte_mbuf* packet) noexcept {
   }
   if (carries_link_addresses(ether_type_of(packet->packet_type), first_segment(packet)) ||
       (is_multicast && !source)) {
+    set_origin(packet, origin);
     if (!for_control.try_push(packet)) drops.drop(packet, Drop::control_queue_full);
     station_.bell.ring();
     return false;
@@ -149,9 +143,9 @@ bool Receiver::make_unusual_frame(rte_mbuf* packet) noexcept {
 
 void Receiver::take_turn() noexcept {
   if (queue_ == nullptr) return;
-  std::array<rte_mbuf*, burst_size> packets;
+  std::array<rte_mbuf*, burst_capacity> packets;
   uint64_t bytes = 0;
-  for (rte_mbuf* frame : Burst(packets.data(), poll(packets.data(), burst_size, bytes))) {
+  for (rte_mbuf* frame : Burst(packets.data(), poll(packets.data(), burst_capacity, bytes))) {
     if (!backlog.try_push(frame)) drops.drop(frame, Drop::receive_ring_full);
   }
 }

@@ -19,7 +19,10 @@ class Receiver : Pinned {
   uint16_t burst(rte_mbuf** frames, uint16_t room) noexcept;
 
   // With the gate locked.
-  void set_queue(IpoibQueue* queue) noexcept { queue_ = queue; }
+  void set_queue(IpoibQueue* queue) noexcept {
+    queue_ = queue;
+    if (queue != nullptr) queue->keep_sources();
+  }
   // Polls in the application's place, and keeps the frames for it.
   void take_turn() noexcept;
   void discard_mail() noexcept;
@@ -41,10 +44,12 @@ class Receiver : Pinned {
  private:
   unsigned serve(rte_mbuf** frames, unsigned room, uint64_t& bytes) noexcept;
   unsigned poll(rte_mbuf** frames, unsigned most, uint64_t& bytes) noexcept;
-  bool make_unusual_frame(rte_mbuf* packet) noexcept;
+  PacketMask frame_unicast_ip(rte_mbuf** frames) noexcept;
+  bool make_unusual_frame(rte_mbuf* packet, Origin origin) noexcept;
 
   Station& station_;
   IpoibQueue* queue_ = nullptr;
+  PacketBurst burst_;
 };
 
 }  // namespace ipoib::net

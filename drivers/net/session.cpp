@@ -41,6 +41,7 @@ Session::Session(Settings settings, Adapters& adapters, PortState& state)
     hca::Provider& devices = adapters.provider();
     port_.emplace(core_, devices, devices.find({to_string(settings_.port.port_guid)}));
     port_->borrow(settings_.supplies);
+    port_->want_queues(settings_.queues);
     port_->start();
     config::InfinibandInterface partition;
     partition.name = settings_.name;

@@ -31,6 +31,7 @@ class Session : Pinned {
     Pkey pkey;
     std::vector<QueueSupply> supplies;  // for each lane
     size_t receive_queues = 1;
+    config::QueueSettings queues;
     std::function<void(const LinkStatus&)> on_link;  // runs on the control thread
   };
 

@@ -9,7 +9,6 @@
 namespace ipoib::net {
 namespace {
 
-constexpr uint64_t shared_buffer = RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL;
 // Enough to tell what a frame is.
 constexpr uint32_t telling_bytes = 128;
 
@@ -32,7 +31,7 @@ uint16_t Transmitter::burst(rte_mbuf** frames, uint16_t count) noexcept {
   size_t taken = 0;
   if (context_.worker != nullptr && catch_up(/*drop_excess=*/false)) {
     while (taken < count) {
-      const size_t offered = std::min<size_t>(count - taken, burst_size);
+      const size_t offered = std::min<size_t>(count - taken, burst_capacity);
       const size_t accepted = take({frames + taken, offered});
       taken += accepted;
       if (accepted < offered) break;
@@ -99,7 +98,8 @@ bool Transmitter::serve_injections(bool drop_excess) noexcept {
     } else if (room() == 0U && !drop_excess) {
       return false;
     } else {
-      post({&injection.packet, 1}, &injection.hop, length + ethernet_header_size);
+      batch_.add(PacketBurst::Entry::of(injection.packet, only_interface, injection.hop));
+      post();
     }
   }
   return true;
@@ -111,67 +111,58 @@ bool Transmitter::serve_injections(bool drop_excess) noexcept {
   return queue_->room(only_interface);
 }
 
-// At most burst_size of them. Returns how many it took.
+// At most burst_capacity of them. Returns how many it took.
 size_t Transmitter::take(Burst frames) noexcept {
   const std::optional<uint32_t> space = room();
   if (space) frames = frames.first(std::min<size_t>(frames.size(), *space));
-  Batch batch;
   size_t taken = 0;
   while (taken < frames.size()) {
-    if (space) taken += take_plain(frames.subspan(taken), batch);
-    if (taken == frames.size() || !take_unusual(frames[taken], space.has_value(), batch)) break;
+    if (space) taken += take_plain(frames.subspan(taken));
+    if (taken == frames.size() || !take_unusual(frames[taken], space.has_value())) break;
     ++taken;
   }
-  if (batch.count != 0) post({batch.packets.data(), batch.count}, batch.hops.data(), batch.bytes);
+  if (batch_.count != 0) post();
   return taken;
 }
 
 // Takes unicast IP for peers that have a path, up to the first frame that is anything else.
-[[gnu::noinline]] size_t Transmitter::take_plain(Burst frames, Batch& batch) noexcept {
+[[gnu::noinline]] size_t Transmitter::take_plain(Burst frames) noexcept {
   // In locals, because the stores below could otherwise alias them.
   const NeighbourTable::Reader neighbours = context_.tables->neighbours.reader();
-  const rte_mempool* const pool = recent_pool_;
+  if (batch_.plain() == 0) batch_.pool = recent_pool_;
+  const rte_mempool* const pool = batch_.pool;
   const uint32_t mtu = station_.mtu.load(std::memory_order_relaxed);
-  NextHop* hops = batch.hops.data() + batch.count;
-  rte_mbuf** packets = batch.packets.data() + batch.count;
-  uint64_t bytes = 0;
-  size_t count = 0;
+  const size_t first = batch_.count;
+  size_t i = first;
   for (rte_mbuf* frame : frames) {
     const uint32_t length = frame->pkt_len - ethernet_header_size;
-    // refcnt and nb_segs, which lie side by side, must both be 1.
-    if (load<uint32_t>(&frame->refcnt) != 0x10001 || (frame->ol_flags & shared_buffer) != 0 ||
-        frame->pool != pool || length - 1 >= mtu) [[unlikely]] {
+    if (!is_sole_buffer(frame) || frame->pool != pool || length - 1 >= mtu) [[unlikely]]
       break;
-    }
-    const uint8_t* const header = data_of(frame);
+    uint8_t* const start = data_of(frame);
+    uint8_t* const ip = start + ethernet_header_size;
     uint32_t kind = kind_ipv4;
-    if (type_of_frame(header) != EtherType::ipv4) [[unlikely]] {
-      if (type_of_frame(header) != EtherType::ipv6 ||
-          discovery_type({header + ethernet_header_size, length})) {
-        break;
-      }
+    if (type_of_frame(start) != EtherType::ipv4) [[unlikely]] {
+      if (type_of_frame(start) != EtherType::ipv6 || discovery_type({ip, length})) break;
       kind = kind_ipv6;
     }
     const Neighbour& neighbour =
-        neighbours.record_of(only_interface, hop_key_start, hop_key_end(load<uint64_t>(header)));
+        neighbours.record_of(only_interface, hop_key_start, hop_key_end(load<uint64_t>(start)));
     const NextHop hop = neighbour.hop.load(std::memory_order_acquire);
     if (length > hop.mtu()) [[unlikely]]
       break;
     neighbour.mark_used();
-    frame->data_off += ethernet_header_size;
-    store(&frame->rx_descriptor_fields1, kind | uint64_t{length} << 32);
-    frame->data_len = length;
-    hops[count] = hop;
-    packets[count++] = frame;
-    bytes += length;
+    batch_.mbufs[i] = frame;
+    batch_.headers[i] = ip;
+    batch_.lengths[i] = length;
+    batch_.kinds[i] = kind | kind_plain;
+    batch_.hops[i++] = hop;
   }
-  batch.count += count;
-  batch.bytes += bytes + count * ethernet_header_size;
-  return count;
+  batch_.count = i;
+  return i - first;
 }
 
 // False if there is no room for it, and then it is untouched.
-bool Transmitter::take_unusual(rte_mbuf* frame, bool is_up, Batch& batch) noexcept {
+bool Transmitter::take_unusual(rte_mbuf* frame, bool is_up) noexcept {
   if (frame->pkt_len <= ethernet_header_size) return refuse(frame, Drop::truncated_frame);
   std::array<uint8_t, telling_bytes> copy;
   const uint32_t length = std::min(frame->pkt_len, telling_bytes);
@@ -197,11 +188,10 @@ bool Transmitter::take_unusual(rte_mbuf* frame, bool is_up, Batch& batch) noexce
   }
   if (!is_up) return refuse(frame, Drop::link_down);
   return route(frame, type,
-               destination.is_multicast() ? group_of_packet(packet) : hop_key(destination), batch);
+               destination.is_multicast() ? group_of_packet(packet) : hop_key(destination));
 }
 
-bool Transmitter::route(rte_mbuf* frame, EtherType type, const IpAddress& key,
-                        Batch& batch) noexcept {
+bool Transmitter::route(rte_mbuf* frame, EtherType type, const IpAddress& key) noexcept {
   const NeighbourTable& table = context_.tables->neighbours;
   const Neighbour& neighbour = table[table.reader().find(only_interface, key)];
   const NextHop hop = neighbour.hop.load(std::memory_order_acquire);
@@ -218,15 +208,13 @@ bool Transmitter::route(rte_mbuf* frame, EtherType type, const IpAddress& key,
     return true;
   }
   neighbour.mark_used();
-  batch.bytes += packet->pkt_len + ethernet_header_size;
-  batch.hops[batch.count] = hop;
-  batch.packets[batch.count++] = packet;
+  batch_.add(PacketBurst::Entry::of(packet, only_interface, hop));
   return true;
 }
 
 // The IPoIB header overwrites the end of the Ethernet header, so nobody else may hold that.
 bool Transmitter::can_send_in_place(rte_mbuf* frame) noexcept {
-  if (rte_mbuf_refcnt_read(frame) != 1 || (frame->ol_flags & shared_buffer) != 0 ||
+  if (rte_mbuf_refcnt_read(frame) != 1 || (frame->ol_flags & borrowed_data) != 0 ||
       frame->nb_segs > most_segments || frame->data_len < ethernet_header_size) {
     return false;
   }
@@ -266,11 +254,11 @@ rte_mbuf* Transmitter::strip(rte_mbuf* frame, EtherType type, bool in_one_buffer
   return frame;
 }
 
-// A queue does not say which packets it dropped, so those are taken to be of average length.
-void Transmitter::post(Burst packets, const NextHop* hops, uint64_t bytes) noexcept {
-  const unsigned count = queue_->send(only_interface, packets, hops);
-  sent.packets.add(count);
-  sent.bytes.add(count == packets.size() ? bytes : bytes * count / packets.size());
+void Transmitter::post() noexcept {
+  const PacketMask taken = queue_->send(batch_);
+  const size_t count = std::popcount(taken);
+  sent.add(count, batch_.bytes_in(taken) + count * ethernet_header_size);
+  batch_.count = 0;
   has_sends_in_flight_.store(true, std::memory_order_relaxed);
 }
 

@@ -50,36 +50,24 @@ class Transmitter : Pinned {
   SpscRing<rte_mbuf*, 512> for_control;
 
  private:
-  // Packets on their way to one call of IpoibQueue::send().
-  struct Batch {
-    Batch() noexcept {}  // NOLINT(modernize-use-equals-default): the union deletes that
-
-    unsigned count = 0;
-    uint64_t bytes = 0;
-    std::array<rte_mbuf*, burst_size> packets;
-    // In a union, so that they are not cleared first.
-    union {
-      std::array<NextHop, burst_size> hops;
-    };
-  };
-
   bool catch_up(bool drop_excess) noexcept;
   bool serve_injections(bool drop_excess) noexcept;
   uint16_t defer(Burst frames) noexcept;
   std::optional<uint32_t> room() const noexcept;
   size_t take(Burst frames) noexcept;
-  size_t take_plain(Burst frames, Batch& batch) noexcept;
-  bool take_unusual(rte_mbuf* frame, bool is_up, Batch& batch) noexcept;
-  bool route(rte_mbuf* frame, EtherType type, const IpAddress& key, Batch& batch) noexcept;
+  size_t take_plain(Burst frames) noexcept;
+  bool take_unusual(rte_mbuf* frame, bool is_up) noexcept;
+  bool route(rte_mbuf* frame, EtherType type, const IpAddress& key) noexcept;
   bool can_send_in_place(rte_mbuf* frame) noexcept;
   rte_mbuf* strip(rte_mbuf* frame, EtherType type, bool in_one_buffer) noexcept;
-  void post(Burst packets, const NextHop* hops, uint64_t bytes) noexcept;
+  void post() noexcept;
   bool refuse(rte_mbuf* frame, Drop reason) noexcept;
 
   Station& station_;
   Context context_;
   IpoibQueue* queue_ = nullptr;
-  const rte_mempool* recent_pool_ = nullptr;  // one of the context's
+  rte_mempool* recent_pool_ = nullptr;  // one of the context's
+  PacketBurst batch_;                   // for the next post()
   std::atomic<uint64_t> reported_epoch_{0};
   std::atomic<bool> has_sends_in_flight_{false};
   // Frames that came while the control thread had the gate.

@@ -88,14 +88,9 @@ rte_mbuf* make_packet(Bytes bytes, rte_mempool* pool) noexcept {
 void free_packets(std::span<rte_mbuf*> packets) noexcept {
   if (packets.empty()) return;
   rte_mempool* const pool = packets[0]->pool;
-  uint64_t unusual = 0;
-  for (const rte_mbuf* packet : packets) {
-    // refcnt and nb_segs, which lie side by side, must both be 1.
-    unusual |= (load<uint32_t>(&packet->refcnt) ^ 0x10001) |
-               (packet->ol_flags & (RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL)) |
-               (reinterpret_cast<uintptr_t>(packet->pool) ^ reinterpret_cast<uintptr_t>(pool));
-  }
-  if (unusual == 0) {
+  if (std::ranges::all_of(packets, [&](const rte_mbuf* packet) {
+        return is_sole_buffer(packet) && packet->pool == pool;
+      })) {
     rte_mempool_put_bulk(pool, reinterpret_cast<void**>(packets.data()), packets.size());
   } else {
     rte_pktmbuf_free_bulk(packets.data(), packets.size());

@@ -57,6 +57,18 @@ struct PortSelector {
 
 enum class Mode : uint8_t { datagram, connected };
 
+enum class Queues : uint8_t { automatic, direct, verbs };
+
+inline constexpr uint16_t max_inline_size = 440;  // a datagram's WQE is then 512 bytes
+
+// Of a port, which all its interfaces share.
+struct QueueSettings {
+  Queues kind = Queues::automatic;
+  uint16_t inline_size = 0;
+
+  bool operator==(const QueueSettings&) const = default;
+};
+
 // Different selectors can mean one port, so whoever opens the ports must still refuse a partition
 // that comes twice on one of them.
 struct InfinibandInterface : Interface {
@@ -64,6 +76,7 @@ struct InfinibandInterface : Interface {
   std::optional<PortSelector> backup;  // with no device, on the same one
   Pkey pkey = default_pkey;            // the membership bit is clear
   Mode mode = Mode::datagram;
+  QueueSettings queues;
   std::optional<uint16_t> mtu;
   std::vector<std::string> forward_to;  // InfiniBand interfaces of the same VRF; one way only
   // Host N, from 1, owns address.plus(N) of the first of `addresses` in each IP version.

@@ -151,6 +151,17 @@ Schema<InfinibandInterface> infiniband_schema() {
         [](T& to, const Value& value) {
           to.mode = Mode(read_keyword(value, {"datagram", "connected"}));
         }},
+       {{"queues", "`automatic`, `direct`, `verbs`", "`automatic`",
+         "How the port is driven: see [Direct queues](deploying.md#direct-queues). It holds for "
+         "every interface on the port."},
+        [](T& to, const Value& value) { to.queues.kind = read_queues(value); }},
+       {{"inline_size", "0 to 440", "`0`",
+         "IP packets up to this size are copied into the send queue, which costs CPU time and "
+         "saves "
+         "the adapter a read. The largest on a port holds."},
+        [](T& to, const Value& value) {
+          to.queues.inline_size = read_number(value, 0, max_inline_size);
+        }},
        {{"mtu", "68 to 4092, or to 65520 when connected",
          "the broadcast group's, or 65520 when connected", "The largest IP packet, in bytes."},
         read_infiniband_mtu},

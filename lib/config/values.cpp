@@ -167,6 +167,10 @@ Pkey read_pkey(const Value& value) {
   return {partition};
 }
 
+Queues read_queues(const Value& value) {
+  return Queues(read_keyword(value, {"automatic", "direct", "verbs"}));
+}
+
 IpPrefix read_interface_address(const Value& value) {
   const std::string_view text = read_text(value);
   if (const auto bare = IpAddress::parse(text)) {

@@ -33,6 +33,8 @@ std::string read_name(const Value& value);
 // Empty for the default VRF.
 std::string read_vrf(const Value& value);
 Pkey read_pkey(const Value& value);
+enum class Queues : uint8_t;
+Queues read_queues(const Value& value);
 IpPrefix read_interface_address(const Value& value);
 
 }  // namespace ipoib::config

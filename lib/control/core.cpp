@@ -33,7 +33,9 @@ Core::Core(EventLoop& event_loop, const CoreSettings& settings, Instant start)
 std::vector<QueueContext> Core::contexts_for(const Pools::Lease& lease) const {
   std::vector<QueueContext> contexts;
   contexts.reserve(crew.size());
-  for (size_t i = 0; i < crew.size(); ++i) contexts.push_back({lease.pool_of(i), &crew[i].drops()});
+  for (size_t i = 0; i < crew.size(); ++i) {
+    contexts.push_back({lease.pool_of(i), &crew[i].drops(), pools.has_one_for_data()});
+  }
   return contexts;
 }
 

@@ -17,7 +17,8 @@ Interface::Interface(Core& core, const config::Interface& settings, LinkType lin
       vrf_(settings.vrf),
       link_type_(link),
       routes_(placement.routes),
-      next_hops_(core, placement.id, link),
+      next_hops_(core, placement.id, link,
+                 placement.routes != nullptr ? &placement.routes->peers : nullptr),
       resolver_(link, *this) {}
 
 void Interface::close() {

@@ -17,7 +17,7 @@ class Interface : Pinned, private neighbour::Listener {
  public:
   struct Placement {
     InterfaceId id;
-    const RoutingDomain* routes;
+    RoutingDomain* routes;
   };
 
   InterfaceId id() const { return id_; }

@@ -16,6 +16,7 @@ control_library = static_library(
   'infiniband/hca_port.cpp',
   'infiniband/hca_queues.cpp',
   'infiniband/ipoib_interface.cpp',
+  'infiniband/loopback_check.cpp',
   'infiniband/multicast.cpp',
   'infiniband/peers.cpp',
   'interface.cpp',

@@ -4,13 +4,20 @@ namespace ipoib {
 
 NextHops::~NextHops() {
   core_.held.discard(interface_);
-  for (const auto& [address, entry] : entries_) core_.tables.neighbours.erase(entry.index);
+  for (const auto& [address, entry] : entries_) erase_record(address, entry);
+}
+
+void NextHops::erase_record(const IpAddress& address, const Entry& entry) {
+  if (peers_ != nullptr) peers_->remove(address, interface_);
+  core_.tables.neighbours.erase(entry.index);
 }
 
 NextHops::Entry* NextHops::find_or_add(const IpAddress& address) {
   if (const auto found = entries_.find(address); found != entries_.end()) return &found->second;
   const std::optional<uint32_t> index = core_.tables.neighbours.insert(interface_, address);
-  return index ? &entries_.emplace(address, Entry{*index}).first->second : nullptr;
+  if (!index) return nullptr;
+  if (peers_ != nullptr) peers_->add(address, interface_, *index);
+  return &entries_.emplace(address, Entry{*index}).first->second;
 }
 
 void NextHops::publish(const IpAddress& address, NextHop hop) {
@@ -71,7 +78,7 @@ bool NextHops::is_pinned(const IpAddress& address) const {
 
 void NextHops::erase_if_needless(Entries::iterator entry) {
   if (entry->second.pins > 0 || record(entry->second).hop.load().is_resolved()) return;
-  core_.tables.neighbours.erase(entry->second.index);
+  erase_record(entry->first, entry->second);
   entries_.erase(entry);
 }
 

@@ -10,8 +10,9 @@ namespace ipoib {
 // One interface's share of the workers' neighbour table.
 class NextHops : Pinned {
  public:
-  NextHops(Core& core, InterfaceId interface, LinkType link)
-      : core_(core), interface_(interface), link_(link) {}
+  // `peers` is that of the interface's VRF, if it has one.
+  NextHops(Core& core, InterfaceId interface, LinkType link, PeerIndex* peers)
+      : core_(core), interface_(interface), link_(link), peers_(peers) {}
   ~NextHops();
 
   // Also sends on the packets that waited for it.
@@ -43,12 +44,14 @@ class NextHops : Pinned {
   using Entries = std::unordered_map<IpAddress, Entry, BytewiseHash>;
 
   Entry* find_or_add(const IpAddress& address);
+  void erase_record(const IpAddress& address, const Entry& entry);
   void erase_if_needless(Entries::iterator entry);
   Neighbour& record(const Entry& entry) const { return core_.tables.neighbours[entry.index]; }
 
   Core& core_;
   InterfaceId interface_;
   LinkType link_;
+  PeerIndex* peers_;
   Entries entries_;
 };
 

@@ -60,6 +60,7 @@ class Pools : Pinned {
     return sets_.empty() ? nullptr : sets_.front().by_socket.at(worker_sockets_[worker]).get();
   }
   rte_mempool* reserve() const { return reserve_.get(); }
+  bool has_one_for_data() const { return sets_.size() == 1 && sets_.front().by_socket.size() == 1; }
   // In order of creation.
   const std::vector<rte_mempool*>& all() const { return all_; }
 

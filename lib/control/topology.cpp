@@ -73,6 +73,26 @@ uint16_t port_mtu(const config::Config& config, const config::EthernetInterface&
   return mtu;
 }
 
+// What the interfaces on a port ask of it together. Throws Error if they disagree.
+config::QueueSettings queues_of(const hca::Identity& port, const std::list<Member>& members) {
+  config::QueueSettings all;
+  const Member* decider = nullptr;
+  for (const Member& member : members) {
+    if (std::ranges::none_of(member.ports, [&](const auto& own) { return same_port(own, port); }))
+      continue;
+    const config::QueueSettings& own = infiniband(member)->queues;
+    all.inline_size = std::max(all.inline_size, own.inline_size);
+    if (own.kind == config::Queues::automatic) continue;
+    if (decider != nullptr && own.kind != all.kind) {
+      throw Error("{} and {} share a port, but differ in queues: give both the same",
+                  decider->common().name, member.common().name);
+    }
+    decider = &member;
+    all.kind = own.kind;
+  }
+  return all;
+}
+
 HostPath host_path_of(config::HostPath path, bool many) {
   if (path == config::HostPath::automatic) return many ? HostPath::tap : HostPath::automatic;
   return path == config::HostPath::tap ? HostPath::tap : HostPath::virtio_user;
@@ -104,6 +124,10 @@ const Member* Topology::find(std::string_view name) const {
 // can.
 void Topology::apply(const config::Config& config, const std::function<void()>& before_creating) {
   std::list<Member> wanted = plan(config);
+  PortQueues queues;
+  for (const Member& member : wanted) {
+    for (const hca::Identity& port : member.ports) queues[port.port_guid] = queues_of(port, wanted);
+  }
   remove_in_the_way_of(wanted);
 
   std::set<std::string> names;
@@ -122,7 +146,7 @@ void Topology::apply(const config::Config& config, const std::function<void()>& 
     const auto member = next++;
     if (find(member->common().name) != nullptr) kept.splice(kept.end(), wanted, member);
   }
-  create(wanted, config);
+  create(wanted, config, queues);
   for (Member& member : members_) {
     const auto changed =
         std::ranges::find_if(kept, [&](const Member& other) { return can_become(member, other); });
@@ -182,7 +206,8 @@ void Topology::remove_in_the_way_of(const std::list<Member>& wanted) {
   remove_unused_ports();
 }
 
-void Topology::create(std::list<Member>& missing, const config::Config& config) {
+void Topology::create(std::list<Member>& missing, const config::Config& config,
+                      const PortQueues& queues) {
   const size_t hca_ports_before = hca_ports_.size();
   const size_t wires_before = wires_.size();
   std::vector<BufferNeed> needs;
@@ -221,7 +246,11 @@ void Topology::create(std::list<Member>& missing, const config::Config& config) 
   core_.crew.run_on_all(
       [this](Worker& worker) { worker.forwarder().set_pool(core_.pools.general(worker.index())); });
   for (EthernetWire& wire : wires_) wire.start();
-  for (HcaPort& port : hca_ports_) port.start();
+  for (HcaPort& port : hca_ports_) {
+    const auto wanted = queues.find(port.identity().port_guid);
+    if (wanted != queues.end()) port.want_queues(wanted->second);
+    port.start();
+  }
 
   while (!missing.empty()) {
     make_interface(missing.front());

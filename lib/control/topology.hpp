@@ -68,10 +68,12 @@ class Topology : Pinned {
   void remove_observer(Observer& observer) { std::erase(observers_, &observer); }
 
  private:
+  using PortQueues = std::map<Guid, config::QueueSettings>;
+
   std::vector<hca::Identity> find_ports(const config::InfinibandInterface& settings);
   std::list<Member> plan(const config::Config& config);
   void remove_in_the_way_of(const std::list<Member>& wanted);
-  void create(std::list<Member>& missing, const config::Config& config);
+  void create(std::list<Member>& missing, const config::Config& config, const PortQueues& queues);
   void make_interface(Member& member);
   void update(Member& member, const Settings& settings);
   void remove_if(const std::function<bool(const Member&)>& is_unwanted);

@@ -46,7 +46,7 @@ class Vrf : Pinned {
   ~Vrf();
 
   const std::string& name() const { return name_; }
-  const RoutingDomain& domain() const { return *domain_; }
+  RoutingDomain& domain() const { return *domain_; }
 
   // Replaces what the same source said of the prefix.
   void set(const IpPrefix& prefix, Route route);

@@ -119,6 +119,12 @@ void examine_settings(const IpoibInterface& interface, const config::InfinibandI
                     "takes the connection requests of {}",
                     interface.port().name())));
   }
+  for (const HcaPort* port : interface.ports()) {
+    if (port->fallback().empty()) continue;
+    findings.add({Problem::direct_queues_failed, Severity::warning, port->name(), port->fallback(),
+                  "report it, with the adapter's model and firmware; `queues = \"verbs\"` accepts "
+                  "the lower speed, and `queues = \"direct\"` skips the test"});
+  }
   if (interface.has_carrier() && settings.mode == config::Mode::datagram &&
       settings.mtu > interface.link_mtu()) {
     findings.add(

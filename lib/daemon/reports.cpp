@@ -55,7 +55,7 @@ Json interface_row(Crew& crew, const Member& member) {
 }
 
 Json port_row(const HcaPort& port) {
-  constexpr std::array states{"down", "no subnet manager", "active"};
+  constexpr std::array states{"down", "no subnet manager", "active", "testing"};
   const hca::PortStatus& status = port.status();
   return {{"port", port.name()},
           {"guid", to_string(port.identity().port_guid)},
@@ -64,6 +64,7 @@ Json port_row(const HcaPort& port) {
           {"sm_lid", uint16_t(status.sm_lid)},
           {"mtu", status.mtu},
           {"gbps", status.megabits_per_second / 1000.0},
+          {"queues", port.is_open() ? Json(name_of(port.queues().style().backend)) : Json()},
           {"sa", port.is_open() ? Json(to_string(port.sa().state())) : Json()},
           {"sa_requests", port.is_open() ? port.sa().counters().requests : 0}};
 }

@@ -1,26 +1,28 @@
 #include "datapath/egress.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
-#include "port/buffers.hpp"
 
 namespace ipoib {
 namespace {
 
 struct HandedOff {
-  rte_mbuf* packet;
-  NextHop hop;
+  PacketBurst::Entry packet;
   uint64_t exit;
 };
 
-uint64_t bytes_in(Burst packets) noexcept {
-  uint64_t bytes = 0;
-  for (const rte_mbuf* packet : packets) bytes += packet->pkt_len;
-  return bytes;
-}
+// Not cleared first, as a hop would be.
+union HandedOffBurst {
+  HandedOffBurst() noexcept {}  // NOLINT(modernize-use-equals-default): the union deletes that
 
-unsigned take(rte_ring* inbox, std::array<HandedOff, burst_size>& items) noexcept {
-  return rte_ring_sc_dequeue_burst_elem(inbox, items.data(), sizeof(HandedOff), items.size(),
-                                        nullptr);
+  PerPacket<HandedOff> items;
+};
+
+std::span<const HandedOff> take(rte_ring* inbox, HandedOffBurst& room) noexcept {
+  return {room.items.data(),
+          rte_ring_sc_dequeue_burst_elem(inbox, room.items.data(), sizeof(HandedOff),
+                                         burst_capacity, nullptr)};
 }
 
 }  // namespace
@@ -32,95 +34,121 @@ Inbox create_inbox(int socket) {
   return inbox;
 }
 
-void Egress::flush() noexcept {
-  for (const Exit exit : std::span(listed_).first(listed_count_)) {
-    flush(exit);
-    batches_[exit].listed = false;
+Egress::Egress(unsigned worker, std::span<const Inbox> inboxes, Drops& drops)
+    : worker_(worker), inboxes_(inboxes), drops_(drops) {
+  batches_[0].exits = exit_count;
+}
+
+void Egress::set_outlet(Exit exit, const Outlet& outlet) noexcept {
+  const bool for_host = exit >= max_interfaces;
+  --batches_[batch_of_[exit]].exits;
+  auto* batch = std::ranges::find_if(batches_, [&](const Batch& other) {
+    return other.exits != 0 && other.outlet == outlet && other.burst.for_host == for_host;
+  });
+  if (batch == batches_.end()) batch = std::ranges::find(batches_, 0, &Batch::exits);
+  batch->outlet = outlet;
+  batch->burst.for_host = for_host;
+  ++batch->exits;
+  batch_of_[exit] = batch - batches_.begin();
+}
+
+void Egress::flush_listed() noexcept {
+  for (Batch* batch : std::span(listed_).first(std::exchange(listed_count_, 0))) {
+    flush(*batch);
+    batch->listed = false;
   }
-  listed_count_ = 0;
 }
 
-void Egress::flush(Exit exit) noexcept {
-  Batch& batch = batches_[exit];
-  const Burst packets(batch.packets.data(), std::exchange(batch.count, 0));
-  if (!packets.empty()) dispatch(exit, packets, batch.hops.data(), bytes_in(packets));
+void Egress::flush(Batch& batch) noexcept {
+  if (batch.burst.count == 0) return;
+  dispatch(batch.outlet, batch.burst);
+  batch.burst.count = 0;
 }
 
-void Egress::send(Exit exit, Burst packets, const NextHop* hops, uint64_t bytes) noexcept {
-  if (batches_[exit].count != 0) flush(exit);
-  dispatch(exit, packets, hops, bytes);
-}
-
-void Egress::dispatch(Exit exit, Burst packets, const NextHop* hops, uint64_t bytes) noexcept {
-  const Outlet& outlet = outlets_[exit];
-  if (outlet.queue == nullptr) [[unlikely]]
-    return drops_.drop(packets, Drop::link_down);
-  if (outlet.owner != worker_) return hand_off(outlet.owner, exit, packets, hops);
-  if (!outlet.has_connections) return transmit(exit, packets, hops, bytes);
-
-  const auto owner_of = [this](NextHop hop) { return hop.is_connected() ? hop.worker() : worker_; };
-  while (!packets.empty()) {
-    const unsigned owner = owner_of(hops[0]);
-    size_t count = 1;
-    while (count < packets.size() && owner_of(hops[count]) == owner) ++count;
-    const Burst run = packets.first(count);
-    if (owner == worker_) {
-      transmit(exit, run, hops, bytes_in(run));
-    } else {
-      hand_off(owner, exit, run, hops);
+// A burst that all leaves by one queue goes out without being copied.
+void Egress::send(PacketBurst& burst) noexcept {
+  const size_t count = burst.count;
+  const uint16_t first = batch_of_[burst.outs[0]];
+  if (!are_alike(burst.outs, burst.all())) {
+    unsigned differences = 0;
+    for (size_t i = 1; i < count; ++i) differences |= batch_of_[burst.outs[i]] ^ first;
+    if (differences != 0) {
+      for (size_t i = 0; i < count; ++i) push(link_exit(burst.outs[i]), burst.at(i));
+      return;
     }
-    packets = packets.subspan(count);
-    hops += count;
   }
+  Batch& batch = batches_[first];
+  if (batch.listed) flush(batch);
+  dispatch(batch.outlet, burst);
 }
 
-// A queue does not say which packets it dropped, so those are taken to be of average length.
-void Egress::transmit(Exit exit, Burst packets, const NextHop* hops, uint64_t bytes) noexcept {
-  if (observer_ != nullptr && exit < max_interfaces) [[unlikely]] {
-    for (rte_mbuf* packet : packets) observer_->see(exit, Observer::Direction::out, packet);
+void Egress::dispatch(const Outlet& outlet, PacketBurst& burst) noexcept {
+  if (outlet.queue == nullptr) [[unlikely]]
+    return burst.drop(burst.all(), drops_, Drop::link_down);
+  if (outlet.owner != worker_) return hand_off(outlet.owner, burst, burst.all());
+  if (outlet.has_connections && inboxes_.size() > 1) {
+    hand_off_connected(burst);
+    if (burst.count == 0) return;
   }
-  const unsigned sent = outlets_[exit].queue->send(InterfaceId(exit), packets, hops);
-  sent_[exit].packets.add(sent);
-  sent_[exit].bytes.add(sent == packets.size() ? bytes : bytes * sent / packets.size());
+  if (observer_ != nullptr && !burst.for_host) [[unlikely]] {
+    for (size_t i = 0; i < burst.count; ++i) {
+      observer_->see(burst.outs[i], Observer::Direction::out, burst.mbuf(i));
+    }
+  }
+  count_traffic(burst, outlet.queue->send(burst), burst.outs,
+                &sent_[burst.for_host ? host_exit(0) : 0]);
 }
 
-void Egress::hand_off(unsigned owner, Exit exit, Burst packets, const NextHop* hops) noexcept {
-  std::array<HandedOff, burst_size> items;
+// Leaves the datagrams, and the packets for this worker's own connections.
+void Egress::hand_off_connected(PacketBurst& burst) noexcept {
+  static_assert(RTE_MAX_LCORE <= 256, "a worker's index is a byte here");
+  PerPacket<uint8_t> owners{};
+  for (size_t i = 0; i < burst.count; ++i) {
+    owners[i] = burst.hops[i].is_connected() ? burst.hops[i].worker() : worker_;
+  }
+  const PacketMask own = where(owners, worker_) & burst.all();
+  if (own == burst.all()) return;
+  for_each_value(owners, burst.all() ^ own,
+                 [&](uint8_t owner, PacketMask chosen) { hand_off(owner, burst, chosen); });
+  burst.keep(own);
+}
+
+void Egress::hand_off(unsigned owner, const PacketBurst& burst, PacketMask chosen) noexcept {
   rte_ring* inbox = inboxes_[owner].get();
   // A flood for the host must leave room for what is vital.
-  const bool is_crowded = exit >= max_interfaces && rte_ring_free_count(inbox) < 2 * burst_size;
-  unsigned count = 0;
-  for (size_t i = 0; i < packets.size(); ++i) {
-    if (is_crowded && (packets[i]->packet_type & kind_vital) == 0) {
-      drops_.drop(packets[i], Drop::handoff_full);
-    } else {
-      items[count++] = {packets[i], hops[i], exit};
-    }
+  if (burst.for_host && rte_ring_free_count(inbox) < 2 * burst_capacity) {
+    const PacketMask vital = where(burst.kinds, kind_vital, kind_vital);
+    burst.drop(chosen & ~vital, drops_, Drop::handoff_full);
+    chosen &= vital;
   }
+  HandedOffBurst room;
+  unsigned count = 0;
+  for (const size_t i : Indices{chosen}) room.items[count++] = {burst.at(i), exit_of(burst, i)};
   const unsigned taken =
-      rte_ring_mp_enqueue_burst_elem(inbox, items.data(), sizeof(HandedOff), count, nullptr);
-  for (unsigned i = taken; i < count; ++i) drops_.drop(items[i].packet, Drop::handoff_full);
+      rte_ring_mp_enqueue_burst_elem(inbox, room.items.data(), sizeof(HandedOff), count, nullptr);
+  burst.drop(chosen ^ first_of(chosen, taken), drops_, Drop::handoff_full);
 }
 
-unsigned Egress::serve_inbox() noexcept {
-  if (inboxes_.size() == 1) return 0;
-  std::array<HandedOff, burst_size> items;
+unsigned Egress::empty_inbox() noexcept {
+  HandedOffBurst room;
   unsigned total = 0;
   // Every other worker may add a burst for each turn of this one.
-  for (unsigned count = burst_size; count == burst_size && total < inbox_size; total += count) {
-    count = take(inboxes_[worker_].get(), items);
-    for (const HandedOff& item : std::span(items).first(count)) {
-      push(item.exit, item.packet, item.hop);
-    }
+  for (size_t count = burst_capacity; count == burst_capacity && total < inbox_size;
+       total += count) {
+    const std::span<const HandedOff> items = take(inboxes_[worker_].get(), room);
+    // A link's header is about to go on a line that the other worker has written.
+    for (const HandedOff& item : items) rte_prefetch0_write(item.packet.header);
+    for (const HandedOff& item : items) push(item.exit, item.packet);
+    count = items.size();
   }
   return total;
 }
 
 void Egress::discard_inbox() noexcept {
-  std::array<HandedOff, burst_size> items;
-  while (const unsigned count = take(inboxes_[worker_].get(), items)) {
-    for (const HandedOff& item : std::span(items).first(count)) {
-      drops_.drop(item.packet, Drop::shutdown);
+  HandedOffBurst room;
+  while (rte_ring_empty(inboxes_[worker_].get()) == 0) {
+    for (const HandedOff& item : take(inboxes_[worker_].get(), room)) {
+      drops_.drop(item.packet.mbuf, Drop::shutdown);
     }
   }
 }

@@ -5,22 +5,11 @@
 #include <array>
 #include <span>
 
-#include "base/counter.hpp"
 #include "datapath/observer.hpp"
+#include "datapath/traffic.hpp"
 #include "port/queue.hpp"
 
 namespace ipoib {
-
-// An interface's link, or its host interface.
-using Exit = uint16_t;
-constexpr Exit link_exit(InterfaceId interface) noexcept { return interface; }
-constexpr Exit host_exit(InterfaceId interface) noexcept { return max_interfaces + interface; }
-inline constexpr size_t exit_count = 2 * max_interfaces;
-
-struct Traffic {
-  Counter packets;
-  Counter bytes;
-};
 
 // Where a worker's packets for one exit go.
 struct Outlet {
@@ -36,55 +25,64 @@ using Inbox = Handle<rte_ring, rte_ring_free>;
 inline constexpr unsigned inbox_size = 512;
 Inbox create_inbox(int socket);
 
-// Gathers one worker's outgoing packets into a burst for each exit.
+// Gathers one worker's outgoing packets into a burst for each queue, which all the VLANs or
+// partitions of a port share.
 class Egress : Pinned {
  public:
-  struct Batch {
-    uint32_t count = 0;
-    bool listed = false;
-    std::array<rte_mbuf*, burst_size> packets;
-    std::array<NextHop, burst_size> hops;
-  };
+  Egress(unsigned worker, std::span<const Inbox> inboxes, Drops& drops);
 
-  Egress(unsigned worker, std::span<const Inbox> inboxes, Drops& drops)
-      : worker_(worker), inboxes_(inboxes), drops_(drops) {}
-
-  void push(Exit exit, rte_mbuf* packet, NextHop hop) noexcept {
-    Batch& batch = batches_[exit];
+  void push(Exit exit, const PacketBurst::Entry& packet) noexcept {
+    Batch& batch = batches_[batch_of_[exit]];
     if (!batch.listed) {
       batch.listed = true;
-      listed_[listed_count_++] = exit;
+      listed_[listed_count_++] = &batch;
     }
-    batch.packets[batch.count] = packet;
-    batch.hops[batch.count] = hop;
-    if (++batch.count == burst_size) flush(exit);
+    batch.burst.add(packet);
+    if (batch.burst.count == burst_capacity) flush(batch);
   }
-  // Sends a whole burst, after whatever was pushed for the same exit.
-  void send(Exit exit, Burst packets, const NextHop* hops, uint64_t bytes) noexcept;
-  void flush() noexcept;
+  void push(Exit exit, rte_mbuf* packet, NextHop hop) noexcept {
+    push(exit, PacketBurst::Entry::of(packet, InterfaceId(exit), hop));
+  }
+  // Sends a whole burst to links, after whatever was pushed for them.
+  void send(PacketBurst& burst) noexcept;
+  void flush() noexcept {
+    if (listed_count_ != 0) flush_listed();
+  }
   // Returns how many packets other workers had left.
-  unsigned serve_inbox() noexcept;
+  unsigned serve_inbox() noexcept { return inboxes_.size() == 1 ? 0 : empty_inbox(); }
   void discard_inbox() noexcept;
+  // For any thread.
+  unsigned inbox_backlog() const noexcept { return rte_ring_count(inboxes_[worker_].get()); }
 
-  void set_outlet(Exit exit, const Outlet& outlet) noexcept { outlets_[exit] = outlet; }
+  // Only after a flush.
+  void set_outlet(Exit exit, const Outlet& outlet) noexcept;
   void set_observer(Observer* observer) noexcept { observer_ = observer; }
   unsigned worker() const noexcept { return worker_; }
-  const Outlet& outlet(Exit exit) const noexcept { return outlets_[exit]; }
+  const Outlet& outlet(Exit exit) const noexcept { return batches_[batch_of_[exit]].outlet; }
   const Traffic& sent(Exit exit) const noexcept { return sent_[exit]; }
 
  private:
-  void flush(Exit exit) noexcept;
-  void dispatch(Exit exit, Burst packets, const NextHop* hops, uint64_t bytes) noexcept;
-  void transmit(Exit exit, Burst packets, const NextHop* hops, uint64_t bytes) noexcept;
-  void hand_off(unsigned owner, Exit exit, Burst packets, const NextHop* hops) noexcept;
+  struct Batch {
+    Outlet outlet;
+    uint16_t exits = 0;  // that lead here
+    bool listed = false;
+    PacketBurst burst;
+  };
+
+  void flush_listed() noexcept;
+  void flush(Batch& batch) noexcept;
+  void dispatch(const Outlet& outlet, PacketBurst& burst) noexcept;
+  void hand_off_connected(PacketBurst& burst) noexcept;
+  void hand_off(unsigned owner, const PacketBurst& burst, PacketMask chosen) noexcept;
+  unsigned empty_inbox() noexcept;
 
   unsigned worker_;
   std::span<const Inbox> inboxes_;
   Drops& drops_;
   Observer* observer_ = nullptr;
   unsigned listed_count_ = 0;
-  std::array<Exit, exit_count> listed_{};
-  std::array<Outlet, exit_count> outlets_{};
+  std::array<Batch*, exit_count> listed_{};
+  std::array<uint16_t, exit_count> batch_of_{};
   std::array<Traffic, exit_count> sent_;
   std::array<Batch, exit_count> batches_;
 };

@@ -88,7 +88,6 @@ void Forwarder::receive(rte_mbuf* packet) noexcept {
   if (!source.is_unicast() && !(source.is_unspecified() && is_group(destination))) {
     return drops_.drop(packet, Drop::martian_source);
   }
-  if (fails_reverse_path(packet->port, source)) return drops_.drop(packet, Drop::reverse_path);
   if (is_group(destination)) return receive_for_group(packet);
   if (!destination.is_unicast()) return drops_.drop(packet, Drop::martian_destination);
 
@@ -213,7 +212,7 @@ void Forwarder::receive_from_host(rte_mbuf* packet) noexcept {
 }
 
 void Forwarder::send_from_host(rte_mbuf* packet) noexcept {
-  if (journey_ != nullptr) route(packet->port, destination_of(first_segment(packet)));
+  if (outcome_.journey != nullptr) route(packet->port, destination_of(first_segment(packet)));
   const Destination to = next_hop_on(packet->port, packet);
   if (is_leak(packet, to.interface)) return drops_.drop(packet, Drop::partition_isolation);
   send_to(packet, to);
@@ -286,14 +285,18 @@ void Forwarder::transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) n
   if (!has(packet, kind_originated)) {
     is_ipv4(packet) ? Ipv4::decrement_ttl(header) : Ipv6::decrement_ttl(header);
   }
-  const InterfaceView& out = views_[interface];
-  const bool will_grow = out.link == LinkType::infiniband && hop.awaits_connection();
-  clamp_mss(first_segment(packet),
-            std::min(will_grow ? out.mtu : hop.mtu(), views_[packet->port].mtu));
+  clamp(first_segment(packet), packet->port, interface, hop);
   if (!fits) note({.kind = Step::Kind::fragmented, .hop = hop});
   note({.kind = Step::Kind::sent, .interface = interface, .hop = hop});
   if (fits) return egress_.push(link_exit(interface), packet, hop);
   fragment(packet, interface, hop);
+}
+
+void Forwarder::clamp(MutableBytes packet, InterfaceId in, InterfaceId out,
+                      NextHop hop) const noexcept {
+  const InterfaceView& view = views_[out];
+  const bool will_grow = view.link == LinkType::infiniband && hop.awaits_connection();
+  clamp_mss(packet, std::min(will_grow ? view.mtu : hop.mtu(), views_[in].mtu));
 }
 
 void Forwarder::fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
@@ -336,6 +339,27 @@ void Forwarder::mail_neighbour_message(rte_mbuf* packet) noexcept {
   note({.kind = Step::Kind::taken});
   mailed_ = true;
   rte_pktmbuf_free(packet);
+}
+
+PacketBurst& Forwarder::alone(rte_mbuf* packet, Exit exit) noexcept {
+  alone_.count = 0;
+  alone_.for_host = exit >= max_interfaces;
+  alone_.add(PacketBurst::Entry::of(packet, InterfaceId(exit), {}));
+  return alone_;
+}
+
+std::optional<Drop> Forwarder::refusal(rte_mbuf* packet, Exit exit) noexcept {
+  if (after_routing_.is_empty() ||
+      after_routing_.apply(alone(packet, exit), only_packet(0), outcome_) == 0) {
+    return std::nullopt;
+  }
+  return outcome_.reasons[0];
+}
+
+bool Forwarder::admits(rte_mbuf* packet, Exit exit) noexcept {
+  const std::optional<Drop> reason = refusal(packet, exit);
+  if (reason) drops_.drop(packet, *reason);
+  return !reason;
 }
 
 }  // namespace ipoib

@@ -5,18 +5,19 @@
 
 #include "base/pace.hpp"
 #include "datapath/egress.hpp"
+#include "datapath/fib_lookup.hpp"
 #include "datapath/mailbox.hpp"
 #include "datapath/observer.hpp"
 #include "datapath/policer.hpp"
-#include "datapath/screen.hpp"
+#include "datapath/reverse_path.hpp"
 #include "datapath/stage.hpp"
-#include "datapath/tables.hpp"
 #include "wire/icmp.hpp"
 
 namespace ipoib {
 
-// One worker's IP router: RFC 1812 and RFC 4443. forwarder.cpp deals with any packet, one at a
-// time. fast_path.cpp is a short cut through it for bursts of ordinary packets.
+// One worker's IP router: RFC 1812 and RFC 4443. forwarder.cpp is the slow path, which deals with
+// any packet, one at a time. fast_path.cpp is a short cut through it for bursts of ordinary
+// packets.
 class Forwarder : Pinned {
  public:
   // Each kind of error has its own allowance, so that a scan cannot silence path MTU discovery.
@@ -26,13 +27,14 @@ class Forwarder : Pinned {
   Forwarder(const Tables& tables, Egress& egress, Mailbox& mailbox, Drops& drops)
       : tables_(tables), egress_(egress), mailbox_(mailbox), drops_(drops), policer_(tables) {}
 
-  void from_link(Burst packets) noexcept {
-    has_detour_ ? detour(packets, false) : route_from_link(packets);
+  // The burst is not empty, and is used up.
+  void from_link(PacketBurst& burst) noexcept {
+    observer_ != nullptr ? route_observed(burst, false) : route_from_link(burst);
   }
-  void from_host(Burst packets) noexcept {
-    has_detour_ ? detour(packets, true) : route_from_host(packets);
+  void from_host(PacketBurst& burst) noexcept {
+    observer_ != nullptr ? route_observed(burst, true) : route_from_host(burst);
   }
-  // Takes the full path, and notes each step.
+  // Takes the slow path, and notes each step.
   void follow(rte_mbuf* packet, bool from_host, Journey& journey) noexcept;
   void from_control(const Injection& injection) noexcept;
   // Whether the control core has had mail since the last call.
@@ -40,20 +42,21 @@ class Forwarder : Pinned {
 
   void set_pool(rte_mempool* pool) noexcept { pool_ = pool; }
   void set_view(InterfaceId interface, const InterfaceView& view) noexcept {
-    views_[interface] = view;
+    views_.set(interface, view);
   }
-  // Each may be null. `strict` interfaces check the reverse path, and need a screen too.
-  void set_screen(Screen* screen, const std::bitset<max_interfaces>& strict) noexcept {
-    screen_ = screen;
-    strict_ = strict;
+  // `strict` interfaces check the reverse path. These three take null for none.
+  void set_policy(Feature* rules, const std::bitset<max_interfaces>& strict) noexcept {
+    after_routing_.set(AfterRouting::rules, rules);
+    reverse_path_.strict = strict;
+    before_routing_.set(BeforeRouting::reverse_path, strict.any() ? &reverse_path_ : nullptr);
   }
   void set_stage(Stage* stage) noexcept {
-    stage_ = stage;
-    has_detour_ = stage_ != nullptr || observer_ != nullptr;
+    stage_.stage = stage;
+    before_routing_.set(BeforeRouting::stage, stage != nullptr ? &stage_ : nullptr);
   }
   void set_observer(Observer* observer) noexcept {
     observer_ = observer;
-    has_detour_ = stage_ != nullptr || observer_ != nullptr;
+    before_routing_.set(BeforeRouting::tap, observer);
     egress_.set_observer(observer);
   }
   Policer& policer() noexcept { return policer_; }
@@ -69,24 +72,19 @@ class Forwarder : Pinned {
     IpAddress address;
   };
 
-  void count_received(Exit side, uint64_t packets, uint64_t bytes) noexcept {
-    received_[side].packets.add(packets);
-    received_[side].bytes.add(bytes);
-  }
   void note(const Step& step) noexcept {
-    if (journey_ != nullptr) [[unlikely]]
-      journey_->add(step);
+    if (outcome_.journey != nullptr) [[unlikely]]
+      outcome_.journey->add(step);
   }
 
-  // fast_path.cpp. A run is the packets up to the first of another interface or kind.
-  void route_from_link(Burst packets) noexcept;
-  void route_from_host(Burst packets) noexcept;
-  template <typename Version, typename Packets>
-  void screen_run(Packets& run) noexcept;
-  template <typename Version>
-  size_t forward_run(Burst packets) noexcept;
-  template <typename Version>
-  size_t send_run(Burst packets) noexcept;
+  // fast_path.cpp
+  void route_from_link(PacketBurst& burst) noexcept;
+  void route_from_host(PacketBurst& burst) noexcept;
+  PacketMask resolve(PacketBurst& burst, const OrdinaryPackets& ordinary) noexcept;
+  PacketMask without_isolated(const PacketBurst& burst, PacketMask chosen) const noexcept;
+  void clamp_syns(const PacketBurst& burst, PacketMask syns) const noexcept;
+  void apply_before_routing(PacketBurst& burst) noexcept;
+  void drop_refused(const PacketBurst& burst, PacketMask refused) noexcept;
 
   // forwarder.cpp
   void receive(rte_mbuf* packet) noexcept;
@@ -104,23 +102,20 @@ class Forwarder : Pinned {
   std::optional<Destination> next_hop(const rte_mbuf* packet, Target target) const noexcept;
   Destination next_hop_on(InterfaceId interface, const rte_mbuf* packet) const noexcept;
   bool is_leak(const rte_mbuf* packet, InterfaceId out) const noexcept;
-  bool is_leak(const rte_mbuf* packet) const noexcept { return is_leak(packet, packet->port); }
   void send_to(rte_mbuf* packet, const Destination& to) noexcept;
   void transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept;
+  void clamp(MutableBytes packet, InterfaceId in, InterfaceId out, NextHop hop) const noexcept;
   void fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept;
   void deliver(rte_mbuf* packet) noexcept;
   void mail_neighbour_message(rte_mbuf* packet) noexcept;
-
-  // screening.cpp
+  // As the features take it.
+  PacketBurst& alone(rte_mbuf* packet, Exit exit = 0) noexcept;
   std::optional<Drop> refusal(rte_mbuf* packet, Exit exit) noexcept;
   // Drops the packet if not.
   bool admits(rte_mbuf* packet, Exit exit) noexcept;
-  bool leads_back(InterfaceId in, Target way_back) const noexcept;
-  bool fails_reverse_path(InterfaceId in, const IpAddress& source) const noexcept;
 
-  // detours.cpp
-  void detour(Burst packets, bool from_host) noexcept;
-  Burst apply_stage(Burst packets) noexcept;
+  // tracing.cpp
+  void route_observed(PacketBurst& burst, bool from_host) noexcept;
 
   // services.cpp
   bool take_dhcp(rte_mbuf* packet) noexcept;
@@ -141,16 +136,19 @@ class Forwarder : Pinned {
   Drops& drops_;
   rte_mempool* pool_ = nullptr;
   bool mailed_ = false;
-  bool has_detour_ = false;
-  Screen* screen_ = nullptr;
-  Stage* stage_ = nullptr;
+  unsigned vector_bits_ = widest_header_check();
   Observer* observer_ = nullptr;
-  Journey* journey_ = nullptr;  // of the packet in hand, if it is being followed
-  std::bitset<max_interfaces> strict_;
+  FeatureList<BeforeRouting> before_routing_;
+  FeatureList<AfterRouting> after_routing_;
+  Feature::Outcome outcome_;
+  InterfaceViews views_;
+  FibLookup fib_{tables_, views_};
+  StageFeature stage_{egress_.worker()};
+  ReversePathCheck reverse_path_{tables_, views_};
+  PacketBurst alone_;
   Policer policer_;
   Pace too_big_allowance_{icmp_errors_per_second, icmp_error_burst};
   Pace error_allowance_{icmp_errors_per_second, icmp_error_burst};
-  std::array<InterfaceView, max_interfaces> views_;
   std::array<Traffic, exit_count> received_;
 };
 

@@ -6,8 +6,7 @@
 #include "port/queue.hpp"
 #include "wire/ip.hpp"
 
-// What the fast path asks of each IP version. The tests may turn away a good packet, which then
-// takes the full path; they never pass one that the full path would treat differently.
+// What the fast path asks of each IP version. header_check.cpp has is_ordinary() for vectors too.
 namespace ipoib {
 
 struct Ipv4 {
@@ -15,8 +14,12 @@ struct Ipv4 {
   static constexpr size_t address_size = 4;
   static constexpr size_t header_size = sizeof(Ipv4Header);
   static constexpr size_t ttl_offset = offsetof(Ipv4Header, time_to_live);
+  static constexpr size_t protocol_offset = offsetof(Ipv4Header, protocol);
   static constexpr size_t source_offset = offsetof(Ipv4Header, source);
   static constexpr size_t destination_offset = offsetof(Ipv4Header, destination);
+
+  // From here on, the checksum carries when the TTL falls. That is one packet in 32,768.
+  static constexpr uint32_t carrying_ttl_word = 0xfffe0000;
 
   // First bytes under which there are martian, link-local or multicast addresses.
   static constexpr std::array<uint8_t, 256> special = [] {
@@ -31,22 +34,18 @@ struct Ipv4 {
     return __builtin_bswap16(load<uint16_t>(header + offsetof(Ipv4Header, total_length)));
   }
 
-  // And no options.
-  static bool has_version_and_length(const uint8_t* header, uint32_t length) noexcept {
-    const uint32_t first_word = __builtin_bswap32(load<uint32_t>(header));
-    return (first_word & 0xff00ffff) - length == 0x45000000 && length >= header_size;
-  }
-
+  // It has no options.
   static bool is_ordinary(const uint8_t* header) noexcept {
     uint64_t sum = 0;
     for (size_t at = 0; at < header_size; at += 4) sum += load<uint32_t>(header + at);
     // The folded sum is 0xffff exactly when 0xffff divides this one, which is not 0.
-    if (sum % 0xffff != 0 || header[ttl_offset] <= 1 ||
-        (special[header[source_offset]] | special[header[destination_offset]]) != 0) [[unlikely]] {
-      return false;
-    }
-    return header[offsetof(Ipv4Header, protocol)] != ip_protocol::tcp ||
-           (header[header_size + offsetof(TcpHeader, flags)] & TcpHeader::syn) == 0;
+    return sum % 0xffff == 0 && header[0] == 0x45 && length(header) >= header_size &&
+           header[ttl_offset] > 1 && load<uint32_t>(header + ttl_offset) < carrying_ttl_word &&
+           (special[header[source_offset]] | special[header[destination_offset]]) == 0;
+  }
+
+  static size_t payload_offset(const uint8_t* header) noexcept {
+    return size_t{4} * (header[0] & 0xf);
   }
 
   static bool is_fragment(const uint8_t* header) noexcept {
@@ -62,10 +61,11 @@ struct Ipv4 {
 
   // RFC 1624, on little-endian words: the TTL is the low byte of its word, which falls by one.
   static void decrement_ttl(uint8_t* header) noexcept {
-    uint8_t* const field = header + offsetof(Ipv4Header, checksum);
-    const uint32_t checksum = load<uint16_t>(field);
-    store(field, uint16_t(checksum + 2 - uint32_t(checksum < 0xfffe)));
-    --header[ttl_offset];
+    const auto word = load<uint32_t>(header + ttl_offset);
+    store(header + ttl_offset, word + 0xffff + (word >= carrying_ttl_word ? 0x10000 : 0));
+  }
+  static void decrement_ordinary_ttl(uint8_t* header) noexcept {
+    store(header + ttl_offset, load<uint32_t>(header + ttl_offset) + 0xffff);
   }
 };
 
@@ -74,6 +74,7 @@ struct Ipv6 {
   static constexpr size_t address_size = 16;
   static constexpr size_t header_size = sizeof(Ipv6Header);
   static constexpr size_t ttl_offset = offsetof(Ipv6Header, hop_limit);
+  static constexpr size_t protocol_offset = offsetof(Ipv6Header, next_header);
   static constexpr size_t source_offset = offsetof(Ipv6Header, source);
   static constexpr size_t destination_offset = offsetof(Ipv6Header, destination);
 
@@ -82,25 +83,20 @@ struct Ipv6 {
            __builtin_bswap16(load<uint16_t>(header + offsetof(Ipv6Header, payload_length)));
   }
 
-  static bool has_version_and_length(const uint8_t* header, uint32_t expected) noexcept {
-    return header[0] >> 4 == 6 && length(header) == expected;
-  }
-
   // Every special address starts with 00, fe or ff.
   static bool is_special(uint8_t first_byte) noexcept { return uint8_t(first_byte + 2) <= 2; }
 
   static bool is_ordinary(const uint8_t* header) noexcept {
-    const uint8_t next = header[offsetof(Ipv6Header, next_header)];
-    const uint8_t* payload = header + header_size;
+    const uint8_t next = header[protocol_offset];
     // An extension header may hide a SYN, and ICMPv6 may be neighbour discovery.
-    const bool plain_payload =
-        next == ip_protocol::udp || next == ip_protocol::esp || next == ip_protocol::sctp ||
-        (next == ip_protocol::tcp && (payload[offsetof(TcpHeader, flags)] & TcpHeader::syn) == 0);
-    return header[ttl_offset] > 1 && plain_payload && !is_special(header[source_offset]) &&
-           !is_special(header[destination_offset]);
+    const bool plain_payload = next == ip_protocol::udp || next == ip_protocol::tcp ||
+                               next == ip_protocol::esp || next == ip_protocol::sctp;
+    return header[0] >> 4 == 6 && header[ttl_offset] > 1 && plain_payload &&
+           !is_special(header[source_offset]) && !is_special(header[destination_offset]);
   }
 
-  // No ordinary packet has an extension header.
+  // By the fixed header alone.
+  static size_t payload_offset(const uint8_t* /*header*/) noexcept { return header_size; }
   static bool is_fragment(const uint8_t* /*header*/) noexcept { return false; }
 
   static uint64_t high_half(const uint8_t* header) noexcept {
@@ -111,6 +107,7 @@ struct Ipv6 {
   }
 
   static void decrement_ttl(uint8_t* header) noexcept { --header[ttl_offset]; }
+  static void decrement_ordinary_ttl(uint8_t* header) noexcept { decrement_ttl(header); }
 };
 
 }  // namespace ipoib

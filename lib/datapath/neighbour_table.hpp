@@ -18,6 +18,20 @@ struct alignas(32) Neighbour {
   InterfaceId interface;
   mutable std::atomic<bool> used;
 
+  // `interface` and `used` by one load.
+  struct State {
+    InterfaceId interface() const noexcept { return InterfaceId(word); }
+    uint8_t used() const noexcept { return word >> 8; }
+
+    uint16_t word;
+  };
+  State state() const noexcept {
+    static_assert(offsetof(Neighbour, interface) % 2 == 0 &&
+                  offsetof(Neighbour, used) == offsetof(Neighbour, interface) + 1);
+    using Word [[gnu::may_alias]] = uint16_t;
+    return {__atomic_load_n(reinterpret_cast<const Word*>(&interface), __ATOMIC_RELAXED)};
+  }
+
   // Reads first, so that workers do not fight over the line.
   void mark_used() const noexcept {
     if (!used.load(std::memory_order_relaxed)) [[unlikely]]

@@ -1,15 +1,19 @@
 #pragma once
 
-#include "datapath/journey.hpp"
+#include "datapath/feature.hpp"
 
 namespace ipoib {
 
 // One worker's share of the captures and traces that are running. There is none while none is.
-class Observer : Pinned {
+class Observer : public Feature {
  public:
   enum class Direction : uint8_t { in, out };
 
-  virtual ~Observer() = default;
+  // It sees all that arrives, chosen or not.
+  PacketMask apply(PacketBurst& burst, PacketMask /*chosen*/, Outcome& /*outcome*/) noexcept final {
+    for (size_t i = 0; i < burst.count; ++i) see(burst.ins[i], Direction::in, burst.mbuf(i));
+    return 0;
+  }
 
   // Every packet that crosses a link.
   virtual void see(InterfaceId interface, Direction direction, rte_mbuf* packet) noexcept = 0;

@@ -14,8 +14,9 @@ uint8_t common_bytes(const TrieKey& a, const TrieKey& b) {
 
 }  // namespace
 
-PrefixTrie::PrefixTrie(unsigned root_bytes, TrieNodes& nodes, Epochs& epochs)
-    : root_bytes_(root_bytes),
+PrefixTrie::PrefixTrie(Family family, unsigned root_bytes, TrieNodes& nodes, Epochs& epochs)
+    : skips_levels_(family == Family::ipv6),
+      root_bytes_(root_bytes),
       nodes_(nodes),
       epochs_(epochs),
       root_(size_t{1} << (8 * root_bytes)),
@@ -27,8 +28,8 @@ PrefixTrie::~PrefixTrie() {
 
 void PrefixTrie::release(uint32_t entry) {
   if ((entry & child) == 0) return;
-  for (const auto& below : nodes_[entry & ~child].entries) release(below.load());
-  nodes_.release(entry & ~child);
+  for (const auto& below : nodes_[index_in(entry)].entries) release(below.load());
+  nodes_.release(index_in(entry));
   --node_count_;
 }
 
@@ -39,7 +40,7 @@ PrefixTrie::Slot PrefixTrie::root_slot(const TrieKey& key) const {
 
 TrieNode* PrefixTrie::child_at(const Slot& slot) const {
   const uint32_t entry = slot.entry->load();
-  return (entry & child) != 0 ? &nodes_[entry & ~child] : nullptr;
+  return (entry & child) != 0 ? &nodes_[index_in(entry)] : nullptr;
 }
 
 // From the root, as far as there are nodes that hold the prefix.
@@ -54,12 +55,16 @@ std::vector<PrefixTrie::Slot> PrefixTrie::slots_towards(const TrieKey& key, uint
 
 bool PrefixTrie::insert(const TrieKey& key, uint8_t length, Target target) {
   Slot slot = slots_towards(key, length).back();
-  // At most twice: a fork where the key leaves a skipped stretch, then the prefix's own node.
-  // A fork left by a failure changes no lookup.
-  while (depth_of(length) > (slot.owner != nullptr ? slot.owner->depth : root_bytes_ - 1)) {
+  // For IPv6 at most twice: a fork where the key leaves a skipped stretch, then the prefix's own
+  // node. A node left by a failure changes no lookup.
+  const auto next_depth = [&] {
+    return slot.owner != nullptr ? slot.owner->depth + 1U : root_bytes_;
+  };
+  while (depth_of(length) >= next_depth()) {
     const TrieNode* other = child_at(slot);
     const uint8_t fork = other != nullptr ? common_bytes(key, other->prefix) : UINT8_MAX;
-    if (!insert_node(slot, key, std::min(fork, depth_of(length)))) return false;
+    if (!insert_node(slot, key, skips_levels_ ? std::min(fork, depth_of(length)) : next_depth()))
+      return false;
     slot = slots_towards(key, length).back();
   }
   if (slot.owner != nullptr) ++slot.owner->routes;
@@ -91,7 +96,7 @@ bool PrefixTrie::insert_node(const Slot& slot, const TrieKey& key, uint8_t depth
   } else if (slot.owner != nullptr) {
     ++slot.owner->children;
   }
-  slot.entry->store(child | *index, std::memory_order_release);
+  slot.entry->store(child | *index * node_words, std::memory_order_release);
   return true;
 }
 
@@ -109,13 +114,13 @@ void PrefixTrie::erase(const TrieKey& key, uint8_t length, Target covering,
 
 void PrefixTrie::remove_if_needless(const Slot& slot) {
   const TrieNode& node = *child_at(slot);
-  if (node.routes > 0 || node.children > 1) return;
+  if (node.routes > 0 || node.children > (skips_levels_ ? 1 : 0)) return;
   uint32_t replacement = node.outside.load();
   for (const auto& entry : node.entries) {
     if ((entry.load() & child) != 0) replacement = entry.load();
   }
   if (node.children == 0 && slot.owner != nullptr) --slot.owner->children;
-  const uint32_t index = slot.entry->exchange(replacement) & ~child;
+  const uint32_t index = index_in(slot.entry->exchange(replacement));
   --node_count_;
   epochs_.retire([&nodes = nodes_, index] { nodes.release(index); });
 }

@@ -8,15 +8,15 @@
 #include "datapath/arena.hpp"
 #include "datapath/epochs.hpp"
 #include "datapath/target.hpp"
-#include "wire/bytes.hpp"
+#include "wire/ip_address.hpp"
 
 namespace ipoib {
 
 // Address bytes from the left: IPv4 uses the first four.
 using TrieKey = std::array<uint8_t, 16>;
 
-// Decides by one byte of the address. Levels that would have a single child are left out, so a
-// node first checks the bytes that were skipped.
+// Decides by one byte of the address. For IPv6, levels that would have a single child are left
+// out, so a node first checks the bytes that were skipped.
 struct alignas(64) TrieNode {
   TrieKey prefix;
   TrieKey mask;
@@ -34,8 +34,10 @@ using TrieNodes = Arena<TrieNode>;
 // every step of a change is one store. With a root of 24 bits it is DIR24_8.
 class PrefixTrie : Pinned {
  public:
-  // An entry is a Target's word, or this and a node's index.
+  // An entry is a Target's word, or this and a node's offset in words, which saves a
+  // multiplication.
   static constexpr uint32_t child = 0x80000000;
+  static constexpr uint32_t node_words = sizeof(TrieNode) / sizeof(uint32_t);
 
   // What a worker copies into registers for a burst.
   struct Reader {
@@ -48,23 +50,44 @@ class PrefixTrie : Pinned {
     const std::atomic<uint32_t>& root_entry(const uint8_t* address) const noexcept {
       return root[__builtin_bswap32(load<uint32_t>(address)) >> root_shift];
     }
+    // An IPv4 lookup in halves, of which the first may give a child. `RootShift` is root_shift.
+    template <unsigned RootShift>
+    uint32_t entry_of_24(uint32_t address) const noexcept {
+      const uint32_t entry = root[address >> RootShift].load(std::memory_order_acquire);
+      return RootShift == 8 ? entry : below(entry, address >> 8);
+    }
+    uint32_t entry_of_32(uint32_t entry, uint32_t address) const noexcept {
+      return below(entry, address);
+    }
+
     // 0 if no prefix matches.
     template <size_t AddressSize>
     uint32_t lookup(const uint8_t* address) const noexcept {
+      if constexpr (AddressSize == 4) {
+        const uint32_t number = __builtin_bswap32(load<uint32_t>(address));
+        return entry_of_32(is_large() ? entry_of_24<8>(number) : entry_of_24<16>(number), number);
+      }
       uint32_t entry = root_entry(address).load(std::memory_order_acquire);
       while ((entry & child) != 0) {
-        const TrieNode& node = nodes[entry & ~child];
-        if (differs<AddressSize>(node, address)) {
-          return node.outside.load(std::memory_order_acquire);
-        }
+        const TrieNode& node = node_at(entry);
+        if (differs(node, address)) return node.outside.load(std::memory_order_acquire);
         entry = node.entries[address[node.depth]].load(std::memory_order_acquire);
       }
       return entry;
     }
+
+    uint32_t below(uint32_t entry, uint8_t byte) const noexcept {
+      return (entry & child) == 0 ? entry
+                                  : node_at(entry).entries[byte].load(std::memory_order_acquire);
+    }
+    const TrieNode& node_at(uint32_t entry) const noexcept {
+      return *reinterpret_cast<const TrieNode*>(reinterpret_cast<uintptr_t>(nodes) -
+                                                size_t{child} * 4 + size_t{entry} * 4);
+    }
   };
 
-  // `root_bytes` is 1, 2 or 3.
-  PrefixTrie(unsigned root_bytes, TrieNodes& nodes, Epochs& epochs);
+  // `root_bytes` is 2 or 3.
+  PrefixTrie(Family family, unsigned root_bytes, TrieNodes& nodes, Epochs& epochs);
   // No worker may still read it.
   ~PrefixTrie();
 
@@ -90,17 +113,16 @@ class PrefixTrie : Pinned {
     uint8_t length;
   };
 
-  template <size_t AddressSize>
   static bool differs(const TrieNode& node, const uint8_t* address) noexcept {
-    using Word = std::conditional_t<AddressSize == 4, uint32_t, uint64_t>;
-    Word difference = 0;
-    for (size_t at = 0; at < AddressSize; at += sizeof(Word)) {
-      difference |=
-          (load<Word>(address + at) ^ load<Word>(&node.prefix[at])) & load<Word>(&node.mask[at]);
+    uint64_t difference = 0;
+    for (size_t at = 0; at < sizeof(TrieKey); at += sizeof difference) {
+      difference |= (load<uint64_t>(address + at) ^ load<uint64_t>(&node.prefix[at])) &
+                    load<uint64_t>(&node.mask[at]);
     }
     return difference != 0;
   }
 
+  static uint32_t index_in(uint32_t entry) { return (entry & ~child) / node_words; }
   Slot root_slot(const TrieKey& key) const;
   TrieNode* child_at(const Slot& slot) const;
   std::vector<Slot> slots_towards(const TrieKey& key, uint8_t length) const;
@@ -110,6 +132,7 @@ class PrefixTrie : Pinned {
   void remove_if_needless(const Slot& slot);
   void release(uint32_t entry);
 
+  bool skips_levels_;  // IPv4 has too few for that to repay the check
   unsigned root_bytes_;
   TrieNodes& nodes_;
   Epochs& epochs_;

@@ -8,9 +8,9 @@ namespace ipoib {
 
 void Forwarder::reject(rte_mbuf* packet, Drop reason, IcmpError error, uint32_t detail) noexcept {
   // What becomes of the error is no part of this packet's journey.
-  Journey* journey = std::exchange(journey_, nullptr);
+  Journey* journey = std::exchange(outcome_.journey, nullptr);
   const bool was_reported = report(packet, error, detail);
-  journey_ = journey;
+  outcome_.journey = journey;
   drops_.drop(packet, reason);
   if (was_reported) note({.kind = Step::Kind::reported});
   note({.kind = Step::Kind::dropped, .reason = reason});

@@ -16,10 +16,12 @@ TrieKey key_of(const IpPrefix& prefix) {
 
 }  // namespace
 
-RouteTable::RouteTable(TrieNodes& nodes, Epochs& epochs)
-    : nodes_(nodes),
+RouteTable::RouteTable(Family family, TrieNodes& nodes, Epochs& epochs, PeerIndex* peers)
+    : family_(family),
+      nodes_(nodes),
       epochs_(epochs),
-      trie_(std::make_shared<PrefixTrie>(small_root_bytes, nodes, epochs)),
+      peers_(peers),
+      trie_(std::make_shared<PrefixTrie>(family, small_root_bytes, nodes, epochs)),
       published_(trie_.get()) {}
 
 bool RouteTable::set(const IpPrefix& prefix, Target target) {
@@ -34,12 +36,17 @@ bool RouteTable::set(const IpPrefix& prefix, Target target) {
     ++routes_of_length_.at(prefix.length);
     if (routes_.size() == large_from && trie_->root_bytes() == small_root_bytes) grow();
   }
+  if (peers_ != nullptr) peers_->refresh(prefix);
   return true;
 }
 
 void RouteTable::erase(const IpPrefix& prefix) {
   if (prefix.length == 0) default_word_.store(0, std::memory_order_release);
-  if (routes_.erase(prefix) == 0) return;
+  if (routes_.erase(prefix) != 0) erase_from_trie(prefix);
+  if (peers_ != nullptr) peers_->refresh(prefix);
+}
+
+void RouteTable::erase_from_trie(const IpPrefix& prefix) {
   --routes_of_length_.at(prefix.length);
   for (uint8_t length = prefix.length - 1; length > 0; --length) {
     if (routes_of_length_.at(length) == 0) continue;
@@ -53,7 +60,7 @@ void RouteTable::erase(const IpPrefix& prefix) {
 }
 
 void RouteTable::grow() {
-  auto large = std::make_shared<PrefixTrie>(large_root_bytes, nodes_, epochs_);
+  auto large = std::make_shared<PrefixTrie>(family_, large_root_bytes, nodes_, epochs_);
   for (const auto& [prefix, target] : routes_) {
     if (!large->insert(key_of(prefix), prefix.length, target)) return;
   }

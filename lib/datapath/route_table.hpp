@@ -5,6 +5,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "datapath/peer_index.hpp"
 #include "datapath/prefix_trie.hpp"
 #include "wire/ip_address.hpp"
 
@@ -27,7 +28,8 @@ class RouteTable : Pinned {
     }
   };
 
-  RouteTable(TrieNodes& nodes, Epochs& epochs);
+  // `peers`, if any, is kept in step with it.
+  RouteTable(Family family, TrieNodes& nodes, Epochs& epochs, PeerIndex* peers = nullptr);
 
   Reader reader() const noexcept {
     return {published_.load(std::memory_order_acquire)->reader(),
@@ -43,10 +45,13 @@ class RouteTable : Pinned {
   void erase(const IpPrefix& prefix);
 
  private:
+  void erase_from_trie(const IpPrefix& prefix);
   void grow();
 
+  Family family_;
   TrieNodes& nodes_;
   Epochs& epochs_;
+  PeerIndex* peers_;
   std::shared_ptr<PrefixTrie> trie_;
   std::atomic<const PrefixTrie*> published_;
   // Kept out of the trie, where it would touch every entry.
@@ -57,7 +62,10 @@ class RouteTable : Pinned {
 
 // A VRF.
 struct RoutingDomain {
-  RoutingDomain(TrieNodes& nodes, Epochs& epochs) : ipv4(nodes, epochs), ipv6(nodes, epochs) {}
+  RoutingDomain(TrieNodes& nodes, Epochs& epochs)
+      : peers(epochs, [this](const IpAddress& address) { return ipv4.lookup(address); }),
+        ipv4(Family::ipv4, nodes, epochs, &peers),
+        ipv6(Family::ipv6, nodes, epochs) {}
 
   RouteTable& of(Family family) noexcept { return family == Family::ipv4 ? ipv4 : ipv6; }
   const RouteTable& of(Family family) const noexcept {
@@ -67,6 +75,7 @@ struct RoutingDomain {
     return of(address.family()).lookup(address);
   }
 
+  PeerIndex peers;
   RouteTable ipv4;
   RouteTable ipv6;
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "port/queue.hpp"
+#include "datapath/feature.hpp"
 
 namespace ipoib {
 
@@ -13,6 +13,36 @@ class Stage : Pinned {
   // Each packet has a valid IP header and no padding, and is not neighbour discovery. It may be
   // changed in place. Bit i of the result drops packets[i].
   virtual uint32_t process(unsigned worker, Burst packets) noexcept = 0;
+};
+
+// One worker's way to a Stage.
+class StageFeature final : public Feature {
+ public:
+  explicit StageFeature(unsigned worker) : worker_(worker) {}
+
+  PacketMask apply(PacketBurst& burst, PacketMask chosen, Outcome& outcome) noexcept override {
+    PacketMask refused = 0;
+    for_each_part(chosen, burst_size, [&](PacketMask part) {
+      std::array<rte_mbuf*, burst_size> shown;
+      size_t count = 0;
+      for (const size_t i : Indices{part}) shown[count++] = burst.mbuf(i);
+      PacketMask unwanted = stage->process(worker_, {shown.data(), count});
+      for (const size_t i : Indices{unwanted != 0 ? part : 0}) {
+        refused |= (unwanted & 1) << i;
+        unwanted >>= 1;
+        outcome.reasons[i] = Drop::stage;
+      }
+    });
+    if (outcome.journey != nullptr && chosen != 0 && refused == 0) {
+      outcome.journey->add({.kind = Journey::Step::Kind::stage});
+    }
+    return refused;
+  }
+
+  Stage* stage = nullptr;
+
+ private:
+  unsigned worker_;
 };
 
 }  // namespace ipoib

@@ -30,6 +30,9 @@ class Target {
 
   constexpr Kind kind() const noexcept { return Kind(word_ >> 24); }
   constexpr uint32_t index() const noexcept { return word_ & 0xffffff; }
+  // As kind() and index(), in fewer instructions.
+  constexpr bool is_neighbour() const noexcept { return neighbour() <= 0xffffff; }
+  constexpr uint32_t neighbour() const noexcept { return word_ - Target(Kind::neighbour).word_; }
   constexpr uint32_t word() const noexcept { return word_; }
 
   bool operator==(const Target&) const = default;

@@ -19,14 +19,14 @@ bool Worker::turn() noexcept {
 
   bool is_behind = false;
   for (const Source& source : sources_) {
-    std::array<rte_mbuf*, burst_size> packets;
-    const Burst burst(packets.data(), source.queue->receive(packets.data()));
-    if (burst.empty()) continue;
-    source.is_host ? forwarder_.from_host(burst) : forwarder_.from_link(burst);
-    is_behind |= !source.is_host && burst.size() == burst_size;
+    source.queue->receive(burst_);
+    const unsigned count = burst_.count;
+    if (count == 0) continue;
+    source.is_host ? forwarder_.from_host(burst_) : forwarder_.from_link(burst_);
+    is_behind |= !source.is_host && count >= burst_size;
     bursts_.add();
-    packets_.add(burst.size());
-    handled += burst.size();
+    packets_.add(count);
+    handled += count;
   }
   egress_.flush();
   forwarder_.policer().set_behind(is_behind);

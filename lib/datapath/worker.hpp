@@ -60,6 +60,7 @@ class Worker : Pinned {
   Counter packets_;
   Drops drops_;
   alignas(64) std::atomic<const Task*> task_{nullptr};
+  PacketBurst burst_;
   Mailbox mailbox_;
   Egress egress_;
   Forwarder forwarder_;

@@ -39,6 +39,9 @@ constexpr std::array<Entry, problem_count> catalogue{{
     {Problem::pkey_missing, "pkey_missing", "The interface's P_Key is not in the port's table"},
     {Problem::limited_membership, "limited_membership",
      "The port is a limited member, so it reaches only full ones"},
+    {Problem::direct_queues_failed, "direct_queues_failed",
+     "An mlx5 port is driven by verbs, which are slower, since its direct queues failed their "
+     "test"},
     {Problem::no_broadcast_group, "no_broadcast_group", "The partition has no broadcast group"},
     {Problem::port_rate_too_low, "port_rate_too_low",
      "The port is slower than the broadcast group's rate"},

@@ -28,6 +28,7 @@ enum class Problem : uint8_t {
   sa_not_answering,
   pkey_missing,
   limited_membership,
+  direct_queues_failed,
   // Groups and peers
   no_broadcast_group,
   port_rate_too_low,

@@ -137,7 +137,7 @@ Entrance entrance_for(Engine& engine, const Question& question) {
               found.empty() ? "no route leads" : "several VRFs have a route", question.source);
 }
 
-class Discard final : public Queue {
+class Discard final : public MbufQueue {
  public:
   unsigned receive(rte_mbuf** /*packets*/) noexcept override { return 0; }
   unsigned send(InterfaceId /*interface*/, Burst packets,

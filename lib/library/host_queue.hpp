@@ -10,7 +10,7 @@ namespace ipoib::library {
 
 // One worker's way between an application and an interface. The engine "sends" it what the
 // application receives, and "receives" from it what the application sends.
-class alignas(64) HostQueue final : public Queue, private dpdk_ipoib::Port {
+class alignas(64) HostQueue final : public MbufQueue, private dpdk_ipoib::Port {
  public:
   HostQueue(dpdk_ipoib::Host& host, unsigned worker, InterfaceId interface,
             const IpAddress& link_local, const QueueContext& context)

@@ -16,7 +16,7 @@ namespace ipoib::policy {
 class Classifier {
  public:
   static constexpr size_t most_lists = 64;
-  static constexpr size_t most_keys = 32;
+  static constexpr size_t most_keys = 64;
 
   struct Entry {
     const config::Match* match;

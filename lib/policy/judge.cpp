@@ -4,7 +4,7 @@ namespace ipoib::policy {
 
 using config::Action;
 
-static_assert(burst_size <= Classifier::most_keys);
+static_assert(burst_capacity <= Classifier::most_keys);
 static_assert(config::max_rule_name < sizeof(Journey::Step::name));
 
 Judge::Judge(const RuleSet& rules, HeaderReader& reader, const Settings& settings)
@@ -15,29 +15,37 @@ Judge::Judge(const RuleSet& rules, HeaderReader& reader, const Settings& setting
       tallies_(rules.rules().size()),
       caches_(*rules.of(Family::ipv4).classifier, *rules.of(Family::ipv6).classifier) {}
 
-uint32_t Judge::judge(Burst packets, const Exit* exits, Drop* reasons, Journey* journey) noexcept {
-  journey_ = journey;
+PacketMask Judge::apply(PacketBurst& burst, PacketMask chosen, Outcome& outcome) noexcept {
+  journey_ = outcome.journey;
   now_.reset();
-  return (packets[0]->packet_type & kind_protocol_mask) == kind_ipv4
-             ? judge_all<Family::ipv4>(packets, exits, reasons)
-             : judge_all<Family::ipv6>(packets, exits, reasons);
+  const PacketMask ipv4 = where(burst.kinds, kind_ipv4, kind_protocol_mask) & chosen;
+  return (ipv4 != 0 ? judge_all<Family::ipv4>(burst, ipv4, outcome) : 0) |
+         (ipv4 != chosen ? judge_all<Family::ipv6>(burst, chosen ^ ipv4, outcome) : 0);
 }
 
 template <Family IpVersion>
-uint32_t Judge::judge_all(Burst packets, const Exit* exits, Drop* reasons) noexcept {
-  uint32_t refused = 0;
+PacketMask Judge::judge_all(const PacketBurst& burst, PacketMask chosen,
+                            Outcome& outcome) noexcept {
+  PerPacket<uint8_t> places;
+  PerPacket<rte_mbuf*> mbufs;
+  size_t count = 0;
+  for (const size_t i : Indices{chosen}) {
+    places[count] = i;
+    mbufs[count++] = burst.mbuf(i);
+  }
+  const Burst packets(mbufs.data(), count);
+  PacketMask refused = 0;
   const auto refuse = [&](size_t i, Drop reason) {
-    refused |= 1U << i;
-    reasons[i] = reason;
+    refused |= only_packet(places[i]);
+    outcome.reasons[places[i]] = reason;
   };
-  const Side in = sides_[link_exit(packets[0]->port)];
   const bool has_rules = !tallies_.empty();
-  std::array<uint32_t, burst_size> payload_starts;
+  PerPacket<uint32_t> payload_starts;
   for (size_t i = 0; i < packets.size(); ++i) {
     Key& key = keys_[i];
-    key.in = in;
-    key.out = sides_[exits[i]];
-    if (in == absent_side || key.out == absent_side) [[unlikely]] {
+    key.in = sides_[link_exit(burst.ins[places[i]])];
+    key.out = sides_[exit_of(burst, places[i])];
+    if (key.in == absent_side || key.out == absent_side) [[unlikely]] {
       refuse(i, Drop::interface_down);
     } else if (has_rules) {
       payload_starts[i] = reader_.read<IpVersion>(packets[i], key);
@@ -49,9 +57,9 @@ uint32_t Judge::judge_all(Burst packets, const Exit* exits, Drop* reasons) noexc
 
   const RuleSet::Version& version = rules_.of(IpVersion);
   std::get<FlowCache<IpVersion>>(caches_).classify({keys_.data(), packets.size()}, results_);
-  const uint32_t unread = refused;
+  const PacketMask unread = refused;
   for (size_t i = 0; i < packets.size(); ++i) {
-    if ((unread >> i & 1) != 0) continue;
+    if ((unread & only_packet(places[i])) != 0) continue;
     uint32_t rule = results_.at(i, 0) - 1;  // no match wraps round to no_rule
     if (version.lists > 1)
       rule = look_past_headers(version, i, packets[i], payload_starts[i], rule);

@@ -1,7 +1,8 @@
 #pragma once
 
 #include "base/counter.hpp"
-#include "datapath/screen.hpp"
+#include "datapath/feature.hpp"
+#include "datapath/traffic.hpp"
 #include "policy/flow_cache.hpp"
 #include "policy/headers.hpp"
 #include "policy/rule_set.hpp"
@@ -9,7 +10,7 @@
 namespace ipoib::policy {
 
 // Applies a RuleSet for one thread, and counts its hits.
-class Judge final : public Screen {
+class Judge final : public Feature {
  public:
   struct Tally {
     Counter packets;
@@ -33,12 +34,11 @@ class Judge final : public Screen {
   void set_sides(const Sides& sides) noexcept { sides_ = sides; }
   const Tally& tally_of(size_t rule) const noexcept { return tallies_[rule]; }
 
-  uint32_t judge(Burst packets, const Exit* exits, Drop* reasons,
-                 Journey* journey) noexcept override;
+  PacketMask apply(PacketBurst& burst, PacketMask chosen, Outcome& outcome) noexcept override;
 
  private:
   template <Family IpVersion>
-  uint32_t judge_all(Burst packets, const Exit* exits, Drop* reasons) noexcept;
+  PacketMask judge_all(const PacketBurst& burst, PacketMask chosen, Outcome& outcome) noexcept;
   uint32_t look_past_headers(const RuleSet::Version& version, size_t key, const rte_mbuf* packet,
                              uint32_t payload_start, uint32_t final_rule) noexcept;
   void hit(uint32_t rule, const rte_mbuf* packet) noexcept;
@@ -53,7 +53,7 @@ class Judge final : public Screen {
   Journey* journey_ = nullptr;
   std::optional<Instant> now_;  // read once for a burst, and only if a limit asks
   Sides sides_{};
-  std::array<Key, burst_size> keys_{};
+  PerPacket<Key> keys_{};
   Classifier::Results results_;
 };
 

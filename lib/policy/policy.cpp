@@ -52,7 +52,7 @@ void Policy::enforce(std::shared_ptr<Compiled> rules, const std::vector<Place>& 
     strict_[place.id] = place.is_strict;
   }
   const std::shared_ptr<Compiled> old = std::exchange(current_, std::move(rules));
-  tell_workers(!current_->set.rules().empty() || strict_.any());
+  tell_workers(!current_->set.rules().empty());
   if (!old || old == current_) return;
   const std::vector<Hits> totals = hits_of(*old);
   earlier_.clear();
@@ -63,7 +63,7 @@ void Policy::tell_workers(bool is_needed) {
   crew_.run_on_all([&](Worker& worker) {
     Judge& judge = *current_->judges[worker.index()];
     judge.set_sides(sides_);
-    worker.forwarder().set_screen(is_needed ? &judge : nullptr, strict_);
+    worker.forwarder().set_policy(is_needed ? &judge : nullptr, strict_);
   });
 }
 
@@ -98,7 +98,7 @@ std::shared_ptr<void> Policy::lend_to(Forwarder& forwarder) const {
   };
   auto rehearsal = std::make_shared<Rehearsal>(current_->set);
   rehearsal->judge.set_sides(sides_);
-  forwarder.set_screen(&rehearsal->judge, strict_);
+  forwarder.set_policy(&rehearsal->judge, strict_);
   return rehearsal;
 }
 

@@ -14,3 +14,25 @@ executable(
   build_by_default: false,
   implicit_include_directories: false,
 )
+
+if not has_net_ipoib
+  subdir_done()
+endif
+
+executable(
+  'cost-on-libmlx5',
+  'cost_on_libmlx5.cpp',
+  dependencies: [bench, libmlx5_adapters],
+  build_by_default: false,
+  implicit_include_directories: false,
+)
+
+shared_module(
+  'timed_nic',
+  'timed_nic.cpp',
+  cpp_args: driver_arguments,
+  link_args: '-Wl,--version-script=' + meson.project_source_root() / 'drivers/net/exports.map',
+  dependencies: [model_nic, net],
+  build_by_default: false,
+  implicit_include_directories: false,
+)

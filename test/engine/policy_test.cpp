@@ -194,7 +194,7 @@ TEST_F(Policies, OneSenderOfArpLeavesRoomForOthers) {
 
 // A receive ring and a kernel, in a time of their own: a packet arrives every microsecond, and each
 // that is delivered costs the worker four. One in a thousand is VRRP.
-class Flood final : public Queue {
+class Flood final : public MbufQueue {
  public:
   static constexpr size_t ring_size = 1024;
 
@@ -242,7 +242,7 @@ class Flood final : public Queue {
 };
 
 // Takes what is sent, and has nothing to receive.
-class Kernel final : public Queue {
+class Kernel final : public MbufQueue {
  public:
   explicit Kernel(Flood& flood) : flood_(flood) {}
   unsigned receive(rte_mbuf** /*packets*/) noexcept override { return 0; }

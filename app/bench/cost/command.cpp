@@ -7,7 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "bench/commands.hpp"
+#include "bench/cost/command.hpp"
 #include "bench/cost/measure.hpp"
 #include "daemon/eal.hpp"
 
@@ -28,6 +28,7 @@ struct Options {
   bool small_pages = false;
   bool json = false;
   std::string workload_folder;
+  Interposer interposer;
 };
 
 // No hugepages or devices. Workers take the last CPUs, and the control core floats.
@@ -47,16 +48,17 @@ EalOptions bare_eal(const std::string& program, unsigned workers) {
           "--lcores", lcores,      "-m",       std::to_string(256 + 128 * workers)};
 }
 
-double per_second(uint64_t count, const Round& round) {
-  return double(count) / Seconds(round.elapsed).count();
+// If the devices took none of the workers' time, and each had a core.
+double mpps_of(const Round& round) {
+  return 1e3 * double(Eal::worker_lcores().size()) / round.nanoseconds_per_packet();
 }
 
 Json to_json(const Round& round) {
   return {{"ns_per_packet", round.nanoseconds_per_packet()},
           {"delivered", round.delivered},
           {"worker_ns", round.worker_time.count()},
-          {"mpps", per_second(round.delivered, round) / 1e6},
-          {"changes_per_second", per_second(round.changes, round)}};
+          {"mpps", mpps_of(round)},
+          {"changes_per_second", double(round.changes) / Seconds(round.elapsed).count()}};
 }
 
 // The median of what each round and its neighbour give.
@@ -83,13 +85,16 @@ Json rule_costs(const Workload& workload, const Result& result) {
 
 void print_json(const Workload& workload, std::span<const Result> results) {
   const Shape& shape = workload.shape();
-  Json report{{"family", shape.ipv6 ? "ipv6" : "ipv4"},
+  Json report{{"family", shape.mixed  ? "both"
+                         : shape.ipv6 ? "ipv6"
+                                      : "ipv4"},
               {"mode", shape.connected ? "connected" : "datagram"},
               {"size", shape.size},
               {"peers", shape.peers},
               {"routes", shape.routes},
               {"rules", shape.rules},
               {"payloads", shape.payloads},
+              {"devices_timed", false},
               {"workers", Eal::worker_lcores().size()}};
   for (const Result& result : results) {
     Json& entry = report[std::string(name_of(result.direction))] = to_json(result.median());
@@ -109,8 +114,8 @@ void print_table(const Workload& workload, std::span<const Result> results) {
   for (const Result& result : results) {
     const Round round = result.median();
     fmt::print("{:<16}{:>10.1f}{:>8.1f}{:>12}{:>8}{:>9}\n", name_of(result.direction),
-               round.nanoseconds_per_packet(), per_second(round.delivered, round) / 1e6,
-               round.delivered, result.lost, result.checked + result.checked_for_order);
+               round.nanoseconds_per_packet(), mpps_of(round), round.delivered, result.lost,
+               result.checked + result.checked_for_order);
     for (const auto& [reason, count] : result.drops) fmt::print("  {}: {}\n", reason, count);
     const Json costs = rule_costs(workload, result);
     for (const auto& [name, value] : costs.get_ref<const Json::object_t&>()) {
@@ -123,10 +128,15 @@ void run(const Options& options, const EalOptions& eal_options) {
   const Workload workload(options.shape);
   Plan plan{.duration = std::chrono::duration_cast<Duration>(Seconds(options.seconds)),
             .rounds = options.rounds,
-            .changes_per_second = options.churn};
+            .changes_per_second = options.churn,
+            .interposer = options.interposer};
   std::ranges::copy_if(directions, std::back_inserter(plan.directions), [&](Direction direction) {
-    return options.direction.empty() || options.direction == name_of(direction);
+    const bool is_one_way = options.shape.multicast || workload.is_fragmented();
+    return (options.direction.empty() || options.direction == name_of(direction)) &&
+           (!is_one_way || direction == Direction::ib_to_ethernet);
   });
+  if (plan.directions.empty())
+    throw Error("multicast and fragmenting are measured only from InfiniBand");
   if (!options.workload_folder.empty()) {
     return workload.write_files(plan.directions[0], options.workload_folder);
   }
@@ -140,34 +150,61 @@ void run(const Options& options, const EalOptions& eal_options) {
     if (level != log::Level::info) fmt::print(stderr, "{}\n", text);
   });
   const Eal eal(is_bare ? bare_eal(eal_options[0], options.workers) : eal_options);
+  use_transparent_hugepages();
   const std::vector<Result> results = measure(workload, plan);
   options.json ? print_json(workload, results) : print_table(workload, results);
 }
 
-}  // namespace
-
-void add_cost_command(CLI::App& app, const EalOptions& eal) {
-  const auto options = std::make_shared<Options>();
-  Shape& shape = options->shape;
-  CLI::App& command = *app.add_subcommand(
-      "cost", "The workers' CPU time for each packet forwarded, on the embedded fabric");
-  command.option_defaults()->always_capture_default();
-  command.add_flag("--json", options->json, "Print JSON");
-  CLI::Option* direction = command.add_option("--direction", options->direction, "Only this one")
-                               ->check(CLI::IsMember({"ib_to_ethernet", "ethernet_to_ib"}));
-  command.add_flag("--ipv6", shape.ipv6, "IPv6 in place of IPv4");
+void add_shape_options(CLI::App& command, Shape& shape) {
+  CLI::Option* ipv6 = command.add_flag("--ipv6", shape.ipv6, "IPv6 in place of IPv4");
+  CLI::Option* size =
+      command.add_option("--size", shape.size, "Of the IP packets")->check(CLI::Range(64, 4092));
+  CLI::Option* mtu =
+      command.add_option("--ethernet-mtu", shape.ethernet_mtu, "Under --size, to fragment")
+          ->check(CLI::Range(1280, 4092));
+  CLI::Option* syns = command.add_flag("--syns", shape.syns, "Every packet opens a TCP connection");
+  CLI::Option* multicast =
+      command.add_flag("--multicast", shape.multicast, "To groups, by a multicast proxy");
+  command
+      .add_flag("--mixed", shape.mixed,
+                "TCP and UDP of IMIX sizes, both IP versions, 8 partitions and 8 VLANs, shuffled")
+      ->excludes(ipv6, size, mtu, syns, multicast);
   command.add_flag("--connected", shape.connected, "Connected mode, with every peer connected");
-  command.add_option("--size", shape.size, "Of the IP packets")->check(CLI::Range(64, 4092));
   command.add_flag("--copy-payload", shape.copy_payload,
                    "Write and check whole packets, not only their first 64 bytes");
+  command.add_flag("--cold", shape.cold, "Packets arrive outside the cache, as without DDIO");
+  command.add_option("--waiting", shape.waiting, "Packets that wait when a timed section starts")
+      ->check(CLI::Range(1U, section_packets));
   command.add_option("--peers", shape.peers, "InfiniBand hosts")->check(CLI::Range(1, 48'000));
   command.add_option("--routes", shape.routes, "Networks behind Ethernet routers")
       ->check(CLI::Range(1, 1'000'000));
+  command.add_option("--paths", shape.paths, "Next hops of each route")
+      ->check(CLI::Range(1U, Workload::most_routers));
   command.add_option("--rules", shape.rules, "Rules for headers, against rounds without them")
       ->check(CLI::Range(0, 10'000));
   command
       .add_option("--payloads", shape.payloads, "Rules with a literal, against bare Hyperscan too")
       ->check(CLI::Range(0, 10'000));
+  command
+      .add_option("--ethernet-queues", shape.ethernet_queues,
+                  "With fewer than workers, packets are handed off")
+      ->check(CLI::Range(1, RTE_MAX_LCORE));
+  command.add_option("--inline-size", shape.queues.inline_size, "As in the configuration file")
+      ->check(CLI::Range(0, int{config::max_inline_size}));
+}
+
+}  // namespace
+
+void add_cost_command(CLI::App& app, const EalOptions& eal, const Interposer& interposer) {
+  const auto options = std::make_shared<Options>(Options{.interposer = interposer});
+  Shape& shape = options->shape;
+  CLI::App& command = *app.add_subcommand(
+      "cost", "The workers' time for each packet forwarded, with the devices' own left out");
+  command.option_defaults()->always_capture_default();
+  command.add_flag("--json", options->json, "Print JSON");
+  CLI::Option* direction = command.add_option("--direction", options->direction, "Only this one")
+                               ->check(CLI::IsMember({"ib_to_ethernet", "ethernet_to_ib"}));
+  add_shape_options(command, shape);
   command.add_option("--workers", options->workers)->check(CLI::Range(1, 64));
   command.add_option("--churn", options->churn, "Route and neighbour changes a second")
       ->check(CLI::Range(0, 100'000));
@@ -176,12 +213,17 @@ void add_cost_command(CLI::App& app, const EalOptions& eal) {
   command.add_option("--seconds", options->seconds, "Of each round")
       ->check(CLI::Range(0.05, 600.0));
   command.add_flag("--small-pages", options->small_pages,
-                   "No transparent hugepages for the tables, as in DPDK's own under --no-huge");
+                   "No transparent hugepages for buffers or tables");
   command
       .add_option("--write-workload", options->workload_folder,
                   "Only write the routes and frames, for l3fwd")
       ->check(CLI::ExistingDirectory)
       ->needs(direction);
+  if (interposer) {
+    command.add_flag_callback(
+        "--verbs", [&shape] { shape.queues.kind = config::Queues::verbs; },
+        "Verbs in place of direct queues");
+  }
   command.callback([options, &eal] { run(*options, eal); });
 }
 

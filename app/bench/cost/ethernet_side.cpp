@@ -1,7 +1,6 @@
 #include "bench/cost/ethernet_side.hpp"
 
 #include "base/error.hpp"
-#include "bench/cost/frame_source.h"
 #include "port/ethernet/ethdev.hpp"
 #include "wire/arp.hpp"
 #include "wire/nd.hpp"
@@ -13,75 +12,41 @@ constexpr size_t generation_byte = 3;  // of a router's MAC
 
 MacAddress first_mac(uint32_t router) { return {{2, 0, 0, 0, 1, uint8_t(router)}}; }
 
+// Leaves out ARP, ND and the like, and all fragments but the first.
+bool is_transit(Bytes frame) {
+  const bool is_tagged = load<EthernetHeader>(frame.data()).ether_type == uint16_t(EtherType::vlan);
+  const Bytes packet = frame.subspan(sizeof(EthernetHeader) + (is_tagged ? sizeof(Be32) : 0));
+  const std::optional<Transport> transport =
+      family_of(packet) ? find_transport(packet) : std::nullopt;
+  return transport && !transport->is_later_fragment &&
+         (transport->protocol == ip_protocol::udp || transport->protocol == ip_protocol::tcp);
+}
+
 }  // namespace
 
 // One worker's pair of queues. Only that worker changes it.
 struct alignas(64) EthernetSide::Lane {
-  static uint16_t on_receive(uint16_t /*port*/, uint16_t /*queue*/, rte_mbuf** packets,
-                             uint16_t /*received*/, uint16_t room, void* self) {
-    Lane& lane = *static_cast<Lane*>(self);
-    if (lane.remaining == 0) return 0;
-    const uint16_t count =
-        generate_frames(&lane.source, lane.pool, packets, std::min<uint64_t>(room, lane.remaining));
-    lane.remaining -= count;
-    lane.generated.add(count);
-    return count;
-  }
-
-  // The driver then frees them.
-  static uint16_t on_send(uint16_t /*port*/, uint16_t /*queue*/, rte_mbuf** packets, uint16_t count,
-                          void* self) {
-    Lane& lane = *static_cast<Lane*>(self);
-    const Burst frames(packets, count);
-    const uint32_t transit = count - std::ranges::count(frames, lane.control_pool, &rte_mbuf::pool);
-    lane.delivered.add(transit);
-    if (transit < lane.until_sample) [[likely]] {
-      lane.until_sample -= transit;
-      return count;
-    }
-    for (const rte_mbuf* frame : frames) {
-      if (frame->pool != lane.control_pool && --lane.until_sample == 0) lane.keep(frame);
-    }
-    return count;
-  }
-
-  void keep(const rte_mbuf* frame) {
+  void see(Bytes frame) {
+    if (!is_transit(frame)) return;
+    delivered.add();
+    if (--until_sample != 0) return;
     until_sample = one_in;
     if (sampled == most_samples) return;
-    uint8_t* copy = &samples[sampled * source.stored_bytes];
-    const void* bytes = rte_pktmbuf_read(frame, 0, source.stored_bytes, copy);
-    if (bytes != nullptr) std::memmove(copy, bytes, source.stored_bytes);
-    sample_lengths[sampled++] = frame->pkt_len;
+    std::copy_n(frame.begin(), std::min(frame.size(), sample_bytes),
+                &samples[sampled * sample_bytes]);
+    sample_lengths[sampled++] = frame.size();
   }
 
-  void attach(uint16_t to_port, uint16_t to_queue) {
-    port = to_port;
-    queue = to_queue;
-    receiving = rte_eth_add_rx_callback(port, queue, on_receive, this);
-    sending = rte_eth_add_tx_callback(port, queue, on_send, this);
-  }
-
-  void detach() const {
-    rte_eth_remove_rx_callback(port, queue, receiving);
-    rte_eth_remove_tx_callback(port, queue, sending);
-  }
-
-  uint16_t port = 0;
-  uint16_t queue = 0;
-  const rte_eth_rxtx_callback* receiving = nullptr;
-  const rte_eth_rxtx_callback* sending = nullptr;
-
-  frame_source source{};
-  rte_mempool* pool = nullptr;
+  ModelQueue* queue = nullptr;  // null if the port has too few
+  Frames frames;
   uint64_t remaining = 0;
   Counter generated;
-  std::vector<uint8_t> frames;
 
-  const rte_mempool* control_pool = nullptr;  // ARP and ND come from it
   Counter delivered;
   uint32_t one_in = UINT32_MAX;
   uint32_t until_sample = UINT32_MAX;
   size_t sampled = 0;
+  size_t sample_bytes = 0;
   std::vector<uint8_t> samples;
   std::array<uint32_t, most_samples> sample_lengths{};
 };
@@ -90,39 +55,42 @@ EthernetSide::EthernetSide(Gateway& gateway, const Workload& workload)
     : gateway_(gateway), workload_(workload) {
   EthernetWire& wire = gateway.engine().topology().wires().front();
   gateway_mac_ = wire.port().mac();
-  const Pools& pools = gateway.engine().core().pools;
-  const auto pool = std::ranges::find_if(pools.all(), [&](rte_mempool* candidate) {
-    return rte_pktmbuf_data_room_size(candidate) >=
-           RTE_PKTMBUF_HEADROOM + wire.port().buffer_bytes_needed();
-  });
   const uint16_t port = find_ethdev(Workload::ethernet_device).value();
   const size_t workers = gateway.crew().size();
   for (size_t worker = 0; worker < workers; ++worker) {
     Lane& lane = *lanes_.emplace_back(std::make_unique<Lane>());
-    lane.source.stored_bytes = sizeof(EthernetHeader) + workload.written_bytes();
-    lane.source.frame_bytes = sizeof(EthernetHeader) + workload.shape().size;
-    lane.pool = *pool;
-    lane.control_pool = pools.reserve();
-    lane.samples.resize(most_samples * lane.source.stored_bytes);
+    lane.queue = model_queue(port, (worker + workers - wire.settings().first_worker) % workers);
+    lane.sample_bytes = sizeof(EthernetHeader) + sizeof(Be32) + workload.written_bytes();
+    lane.samples.resize(most_samples * lane.sample_bytes);
+    if (lane.queue != nullptr) receivers_.push_back(worker);
   }
   for (uint32_t router = 0; router < workload.routers(); ++router) {
     macs_.push_back(first_mac(router));
     announce(router, /*as_request=*/true);
   }
-  gateway.crew().run_on_all([&](Worker& worker) {
-    const size_t queue = (worker.index() + workers - wire.settings().first_worker) % workers;
-    lanes_[worker.index()]->attach(port, queue);
-  });
 }
 
-EthernetSide::~EthernetSide() {
-  gateway_.crew().run_on_all([this](Worker& worker) { lanes_[worker.index()]->detach(); });
+EthernetSide::~EthernetSide() = default;
+
+uint32_t EthernetSide::step(size_t worker, uint32_t count) {
+  Lane& lane = *lanes_[worker];
+  if (lane.queue == nullptr) return 0;
+  lane.queue->drain([&](Bytes frame) { lane.see(frame); });
+  count = lane.queue->deliver(lane.frames, std::min<uint64_t>(count, lane.remaining));
+  lane.remaining -= count;
+  lane.generated.add(count);
+  return count;
+}
+
+void EthernetSide::announce(uint32_t router, bool as_request) {
+  for (const Family family : workload_.families()) announce(family, router, as_request);
 }
 
 // A request makes it a neighbour, and an answer keeps it one.
-void EthernetSide::announce(uint32_t router, bool as_request) {
-  const IpAddress own = workload_.router_address(router);
-  const IpAddress gateway = workload_.ethernet_address().address;
+void EthernetSide::announce(Family family, uint32_t router, bool as_request) {
+  const uint32_t link = workload_.link_of(router);
+  const IpAddress own = workload_.router_address(family, router);
+  const IpAddress gateway = Workload::ethernet_address(family, link).address;
   NeighbourMessage message{.is_arp = own.is_v4()};
   if (message.is_arp) {
     using enum ArpPacket::Operation;
@@ -139,7 +107,7 @@ void EthernetSide::announce(uint32_t router, bool as_request) {
                               .overrides = !as_request}
                          .write(message.bytes);
   }
-  gateway_.interface(Workload::ethernet_name).on_neighbour_message(message);
+  gateway_.interface(Workload::ethernet_name(link)).on_neighbour_message(message);
 }
 
 void EthernetSide::announce_routers() {
@@ -152,20 +120,20 @@ void EthernetSide::change_mac(uint32_t router) {
 }
 
 void EthernetSide::play(std::span<const Label> labels, bool in_a_loop) {
-  std::vector<std::vector<Label>> shares(lanes_.size());
-  for (const Label label : labels) shares[label.flow % shares.size()].push_back(label);
-  std::vector<std::vector<uint8_t>> frames;
-  frames.reserve(shares.size());
-  for (const std::vector<Label>& share : shares) {
-    frames.push_back(workload_.frames(Direction::ethernet_to_ib, share, gateway_mac_));
+  std::vector<Frames> shares(lanes_.size(), {.cold = workload_.shape().cold});
+  std::vector<LabelIndex> indices(lanes_.size());
+  for (const Label label : labels) {
+    const size_t worker = receivers_[label.flow % receivers_.size()];
+    const uint32_t router = workload_.router_of(workload_.flows()[label.flow].route);
+    shares[worker].order.push_back(indices[worker].index_of(label, [&] {
+      workload_.add_frame(shares[worker], Direction::ethernet_to_ib, label, gateway_mac_,
+                          workload_.vlan_of(workload_.link_of(router)));
+    }));
   }
   gateway_.crew().run_on_all([&](Worker& worker) {
     Lane& lane = *lanes_[worker.index()];
-    lane.frames.swap(frames[worker.index()]);
-    lane.source.frames = lane.frames.data();
-    lane.source.count = shares[worker.index()].size();
-    lane.source.next = 0;
-    lane.remaining = in_a_loop && lane.source.count != 0 ? UINT64_MAX : lane.source.count;
+    std::swap(lane.frames, shares[worker.index()]);
+    lane.remaining = in_a_loop ? UINT64_MAX : lane.frames.order.size();
   });
 }
 
@@ -193,22 +161,41 @@ std::vector<Label> EthernetSide::check_samples() {
   std::vector<Label> labels;
   for (const auto& lane : lanes_) {
     for (size_t i = 0; i < lane->sampled; ++i) {
-      const size_t stride = lane->source.stored_bytes;
-      const Bytes frame = Bytes(lane->samples).subspan(i * stride, stride);
-      auto header = load<EthernetHeader>(frame.data());
-      const Label label = workload_.check(Direction::ib_to_ethernet, frame.subspan(sizeof header),
-                                          lane->sample_lengths[i] - sizeof header);
-      const uint32_t router = workload_.router_of(workload_.flows()[label.flow].route);
-      header.destination.bytes[generation_byte] = 0;
-      if (header.destination != first_mac(router) || header.source != gateway_mac_ ||
-          header.ether_type != uint16_t(ether_type_of(workload_.family()))) {
-        throw Error("a frame for {} left for {} from {}, with EtherType {:#06x}", first_mac(router),
-                    header.destination, header.source, uint16_t{header.ether_type});
-      }
-      labels.push_back(label);
+      labels.push_back(
+          check(Bytes(lane->samples).subspan(i * lane->sample_bytes, lane->sample_bytes),
+                lane->sample_lengths[i]));
     }
   }
   return labels;
+}
+
+Label EthernetSide::check(Bytes frame, size_t length) const {
+  auto header = load<EthernetHeader>(frame.data());
+  size_t size = sizeof header;
+  std::optional<uint16_t> vlan;
+  if (header.ether_type == uint16_t(EtherType::vlan)) {
+    vlan = load<Be16>(&frame[size]);
+    header.ether_type = load<Be16>(&frame[size + sizeof(Be16)]);
+    size += sizeof(Be32);
+  }
+  const Label label =
+      workload_.check(Direction::ib_to_ethernet, frame.subspan(size), length - size);
+  const Workload::Flow& flow = workload_.flows()[label.flow];
+  MacAddress to = header.destination;
+  to.bytes[generation_byte] = 0;
+  const uint32_t router = to.bytes.back();
+  const bool is_for_its_hop =
+      workload_.shape().multicast
+          ? header.destination == MacAddress::of_group(workload_.remote_of(flow))
+          : to == first_mac(router) && workload_.may_leave_by(router, flow.route) &&
+                vlan == workload_.vlan_of(workload_.link_of(router));
+  if (!is_for_its_hop || header.source != gateway_mac_ ||
+      header.ether_type != uint16_t(ether_type_of(flow.family))) {
+    throw Error("a frame for {} left for {} from {} on VLAN {}, with EtherType {:#06x}",
+                workload_.remote_of(flow), header.destination, header.source, vlan.value_or(0),
+                uint16_t{header.ether_type});
+  }
+  return label;
 }
 
 }  // namespace ipoib::bench::cost

@@ -7,7 +7,7 @@
 
 namespace ipoib::bench::cost {
 
-// The routers. Callbacks on a net_null port generate and count their frames.
+// The routers. They are the device behind a net_model port.
 class EthernetSide final : public Side {
  public:
   EthernetSide(Gateway& gateway, const Workload& workload);
@@ -18,6 +18,7 @@ class EthernetSide final : public Side {
   // The router takes a new MAC, and says so.
   void change_mac(uint32_t router);
 
+  uint32_t step(size_t worker, uint32_t count) override;
   void play(std::span<const Label> labels, bool in_a_loop) override;
   void stop() override { play({}, false); }
   uint64_t generated() const override;
@@ -29,12 +30,15 @@ class EthernetSide final : public Side {
   struct Lane;
 
   void announce(uint32_t router, bool as_request);
+  void announce(Family family, uint32_t router, bool as_request);
+  Label check(Bytes frame, size_t length) const;
 
   Gateway& gateway_;
   const Workload& workload_;
   MacAddress gateway_mac_;
   std::vector<MacAddress> macs_;
   std::vector<std::unique_ptr<Lane>> lanes_;  // by worker
+  std::vector<size_t> receivers_;             // the workers that have a queue
 };
 
 }  // namespace ipoib::bench::cost

@@ -1,7 +1,5 @@
 #include "bench/cost/fabric_side.hpp"
 
-#include <map>
-
 #include "base/error.hpp"
 
 namespace ipoib::bench::cost {
@@ -10,39 +8,59 @@ FabricSide::FabricSide(Gateway& gateway, const Workload& workload, uint32_t stra
     : gateway_(gateway),
       workload_(workload),
       fabric_(gateway.fabric()),
-      interface_(gateway.interface(Workload::infiniband_name)),
       next_stranger_(workload.shape().peers) {
   const Shape& shape = workload.shape();
-  const IpPrefix own = workload.infiniband_address();
+  for (uint32_t link = 0; link < workload.links(); ++link) {
+    interfaces_.push_back(
+        &dynamic_cast<IpoibInterface&>(gateway.interface(Workload::infiniband_name(link))));
+  }
   for (uint32_t host = 0; host < shape.peers + strangers; ++host) {
-    hca::soft::HostSpec spec{.connected_mode = shape.connected};
-    (shape.ipv6 ? spec.ipv6 : spec.ipv4) = {workload.peer_address(host), own.length};
-    (shape.ipv6 ? spec.ipv6_gateway : spec.ipv4_gateway) = own.address;
+    const uint32_t link = workload.link_of(host);
+    hca::soft::HostSpec spec{.pkey = Workload::pkey_of(link), .connected_mode = shape.connected};
+    for (const Family family : workload.families()) {
+      const IpPrefix own = Workload::infiniband_address(family, link);
+      (family == Family::ipv6 ? spec.ipv6 : spec.ipv4) = {workload.peer_address(family, host),
+                                                          own.length};
+      (family == Family::ipv6 ? spec.ipv6_gateway : spec.ipv4_gateway) = own.address;
+    }
     fabric_.add_host(spec);
   }
   resolve_peers();
-  const std::vector<Qpn> qpns = dynamic_cast<IpoibInterface&>(interface_).link()->qps.qpns();
   for (uint32_t peer = 0; peer < shape.peers; ++peer) {
     const hca::soft::HostStatus host = fabric_.host(peer);
-    const Qpn sends_to =
-        shape.connected ? connect(peer) : qpns.at(interface_.resolver().worker_of(host.address));
-    peers_.push_back({host.lid, host.address.qpn, sends_to});
+    IpoibInterface& interface = *interfaces_[workload.link_of(peer)];
+    const size_t worker = interface.resolver().worker_of(host.address);
+    const Qpn sends_to = shape.connected ? connect(peer) : interface.link()->qps.qpns().at(worker);
+    peers_.push_back({host.lid, host.address.qpn, sends_to, worker});
   }
+  for (const Qpn qpn : interfaces_[0]->link()->qps.qpns())
+    steppers_.push_back(fabric_.stepper(0, qpn));
 }
 
-NextHop FabricSide::hop_to(uint32_t peer) const {
-  return interface_.next_hops().find(workload_.peer_address(peer));
+NextHop FabricSide::hop_to(Family family, uint32_t peer) const {
+  return interface_of(peer).next_hops().find(workload_.peer_address(family, peer));
+}
+
+bool FabricSide::is_resolved(uint32_t peer) const {
+  return std::ranges::all_of(workload_.families(),
+                             [&](Family family) { return hop_to(family, peer).is_resolved(); });
+}
+
+void FabricSide::resolve(uint32_t peer) const {
+  for (const Family family : workload_.families()) {
+    interface_of(peer).resolve(workload_.peer_address(family, peer));
+  }
 }
 
 // A few at a time, so that their answers fit the queues.
 void FabricSide::resolve_peers() {
-  constexpr uint32_t window = 256;
+  constexpr uint32_t window = 128;
   const uint32_t peers = workload_.shape().peers;
   uint32_t known = 0;
   gateway_.await("the peers to be resolved", [&] {
-    while (known < peers && hop_to(known).is_resolved()) ++known;
+    while (known < peers && is_resolved(known)) ++known;
     for (uint32_t peer = known; peer < std::min(peers, known + window); ++peer) {
-      if (!hop_to(peer).is_resolved()) interface_.resolve(workload_.peer_address(peer));
+      if (!is_resolved(peer)) resolve(peer);
     }
     return known == peers;
   });
@@ -53,9 +71,11 @@ Qpn FabricSide::connect(uint32_t peer) {
   const std::vector<Qpn> before = fabric_.qpns(0, IBV_QPT_RC);
   // The gateway discards it, as it is addressed to no protocol of its own.
   std::array<uint8_t, sizeof(Ipv6Header)> packet{};
+  const Family family = workload_.families()[0];
   const size_t size = write_ip_header(
       packet,
-      {workload_.peer_address(peer), workload_.infiniband_address().address, ip_protocol::none});
+      {workload_.peer_address(family, peer),
+       Workload::infiniband_address(family, workload_.link_of(peer)).address, ip_protocol::none});
   fabric_.host_send(peer, Bytes(packet).first(size));
   gateway_.await("a connection from a peer",
                  [&] { return fabric_.host(peer).connections_opened != 0; });
@@ -66,32 +86,37 @@ Qpn FabricSide::connect(uint32_t peer) {
 }
 
 bool FabricSide::is_connected_to_all() const {
-  for (uint32_t peer = 0; peer < peers_.size(); ++peer) {
-    if (!hop_to(peer).is_connected()) return false;
-  }
-  return true;
+  return std::ranges::all_of(workload_.flows(), [this](const Workload::Flow& flow) {
+    return hop_to(flow.family, flow.peer).is_connected();
+  });
 }
 
 bool FabricSide::introduce_stranger() {
   if (next_stranger_ == fabric_.host_count()) return false;
-  interface_.resolve(workload_.peer_address(next_stranger_++));
+  resolve(next_stranger_++);
   return true;
 }
 
 void FabricSide::play(std::span<const Label> labels, bool in_a_loop) {
-  const IpoibHeader header{uint16_t(ether_type_of(workload_.family()))};
-  std::map<Qpn, hca::soft::Source> sources;
+  std::vector<hca::soft::Source> sources(steppers_.size());
+  std::vector<LabelIndex> indices(steppers_.size());
   for (const Label label : labels) {
-    const Peer& peer = peers_[workload_.flows()[label.flow].peer];
-    std::vector<uint8_t> bytes = workload_.packet(Direction::ib_to_ethernet, label);
-    bytes.insert(bytes.begin(), bytes_of(header).begin(), bytes_of(header).end());
-    sources[peer.sends_to].datagrams.push_back({std::move(bytes), peer.lid, peer.qpn});
+    const Workload::Flow& flow = workload_.flows()[label.flow];
+    const Peer& peer = peers_[flow.peer];
+    sources[peer.worker].order.push_back(indices[peer.worker].index_of(label, [&] {
+      const IpoibHeader header{uint16_t(ether_type_of(flow.family))};
+      std::vector<uint8_t> bytes = workload_.packet(Direction::ib_to_ethernet, label);
+      bytes.insert(bytes.begin(), bytes_of(header).begin(), bytes_of(header).end());
+      sources[peer.worker].datagrams.push_back(
+          {std::move(bytes), peer.lid, peer.qpn, peer.sends_to});
+    }));
   }
-  for (auto& [qpn, source] : sources) {
+  for (hca::soft::Source& source : sources) {
+    if (source.order.empty()) continue;
     source.headers_only = !workload_.shape().copy_payload;
-    if (!in_a_loop) source.limit = source.datagrams.size();
-    fabric_.generate(0, qpn, source);
-    playing_.push_back(qpn);
+    source.cold = workload_.shape().cold;
+    if (!in_a_loop) source.limit = source.order.size();
+    fabric_.generate(0, playing_.emplace_back(source.datagrams[0].destination), source);
   }
 }
 
@@ -101,7 +126,8 @@ void FabricSide::stop() {
 
 void FabricSide::sample(uint32_t one_in) {
   constexpr size_t label_bytes = 128;
-  fabric_.sink({{one_in, most_samples * (workload_.shape().size + label_bytes)}});
+  fabric_.sink(
+      {{one_in, most_samples * (std::max<size_t>(workload_.shape().size, 1500) + label_bytes)}});
 }
 
 std::vector<Label> FabricSide::check_samples() {
@@ -109,11 +135,11 @@ std::vector<Label> FabricSide::check_samples() {
   for (const hca::soft::Sample& sample : fabric_.take_samples()) {
     const Bytes packet = Bytes(sample.bytes).subspan(sizeof(IpoibHeader));
     const Label label = workload_.check(Direction::ethernet_to_ib, packet, packet.size());
-    const uint32_t peer = workload_.flows()[label.flow].peer;
+    const Workload::Flow& flow = workload_.flows()[label.flow];
     const uint16_t type = load<IpoibHeader>(sample.bytes.data()).ether_type;
-    if (sample.host != peer || EtherType{type} != ether_type_of(workload_.family())) {
-      throw Error("a packet for {} reached {}, with EtherType {:#06x}",
-                  workload_.peer_address(peer), workload_.peer_address(sample.host), type);
+    if (sample.host != flow.peer || EtherType{type} != ether_type_of(flow.family)) {
+      throw Error("a packet for {} reached {}, with EtherType {:#06x}", workload_.peer_of(flow),
+                  workload_.peer_address(flow.family, sample.host), type);
     }
     labels.push_back(label);
   }

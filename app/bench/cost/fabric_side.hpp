@@ -15,6 +15,7 @@ class FabricSide final : public Side {
   // Has the gateway resolve the next stranger. False if none is left.
   bool introduce_stranger();
 
+  uint32_t step(size_t worker, uint32_t count) override { return steppers_[worker](count); }
   void play(std::span<const Label> labels, bool in_a_loop) override;
   void stop() override;
   uint64_t generated() const override { return fabric_.counts(0).generated; }
@@ -27,16 +28,21 @@ class FabricSide final : public Side {
     Lid lid;
     Qpn qpn;
     Qpn sends_to;
+    size_t worker;
   };
 
   void resolve_peers();
   Qpn connect(uint32_t peer);
-  NextHop hop_to(uint32_t peer) const;
+  Interface& interface_of(uint32_t peer) const { return *interfaces_[workload_.link_of(peer)]; }
+  NextHop hop_to(Family family, uint32_t peer) const;
+  bool is_resolved(uint32_t peer) const;
+  void resolve(uint32_t peer) const;
 
   Gateway& gateway_;
   const Workload& workload_;
   hca::soft::Fabric& fabric_;
-  Interface& interface_;
+  std::vector<IpoibInterface*> interfaces_;
+  std::vector<hca::soft::Fabric::Stepper> steppers_;  // by worker
   std::vector<Peer> peers_;
   std::vector<Qpn> playing_;
   uint32_t next_stranger_;

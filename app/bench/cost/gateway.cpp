@@ -17,17 +17,33 @@ CoreSettings on_every_lcore() {
   return settings;
 }
 
+hca::soft::Options fabric_for(const Workload& workload) {
+  hca::soft::Options options{.partitions = {}, .share_solicited_node_mlids = true};
+  for (uint32_t link = 0; link < workload.links(); ++link) {
+    options.partitions.push_back({.pkey = Workload::pkey_of(link), .mtu = largest_link_mtu});
+  }
+  return options;
+}
+
+std::unique_ptr<hca::Provider> prepare(hca::soft::Fabric& fabric, const Interposer& interposer) {
+  fabric.serve_rings_in_steps();
+  return interposer ? interposer(fabric) : nullptr;
+}
+
 }  // namespace
 
-Gateway::Gateway(const Workload& workload)
-    : fabric_({.partitions = {{.mtu = largest_link_mtu}}, .share_solicited_node_mlids = true}),
-      engine_(loop_, fabric_, on_every_lcore(), workload.configuration(), Clock::now()),
+Gateway::Gateway(const Workload& workload, const Interposer& interposer)
+    : fabric_(fabric_for(workload)),
+      interposed_(prepare(fabric_, interposer)),
+      engine_(loop_, interposed_ ? *interposed_ : fabric_, on_every_lcore(),
+              workload.configuration(), Clock::now()),
       clocks_(crew().size()) {
   crew().run_on_all(
       [this](Worker& worker) { pthread_getcpuclockid(pthread_self(), &clocks_[worker.index()]); });
   await("the links to come up", [this] {
-    return interface(Workload::infiniband_name).is_up() &&
-           interface(Workload::ethernet_name).is_up();
+    return std::ranges::all_of(engine_.topology().members(), [](const Topology::Member& member) {
+      return member.interface->is_up();
+    });
   });
 }
 
@@ -50,12 +66,6 @@ Duration Gateway::time_of_worker(size_t worker) const {
   timespec time{};
   clock_gettime(clocks_[worker], &time);
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
-
-Duration Gateway::worker_time() const {
-  Duration total{};
-  for (size_t worker = 0; worker < clocks_.size(); ++worker) total += time_of_worker(worker);
-  return total;
 }
 
 }  // namespace ipoib::bench::cost

@@ -10,10 +10,14 @@
 
 namespace ipoib::bench::cost {
 
+// Puts something between the engine and the embedded fabric, such as a real provider.
+using Interposer = std::function<std::unique_ptr<hca::Provider>(hca::soft::Fabric&)>;
+
 // The daemon's engine, on every lcore and the embedded fabric.
 class Gateway : Pinned {
  public:
-  explicit Gateway(const Workload& workload);
+  // `interposer` may be empty.
+  Gateway(const Workload& workload, const Interposer& interposer);
 
   hca::soft::Fabric& fabric() { return fabric_; }
   Engine& engine() { return engine_; }
@@ -25,12 +29,11 @@ class Gateway : Pinned {
   // Steps until `done`. Throws Error if that takes too long.
   void await(std::string_view what, const std::function<bool()>& done);
   Duration time_of_worker(size_t worker) const;
-  // Summed over the workers' threads.
-  Duration worker_time() const;
 
  private:
   EventLoop loop_;
   hca::soft::Fabric fabric_;
+  std::unique_ptr<hca::Provider> interposed_;
   Engine engine_;
   std::vector<clockid_t> clocks_;
 };

@@ -1,9 +1,13 @@
 #include "bench/cost/measure.hpp"
 
+#include <deque>
+#include <numeric>
+
 #include "base/error.hpp"
 #include "bench/cost/ethernet_side.hpp"
 #include "bench/cost/fabric_side.hpp"
 #include "bench/cost/rules.hpp"
+#include "bench/cost/sections.hpp"
 
 namespace ipoib::bench::cost {
 namespace {
@@ -25,9 +29,13 @@ class Bench {
   Bench(const Workload& workload, const Plan& plan)
       : workload_(workload),
         plan_(plan),
-        gateway_(workload),
+        gateway_(workload, plan.interposer),
         fabric_(gateway_, workload, strangers_for(workload, plan)),
         ethernet_(gateway_, workload) {
+    for (size_t worker = 0; worker < gateway_.crew().size(); ++worker) {
+      sections_.emplace_back(gateway_, worker, workload,
+                             std::array<Side*, 2>{&fabric_, &ethernet_});
+    }
     if (workload.shape().connected) open_connections();
     if (workload.shape().payloads == 0) return;
     drain(ethernet_);
@@ -51,6 +59,7 @@ class Bench {
   Gateway gateway_;
   FabricSide fabric_;
   EthernetSide ethernet_;
+  std::deque<Sections> sections_;
   std::vector<config::Rule> rules_ = rules_for(workload_);
   uint64_t changes_ = 0;
   Instant announced_;
@@ -136,10 +145,23 @@ uint64_t Bench::check_order(Side& from, Side& to) {
 
 Round Bench::run_for(Duration duration, const Side& to) {
   const Direction direction = &to == &ethernet_ ? directions[0] : directions[1];
+  Crew& crew = gateway_.crew();
+  std::vector<uint64_t> generated(crew.size());
+  crew.run_on_all([&](Worker& worker) {
+    sections_[worker.index()].stopwatch().clear();
+    generated[worker.index()] = worker.packets();
+  });
   const Instant start = Clock::now();
-  const Round before{to.delivered(), gateway_.worker_time()};
   uint64_t changes = 0;
-  for (Instant now = start; now < start + duration; now = Clock::now()) {
+  const auto has_sample = [&] {
+    std::atomic<bool> found = false;
+    crew.run_on_all([&](Worker& worker) {
+      if (sections_[worker.index()].stopwatch().samples() != 0) found = true;
+    });
+    return found.load();
+  };
+  for (Instant now = start; now < start + duration || (!has_sample() && now < start + 60s);
+       now = Clock::now()) {
     if (now - announced_ > 500ms) {
       announced_ = now;
       ethernet_.announce_routers();
@@ -151,7 +173,13 @@ Round Bench::run_for(Duration duration, const Side& to) {
     }
     gateway_.step(is_due ? 0ms : plan_.changes_per_second != 0 ? 1ms : 10ms);
   }
-  return {to.delivered() - before.delivered, gateway_.worker_time() - before.worker_time,
+  std::vector<double> nanoseconds(crew.size());
+  crew.run_on_all([&](Worker& worker) {
+    nanoseconds[worker.index()] = sections_[worker.index()].stopwatch().nanoseconds();
+    generated[worker.index()] = worker.packets() - generated[worker.index()];
+  });
+  return {std::reduce(generated.begin(), generated.end()),
+          Duration(int64_t(std::reduce(nanoseconds.begin(), nanoseconds.end()))),
           Clock::now() - start, changes};
 }
 
@@ -174,10 +202,10 @@ void Bench::compare(Side& from, const Side& to, Result& result) {
       bare_scan_nanoseconds(gateway_, workload_, payloads, plan_.duration));
 }
 
-// A packet may be handed to a second worker, which needs a turn of its own.
+// What waits in a ring takes a turn for each burst, and may then be handed to a second worker.
 void Bench::drain(Side& from) {
   from.stop();
-  for (int turn = 0; turn < 2; ++turn) gateway_.crew().run_on_all([](Worker&) {});
+  for (int turn = 0; turn < 16; ++turn) gateway_.crew().run_on_all([](Worker&) {});
 }
 
 // Half are routes, a quarter are new peers, and the rest are routers with a new MAC.
@@ -192,15 +220,16 @@ void Bench::change_something(Direction direction) {
 void Bench::toggle_route(Direction direction) {
   config::Config config = gateway_.engine().configuration();
   const auto& flow = workload_.flows()[changes_ / kinds_of_change % workload_.flows().size()];
-  if (config.routes.size() > workload_.shape().routes) {
+  if (config.routes.size() > workload_.shape().routes * workload_.families().size()) {
     config.routes.pop_back();
   } else if (direction == Direction::ib_to_ethernet) {
-    const IpAddress host = workload_.network(flow.route).address.plus(flow.host);
+    const IpAddress host = workload_.remote_of(flow);
     config.routes.push_back(
         workload_.route_by(IpPrefix::host(host), workload_.router_of(flow.route)));
   } else {
-    const IpAddress peer = workload_.peer_address(flow.peer);
-    config.routes.push_back({IpPrefix::host(peer), {{Workload::infiniband_name, peer}}});
+    const IpAddress peer = workload_.peer_of(flow);
+    config.routes.push_back(
+        {IpPrefix::host(peer), {{Workload::infiniband_name(workload_.link_of(flow.peer)), peer}}});
   }
   gateway_.engine().reload(config);
 }

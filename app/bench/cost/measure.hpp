@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/time.hpp"
-#include "bench/cost/workload.hpp"
+#include "bench/cost/gateway.hpp"
 
 namespace ipoib::bench::cost {
 
@@ -14,11 +14,12 @@ struct Plan {
   Duration duration{};  // of a round
   unsigned rounds = 1;
   unsigned changes_per_second = 0;
+  Interposer interposer;
 };
 
 struct Round {
   uint64_t delivered = 0;
-  Duration worker_time{};
+  Duration worker_time{};  // of all of them, less the devices'
   Duration elapsed{};
   uint64_t changes = 0;
 

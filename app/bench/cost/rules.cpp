@@ -33,11 +33,11 @@ config::Rule header_rule(const Workload& workload, uint32_t number, std::mt19937
   };
   config::Rule rule{.name = fmt::format("header-{}", number)};
   config::Match& match = rule.match;
-  match.in = {Workload::infiniband_name};
-  match.from = {around(workload.peer_address(flow.peer))};
-  match.to = {around(workload.network(flow.route).address.plus(flow.host))};
+  match.in = {Workload::infiniband_name(workload.link_of(flow.peer))};
+  match.from = {around(workload.peer_of(flow))};
+  match.to = {around(workload.remote_of(flow))};
   if (number % 2 == 1) {
-    match.in = {Workload::ethernet_name};
+    match.in = {Workload::ethernet_name(workload.link_of(workload.router_of(flow.route)))};
     std::swap(match.from, match.to);
   }
   match.protocols = {ip_protocol::udp};

@@ -90,7 +90,7 @@ class Sink final : public Stage {
 
 // Stands where an interface's host would: what it "receives" goes out on the link, and the engine
 // "sends" it what arrives for the interface's addresses.
-class alignas(64) Probe final : public Queue {
+class alignas(64) Probe final : public MbufQueue {
  public:
   Probe(InterfaceId interface, const QueueContext& context)
       : interface_(interface), pool_(context.pool) {}
@@ -126,7 +126,7 @@ class alignas(64) Probe final : public Queue {
 };
 
 // Likewise in the host's place, it returns test packets and answers ping.
-class alignas(64) Reflector final : public Queue {
+class alignas(64) Reflector final : public MbufQueue {
  public:
   Reflector(InterfaceId /*interface*/, const QueueContext& context) : drops_(*context.drops) {}
   ~Reflector() override { rte_pktmbuf_free_bulk(waiting_.data(), count_); }

@@ -34,6 +34,11 @@ Port& Fabric::Parts::port(PortIndex index) {
   return subnet.ports[index];
 }
 
+Qp& Fabric::Parts::qp(PortIndex index, Qpn qpn) {
+  if (!port(index).qps.contains(qpn)) throw Error("soft{} has no QP {}", index, qpn);
+  return *port(index).qps.at(qpn);
+}
+
 HostIndex Fabric::Parts::checked(HostIndex host) const {
   if (host >= subnet.hosts.size()) throw Error("the embedded fabric has no host {}", host);
   return host;
@@ -89,7 +94,10 @@ void Fabric::advance(Instant now) {
   const Turn turn(*this);
   turn->subnet.clock.store(std::max(now, turn->subnet.now()), std::memory_order_relaxed);
   for (const Port& port : turn->subnet.ports) {
-    for (SoftHca* user : port.users) user->note_work_done();
+    for (SoftHca* user : port.users) {
+      user->note_work_done();
+      if (turn->subnet.is_stepped) user->step();
+    }
   }
   turn->sa.advance();
   turn->hosts.advance();
@@ -132,9 +140,16 @@ void Fabric::host_join(HostIndex host, const IpAddress& group) {
 
 void Fabric::generate(PortIndex port, Qpn qpn, const Source& source) {
   const Turn turn(*this);
-  if (!turn->port(port).qps.contains(qpn)) throw Error("soft{} has no QP {}", port, qpn);
   const Subnet::Freeze freeze(turn->subnet);
-  set_source(*turn->port(port).qps.at(qpn), source);
+  set_source(turn->qp(port, qpn), source);
+}
+
+void Fabric::serve_rings_in_steps() { Turn(*this)->subnet.is_stepped = true; }
+
+Fabric::Stepper Fabric::stepper(PortIndex port, Qpn qpn) {
+  return [&domain = Turn(*this)->qp(port, qpn).domain](uint32_t count) {
+    return step_domain(domain, count);
+  };
 }
 
 void Fabric::sink(std::optional<SinkOptions> options) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -99,6 +100,14 @@ class Fabric final : public Provider {
   // Benchmarks. Polling the QP's receive CQ fills posted buffers from the source, at the poller's
   // expense. A source with no datagrams ends that.
   void generate(PortIndex port, Qpn qpn, const Source& source);
+  // Rings made from now on are served only by advance() and by Steppers, so that posting and
+  // polling cost no more than on an adapter.
+  void serve_rings_in_steps();
+  // A thread serves the rings of that QP's domain by calling this, for as
+  // long as the domain lives. It delivers up to so many datagrams of each source, and says how
+  // many.
+  using Stepper = std::function<uint32_t(uint32_t count)>;
+  Stepper stepper(PortIndex port, Qpn qpn);
   // Unicast IP for hosts, other than neighbour discovery, is checked, counted and discarded.
   void sink(std::optional<SinkOptions> options);
   std::vector<Sample> take_samples();

@@ -14,8 +14,9 @@ struct Fabric::Parts {
   explicit Parts(const Options& options)
       : subnet(options), network(subnet), sa(subnet, network), hosts(subnet, network, sa) {}
 
-  // Both throw Error for an index out of range.
+  // These throw Error if there is no such thing.
   Port& port(PortIndex index);
+  Qp& qp(PortIndex index, Qpn qpn);
   HostIndex checked(HostIndex host) const;
 
   void route(const MadPacket& packet);

@@ -12,6 +12,13 @@ namespace ipoib::hca::soft {
 
 inline constexpr uint32_t psn_mask = 0xffffff;
 
+struct Address {
+  Lid dlid{};
+  uint8_t sl = 0;
+  bool has_grh = false;
+  Gid dgid;
+};
+
 // What a packet's headers say.
 struct Envelope {
   Lid slid{};

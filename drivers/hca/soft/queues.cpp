@@ -29,13 +29,21 @@ int post_recv(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** refused) {
 
 int poll_cq(ibv_cq* handle, int count, ibv_wc* out) {
   Cq& cq = *static_cast<Cq*>(handle);
-  if (cq.has_waiting_sends.load(std::memory_order_relaxed)) resume_sends(cq);
-  const int polled = cq.pop(count, out);
-  if (polled == count || !cq.has_generators.load(std::memory_order_relaxed)) return polled;
-  return polled + generate(cq, count - polled, out + polled);
+  prepare_poll(cq, count);
+  return cq.pop(count, out);
 }
 
 }  // namespace
+
+void prepare_poll(Cq& cq, uint32_t count) noexcept {
+  if (!cq.has_waiting_sends.load(std::memory_order_relaxed) &&
+      !cq.has_generators.load(std::memory_order_relaxed)) {
+    return;
+  }
+  const std::lock_guard hold(cq.domain.gate);
+  resume_sends(cq);
+  generate(cq, count - std::min(count, cq.unread()));
+}
 
 ibv_wc failed_completion(const Qp& qp, uint64_t wr_id, ibv_wc_status status) noexcept {
   return {.wr_id = wr_id, .status = status, .opcode = ibv_wc_opcode(0xff), .qp_num = qp.qp_num};
@@ -64,40 +72,23 @@ ReceiveQueue::ReceiveQueue(uint32_t most_requests, uint32_t most_segments)
 
 int ReceiveQueue::post(ibv_recv_wr* request, ibv_recv_wr** refused, MisuseLog& misuses) noexcept {
   const std::lock_guard hold(lock);
-  // In locals, because the stores below could otherwise alias them.
-  const uint32_t end = head + depth;
-  const uint32_t most = segments;
-  const uint32_t wrap = mask;
-  ibv_sge* const first = cells.get();
-  uint32_t position = tail;
-  for (; request != nullptr && position != end; request = request->next, ++position) {
-    const auto count = uint32_t(request->num_sge);
-    ibv_sge* cell = first + size_t{position & wrap} * (most + 1);
-    if (count == 1) [[likely]] {
-      // By field: the caller has just stored them so, and a wider load would have to wait.
-      cell[1].addr = request->sg_list->addr;
-      cell[1].length = request->sg_list->length;
-      cell[1].lkey = request->sg_list->lkey;
-    } else if (count == 2 && most >= 2) {
-      for (unsigned i = 0; i < 2; ++i) {
-        cell[i + 1].addr = request->sg_list[i].addr;
-        cell[i + 1].length = request->sg_list[i].length;
-        cell[i + 1].lkey = request->sg_list[i].lkey;
-      }
-    } else if (count <= most) {
-      std::copy_n(request->sg_list, count, cell + 1);
-    } else {
-      break;
-    }
-    cell->addr = request->wr_id;
-    cell->length = count;
+  if (ring) misuses.add("a receive was posted by verbs to an SRQ whose ring is in use");
+  for (; request != nullptr && tail - head < depth && uint32_t(request->num_sge) <= segments;
+       request = request->next) {
+    ibv_sge* cell = entry(tail++);
+    *cell = {.addr = request->wr_id, .length = uint32_t(request->num_sge)};
+    std::copy_n(request->sg_list, request->num_sge, cell + 1);
   }
-  tail = position;
   if (request == nullptr) return 0;
   *refused = request;
   misuses.add("a receive of {} segments was refused by a queue that holds {} of {} entries",
               request->num_sge, tail - head, depth);
-  return position == end ? ENOMEM : EINVAL;
+  return tail - head == depth ? ENOMEM : EINVAL;
+}
+
+const ibv_sge* ReceiveQueue::take(MisuseLog& misuses) noexcept {
+  if (ring) return ring->take(misuses);
+  return head == tail ? nullptr : entry(head++);
 }
 
 Cq::Cq(Domain& in, uint32_t depth)
@@ -106,18 +97,31 @@ Cq::Cq(Domain& in, uint32_t depth)
       mask(std::bit_ceil(depth) - 1),
       entries(std::make_unique_for_overwrite<Completion[]>(mask + 1)) {}
 
-bool Cq::push(const Completion& completion) noexcept {
+bool Cq::push(const Qp& of, const Completion& completion, const Message* scattered,
+              Writes writes) noexcept {
   const std::lock_guard hold(lock);
   if (broken) return false;
   const uint32_t position = tail.load(std::memory_order_relaxed);
-  if (position - head.load(std::memory_order_relaxed) == uint32_t(cqe)) {
+  if (ring ? ring->is_full() : position - head.load(std::memory_order_relaxed) == uint32_t(cqe)) {
     device_of(*this).subnet.misuses.add("a CQ of {} entries overran", cqe);
     fail();
     return false;
   }
-  entries[position & mask] = completion;
-  tail.store(position + 1, std::memory_order_relaxed);
+  if (!ring) {
+    entries[position & mask] = completion;
+    tail.store(position + 1, std::memory_order_relaxed);
+    return true;
+  }
+  const bool of_send = completion.sender != nullptr;
+  if (of_send) completion.sender->retired.store(completion.retires, std::memory_order_release);
+  const void* written = ring->write(completion.wc, of_send, of.user_index, scattered);
+  if (writes == Writes::evicted) evict(written, sizeof(mlx5_cqe64));
   return true;
+}
+
+uint32_t Cq::unread() noexcept {
+  const std::lock_guard hold(lock);
+  return ring ? ring->unread() : tail - head;
 }
 
 int Cq::pop(int count, ibv_wc* out) noexcept {
@@ -221,11 +225,12 @@ void Qp::flush_receives() noexcept {
   const std::lock_guard hold(queue.lock);
   for (; queue.head != queue.tail; ++queue.head) {
     receive_completions().push(
-        {failed_completion(*this, queue.entry(queue.head)->addr, IBV_WC_WR_FLUSH_ERR)});
+        *this, {failed_completion(*this, queue.entry(queue.head)->addr, IBV_WC_WR_FLUSH_ERR)});
   }
 }
 
-// Like mlx5, this discards the QP's completions, and with them the SRQ entries that they consumed.
+// Like libmlx5, this discards the QP's completions, and with them the SRQ entries that they
+// consumed. In a ring they stay.
 void Qp::reset() noexcept {
   actual_state = IBV_QPS_RESET;
   send_completions().discard(qpn());
@@ -234,6 +239,7 @@ void Qp::reset() noexcept {
     const std::lock_guard hold(own_receives->lock);
     own_receives->head = own_receives->tail;
   }
+  if (ring) ring->reset();
   retired = posted;
   waiting = 0;
   stuck = false;

@@ -9,6 +9,7 @@
 
 #include "base/counter.hpp"
 #include "hca/soft/bell.hpp"
+#include "hca/soft/rings.hpp"
 #include "hca/soft/subnet.hpp"
 
 // The objects behind the verbs. Locks are taken in this order: a gate, a receive queue, a CQ.
@@ -47,32 +48,35 @@ struct Device : ibv_context {
 
 inline Device& device_of(const auto& object) { return *static_cast<Device*>(object.context); }
 
+struct Cq;
+
 struct alignas(64) Domain : ibv_pd {
   SpinLock gate;
   uint32_t queue_count = 0;
-};
-
-struct Address {
-  Lid dlid{};
-  uint8_t sl = 0;
-  bool has_grh = false;
-  Gid dgid;
+  std::vector<Cq*> cqs;
+  std::vector<Qp*> ring_senders;
+  alignas(64) uint64_t doorbell = 0;  // which its QPs share
 };
 
 // Kept after it is destroyed, with a null context, so that a late use is seen and harmless.
 struct Ah : ibv_ah {
   Address address;
+  mlx5_wqe_av vector;
 };
 
 // Posted receives, of an SRQ or of one QP.
 struct alignas(64) ReceiveQueue {
   ReceiveQueue(uint32_t most_requests, uint32_t most_segments);
 
-  // The first cell of an entry has the wr_id as its address, and as its length how many follow.
+  int post(ibv_recv_wr* request, ibv_recv_wr** refused, MisuseLog& misuses) noexcept;
+  // These two need the lock.
+  uint32_t available() const noexcept { return ring ? ring->available() : tail - head; }
+  // Null if there is none. The first cell has the wr_id as its address, and as its length how many
+  // follow.
+  const ibv_sge* take(MisuseLog& misuses) noexcept;
   ibv_sge* entry(uint32_t position) const noexcept {
     return &cells[size_t{position & mask} * (segments + 1)];
   }
-  int post(ibv_recv_wr* request, ibv_recv_wr** refused, MisuseLog& misuses) noexcept;
 
   SpinLock lock;
   uint32_t head = 0;
@@ -81,13 +85,22 @@ struct alignas(64) ReceiveQueue {
   uint32_t segments;
   uint32_t mask;
   std::unique_ptr<ibv_sge[]> cells;
+  std::optional<SrqReader> ring;  // in their place
 };
 
 struct Srq : ibv_srq {
   Srq(uint32_t depth, uint32_t segments) : ibv_srq{}, queue(depth, segments) {}
 
   ReceiveQueue queue;
+  RingMemory memory;
   uint32_t qp_count = 0;
+};
+
+// What the device writes for a message that it receives.
+enum class Writes : uint8_t {
+  garbage_too,  // in the place of a GRH that is not there
+  payload,
+  evicted,  // the payload, and neither it nor its CQE stays in a cache
 };
 
 struct Completion {
@@ -100,7 +113,9 @@ struct alignas(64) Cq : ibv_cq {
   Cq(Domain& in, uint32_t depth);
 
   // False if it is broken, or has just overrun.
-  bool push(const Completion& completion) noexcept;
+  bool push(const Qp& of, const Completion& completion, const Message* scattered = nullptr,
+            Writes writes = Writes::payload) noexcept;
+  uint32_t unread() noexcept;
   int pop(int count, ibv_wc* out) noexcept;
   void discard(Qpn qpn) noexcept;
   void fail() noexcept;
@@ -111,6 +126,8 @@ struct alignas(64) Cq : ibv_cq {
   std::atomic<uint32_t> tail{0};
   uint32_t mask;
   std::unique_ptr<Completion[]> entries;
+  std::optional<CqeWriter> ring;  // in their place
+  RingMemory memory;
   std::atomic<bool> broken{false};
   std::atomic<bool> has_event{false};
   uint32_t qp_count = 0;
@@ -123,20 +140,23 @@ struct alignas(64) Cq : ibv_cq {
   std::vector<Qp*> rc_senders;
 };
 
-// A Source, packed for the benchmark path.
+// A Source, packed.
 struct Generator {
   struct Entry {
     uint32_t offset;
     uint32_t length;
     Qpn source_qpn;
+    Qpn destination;
     Lid source_lid;
   };
 
   explicit Generator(const Source& source);
 
   std::vector<Entry> entries;
+  std::vector<uint32_t> order;
   std::vector<uint8_t> bytes;
   uint32_t most_copied;
+  Writes writes;
   uint32_t next = 0;
   uint64_t remaining;
 };
@@ -194,6 +214,9 @@ struct alignas(64) Qp : ibv_qp {
   uint32_t waiting = 0;  // the newest posts, not yet carried out
   std::atomic<uint32_t> retired{0};
   std::unique_ptr<const ibv_ah*[]> handles;  // of a UD QP, by slot
+  std::optional<SqReader> ring;
+  RingMemory memory;
+  uint32_t user_index = 0;  // by which libmlx5 finds the QP of a CQE
   uint32_t since_sample = 0;
   Dice dice;
   Counter sunk;
@@ -212,6 +235,9 @@ struct alignas(64) Qp : ibv_qp {
   uint8_t rnr_retries = 0;
   std::optional<Instant> give_up;
 };
+
+// Does the work that waits for a poll of the CQ, of `count` completions at most.
+void prepare_poll(Cq& cq, uint32_t count) noexcept;
 
 // Hardware defines nothing else in a failed completion.
 ibv_wc failed_completion(const Qp& qp, uint64_t wr_id, ibv_wc_status status) noexcept;

@@ -11,7 +11,6 @@ namespace {
 constexpr uint32_t controlled_qkey = 0x8000'0000;
 constexpr uint8_t rnr_retry_for_ever = 7;
 constexpr Duration rnr_interval = 10ms;
-constexpr unsigned plain_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE;
 
 // Nothing while the send must wait.
 using Outcome = std::optional<ibv_wc_status>;
@@ -109,12 +108,7 @@ Outcome carry_out(Qp& qp, const ibv_send_wr& request, const Message& message) no
 }
 
 void complete(Qp& qp, const Completion& completion) noexcept {
-  if (!qp.send_completions().push(completion)) qp.fail();
-}
-
-[[gnu::noinline]] void succeed(Qp& qp, const ibv_send_wr& request, uint32_t retires) noexcept {
-  complete(qp,
-           {{.wr_id = request.wr_id, .opcode = IBV_WC_SEND, .qp_num = qp.qp_num}, &qp, retires});
+  if (!qp.send_completions().push(qp, completion)) qp.fail();
 }
 
 // An unsignalled send holds its slot until a later completion is polled.
@@ -122,7 +116,8 @@ void finish(Qp& qp, const ibv_send_wr& request, ibv_wc_status status, uint32_t r
   qp.give_up.reset();
   if (status == IBV_WC_SUCCESS) {
     if (qp.signals_all || (request.send_flags & IBV_SEND_SIGNALED) != 0) {
-      succeed(qp, request, retires);
+      complete(
+          qp, {{.wr_id = request.wr_id, .opcode = IBV_WC_SEND, .qp_num = qp.qp_num}, &qp, retires});
     }
     return;
   }
@@ -158,10 +153,10 @@ int check_request(const Qp& qp, const ibv_send_wr& request) noexcept {
   return 0;
 }
 
-[[gnu::noinline]] int post_one(Qp& qp, const ibv_send_wr& request) noexcept {
+int post_one(Qp& qp, const ibv_send_wr& request) noexcept {
   if (const int error = check_request(qp, request)) return error;
   const uint32_t slot = qp.posted++ & qp.slot_mask;
-  if (qp.handles) qp.handles[slot] = request.wr.ud.ah;
+  if (qp.handles && !qp.ring) qp.handles[slot] = request.wr.ud.ah;
   if (is_silent(qp)) return 0;
   const Message message = message_of(request);
   if (const Outcome outcome = qp.waiting == 0 ? carry_out(qp, request, message) : Outcome()) {
@@ -172,76 +167,6 @@ int check_request(const Qp& qp, const ibv_send_wr& request) noexcept {
     qp.send_completions().has_waiting_sends = true;
   }
   return 0;
-}
-
-// The benchmark path. It makes the checks of post_one() on a run of plain datagrams for sinks, and
-// returns the first request that is anything else, or is to be sampled.
-[[gnu::noinline]] ibv_send_wr* sink_datagrams(Qp& qp, ibv_send_wr* request) noexcept {
-  const Device& device = device_of(qp);
-  const Subnet& subnet = device.subnet;
-  const Pkey pkey = qp.pkey();
-  const PartitionSpec* partition = subnet.partition(pkey);
-  if (partition == nullptr || qp.actual_state != IBV_QPS_RTS || is_silent(qp) || qp.signals_all ||
-      !device.port.is_active() || device.port.fail_next_send || subnet.data_loss_percent != 0 ||
-      qp.since_sample >= subnet.sample_one_in || qp.cap.max_send_sge == 0) {
-    return request;
-  }
-  // In locals, because the stores below could otherwise alias them.
-  const uint32_t qkey = partition->qkey;
-  const uint32_t mtu = device.port.spec.mtu;
-  const uint32_t inline_limit = qp.cap.max_inline_data;
-  const uint16_t own_membership = pkey.value & ~pkey.partition();
-  const uint16_t full_pkey = pkey.as_full_member().value;
-  const std::span<const Station> stations = subnet.stations;
-  const ibv_ah** const handles = qp.handles.get();
-  const uint32_t slot_mask = qp.slot_mask;
-  uint32_t posted = qp.posted;
-  const uint32_t end =
-      posted + std::min(free_slots(qp), subnet.sample_one_in - qp.since_sample - 1);
-
-  Region region;
-  for (; request != nullptr && posted != end; request = request->next) {
-    const unsigned flags = request->send_flags;
-    if (request->opcode != IBV_WR_SEND || request->num_sge != 1 || (flags & ~plain_flags) != 0)
-      break;
-    const ibv_sge& segment = *request->sg_list;
-    if ((flags & IBV_SEND_INLINE) != 0) {
-      if (segment.length > inline_limit) break;
-    } else if (!region.covers(segment)) [[unlikely]] {
-      region = device.region(segment.lkey);
-      if (!region.covers(segment)) break;
-    }
-    const auto* ah = static_cast<const Ah*>(request->wr.ud.ah);
-    if (ah == nullptr || ah->context != &device || ah->address.has_grh) break;
-    if (size_t(ah->address.dlid) >= stations.size()) break;
-    const Station& station = stations[size_t(ah->address.dlid)];
-    if (Qpn{request->wr.ud.remote_qpn} != station.qpn || request->wr.ud.remote_qkey != qkey ||
-        (station.pkey.value | own_membership) != full_pkey || segment.length > station.mtu ||
-        segment.length > mtu || !is_for_sink({bytes_at(segment.addr), segment.length})) {
-      break;
-    }
-    handles[posted++ & slot_mask] = ah;
-    if ((flags & IBV_SEND_SIGNALED) != 0) succeed(qp, *request, posted);
-  }
-  qp.sunk.add(posted - qp.posted);
-  qp.since_sample += posted - qp.posted;
-  qp.posted = posted;
-  return request;
-}
-
-// With many peers, each send would otherwise wait for two cache misses in turn.
-// GCC drops a call to a function that only prefetches.
-[[gnu::always_inline]] inline void prefetch_destinations(const Subnet& subnet,
-                                                         const ibv_send_wr* first) noexcept {
-  constexpr size_t stations_in_cache = 1024;
-  const std::span<const Station> stations = subnet.stations;
-  if (stations.size() <= stations_in_cache) return;
-  for (const ibv_send_wr* request = first; request != nullptr; request = request->next) {
-    const auto* ah = static_cast<const Ah*>(request->wr.ud.ah);
-    if (ah == nullptr || size_t(ah->address.dlid) >= stations.size()) return;
-    __builtin_prefetch(&ah->context);
-    __builtin_prefetch(&stations[size_t(ah->address.dlid)]);
-  }
 }
 
 // Whether some still wait.
@@ -261,11 +186,8 @@ bool resume(Qp& qp) noexcept {
 int post_send(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** refused) noexcept {
   Qp& qp = *static_cast<Qp*>(handle);
   const std::lock_guard hold(qp.send_completions().domain.gate);
-  const bool sinking = device_of(qp).subnet.sample_one_in != 0 && !qp.is_reliable();
-  if (sinking) prefetch_destinations(device_of(qp).subnet, request);
+  if (qp.ring) device_of(qp).subnet.misuses.add("QP {:#x}: verbs on a ring in use", qp.qp_num);
   for (; request != nullptr; request = request->next) {
-    if (sinking) request = sink_datagrams(qp, request);
-    if (request == nullptr) break;
     if (const int error = post_one(qp, *request)) {
       *refused = request;
       return error;
@@ -274,8 +196,27 @@ int post_send(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** refused) noexc
   return 0;
 }
 
+void read_ring(Qp& qp) noexcept {
+  const Device& device = device_of(qp);
+  while (qp.ring && qp.ring->has_next()) {
+    SqReader::Wqe wqe;
+    qp.ring->read(wqe);
+    const bool needs_grh = device.port.spec.requires_grh || wqe.address.dlid >= first_multicast_lid;
+    if (!qp.is_reliable() && needs_grh && !wqe.address.has_grh) wqe.fault = "lacks a GRH";
+    if (wqe.fault != nullptr) {
+      device.subnet.misuses.add("QP {:#x}: WQE {} {}", qp.qp_num, wqe.request.wr_id, wqe.fault);
+      finish(qp, wqe.request, IBV_WC_LOC_QP_OP_ERR, qp.posted);
+      continue;
+    }
+    // The WQE has a copy of its address, so the handle that it came from may be gone.
+    Ah copy{{.context = qp.context}, wqe.address};
+    wqe.request.wr.ud.ah = &copy;
+    if (post_one(qp, wqe.request) != 0) qp.fail();
+  }
+}
+
 void resume_sends(Cq& cq) noexcept {
-  const std::lock_guard hold(cq.domain.gate);
+  if (!cq.has_waiting_sends) return;
   bool some_wait = false;
   for (Qp* qp : cq.rc_senders) some_wait = resume(*qp) || some_wait;
   cq.has_waiting_sends = some_wait;

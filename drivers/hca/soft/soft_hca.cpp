@@ -1,4 +1,5 @@
-// The set-up verbs of SoftHca. Its events and MADs are in soft_hca_port.cpp.
+// The set-up verbs of SoftHca. Its events and MADs are in soft_hca_port.cpp, and its rings in
+// soft_hca_rings.cpp.
 #include "hca/soft/soft_hca.hpp"
 
 #include <algorithm>
@@ -6,6 +7,7 @@
 #include "base/error.hpp"
 #include "hca/soft/generator.hpp"
 #include "hca/soft/qp_states.hpp"
+#include "hca/soft/sender.hpp"
 
 namespace ipoib::hca::soft {
 namespace {
@@ -14,9 +16,8 @@ namespace {
 constexpr Limits device_limits{.queue_depth = 32'768,
                                .cq_depth = 4'194'303,
                                .send_segments = 30,
-                               .srq_segments = 31,
+                               .srq_segments = most_wqe_segments,
                                .attached_groups = 8192};
-constexpr uint32_t most_inline_bytes = 828;
 // So many destroyed AHs stay dead, for a late use to be seen.
 constexpr size_t ah_quarantine = 1024;
 
@@ -108,6 +109,8 @@ Owned<ibv_cq> SoftHca::create_cq(ibv_pd& domain, uint32_t depth) {
   if (depth == 0 || depth > device_limits.cq_depth) refuse(device_, "a CQ's depth is out of range");
   Cq& cq = *cqs_.emplace_back(std::make_unique<Cq>(checked_domain(domain), depth));
   ++cq.domain.queue_count;
+  const Subnet::Freeze freeze(subnet_);
+  cq.domain.cqs.push_back(&cq);
   return own<ibv_cq>(&cq);
 }
 
@@ -117,6 +120,8 @@ void SoftHca::destroy(ibv_cq* cq) noexcept {
   if (is_still_used(own_cq->qp_count, "a CQ")) return;
   std::erase_if(events_, [&](const Event& event) { return event.queue == cq; });
   --own_cq->domain.queue_count;
+  const Subnet::Freeze freeze(subnet_);
+  std::erase(own_cq->domain.cqs, own_cq);
   erase_owner(cqs_, own_cq);
 }
 
@@ -197,6 +202,7 @@ void SoftHca::destroy(ibv_qp* qp) noexcept {
   own_qp.reset();
   set_source(own_qp, {});
   std::erase(own_qp.send_completions().rc_senders, &own_qp);
+  std::erase(own_qp.domain.ring_senders, &own_qp);
   std::erase(datagram_qps_, &own_qp);
   std::erase_if(events_, [&](const Event& event) { return event.qpn == qpn; });
   --own_qp.domain.queue_count;
@@ -209,6 +215,8 @@ void SoftHca::destroy(ibv_qp* qp) noexcept {
 void SoftHca::modify_qp(ibv_qp& qp, ibv_qp_attr attributes, int mask) {
   const Turn turn = enter();
   const Subnet::Freeze freeze(subnet_);
+  // An adapter would have seen the doorbell by now.
+  if (subnet_.is_stepped) read_ring(static_cast<Qp&>(qp));
   change_state(static_cast<Qp&>(qp), attributes, mask);
 }
 
@@ -220,7 +228,8 @@ ibv_qp_state SoftHca::query_qp_state(ibv_qp& qp) {
 
 Owned<ibv_ah> SoftHca::create_ah(ibv_ah_attr attributes) {
   const Turn turn = enter();
-  const Ah fresh{{.context = &device_}, checked_address(device_, attributes)};
+  const Ah fresh{
+      {.context = &device_}, checked_address(device_, attributes), address_vector(attributes)};
   if (dead_ahs_.size() <= ah_quarantine) return own<ibv_ah>(&ahs_.emplace_back(fresh));
   Ah* reused = dead_ahs_.front();
   dead_ahs_.pop_front();
@@ -284,7 +293,7 @@ void SoftHca::detach(ibv_qp& qp, const Gid& mgid, Lid mlid) noexcept {
 void SoftHca::add_resources(Resources& total) {
   const auto add_receives = [&](ReceiveQueue& queue) {
     const std::lock_guard hold(queue.lock);
-    total.posted_receives += queue.tail - queue.head;
+    total.posted_receives += queue.available();
   };
   total.memory_regions += mrs_.size();
   total.domains += domains_.size();

@@ -14,8 +14,12 @@ namespace ipoib::hca::soft {
 Identity identity_of(const Port& port);
 PortStatus status_of(const Subnet& subnet, const Port& port);
 
+// Carries out what has been posted to the domain's rings, and delivers up to `count` datagrams to
+// each CQ that has a source. Returns how many it delivered.
+uint32_t step_domain(Domain& domain, uint32_t count) noexcept;
+
 // One opening of a port of the embedded fabric.
-class SoftHca final : public Hca {
+class SoftHca final : public Hca, private Rings {
  public:
   SoftHca(Subnet& subnet, Port& port, MadNetwork& network);
   ~SoftHca() override;
@@ -32,6 +36,7 @@ class SoftHca final : public Hca {
   void modify_qp(ibv_qp& qp, ibv_qp_attr attributes, int mask) override;
   ibv_qp_state query_qp_state(ibv_qp& qp) override;
   Owned<ibv_ah> create_ah(ibv_ah_attr attributes) override;
+  Rings* rings() noexcept override { return port_.spec.has_rings ? this : nullptr; }
   void attach(ibv_qp& qp, const Gid& mgid, Lid mlid) override;
   void detach(ibv_qp& qp, const Gid& mgid, Lid mlid) noexcept override;
 
@@ -51,9 +56,20 @@ class SoftHca final : public Hca {
   void note_work_done() { device_.bell.lower(Bell::fabric_work); }
   void vanish();
   void add_resources(Resources& total);
+  void step();
+
+  // The device serves the queue by a ring that someone else has made, such as libmlx5.
+  void use_ring(ibv_cq& cq, const CqRing& ring);
+  void use_ring(ibv_srq& srq, const SrqRing& ring);
+  void use_ring(ibv_qp& qp, const SqRing& ring, uint32_t user_index);
 
  private:
   using Turn = std::unique_lock<std::recursive_mutex>;
+
+  CqRing ring_of(ibv_cq& cq) override;
+  SrqRing ring_of(ibv_srq& srq) override;
+  SqRing ring_of(ibv_qp& qp) override;
+  const mlx5_wqe_av& vector_of(ibv_ah& handle) override;
 
   void destroy(ibv_mr* mr) noexcept override;
   void destroy(ibv_pd* domain) noexcept override;

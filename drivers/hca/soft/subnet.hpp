@@ -64,7 +64,7 @@ struct HostPort {
   bool online = true;
 };
 
-// What listens at a LID. Small, as the benchmark path reads one for every packet.
+// What listens at a LID.
 struct Station {
   Qpn qpn{};  // a host's UD QP; QP1 for a port or the SM; 0 where the LID is free
   Pkey pkey;  // 0 unless a host is listening
@@ -146,6 +146,7 @@ struct Subnet : Pinned {
   std::unordered_map<Gid, Group, BytewiseHash> groups;
   std::unordered_map<Qpn, HostQp> host_qps;
   Lid sm_lid{};
+  bool is_stepped = false;
   uint8_t data_loss_percent = 0;
   uint32_t sample_one_in = 0;  // 0 unless hosts are sinks
 

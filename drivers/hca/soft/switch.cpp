@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "wire/nd.hpp"
+
 namespace ipoib::hca::soft {
 namespace {
 
@@ -32,11 +34,20 @@ std::array<uint8_t, grh_size> headroom_for(const Envelope& envelope, uint32_t le
   return bytes;
 }
 
+// Whether a sink takes the frame that starts so: IP, but not neighbour discovery.
+bool is_for_sink(Bytes frame) noexcept {
+  if (frame.size() < sizeof(IpoibHeader)) return false;
+  const EtherType type{uint16_t{load<Be16>(frame.data())}};
+  return type == EtherType::ipv4 ||
+         (type == EtherType::ipv6 && !is_neighbour_message(frame.subspan(sizeof(IpoibHeader))));
+}
+
 // Writes into buffers that are known to have room.
 class Scatter {
  public:
-  explicit Scatter(const ibv_sge* buffers) : buffer_(buffers) {}
+  Scatter(const ibv_sge* buffers, bool evicts) : buffer_(buffers), evicts_(evicts) {}
 
+  // With no source, it passes over the bytes.
   void write(const uint8_t* from, uint32_t length) noexcept {
     while (length != 0) {
       if (used_ == buffer_->length) {
@@ -45,15 +56,19 @@ class Scatter {
         continue;
       }
       const uint32_t part = std::min(length, buffer_->length - used_);
-      std::memcpy(bytes_at(buffer_->addr) + used_, from, part);
+      if (from != nullptr) {
+        std::memcpy(bytes_at(buffer_->addr) + used_, from, part);
+        if (evicts_) evict(bytes_at(buffer_->addr) + used_, part);
+        from += part;
+      }
       used_ += part;
-      from += part;
       length -= part;
     }
   }
 
  private:
   const ibv_sge* buffer_;
+  bool evicts_;
   uint32_t used_ = 0;
 };
 
@@ -71,14 +86,15 @@ ibv_wc_status check_buffers(const Qp& qp, std::span<const ibv_sge> buffers,
   return IBV_WC_LOC_LEN_ERR;
 }
 
-ibv_wc fill(const Qp& qp, const ibv_sge* entry, const Envelope& envelope,
-            const Message& message) noexcept {
+ibv_wc fill(const Qp& qp, const ibv_sge* entry, const Envelope& envelope, const Message& message,
+            Writes writes) noexcept {
   const uint32_t headroom = qp.is_reliable() ? 0 : grh_size;
   const auto status = check_buffers(qp, {entry + 1, entry->length}, headroom + message.length);
   if (status != IBV_WC_SUCCESS) return failed_completion(qp, entry->addr, status);
 
-  Scatter scatter(entry + 1);
-  scatter.write(headroom_for(envelope, message.length).data(), headroom);
+  Scatter scatter(entry + 1, writes == Writes::evicted);
+  const bool fills_headroom = envelope.has_grh || writes == Writes::garbage_too;
+  scatter.write(fills_headroom ? headroom_for(envelope, message.length).data() : nullptr, headroom);
   for (const ibv_sge& segment : message.segments) {
     scatter.write(bytes_at(segment.addr), segment.length);
   }
@@ -100,11 +116,6 @@ std::optional<Loss> offer(Qp* qp, const Envelope& envelope, const Message& messa
   if (envelope.qkey != qp->qkey) return Loss::bad_qkey;
   if (place(*qp, envelope, message) == Verdict::no_buffer) return Loss::no_buffer;
   return std::nullopt;
-}
-
-Qp* find_qp(const Port& port, Qpn qpn) noexcept {
-  const auto found = port.qps.find(qpn);
-  return found == port.qps.end() ? nullptr : found->second;
 }
 
 bool post_to_hosts(Qp& sender, const Envelope& envelope, HostIndex host,
@@ -245,12 +256,22 @@ Verdict reach_host(Qp& sender, HostIndex host, const Envelope& envelope,
 
 }  // namespace
 
-Verdict place(Qp& qp, const Envelope& envelope, const Message& message) noexcept {
+Qp* find_qp(const Port& port, Qpn qpn) noexcept {
+  const auto found = port.qps.find(qpn);
+  return found == port.qps.end() ? nullptr : found->second;
+}
+
+Verdict place(Qp& qp, const Envelope& envelope, const Message& message, Writes writes) noexcept {
   ReceiveQueue& queue = qp.receives();
+  Cq& cq = qp.receive_completions();
   std::unique_lock hold(queue.lock);
-  if (queue.head == queue.tail) return Verdict::no_buffer;
-  const ibv_wc wc = fill(qp, queue.entry(queue.head++), envelope, message);
-  const bool completed = qp.receive_completions().push({wc});
+  const ibv_sge* entry = queue.take(device_of(qp).subnet.misuses);
+  if (entry == nullptr) return Verdict::no_buffer;
+  const bool in_cqe = qp.is_reliable() && cq.ring && message.length <= cq.ring->scatter_limit();
+  const ibv_wc wc =
+      fill(qp, entry, envelope, in_cqe ? Message{{}, message.length} : message, writes);
+  const bool completed =
+      cq.push(qp, {wc}, in_cqe && wc.status == IBV_WC_SUCCESS ? &message : nullptr, writes);
   hold.unlock();
   if (completed && wc.status == IBV_WC_SUCCESS) return Verdict::delivered;
   if (completed) {
@@ -264,7 +285,9 @@ Verdict place(Qp& qp, const Envelope& envelope, const Message& message) noexcept
 void forward_datagram(Subnet& subnet, Qp* sender, const Envelope& envelope,
                       const Message& message) noexcept {
   std::optional<Loss> loss;
-  if ((sender == nullptr ? subnet.dice : sender->dice).chance(subnet.data_loss_percent)) {
+  // What a port sends to itself never reaches the wire.
+  if (envelope.dlid != envelope.slid &&
+      (sender == nullptr ? subnet.dice : sender->dice).chance(subnet.data_loss_percent)) {
     loss = Loss::injected;
   } else if (sender != nullptr && !device_of(*sender).port.is_active()) {
     loss = Loss::no_route;

@@ -24,6 +24,11 @@ struct PortSpec {
   bool requires_grh = false;
   bool kernel_owns_cm = false;  // claim_cm() fails
   bool kernel_owns_sa_reports = false;
+  bool has_rings = true;  // a ConnectX's, beside verbs
+  // These three are about the rings.
+  uint32_t cqe_size = 64;
+  bool reorders_receives = false;
+  bool ignores_doorbells = false;  // as an adapter might that wants them another way
 };
 
 struct PartitionSpec {
@@ -148,6 +153,7 @@ struct Datagram {
   std::vector<uint8_t> bytes;  // from the IPoIB header on
   Lid source_lid{};
   Qpn source_qpn{};
+  Qpn destination{};  // in a Source: another QP of the same CQ, if not 0
 };
 
 struct Route {
@@ -157,8 +163,10 @@ struct Route {
 
 struct Source {
   std::vector<Datagram> datagrams;  // played in a cycle
+  std::vector<uint32_t> order;      // of their indices, if not each once in turn
   // Writes only the IPoIB header and 64 bytes of each, though the completion has the full length.
   bool headers_only = false;
+  bool cold = false;            // what the device writes is not left in any cache
   uint64_t limit = UINT64_MAX;  // stops after this many
 };
 

@@ -11,6 +11,7 @@
 #include "base/error.hpp"
 #include "hca/verbs/inventory.hpp"
 #include "hca/verbs/mad_port.hpp"
+#include "hca/verbs/mlx5_rings.hpp"
 
 namespace ipoib::hca::verbs {
 namespace {
@@ -90,11 +91,11 @@ std::optional<Event> translate(const ibv_async_event& event, uint8_t port) {
 
 class VerbsHca final : public Hca {
  public:
-  explicit VerbsHca(Identity port)
+  VerbsHca(Identity port, bool with_mads)
       : identity_(std::move(port)),
         context_(open_context(identity_.device)),
         pd_(require(ibv_alloc_pd(context_.get()), "create a protection domain")),
-        mads_(identity_) {
+        mads_(with_mads ? std::make_unique<MadPort>(identity_) : nullptr) {
     ibv_device_attr device{};
     check(ibv_query_device(context_.get(), &device), "query the device");
     limits_ = {.queue_depth = uint32_t(std::min(device.max_qp_wr, device.max_srq_wr)),
@@ -180,6 +181,8 @@ class VerbsHca final : public Hca {
     return own(require(ibv_create_ah(pd_.get(), &attributes), "create an address handle"));
   }
 
+  Rings* rings() noexcept override { return mlx5_rings_of(*context_); }
+
   void attach(ibv_qp& qp, const Gid& mgid, Lid mlid) override {
     const auto gid = load<ibv_gid>(&mgid);
     check(ibv_attach_mcast(&qp, &gid, uint16_t(mlid)), "attach to a multicast group");
@@ -190,7 +193,7 @@ class VerbsHca final : public Hca {
     ibv_detach_mcast(&qp, &gid, uint16_t(mlid));
   }
 
-  std::vector<int> descriptors() const override { return {context_->async_fd, mads_.fd()}; }
+  std::vector<int> descriptors() const override { return {context_->async_fd, mads_->fd()}; }
 
   std::optional<Event> next_event() noexcept override {
     ibv_async_event raw{};
@@ -205,10 +208,10 @@ class VerbsHca final : public Hca {
     return Event{.type = IBV_EVENT_DEVICE_FATAL};
   }
 
-  void send_mad(const MadPeer& to, const Mad& mad) noexcept override { mads_.send(to, mad); }
-  std::optional<ReceivedMad> receive_mad() noexcept override { return mads_.receive(); }
-  bool claim_sa_reports() noexcept override { return mads_.claim_sa_reports(); }
-  bool claim_cm() noexcept override { return mads_.claim_cm(); }
+  void send_mad(const MadPeer& to, const Mad& mad) noexcept override { mads_->send(to, mad); }
+  std::optional<ReceivedMad> receive_mad() noexcept override { return mads_->receive(); }
+  bool claim_sa_reports() noexcept override { return mads_->claim_sa_reports(); }
+  bool claim_cm() noexcept override { return mads_->claim_cm(); }
 
  private:
   using ThreadDomain = Handle<ibv_td, ibv_dealloc_td>;
@@ -280,7 +283,7 @@ class VerbsHca final : public Hca {
   Identity identity_;
   Context context_;
   Handle<ibv_pd, ibv_dealloc_pd> pd_;
-  MadPort mads_;
+  std::unique_ptr<MadPort> mads_;
   Limits limits_;
   std::map<ibv_pd*, ThreadDomain> thread_domains_;
   size_t registered_bytes_ = 0;
@@ -292,7 +295,11 @@ class VerbsHca final : public Hca {
 std::unique_ptr<Hca> open_port(const Identity& port, const std::string& sysfs) {
   require_uverbs_access(port, sysfs);
   require_umad_access(port, sysfs);
-  return std::make_unique<VerbsHca>(port);
+  return std::make_unique<VerbsHca>(port, /*with_mads=*/true);
+}
+
+std::unique_ptr<Hca> open_port_without_mads(const Identity& port) {
+  return std::make_unique<VerbsHca>(port, /*with_mads=*/false);
 }
 
 }  // namespace ipoib::hca::verbs

@@ -23,28 +23,22 @@ constexpr unsigned smallest_buffer = 2048;
 
 class EthdevQueue : public Queue {
  public:
-  EthdevQueue(uint16_t port, uint16_t index, uint16_t most_segments, QueueContext context,
+  EthdevQueue(uint16_t port, uint16_t index, Framer::Limits limits, QueueContext context,
               const Framer& framer)
-      : port_(port),
-        index_(index),
-        most_segments_(most_segments),
-        context_(context),
-        framer_(framer) {}
+      : port_(port), index_(index), limits_(limits), context_(context), framer_(framer) {}
 
-  unsigned receive(rte_mbuf** packets) noexcept override {
-    const unsigned count = rte_eth_rx_burst(port_, index_, packets, burst_size);
-    return count == 0 ? 0 : framer_.strip({packets, count}, *context_.drops);
+  void receive(PacketBurst& burst) noexcept override {
+    burst.count = rte_eth_rx_burst(port_, index_, burst.mbufs.data(), burst_capacity);
+    if (burst.count != 0) framer_.strip(burst, context_);
   }
 
-  unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override {
-    return send_by(port_, interface, packets, hops);
-  }
+  PacketMask send(PacketBurst& burst) noexcept override { return send_by(port_, burst); }
 
  protected:
-  unsigned send_by(uint16_t port, InterfaceId interface, Burst packets,
-                   const NextHop* hops) noexcept {
-    const unsigned count = framer_.prepend(interface, packets, hops, context_, most_segments_);
-    return transmit(port, index_, packets.first(count), *context_.drops);
+  PacketMask send_by(uint16_t port, PacketBurst& burst) noexcept {
+    const PacketMask framed = framer_.prepend(burst, context_, limits_);
+    const Burst frames(burst.mbufs.data(), std::popcount(framed));
+    return first_of(framed, transmit(port, index_, frames, *context_.drops));
   }
 
   void send_nothing() noexcept {
@@ -55,7 +49,7 @@ class EthdevQueue : public Queue {
  private:
   uint16_t port_;
   uint16_t index_;
-  uint16_t most_segments_;
+  Framer::Limits limits_;
   QueueContext context_;
   const Framer& framer_;
 };
@@ -63,17 +57,17 @@ class EthdevQueue : public Queue {
 // The bonding driver sends LACP only from within a transmit call, and wants one every 100 ms.
 class BondQueue final : public EthdevQueue {
  public:
-  BondQueue(uint16_t port, uint16_t index, uint16_t most_segments, QueueContext context,
+  BondQueue(uint16_t port, uint16_t index, Framer::Limits limits, QueueContext context,
             const Framer& framer, const std::atomic<uint16_t>& outlet)
-      : EthdevQueue(port, index, most_segments, context, framer), outlet_(outlet) {}
+      : EthdevQueue(port, index, limits, context, framer), outlet_(outlet) {}
 
-  unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override {
-    return send_by(outlet_.load(std::memory_order_relaxed), interface, packets, hops);
+  PacketMask send(PacketBurst& burst) noexcept override {
+    return send_by(outlet_.load(std::memory_order_relaxed), burst);
   }
 
-  unsigned receive(rte_mbuf** packets) noexcept override {
+  void receive(PacketBurst& burst) noexcept override {
     if (++turns_ % turns_between_calls == 0) send_nothing();
-    return EthdevQueue::receive(packets);
+    EthdevQueue::receive(burst);
   }
 
  private:
@@ -108,7 +102,7 @@ class DpdkDevice final : public EthernetDevice {
 
   unsigned buffers_needed() const override {
     const unsigned devices = std::max<unsigned>(members_.size(), 1);
-    return devices * (plan_.receive_descriptors + plan_.send_descriptors + 2 * burst_size);
+    return devices * (plan_.receive_descriptors + plan_.send_descriptors + 2 * burst_capacity);
   }
 
   uint16_t buffer_bytes_needed() const override {
@@ -117,7 +111,9 @@ class DpdkDevice final : public EthernetDevice {
 
   std::vector<std::unique_ptr<Queue>> start(std::span<const QueueContext> owners,
                                             const Framer& framer) override {
-    const uint16_t segments = port_->start(plan_, owners);
+    // A bond sends LACP from a pool of its own.
+    plan_.may_free_fast = !is_bond() && std::ranges::all_of(owners, &QueueContext::is_only_pool);
+    const Framer::Limits limits{port_->start(plan_, owners), port_->frees_fast()};
     // Only the first member has the bond's MAC.
     if (is_bond()) rte_eth_promiscuous_enable(port_->id());
     // The bond has just given its own MTU to the members.
@@ -127,10 +123,9 @@ class DpdkDevice final : public EthernetDevice {
       const auto index = uint16_t(queues.size());
       if (is_bond()) {
         queues.push_back(
-            std::make_unique<BondQueue>(port_->id(), index, segments, owner, framer, outlet_));
+            std::make_unique<BondQueue>(port_->id(), index, limits, owner, framer, outlet_));
       } else {
-        queues.push_back(
-            std::make_unique<EthdevQueue>(port_->id(), index, segments, owner, framer));
+        queues.push_back(std::make_unique<EthdevQueue>(port_->id(), index, limits, owner, framer));
       }
     }
     return queues;

@@ -54,10 +54,12 @@ rte_eth_conf configuration(const Ethdev::Plan& plan, const rte_eth_dev_info& inf
   rte_eth_conf conf{};
   conf.rxmode.mtu = plan.mtu;
   conf.rxmode.offloads = RTE_ETH_RX_OFFLOAD_IPV4_CKSUM;
-  // Chains cost many drivers their vector code. Fast-free is never safe: pools are mixed.
+  // Chains cost many drivers their vector code.
   if (chain) {
     conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_SCATTER;
     conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
+  } else if (plan.may_free_fast) {
+    conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
   }
   conf.rxmode.offloads &= info.rx_offload_capa;
   conf.txmode.offloads &= info.tx_offload_capa;
@@ -132,16 +134,15 @@ uint16_t Ethdev::start(const Plan& plan, std::span<const QueueContext> owners) {
     throw Error("{} refuses an MTU of {} with {} queues ({}): lower mtu or run fewer lcores", name_,
                 plan.mtu, queues, error_text(-result));
   }
-  rte_eth_txconf sending = details.default_txconf;
-  if (plan.send_free_threshold != 0) sending.tx_free_thresh = plan.send_free_threshold;
   const int node = rte_eth_dev_socket_id(id_);
   for (uint16_t i = 0; i < queues; ++i) {
     check(rte_eth_rx_queue_setup(id_, i, plan.receive_descriptors, node, nullptr, owners[i].pool),
           "make a receive queue on");
-    check(rte_eth_tx_queue_setup(id_, i, plan.send_descriptors, node, &sending),
+    check(rte_eth_tx_queue_setup(id_, i, plan.send_descriptors, node, nullptr),
           "make a send queue on");
   }
   check(rte_eth_dev_start(id_), "start");
+  frees_fast_ = (conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) != 0;
   if ((conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) == 0) return 1;
   const uint16_t limit = details.tx_desc_lim.nb_mtu_seg_max;
   return limit == 0 ? UINT16_MAX : limit;

@@ -20,7 +20,8 @@ class Ethdev : Pinned {
     uint32_t longest_frame = 0;    // buffers are chained if this does not fit one
     uint16_t receive_descriptors = 0;
     uint16_t send_descriptors = 0;
-    uint16_t send_free_threshold = 0;  // 0 leaves it to the driver
+    // Every frame will be one unshared buffer of its queue's pool, if frees_fast() asks for that.
+    bool may_free_fast = false;
   };
 
   // Probes the device if need be. Throws Error.
@@ -34,6 +35,7 @@ class Ethdev : Pinned {
 
   uint16_t id() const { return id_; }
   const std::string& name() const { return name_; }
+  bool frees_fast() const { return frees_fast_; }
   rte_eth_dev_info info() const;
   // Throws "cannot <action> <name>" if a call of DPDK's failed.
   void check(int result, std::string_view action) const;
@@ -44,6 +46,7 @@ class Ethdev : Pinned {
   std::string name_;
   uint16_t id_ = 0;
   bool ours_ = true;
+  bool frees_fast_ = false;
   uint64_t owner_ = 0;
 };
 

@@ -21,19 +21,31 @@ class Framer : Pinned {
   bool add_interface(InterfaceId interface, std::optional<uint16_t> vlan);
   void remove_interface(InterfaceId interface);
 
-  // These two drop what they must, move the survivors to the front and return how many there are.
-  unsigned strip(Burst frames, Drops& drops) const noexcept;
-  unsigned prepend(InterfaceId interface, Burst packets, const NextHop* hops,
-                   const QueueContext& context, uint16_t most_segments) const noexcept;
+  // What a device can send as it is.
+  struct Limits {
+    uint16_t most_segments = 1;
+    bool frees_fast = false;  // so it takes buffers of the context's pool alone
+  };
+
+  // Makes a burst of the frames in its `mbufs`, less those that it must drop.
+  void strip(PacketBurst& burst, const QueueContext& context) const noexcept;
+  // Returns the packets that it has not dropped, whose frames are now the first of `mbufs`.
+  PacketMask prepend(PacketBurst& burst, const QueueContext& context, Limits limits) const noexcept;
 
  private:
   static constexpr uint16_t absent = 0xffff;
   static constexpr uint16_t untagged = 0;  // also what a priority tag says
   static constexpr uint16_t vlan_mask = 0xfff;
 
-  bool strip_any(rte_mbuf* frame, uint64_t mac, Drops& drops) const noexcept;
+  bool strip_alike(PacketBurst& burst, rte_mempool* pool) const noexcept;
+  PacketMask strip_plain(PacketBurst& burst, rte_mempool* pool) const noexcept;
+  bool strip_any(rte_mbuf* frame, Drops& drops) const noexcept;
+  bool prepend_alike(PacketBurst& burst) const noexcept;
+  PacketMask prepend_plain(PacketBurst& burst, PacketMask chosen) const noexcept;
+  rte_mbuf* prepend_any(const PacketBurst& burst, size_t i, const QueueContext& context,
+                        Limits limits) const noexcept;
   rte_mbuf* make_sendable(rte_mbuf* packet, const QueueContext& context,
-                          uint16_t most_segments) const noexcept;
+                          Limits limits) const noexcept;
 
   std::atomic<uint64_t> mac_word_;
   uint16_t mtu_;

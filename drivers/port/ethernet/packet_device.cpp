@@ -27,7 +27,8 @@ class PacketQueue final : public Queue {
   PacketQueue(PacketSocket& socket, QueueContext context, const Framer& framer)
       : socket_(socket), context_(context), framer_(framer), segmenter_(context) {}
 
-  unsigned receive(rte_mbuf** packets) noexcept override {
+  void receive(PacketBurst& burst) noexcept override {
+    rte_mbuf** const packets = burst.mbufs.data();
     unsigned count = 0;
     for (unsigned slots = 0; slots < burst_size && count < burst_size; ++slots) {
       tpacket2_hdr* slot = socket_.peek();
@@ -38,12 +39,15 @@ class PacketQueue final : public Queue {
       count += taken;
       if (segmenter_.is_empty()) socket_.release();
     }
-    return count == 0 ? 0 : framer_.strip({packets, count}, *context_.drops);
+    burst.count = count;
+    framer_.strip(burst, context_);
   }
 
-  unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override {
-    const unsigned count = framer_.prepend(interface, packets, hops, context_, most_frame_segments);
-    describe(packets.first(count));
+  PacketMask send(PacketBurst& burst) noexcept override {
+    const PacketMask framed = framer_.prepend(burst, context_, {most_frame_segments});
+    const unsigned count = std::popcount(framed);
+    const Burst packets(burst.mbufs.data(), count);
+    describe(packets);
     unsigned sent = 0;
     for (unsigned done = 0; done < count;) {
       const int taken = sendmmsg(socket_.fd(), &messages_[done], count - done, 0);
@@ -56,7 +60,7 @@ class PacketQueue final : public Queue {
       }
     }
     rte_pktmbuf_free_bulk(packets.data(), count);
-    return sent;
+    return first_of(framed, sent);
   }
 
  private:
@@ -106,8 +110,8 @@ class PacketQueue final : public Queue {
   const Framer& framer_;
   Segmenter segmenter_;
   VnetHeader no_offloads_;
-  std::array<mmsghdr, burst_size> messages_{};
-  std::array<iovec, size_t{burst_size} * (1 + most_frame_segments)> parts_{};
+  PerPacket<mmsghdr> messages_{};
+  std::array<iovec, size_t{burst_capacity} * (1 + most_frame_segments)> parts_{};
   Segmenter::Buffer whole_{};
 };
 
@@ -122,7 +126,7 @@ class PacketDevice final : public EthernetDevice {
   }
 
   unsigned queue_count() const override { return sockets_.size(); }
-  unsigned buffers_needed() const override { return burst_size * most_frame_segments; }
+  unsigned buffers_needed() const override { return burst_capacity * most_frame_segments; }
   uint16_t buffer_bytes_needed() const override { return smallest_socket_buffer; }
 
   std::vector<std::unique_ptr<Queue>> start(std::span<const QueueContext> owners,

@@ -46,7 +46,7 @@ class HostPort : Pinned {
   // Known before start(), and at most the number of workers.
   virtual unsigned queue_count() const = 0;
   // After start(). It belongs to worker (first_worker + index) % workers.
-  virtual Queue& queue(unsigned index) = 0;
+  virtual MbufQueue& queue(unsigned index) = 0;
 
   virtual unsigned ifindex() const = 0;
   virtual HostPath kind() const = 0;  // never automatic

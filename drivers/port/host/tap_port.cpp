@@ -28,7 +28,7 @@ Drop reason_for(int error) noexcept {
   return error == EAGAIN ? Drop::send_queue_full : Drop::send_failed;
 }
 
-class TapQueue final : public Queue {
+class TapQueue final : public MbufQueue {
  public:
   TapQueue(int fd, const HostSettings& settings, QueueContext context)
       : fd_(fd),
@@ -147,7 +147,7 @@ class TapPort final : public HostPort {
   }
 
   unsigned queue_count() const override { return files_.size(); }
-  Queue& queue(unsigned index) override { return *queues_[index]; }
+  MbufQueue& queue(unsigned index) override { return *queues_[index]; }
   unsigned ifindex() const override { return ifindex_; }
   HostPath kind() const override { return HostPath::tap; }
 

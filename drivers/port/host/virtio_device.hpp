@@ -18,7 +18,7 @@ class VirtioDevice : Pinned {
   unsigned buffers_needed() const;
   void start(std::span<const QueueContext> workers);
   unsigned queue_count() const { return queue_count_; }
-  Queue& queue(unsigned index) { return *queues_[index]; }
+  MbufQueue& queue(unsigned index) { return *queues_[index]; }
 
  private:
   unsigned most_super_packets() const { return descriptors_ / 4; }
@@ -29,7 +29,7 @@ class VirtioDevice : Pinned {
   uint16_t descriptors_;
   std::vector<Pool> header_pools_;  // they outlive the device, which frees into them
   Ethdev device_;
-  std::vector<std::unique_ptr<Queue>> queues_;
+  std::vector<std::unique_ptr<MbufQueue>> queues_;
 };
 
 }  // namespace ipoib

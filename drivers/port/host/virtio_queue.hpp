@@ -8,7 +8,7 @@
 namespace ipoib {
 
 // One queue pair of a VirtioDevice.
-class VirtioQueue final : public Queue {
+class VirtioQueue final : public MbufQueue {
  public:
   // Outside the rings: a burst each way, and the rest of a super-packet each way.
   static constexpr unsigned most_buffers_waiting = 4 * burst_size;

@@ -24,7 +24,7 @@ class VirtioUserPort final : public HostPort {
   uint16_t buffer_bytes_needed() const override { return smallest_host_buffer; }
   void start(std::span<const QueueContext> workers) override { device_.start(workers); }
   unsigned queue_count() const override { return device_.queue_count(); }
-  Queue& queue(unsigned index) override { return device_.queue(index); }
+  MbufQueue& queue(unsigned index) override { return device_.queue(index); }
   unsigned ifindex() const override { return ifindex_; }
   HostPath kind() const override { return HostPath::virtio_user; }
 

@@ -5,11 +5,6 @@
 namespace ipoib {
 namespace {
 
-// Enough for acknowledgements and small messages, which the HCA then need not fetch.
-constexpr uint32_t inline_bytes = 124;
-// A datagram in several buffers is a fragment or comes from a scattering receive.
-constexpr uint32_t datagram_segments = 4;
-
 MemoryKeys keys_for(std::vector<KeyedRange> memory) {
   MemoryKeys keys;
   keys.exchange(memory);
@@ -19,7 +14,7 @@ MemoryKeys keys_for(std::vector<KeyedRange> memory) {
 IpoibDepths within(IpoibDepths depths, const hca::Limits& limits) {
   for (uint32_t* depth : {&depths.datagram_receives, &depths.datagram_sends,
                           &depths.connected_receives, &depths.connected_sends}) {
-    *depth = std::min(*depth, limits.queue_depth);
+    *depth = std::min(*depth, limits.queue_depth - 1);
   }
   return depths;
 }
@@ -34,8 +29,8 @@ ReceiveRing::Shape datagram_shape(rte_mempool* pool, uint32_t depth) noexcept {
   return {.depth = depth,
           .segments = 1,
           .offset = uint16_t(offset),
+          .overhead = datagram_overhead,
           .segment_bytes = bytes,
-          .id_tag = 0,
           .spill_bytes = largest - bytes};
 }
 
@@ -48,94 +43,114 @@ uint16_t datagram_capacity(rte_mempool* pool) noexcept {
 IpoibQueue::IpoibQueue(hca::Hca& hca, Setup setup)
     : hca_(hca),
       context_(setup.context),
-      reserve_(setup.reserve),
-      address_handles_(setup.address_handles),
+      addresses_(setup.addresses),
       depths_(within(setup.depths, hca.limits())),
-      port_guid_(hca.identity().port_guid),
+      style_(setup.style),
       keys_(keys_for(std::move(setup.memory))),
-      datagram_budget_{2 * depths_.datagram_sends},
-      connected_budget_{depths_.connected_send_buffers},
       domain_(hca.create_domain()),
-      // An overrun is fatal, so each CQ holds every request that could be flushed into it at once.
-      receive_cq_(hca.create_cq(*domain_, depths_.datagram_receives + depths_.connected_receives)),
-      send_cq_(hca.create_cq(
-          *domain_, datagram_budget_.total + connected_budget_.total + depths_.datagram_sends)),
-      datagram_ring_(hca, *domain_, datagram_shape(context_.pool, depths_.datagram_receives),
-                     context_.pool, keys_) {
-  pairs_.reserve(max_queue_pairs);
-  for (unsigned i = 0; i < burst_size; ++i) {
-    requests_[i].next = i + 1 < burst_size ? &requests_[i + 1] : nullptr;
-    requests_[i].sg_list = &single_segments_[i];
-    requests_[i].num_sge = 1;
-    requests_[i].opcode = IBV_WR_SEND;
-  }
+      decapsulator_(pairs_, hca.identity().port_guid, setup.reserve, *context_.drops),
+      datagrams_{ReceiveRing::create(style_.backend, hca, *domain_,
+                                     {datagram_shape(context_.pool, depths_.datagram_receives),
+                                      context_.pool, keys_, pairs_, sightings()}),
+                 create_sender(IBV_QPT_UD, depths_.datagram_sends, 2 * depths_.datagram_sends)} {}
+
+std::unique_ptr<Sender> IpoibQueue::create_sender(ibv_qp_type type, uint32_t depth,
+                                                  uint32_t budget) {
+  return Sender::create(
+      style_.backend, hca_, *domain_,
+      {type, depth, budget, style_.inline_size, addresses_, pairs_, keys_, *context_.drops});
 }
 
-std::unique_ptr<ReceiveRing> IpoibQueue::create_connected_ring(rte_mempool* pool,
-                                                               std::vector<KeyedRange> memory) {
+IpoibQueue::Transport IpoibQueue::create_connected_transport(rte_mempool* pool,
+                                                             std::vector<KeyedRange> memory) {
   const ReceiveRing::Shape shape{
       .depth = depths_.connected_receives,
       .segments = std::min(ReceiveRing::max_segments, hca_.limits().srq_segments),
       .offset = received_ip_offset - sizeof(IpoibHeader),
-      .segment_bytes = largest_link_mtu,
-      .id_tag = connected_tag};
-  return std::make_unique<ReceiveRing>(hca_, *domain_, shape, pool, keys_for(std::move(memory)));
-}
-
-void IpoibQueue::adopt(std::unique_ptr<ReceiveRing>& ring, rte_mempool* pool) noexcept {
-  connected_ring_.swap(ring);
-  connected_pool_ = pool;
-}
-
-std::unique_ptr<QueuePair> IpoibQueue::create_datagram_qp(InterfaceId interface) {
-  return create_qp(interface, IBV_QPT_UD);
-}
-
-std::unique_ptr<QueuePair> IpoibQueue::create_connected_qp(InterfaceId interface) {
-  return create_qp(interface, IBV_QPT_RC);
+      .overhead = sizeof(IpoibHeader),
+      .segment_bytes = largest_link_mtu};
+  return {ReceiveRing::create(style_.backend, hca_, *domain_,
+                              {shape, pool, keys_for(std::move(memory)), pairs_, sightings()}),
+          create_sender(IBV_QPT_RC, depths_.connected_sends, depths_.connected_send_buffers)};
 }
 
 std::unique_ptr<QueuePair> IpoibQueue::create_qp(InterfaceId interface, ibv_qp_type type) {
-  const bool datagram = type == IBV_QPT_UD;
-  const uint32_t depth = datagram ? depths_.datagram_sends : depths_.connected_sends;
-  const uint32_t segments = datagram ? datagram_segments : max_send_segments;
-  ibv_qp_init_attr attributes{
-      .send_cq = send_cq_.get(),
-      .recv_cq = receive_cq_.get(),
-      .srq = datagram ? &datagram_ring_.verbs() : &connected_ring_->verbs(),
-      .cap = {.max_send_wr = depth,
-              .max_send_sge = std::min(segments, hca_.limits().send_segments),
-              .max_inline_data = inline_bytes},
-      .qp_type = type};
-  hca::Owned<ibv_qp> qp = hca_.create_qp(*domain_, attributes);
-  attributes.cap.max_send_sge = std::min(attributes.cap.max_send_sge, max_send_segments);
-  attributes.cap.max_inline_data = std::min(attributes.cap.max_inline_data, inline_bytes);
-  return std::make_unique<QueuePair>(std::move(qp), attributes.cap, depth, interface,
-                                     datagram ? datagram_budget_ : connected_budget_);
+  const Transport& transport = type == IBV_QPT_UD ? datagrams_ : connections_;
+  return transport.sender->create_qp(interface, *transport.ring);
 }
 
 bool IpoibQueue::owns(const void* queue) const noexcept {
-  return queue == receive_cq_.get() || queue == send_cq_.get() ||
-         queue == &datagram_ring_.verbs() ||
-         (connected_ring_ && queue == &connected_ring_->verbs());
+  const auto is_of = [&](const Transport& transport) {
+    return transport.ring && (queue == &transport.ring->cq() || queue == &transport.ring->srq() ||
+                              queue == &transport.sender->cq());
+  };
+  return is_of(datagrams_) || is_of(connections_);
 }
 
-QueuePair* IpoibQueue::find(uint32_t qpn) const noexcept {
-  const auto found = std::ranges::lower_bound(pairs_, qpn, {}, &Entry::qpn);
-  return found != pairs_.end() && found->qpn == qpn ? found->pair : nullptr;
+void IpoibQueue::receive(PacketBurst& burst) noexcept {
+  reap_sends();
+  take_received(burst, burst_capacity);
 }
 
-bool IpoibQueue::add(QueuePair& pair) noexcept {
-  if (pairs_.size() == max_queue_pairs) return false;
-  const auto qpn = uint32_t(pair.qpn());
-  pairs_.insert(std::ranges::lower_bound(pairs_, qpn, {}, &Entry::qpn), {qpn, &pair});
-  if (pair.is_datagram()) datagram_pairs_[pair.interface()] = &pair;
-  return true;
+void IpoibQueue::reap_sends() noexcept {
+  if (paused_) [[unlikely]]
+    return;
+  const auto reap = [this](Sender& sender) {
+    if (sender.in_flight() != 0 && sender.reap() < 0) mark_broken();
+  };
+  reap(*datagrams_.sender);
+  if (takes_connections()) reap(*connections_.sender);
 }
 
-void IpoibQueue::remove(QueuePair& pair) noexcept {
-  std::erase_if(pairs_, [&](const Entry& entry) { return entry.pair == &pair; });
-  if (datagram_pairs_[pair.interface()] == &pair) datagram_pairs_[pair.interface()] = nullptr;
+void IpoibQueue::take_received(PacketBurst& burst, unsigned most) noexcept {
+  burst.count = 0;
+  if (paused_) [[unlikely]]
+    return;
+  arrivals_.failed = arrivals_.lent = arrivals_.chained = 0;
+  PacketMask dropped = 0;
+  if (!takes_connections()) {
+    dropped = take_from(datagrams_, burst, most);
+  } else {
+    // In turn, so that a flood of one transport does not starve the other.
+    connections_first_ = !connections_first_;
+    dropped = take_from(connections_first_ ? connections_ : datagrams_, burst, most);
+    if (burst.count < most) {
+      dropped |= take_from(connections_first_ ? datagrams_ : connections_, burst, most);
+    }
+  }
+  drained_ = burst.count < most;
+  if (dropped == 0) [[likely]]
+    return;
+  SourceAddress* next = arrivals_.sources.data();
+  for (const size_t i : Indices{burst.all() ^ dropped}) *next++ = arrivals_.sources[i];
+  burst.keep(burst.all() ^ dropped);
+}
+
+// Returns the packets that were dropped.
+[[gnu::always_inline]] inline PacketMask IpoibQueue::take_from(const Transport& transport,
+                                                               PacketBurst& burst,
+                                                               unsigned most) noexcept {
+  ReceiveRing& ring = *transport.ring;
+  const int count = ring.take(burst, most, arrivals_);
+  if (count <= 0) {
+    if (count < 0) mark_broken();
+    return 0;
+  }
+  const PacketMask dropped =
+      arrivals_.others == 0 ? 0 : decapsulator_.take_others(burst, arrivals_, ring);
+  if (!ring.repost(count)) [[unlikely]]
+    mark_broken();
+  return dropped;
+}
+
+PacketMask IpoibQueue::send(PacketBurst& burst) noexcept {
+  PacketMask connected = 0;
+  if (takes_connections()) {
+    for (size_t i = burst.count; i-- > 0;) connected += connected + burst.hops[i].is_connected();
+  }
+  const PacketMask unconnected = burst.all() ^ connected;
+  return (unconnected != 0 ? datagrams_.sender->send(burst, unconnected, !paused_) : 0) |
+         (connected != 0 ? connections_.sender->send(burst, connected, !paused_) : 0);
 }
 
 }  // namespace ipoib

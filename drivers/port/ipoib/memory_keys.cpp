@@ -22,6 +22,7 @@ std::vector<KeyedRange> contiguous_ranges(rte_mempool& pool) {
       merged.push_back(next);
     }
   }
+  if (merged.size() == 1) merged[0].whole_pool = &pool;
   return merged;
 }
 
@@ -36,6 +37,12 @@ bool RegisteredMemory::add(rte_mempool& pool) {
   }
   pools_.push_back(&pool);
   return true;
+}
+
+void MemoryKeys::examine(const rte_mempool& pool) noexcept {
+  const auto found = std::ranges::find(ranges_, &pool, &KeyedRange::whole_pool);
+  examined_ = &pool;
+  key_of_examined_ = found != ranges_.end() ? std::optional(found->key) : std::nullopt;
 }
 
 KeyedRange MemoryKeys::search(uintptr_t address) const noexcept {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "hca/hca.hpp"
+#include "port/ipoib/recycler.hpp"
 #include "port/queue.hpp"
 
 namespace ipoib {
@@ -17,10 +18,12 @@ struct SendBudget {
 };
 
 // A QP, and our own record of what it is sending: a reset may discard its completions.
-class QueuePair : Pinned {
+class alignas(64) QueuePair : Pinned {
  public:
-  QueuePair(hca::Owned<ibv_qp> qp, const ibv_qp_cap& granted, uint32_t depth, InterfaceId interface,
+  // `granted.max_send_wr` is the most sends that it may have.
+  QueuePair(hca::Owned<ibv_qp> qp, const ibv_qp_cap& granted, InterfaceId interface,
             SendBudget& budget);
+  virtual ~QueuePair() = default;
 
   ibv_qp& verbs() const noexcept { return *qp_; }
   Qpn qpn() const noexcept { return qpn_; }
@@ -43,50 +46,103 @@ class QueuePair : Pinned {
   void mark_used() noexcept { used_.store(true, std::memory_order_relaxed); }
 
   bool can_send() const noexcept { return sending.max_message != 0 && !has_failed(); }
+  uint32_t pending() const noexcept { return posted() - completed(); }
   // How many more sends it may have. A QP holds no more of the budget than it leaves to the
   // others, so peers that have stalled cannot take it all.
   uint32_t room() const noexcept {
-    const uint32_t left = budget_.total - std::min(budget_.spent, budget_.total);
-    const uint32_t share = left > charged_ ? (left - charged_ + 1) / 2 : 0;
-    return std::min(share, depth_ - uint32_t(posted() - completed()));
+    const int32_t share = (int32_t(budget_.total - budget_.spent - charged_) + 1) / 2;
+    return std::min<uint32_t>(std::max(share, 0), depth_ - pending());
   }
-  // Sends are numbered from 1, and the number is the work request's ID.
-  void record(uint64_t number, rte_mbuf* packet) noexcept { in_flight_[number & mask_] = packet; }
-  void record(uint64_t first_number, Burst packets) noexcept;
-  // The next `count` recorded sends are now the HCA's.
-  void commit(uint32_t count) noexcept;
-  void on_completion(const ibv_wc& completion, Drops& drops) noexcept;
+
+  // Notes the packets of the next sends.
+  void record(const PacketBurst& burst, PacketMask chosen) noexcept {
+    rte_mbuf** const packets = in_flight_.get();
+    const size_t mask = mask_;
+    size_t next = posted() & mask;
+    if (chosen == first_packets(burst_capacity) && next + burst_capacity <= mask + 1) {
+      return store(&packets[next], burst.mbufs);
+    }
+    for (const size_t i : Indices{chosen}) packets[next++ & mask] = burst.mbufs[i];
+  }
+
+  // The next `count` recorded sends are now the HCA's. `pool` is null unless all are plain.
+  void commit(uint32_t count, rte_mempool* pool) noexcept {
+    const uint64_t first = posted();
+    if (pool != pool_ || pool == nullptr) [[unlikely]] {
+      unplain_until_ = pool != nullptr ? first : first + count;
+      pool_ = pool;
+    }
+    charge(cost(first, count));
+    posted_.store(first + count, std::memory_order_release);
+  }
+
+  // Frees the oldest sends.
+  void release(uint32_t count, Recycler& recycler) noexcept {
+    const uint64_t first = completed();
+    charge(-cost(first, count));
+    if (first < unplain_until_ || count > Recycler::capacity) [[unlikely]] {
+      free_slowly(first, count);
+    } else {
+      rte_mbuf** const to = recycler.room_for(pool_, count);
+      const size_t start = first & mask_;
+      if (count == 1) {
+        *to = in_flight_[start];
+      } else {
+        const size_t before_wrap = std::min<size_t>(count, mask_ + 1 - start);
+        std::copy_n(&in_flight_[start], before_wrap, to);
+        std::copy_n(in_flight_.get(), count - before_wrap, to + before_wrap);
+      }
+    }
+    completed_.store(first + count, std::memory_order_release);
+  }
+
   // Once the QP is in RESET or destroyed: frees what it never completed.
-  void reclaim(Drops& drops) noexcept;
+  void reclaim(Drops& drops, Recycler& recycler) noexcept;
 
   // `max_message` is 0 while it may not send.
   struct Sending {
     uint32_t qkey = 0;
     uint32_t max_message = 0;
   };
-  Sending sending;
   // The interface's QPs on every worker, whose multicast comes back to this one.
   std::vector<Qpn> siblings;
 
  private:
-  uint32_t cost(uint64_t first, uint32_t count) const noexcept;
-  void release_through(uint64_t number) noexcept;
+  // A message on a connection may hold 16 buffers, a datagram seldom more than one.
+  uint32_t cost(uint64_t first, uint32_t count) const noexcept {
+    return first >= unplain_until_ || is_datagram_ ? count : buffers_in(first, count);
+  }
+  void charge(uint32_t buffers) noexcept {
+    charged_ += buffers;
+    budget_.spent += buffers;
+  }
+  uint32_t buffers_in(uint64_t first, uint32_t count) const noexcept;
+  void free_slowly(uint64_t first, uint32_t count) noexcept;
 
   hca::Owned<ibv_qp> qp_;
   Qpn qpn_;
-  bool is_datagram_;
-  SendBudget& budget_;
-  std::vector<rte_mbuf*> in_flight_;
-  uint32_t depth_;
-  uint32_t mask_;
   uint32_t max_segments_;
-  uint32_t max_inline_;
-  uint32_t charged_ = 0;
-  InterfaceId interface_;
-  std::atomic<bool> failed_{false};
-  std::atomic<bool> used_{false};
+
+  // From here on is what each send touches.
+ public:
+  alignas(64) Sending sending;
+
+ private:
+  SendBudget& budget_;
+  std::unique_ptr<rte_mbuf*[]> in_flight_;
   std::atomic<uint64_t> posted_{0};
   std::atomic<uint64_t> completed_{0};
+  // Sends are numbered from 0. From this one on, all are plain buffers of this pool.
+  uint64_t unplain_until_ = 0;
+  rte_mempool* pool_ = nullptr;
+  uint32_t charged_ = 0;
+  uint16_t depth_;
+  uint16_t mask_;
+  uint16_t max_inline_;
+  InterfaceId interface_;
+  bool is_datagram_;
+  std::atomic<bool> failed_{false};
+  std::atomic<bool> used_{false};
 };
 
 }  // namespace ipoib

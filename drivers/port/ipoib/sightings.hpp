@@ -20,24 +20,22 @@ struct Sighting {
 class Sightings {
  public:
   static constexpr unsigned slices = 128;
+  static constexpr uint8_t known = 1;
 
-  bool is_new(uint16_t lid) const noexcept {
-    return (seen_[lid / 64].load(std::memory_order_relaxed) >> (lid % 64) & 1) == 0;
+  // `known` or 0.
+  uint8_t mark_of(Lid lid) const noexcept {
+    return seen_[size_t(lid)].load(std::memory_order_relaxed);
   }
+  bool is_new(Lid lid) const noexcept { return mark_of(lid) == 0; }
   void report(const Sighting& sighting) noexcept {
-    if (!ring_.try_push(sighting)) return;
-    const auto lid = uint16_t(sighting.lid);
-    // Racing with forget() costs at most one report.
-    std::atomic<uint64_t>& word = seen_[lid / 64];
-    word.store(word.load(std::memory_order_relaxed) | uint64_t{1} << (lid % 64),
-               std::memory_order_relaxed);
+    if (ring_.try_push(sighting))
+      seen_[size_t(sighting.lid)].store(known, std::memory_order_relaxed);
   }
 
   // For the control core.
   void forget(unsigned slice) noexcept {
-    constexpr unsigned words = lids / 64 / slices;
-    for (unsigned i = 0; i < words; ++i) {
-      seen_[slice * words + i].store(0, std::memory_order_relaxed);
+    for (auto& seen : std::span(seen_).subspan(size_t{slice} * (lids / slices), lids / slices)) {
+      seen.store(0, std::memory_order_relaxed);
     }
   }
   void drain(const auto& handle) {
@@ -50,7 +48,7 @@ class Sightings {
  private:
   static constexpr unsigned lids = 0x10000;
 
-  std::array<std::atomic<uint64_t>, lids / 64> seen_{};
+  std::array<std::atomic<uint8_t>, lids> seen_{};  // a byte each, as every datagram reads one
   SpscRing<Sighting, 1024> ring_;
 };
 

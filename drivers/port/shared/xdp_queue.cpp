@@ -15,26 +15,27 @@ void XdpQueue::add(XdpSocket& socket) noexcept {
   count_.store(count + 1, std::memory_order_release);
 }
 
-unsigned XdpQueue::receive(rte_mbuf** packets) noexcept {
+void XdpQueue::receive(PacketBurst& burst) noexcept {
   // What a busy NIC would not take waits in the ring.
   if (sockets_[0]->has_unsent() && pacer_.is_due(rte_rdtsc())) flush();
 
   const unsigned sockets = count_.load(std::memory_order_acquire);
   unsigned count = 0;
   for (unsigned visited = 0; visited < sockets && count < burst_size; ++visited) {
-    count += sockets_[next_]->receive({packets + count, burst_size - count}, context_);
+    count += sockets_[next_]->receive({burst.mbufs.data() + count, burst_size - count}, context_);
     if (++next_ == sockets) next_ = 0;
   }
-  return count == 0 ? 0 : framer_.strip({packets, count}, *context_.drops);
+  burst.count = count;
+  framer_.strip(burst, context_);
 }
 
-unsigned XdpQueue::send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept {
-  const Burst frames =
-      packets.first(framer_.prepend(interface, packets, hops, context_, UINT16_MAX));
+PacketMask XdpQueue::send(PacketBurst& burst) noexcept {
+  const PacketMask framed = framer_.prepend(burst, context_, {UINT16_MAX});
+  const Burst frames(burst.mbufs.data(), std::popcount(framed));
   const unsigned posted = sockets_[0]->post(frames);
   context_.drops->count(Drop::send_queue_full, frames.size() - posted);
   free_packets(frames);
-  return posted - std::min(posted, flush());
+  return first_of(framed, posted - std::min(posted, flush()));
 }
 
 unsigned XdpQueue::flush() noexcept {

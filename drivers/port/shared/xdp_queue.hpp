@@ -18,8 +18,8 @@ class XdpQueue final : public Queue {
   // Safe while the worker runs, once it has one.
   void add(XdpSocket& socket) noexcept;
 
-  unsigned receive(rte_mbuf** packets) noexcept override;
-  unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override;
+  void receive(PacketBurst& burst) noexcept override;
+  PacketMask send(PacketBurst& burst) noexcept override;
 
  private:
   unsigned flush() noexcept;

@@ -3,14 +3,23 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "port/ipoib/mlx5_backend.hpp"
 
 namespace ipoib {
 
 void AddressHandles::Slot::set(const ibv_ah_attr& attributes) {
   hca::Owned<ibv_ah> fresh = handles_.hca_.create_ah(attributes);
+  const mlx5_wqe_av* const vector =
+      handles_.backend_ == Backend::direct ? &handles_.hca_.rings()->vector_of(*fresh) : nullptr;
   if (index_ == 0) index_ = handles_.table_.allocate().value_or(0);
   if (index_ == 0) throw Error("more than {} address handles are in use", capacity);
-  handles_.table_[index_].store(fresh.get(), std::memory_order_release);
+  if (vector != nullptr) {
+    handles_.table_[index_].store(vector, std::memory_order_release);
+    handles_.local_routes_[index_].store(Mlx5Backend::local_route(*vector),
+                                         std::memory_order_release);
+  } else {
+    handles_.table_[index_].store(fresh.get(), std::memory_order_release);
+  }
   handles_.retire(std::exchange(handle_, std::move(fresh)), 0);
 }
 

@@ -9,6 +9,7 @@
 #include "datapath/arena.hpp"
 #include "datapath/epochs.hpp"
 #include "port/ipoib/queue_pair.hpp"
+#include "port/ipoib/receive_ring.hpp"
 
 namespace ipoib {
 
@@ -35,9 +36,10 @@ class AddressHandles : Pinned {
     uint32_t index_ = 0;
   };
 
-  AddressHandles(hca::Hca& hca, Epochs& epochs) : hca_(hca), epochs_(epochs) {}
+  AddressHandles(hca::Hca& hca, Backend backend, Epochs& epochs)
+      : hca_(hca), backend_(backend), epochs_(epochs) {}
 
-  const std::atomic<ibv_ah*>* table() const { return table_.data(); }
+  AddressTable table() const { return {table_.data(), local_routes_.data()}; }
   // The datagram QPs whose sends must be waited for.
   void watch(const QueuePair& pair) { fences_.emplace(&pair, 0); }
   void unwatch(const QueuePair& pair) { fences_.erase(&pair); }
@@ -53,8 +55,10 @@ class AddressHandles : Pinned {
   void retire(hca::Owned<ibv_ah> handle, uint32_t slot);
 
   hca::Hca& hca_;
+  Backend backend_;
   Epochs& epochs_;
-  Arena<std::atomic<ibv_ah*>> table_{capacity};
+  Arena<std::atomic<const void*>> table_{capacity};
+  SparseArray<std::atomic<uint32_t>> local_routes_{capacity + 1};
   std::deque<Retired> retired_;
   // The first so many of retired_ wait only for each QP to complete the send named in fences_.
   size_t fenced_ = 0;

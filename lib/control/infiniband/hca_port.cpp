@@ -63,15 +63,76 @@ void HcaPort::start() {
     connected_lease_.emplace(core_.pools, BufferNeed{core_.depths.connected_buffers()});
   }
   if (!open_) return;
+  if (open_->queues && queues().style() != wanted_style()) return replace_queues();
+  open_queues();
+}
+
+void HcaPort::want_queues(const config::QueueSettings& settings) {
+  if (settings.kind == config::Queues::direct && open_ && hca().rings() == nullptr) {
+    throw Error("{} has no direct queues, which take the mlx5 driver: set queues to automatic",
+                name());
+  }
+  if (std::exchange(wanted_queues_, settings) != settings) fallback_.clear();
+}
+
+QueueStyle HcaPort::wanted_style() const {
+  const bool is_direct =
+      hca().rings() != nullptr && wanted_queues_.kind != config::Queues::verbs && fallback_.empty();
+  return {is_direct ? Backend::direct : Backend::verbs, wanted_queues_.inline_size};
+}
+
+void HcaPort::open_queues() {
   if (!open_->queues) {
-    open_->queues.emplace(core_, hca(), supplies_);
+    try {
+      open_->queues.emplace(core_, hca(), supplies_, wanted_style());
+    } catch (const Error& error) {
+      if (!awaits_proof()) throw;
+      // If verbs fail too, the rings were not the cause.
+      open_->queues.emplace(core_, hca(), supplies_,
+                            QueueStyle{Backend::verbs, wanted_queues_.inline_size});
+      fall_back(error.what());
+    }
+    if (hca().rings() == nullptr)
+      log::info("{}: using verbs: direct queues take the mlx5 driver", name());
     read_status(/*forgotten=*/true);
   }
   queues().register_new_pools();
-  if (wants_connections_ && !open_->owns_cm && hca().claim_cm()) {
-    queues().enable_connections(*connected_lease_);
-    open_->owns_cm = true;
+  if (wants_connections_ && !open_->owns_cm && hca().claim_cm()) open_->owns_cm = true;
+  if (open_->owns_cm) queues().enable_connections(*connected_lease_);
+}
+
+void HcaPort::replace_queues() {
+  const std::map<InterfaceId, User*> users = std::exchange(users_, {});
+  for (const auto& [interface, user] : users) user->on_port_closing();
+  open_->test.reset();
+  open_->queues.reset();
+  try {
+    open_queues();
+  } catch (const Error& error) {
+    close(error.what());
   }
+  for (const auto& [interface, user] : users) add_user(interface, *user);
+}
+
+bool HcaPort::awaits_proof() const {
+  return open_ && wanted_queues_.kind == config::Queues::automatic && !open_->is_proven &&
+         wanted_style().backend == Backend::direct;
+}
+
+void HcaPort::prove_queues(const hca::PortStatus& status) {
+  if (!open_->test || open_->test->port() != status) {
+    open_->test.emplace(hca(), queues(), status, core_.now);
+  }
+  const LoopbackCheck::State state = open_->test->advance(core_.now);
+  if (state == LoopbackCheck::State::failed) fall_back(open_->test->fault());
+  open_->is_proven = state == LoopbackCheck::State::passed;
+  if (state != LoopbackCheck::State::running) open_->test.reset();
+}
+
+void HcaPort::fall_back(std::string_view cause) {
+  fallback_ = cause;
+  log::warning("{}: using verbs, which are slower, because direct queues failed their test: {}",
+               name(), cause);
 }
 
 void HcaPort::add_user(InterfaceId interface, User& user) {
@@ -82,6 +143,7 @@ void HcaPort::add_user(InterfaceId interface, User& user) {
 void HcaPort::advance() {
   try {
     if (!open_ && core_.now >= next_look_) reopen();
+    if (is_open() && queues().style() != wanted_style()) replace_queues();
     if (is_open()) serve();
   } catch (const Error& error) {
     close(error.what());
@@ -104,6 +166,7 @@ void HcaPort::reopen() {
   const hca::Identity found = devices_.find({to_string(identity_.port_guid), std::nullopt});
   open_ = std::make_unique<Open>(*this, devices_.open(found));
   identity_ = found;
+  fallback_.clear();
   start();
   closed_because_.clear();
   log::info("{}: reopened", name());
@@ -111,7 +174,7 @@ void HcaPort::reopen() {
 }
 
 void HcaPort::serve() {
-  bool look = core_.now >= next_look_;
+  bool look = core_.now >= next_look_ || open_->test;
   bool forgotten = false;
   while (const std::optional<hca::Event> event = queues().next_event()) {
     look |= handle(*event);
@@ -151,7 +214,15 @@ bool HcaPort::handle(const hca::Event& event) {
 
 void HcaPort::read_status(bool forgotten) {
   next_look_ = core_.now + status_interval;
-  const hca::PortStatus before = std::exchange(status_, hca().query_port());
+  hca::PortStatus status = hca().query_port();
+  if (status.state != LinkState::active || !awaits_proof()) {
+    open_->test.reset();
+  } else {
+    prove_queues(status);
+  }
+  // Nothing is sent by queues that are unproven, or about to be replaced.
+  if (open_->test || queues().style() != wanted_style()) status.state = LinkState::testing;
+  const hca::PortStatus before = std::exchange(status_, std::move(status));
   if (before == status_ && !forgotten) return;
   log_change(before);
   forgotten |= before.lid != status_.lid || before.sm_lid != status_.sm_lid ||
@@ -168,6 +239,7 @@ void HcaPort::read_status(bool forgotten) {
 }
 
 void HcaPort::log_change(const hca::PortStatus& before) const {
+  if (status_.state == LinkState::testing) return;
   if (status_.state != LinkState::active) {
     // Interfaces that were up say why they no longer are.
     if (users_.empty()) log::warning("{}: waiting: {}", name(), obstacle());
@@ -255,6 +327,7 @@ std::string HcaPort::obstacle() const {
   if (status_.state == LinkState::down) {
     return fmt::format("{} has no link: check the cable and the switch port", name());
   }
+  if (status_.state == LinkState::testing) return fmt::format("{} is testing its queues", name());
   if (status_.state == LinkState::awaiting_subnet_manager) {
     return fmt::format("no subnet manager has activated {}: start opensm on the fabric", name());
   }

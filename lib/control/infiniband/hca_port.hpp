@@ -7,7 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "config/config.hpp"
 #include "control/infiniband/hca_queues.hpp"
+#include "control/infiniband/loopback_check.hpp"
 #include "control/rare_log.hpp"
 #include "fabric/connections.hpp"
 #include "fabric/sa_client.hpp"
@@ -42,6 +44,7 @@ class HcaPort : Pinned {
 
   // Before start(), which may be called again after each.
   void want_connections() { wants_connections_ = true; }
+  void want_queues(const config::QueueSettings& settings);
   // Receives into an application's pools, and takes none of the Core's.
   void borrow(std::vector<QueueSupply> supplies) { supplies_ = std::move(supplies); }
   BufferNeed buffer_need() const;
@@ -62,6 +65,9 @@ class HcaPort : Pinned {
   ibv_ah_attr address_for(const PathRecord& path) const;
   ibv_ah_attr address_for(const McMemberRecord& group) const;
 
+  // Why an adapter that has direct queues is driven by verbs, unasked. Empty if it is not.
+  const std::string& fallback() const { return fallback_; }
+
   bool is_open() const { return open_ && open_->queues; }
   // Only while it is open.
   hca::Hca& hca() const { return *open_->hca; }
@@ -76,6 +82,8 @@ class HcaPort : Pinned {
 
     std::unique_ptr<hca::Hca> hca;
     std::optional<HcaQueues> queues;
+    std::optional<LoopbackCheck> test;
+    bool is_proven = false;
     fabric::SaClient sa;
     fabric::Traps traps;
     fabric::Connections connections;
@@ -83,6 +91,12 @@ class HcaPort : Pinned {
     std::list<EventLoop::Watch> watches;
   };
 
+  QueueStyle wanted_style() const;
+  void open_queues();
+  void replace_queues();
+  bool awaits_proof() const;
+  void prove_queues(const hca::PortStatus& status);
+  void fall_back(std::string_view cause);
   void close(std::string_view cause);
   void reopen();
   void serve();
@@ -100,6 +114,8 @@ class HcaPort : Pinned {
   hca::Provider& devices_;
   hca::Identity identity_;
   bool wants_connections_ = false;
+  config::QueueSettings wanted_queues_;
+  std::string fallback_;
   std::optional<Pools::Lease> lease_;
   std::optional<Pools::Lease> connected_lease_;
   std::vector<QueueSupply> supplies_;

@@ -8,27 +8,32 @@
 namespace ipoib {
 
 HcaQueues::Member::Member(HcaQueues& owner, size_t index)
-    : crew(owner.core_.crew),
-      worker(index),
-      queue(owner.hca_, {.context = {owner.supplies_[index].pool, &crew[index].drops()},
-                         .reserve = owner.supplies_[index].reserve,
-                         .address_handles = owner.handles_.table(),
-                         .memory = owner.memory_.ranges(),
-                         .depths = owner.supplies_[index].depths}) {
+    : crew(owner.core_.crew), worker(index), queue(owner.hca_, owner.setup_for(index)) {
   crew.poll(worker, queue);
 }
 
 HcaQueues::Member::~Member() { crew.stop_polling(worker, queue); }
 
-HcaQueues::HcaQueues(Core& core, hca::Hca& hca, std::vector<QueueSupply> supplies)
+HcaQueues::HcaQueues(Core& core, hca::Hca& hca, std::vector<QueueSupply> supplies, QueueStyle style)
     : core_(core),
       hca_(hca),
       supplies_(std::move(supplies)),
+      style_(style),
       memory_(hca),
-      handles_(hca, core.tables.epochs),
+      handles_(hca, style.backend, core.tables.epochs),
       members_(core.crew.size()) {
   register_new_pools();
   for (size_t worker = 0; worker < size(); ++worker) open(worker);
+}
+
+IpoibQueue::Setup HcaQueues::setup_for(size_t worker) const {
+  const QueueSupply& supply = supplies_[worker];
+  return {.context = {supply.pool, &core_.crew[worker].drops()},
+          .reserve = supply.reserve,
+          .addresses = handles_.table(),
+          .memory = memory_.ranges(),
+          .depths = supply.depths,
+          .style = style_};
 }
 
 void HcaQueues::open(size_t worker) {
@@ -56,10 +61,10 @@ void HcaQueues::enable_connections(const Pools::Lease& lease) {
 
 void HcaQueues::add_connected_ring(size_t worker) {
   IpoibQueue* target = queue(worker);
-  if (connected_lease_ == nullptr || target == nullptr || target->has_connected_ring()) return;
+  if (connected_lease_ == nullptr || target == nullptr || target->takes_connections()) return;
   rte_mempool* pool = connected_lease_->pool_of(worker);
-  std::unique_ptr<ReceiveRing> ring = target->create_connected_ring(pool, memory_.ranges());
-  core_.crew.run_on(worker, [&](Worker&) { target->adopt(ring, pool); });
+  IpoibQueue::Transport connections = target->create_connected_transport(pool, memory_.ranges());
+  core_.crew.run_on(worker, [&](Worker&) { target->adopt(connections); });
 }
 
 void HcaQueues::read_events() {
@@ -92,8 +97,7 @@ HcaQueues::Pair::Pair(HcaQueues& queues, size_t worker, InterfaceId interface, i
   if (queue == nullptr || queue->is_broken()) {
     throw Error("the completion queues of worker {} are being replaced", worker);
   }
-  pair_ = type == IBV_QPT_UD ? queue->create_datagram_qp(interface)
-                             : queue->create_connected_qp(interface);
+  pair_ = queue->create_qp(interface, type);
   bool added = false;
   queues.core_.crew.run_on(worker, [&](Worker&) { added = queue->add(*pair_); });
   if (pair_->is_datagram()) queues.handles_.watch(*pair_);

@@ -49,8 +49,10 @@ class HcaQueues : Pinned {
   };
 
   // A supply for each worker. Throws Error.
-  HcaQueues(Core& core, hca::Hca& hca, std::vector<QueueSupply> supplies);
+  HcaQueues(Core& core, hca::Hca& hca, std::vector<QueueSupply> supplies, QueueStyle style);
 
+  const QueueStyle& style() const { return style_; }
+  IpoibQueue::Setup setup_for(size_t worker) const;
   size_t size() const { return members_.size(); }
   // Null between close() and open().
   IpoibQueue* queue(size_t worker) const {
@@ -86,6 +88,7 @@ class HcaQueues : Pinned {
   Core& core_;
   hca::Hca& hca_;
   std::vector<QueueSupply> supplies_;
+  QueueStyle style_;
   const Pools::Lease* connected_lease_ = nullptr;
   RegisteredMemory memory_;
   AddressHandles handles_;

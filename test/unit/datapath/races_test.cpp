@@ -20,7 +20,7 @@ NextHop hop_on(InterfaceId interface, uint8_t version) {
   return NextHop::ethernet({{interface, version, 0, 0, version, interface}}, 1500);
 }
 
-class Loop final : public Queue {
+class Loop final : public MbufQueue {
  public:
   unsigned receive(rte_mbuf** packets) noexcept override {
     if (rte_pktmbuf_alloc_bulk(pool_.get(), packets, burst_size) != 0) return 0;

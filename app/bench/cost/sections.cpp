@@ -1,0 +1,57 @@
+#include "bench/cost/sections.hpp"
+
+namespace ipoib::bench::cost {
+
+Sections::Sections(Gateway& gateway, size_t worker, const Workload& workload,
+                   std::array<Side*, 2> sides)
+    : crew_(gateway.crew()),
+      worker_(crew_[worker]),
+      sides_(sides),
+      packets_per_section_(workload.shape().waiting),
+      hands_off_(crew_.size() > 1 &&
+                 (workload.shape().connected || workload.shape().ethernet_queues < crew_.size())) {
+  for (const Topology::Member& member : gateway.engine().topology().members()) {
+    exits_.push_back(link_exit(member.id));
+  }
+  crew_.poll(worker, *this);
+}
+
+Sections::~Sections() { crew_.stop_polling(worker_.index(), *this); }
+
+void Sections::receive(PacketBurst& burst) noexcept {
+  burst.count = 0;
+  const uint64_t before = std::exchange(seen_, worker_.packets());
+  if (seen_ >= due_ || seen_ == before) between_sections();
+}
+
+// Receiving and sending each count as half of a packet's work, which two workers may share.
+[[gnu::noinline]] void Sections::between_sections() noexcept {
+  worker_.egress().flush();
+  stopwatch_.stop();
+  const uint64_t before = std::exchange(work_, seen_ + sent_by(worker_));
+  stopwatch_.note(work_ - before);
+  const uint32_t count = room();
+  // Sinks first, which would otherwise push what has just arrived out of the cache.
+  for (Side* side : sides_) side->step(worker_.index(), 0);
+  due_ = seen_;
+  for (Side* side : sides_) due_ += side->step(worker_.index(), count);
+  stopwatch_.start();
+}
+
+uint64_t Sections::sent_by(Worker& worker) const noexcept {
+  uint64_t sent = 0;
+  for (const Exit exit : exits_) sent += worker.egress().sent(exit).packets.value();
+  return sent;
+}
+
+// A worker whose devices are running does not empty its inbox, so the others must wait for it.
+uint32_t Sections::room() const noexcept {
+  if (!hands_off_) return packets_per_section_;
+  for (size_t i = 0; i < crew_.size(); ++i) {
+    if (crew_[i].egress().inbox_backlog() + crew_.size() * packets_per_section_ >= inbox_size)
+      return 0;
+  }
+  return packets_per_section_;
+}
+
+}  // namespace ipoib::bench::cost

@@ -1,0 +1,133 @@
+#include "datapath/fib_lookup.hpp"
+
+#include "datapath/flow_hash.hpp"
+#include "datapath/ip_versions.hpp"
+
+namespace ipoib {
+
+PacketMask FibLookup::resolve(PacketBurst& burst, const OrdinaryPackets& ordinary) noexcept {
+  PacketMask routed = 0;
+  for_each_value(burst.tables, ordinary.all(), [&](uint8_t table, PacketMask alike) {
+    const RoutingDomain* const domain = views_.table(table);
+    if (domain == nullptr) return;
+    routed |= alike;
+    if (const PacketMask ipv4 = alike & ordinary.ipv4) resolve_ipv4(burst, ipv4, *domain);
+    if (const PacketMask ipv6 = alike & ordinary.ipv6) resolve_any<Ipv6>(burst, ipv6, domain->ipv6);
+  });
+
+  // An unresolved hop has an MTU of 0.
+  PerPacket<uint8_t> used{};
+  PerPacket<uint8_t> too_long{};
+  for_each_below(burst.count, [&](size_t i) {
+    burst.outs[i] = states_[i].interface();
+    used[i] = states_[i].used();
+    too_long[i] = int32_t(burst.lengths[i]) > int32_t{burst.hops[i].mtu()} ? 0xff : 0;
+  });
+  unmarked_ = where(used, 0);
+  return routed & where(too_long, 0);
+}
+
+// A burst mostly goes one way, which its first packet shows.
+inline void FibLookup::resolve_ipv4(PacketBurst& burst, PacketMask chosen,
+                                    const RoutingDomain& domain) noexcept {
+  const PeerIndex::Reader peers = domain.peers.reader();
+  const bool peers_first = peers.find(burst.ipv4_destinations[first_in(chosen)]) != 0;
+  if (peers_first) chosen = resolve_peers(burst, chosen, peers);
+  if (chosen == 0) return;
+  chosen = domain.ipv4.reader().trie.is_large() ? resolve_routed<8>(burst, chosen, domain.ipv4)
+                                                : resolve_routed<16>(burst, chosen, domain.ipv4);
+  if (chosen != 0 && !peers_first) chosen = resolve_peers(burst, chosen, peers);
+  if (chosen != 0) resolve_any<Ipv4>(burst, chosen, domain.ipv4);
+}
+
+// look_up(i, found) either calls found() with a neighbour's index, or returns false.
+[[gnu::always_inline]] inline PacketMask FibLookup::resolve_each(PacketBurst& burst,
+                                                                 PacketMask chosen,
+                                                                 const auto& look_up) noexcept {
+  const Neighbour* const records = tables_.neighbours.reader().records;
+  PacketMask left = 0;
+  const auto resolve_one = [&](size_t i) __attribute__((always_inline)) {
+    if (!look_up(i, [&](size_t index) { take(records[index], burst, i); })) [[unlikely]]
+      left |= only_packet(i);
+  };
+  chosen == burst.all() ? for_each_in<true>(chosen, resolve_one)
+                        : for_each_in<false>(chosen, resolve_one);
+  return left;
+}
+
+// The loops are out of line, where each has all the registers to itself.
+[[gnu::noinline]] PacketMask FibLookup::resolve_peers(PacketBurst& burst, PacketMask chosen,
+                                                      PeerIndex::Reader peers) noexcept {
+  return resolve_each(burst, chosen, [&](size_t i, const auto& found) {
+    const uint32_t peer = peers.find(burst.ipv4_destinations[i]);
+    if (peer == 0) [[unlikely]]
+      return false;
+    found(peer);
+    return true;
+  });
+}
+
+template <unsigned RootShift>
+[[gnu::noinline]] PacketMask FibLookup::resolve_routed(PacketBurst& burst, PacketMask chosen,
+                                                       const RouteTable& table) noexcept {
+  const RouteTable::Reader routes = table.reader();
+  // The control core may just have replaced the trie.
+  if (routes.trie.root_shift != RootShift) return chosen;
+  const PrefixTrie::Reader trie{routes.trie.root, routes.trie.nodes, RootShift};
+  const Target otherwise = Target::from_word(routes.default_word);
+  // So that the cache misses of the whole burst overlap.
+  for (const size_t i : Indices{trie.is_large() ? chosen : 0}) {
+    __builtin_prefetch(&trie.root[burst.ipv4_destinations[i] >> RootShift]);
+  }
+  return resolve_each(burst, chosen, [&](size_t i, const auto& found) {
+    const uint32_t destination = burst.ipv4_destinations[i];
+    uint32_t entry = trie.entry_of_24<RootShift>(destination);
+    if (!Target::from_word(entry).is_neighbour()) [[unlikely]] {
+      entry = entry == 0 ? otherwise.word() : trie.entry_of_32(entry, destination);
+      if (entry == 0) entry = otherwise.word();
+      if (!Target::from_word(entry).is_neighbour()) return false;
+    }
+    found(Target::from_word(entry).neighbour());
+    return true;
+  });
+}
+
+// Neighbour 0 is never resolved.
+template <typename Version>
+[[gnu::always_inline]] inline const Neighbour& FibLookup::neighbour_by(
+    const RouteTable::Reader& routes, const NeighbourTable::Reader& neighbours,
+    const PacketBurst& burst, size_t i) const noexcept {
+  const uint8_t* const header = burst.headers[i];
+  const Target target = routes.lookup<Version::address_size>(header + Version::destination_offset);
+  if (target.is_neighbour()) return neighbours.records[target.neighbour()];
+  if (target.kind() == Target::Kind::on_link) {
+    return neighbours.record_of(target.index(), Version::high_half(header),
+                                Version::low_half(header));
+  }
+  if (target.kind() != Target::Kind::multipath) return neighbours.records[0];
+  const uint32_t bucket = flow_hash<Version>(header, burst.lengths[i], tables_.seed);
+  return neighbours.records[tables_.path_groups[target.index()].neighbours[bucket].load()];
+}
+
+template <typename Version>
+[[gnu::noinline]] void FibLookup::resolve_any(PacketBurst& burst, PacketMask chosen,
+                                              const RouteTable& table) noexcept {
+  const RouteTable::Reader routes = table.reader();
+  const NeighbourTable::Reader neighbours = tables_.neighbours.reader();
+  for (const size_t i : Indices{routes.trie.is_large() ? chosen : 0}) {
+    __builtin_prefetch(&routes.trie.root_entry(burst.headers[i] + Version::destination_offset));
+  }
+  for (const size_t i : Indices{chosen})
+    take(neighbour_by<Version>(routes, neighbours, burst, i), burst, i);
+}
+
+// Once in seconds for each neighbour, so it looks again.
+const Neighbour& FibLookup::neighbour_for(const PacketBurst& burst, size_t i) const noexcept {
+  const RoutingDomain& domain = *views_.table(burst.tables[i]);
+  const NeighbourTable::Reader neighbours = tables_.neighbours.reader();
+  return (burst.kinds[i] & kind_protocol_mask) == kind_ipv4
+             ? neighbour_by<Ipv4>(domain.ipv4.reader(), neighbours, burst, i)
+             : neighbour_by<Ipv6>(domain.ipv6.reader(), neighbours, burst, i);
+}
+
+}  // namespace ipoib

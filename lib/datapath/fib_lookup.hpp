@@ -1,0 +1,50 @@
+#pragma once
+
+#include "datapath/header_check.hpp"
+#include "datapath/interface_views.hpp"
+
+namespace ipoib {
+
+// The fast path's route and neighbour lookup, a burst at a time.
+class FibLookup {
+ public:
+  FibLookup(const Tables& tables, const InterfaceViews& views) : tables_(tables), views_(views) {}
+
+  // Sets `outs` and `hops`, by `tables`. Returns the packets whose next hop is resolved and has
+  // room for them.
+  PacketMask resolve(PacketBurst& burst, const OrdinaryPackets& ordinary) noexcept;
+
+  // For those of the resolved packets that leave, so that their neighbours are kept fresh.
+  void mark_used(const PacketBurst& burst, PacketMask leaving) const noexcept {
+    for (const size_t i : Indices{leaving & unmarked_}) neighbour_for(burst, i).mark_used();
+  }
+
+ private:
+  void resolve_ipv4(PacketBurst& burst, PacketMask chosen, const RoutingDomain& domain) noexcept;
+  // These two are quick for what they are named after, and return the packets that they leave.
+  PacketMask resolve_peers(PacketBurst& burst, PacketMask chosen, PeerIndex::Reader peers) noexcept;
+  template <unsigned RootShift>
+  PacketMask resolve_routed(PacketBurst& burst, PacketMask chosen,
+                            const RouteTable& table) noexcept;
+
+  PacketMask resolve_each(PacketBurst& burst, PacketMask chosen, const auto& look_up) noexcept;
+  template <typename Version>
+  void resolve_any(PacketBurst& burst, PacketMask chosen, const RouteTable& table) noexcept;
+
+  template <typename Version>
+  const Neighbour& neighbour_by(const RouteTable::Reader& routes,
+                                const NeighbourTable::Reader& neighbours, const PacketBurst& burst,
+                                size_t i) const noexcept;
+  const Neighbour& neighbour_for(const PacketBurst& burst, size_t i) const noexcept;
+  void take(const Neighbour& neighbour, PacketBurst& burst, size_t i) noexcept {
+    burst.hops[i] = neighbour.hop.load(std::memory_order_acquire);
+    states_[i] = neighbour.state();
+  }
+
+  const Tables& tables_;
+  const InterfaceViews& views_;
+  PacketMask unmarked_ = 0;
+  PerPacket<Neighbour::State> states_{};
+};
+
+}  // namespace ipoib

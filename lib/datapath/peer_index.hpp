@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <map>
+
+#include "datapath/arena.hpp"
+#include "datapath/epochs.hpp"
+#include "datapath/target.hpp"
+#include "wire/ip_address.hpp"
+
+namespace ipoib {
+
+// One VRF's on-link IPv4 neighbours, by their place in the subnet: two loads, where the trie and
+// the hash take about ten. It is only a short cut, and holds a neighbour only while the best route
+// to its address is on its link.
+class PeerIndex : Pinned {
+ public:
+  // Each covers a /16. Peers in further ones are found the long way.
+  static constexpr uint32_t most_pages = 64;
+
+  struct Reader {
+    // The neighbour's index, or 0. The address is in host order.
+    uint32_t find(uint32_t address) const noexcept {
+      const uint32_t page = pages[address >> 16].load(std::memory_order_acquire);
+      return page == 0 ? 0
+                       : pages[size_t{page} + uint16_t(address)].load(std::memory_order_acquire);
+    }
+
+    const std::atomic<uint32_t>* pages;
+  };
+
+  using Route = std::function<Target(const IpAddress&)>;
+
+  PeerIndex(Epochs& epochs, Route route) : epochs_(epochs), route_(std::move(route)) {}
+
+  Reader reader() const noexcept { return {words_.data()}; }
+
+  // For the control core. Other addresses than IPv4's are ignored.
+  void add(const IpAddress& address, InterfaceId interface, uint32_t neighbour);
+  // Before the neighbour is erased.
+  void remove(const IpAddress& address, InterfaceId interface);
+  // After a route has changed.
+  void refresh(const IpPrefix& prefix);
+
+ private:
+  // A little over a /16, so that the same places of different subnets share no cache set.
+  static constexpr uint32_t page_stride = 0x10000 + 272;
+
+  struct Page {
+    uint32_t offset = 0;  // 0 if there was none to give
+    uint32_t peers = 0;
+  };
+  struct Retired {
+    uint32_t offset;
+    uint64_t epoch;
+  };
+
+  uint32_t take_page();
+  void publish(uint32_t address);
+
+  Epochs& epochs_;
+  Route route_;
+  // Page 0 has the offsets of the others.
+  SparseArray<std::atomic<uint32_t>> words_{size_t{most_pages + 1} * page_stride};
+  std::map<std::pair<uint32_t, InterfaceId>, uint32_t> peers_;
+  std::map<uint16_t, Page> pages_;
+  uint32_t pages_issued_ = 0;
+  std::deque<Retired> retired_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,53 @@
+#include "datapath/reverse_path.hpp"
+
+#include "datapath/ip_versions.hpp"
+
+namespace ipoib {
+namespace {
+
+template <typename Version>
+Target way_back(const RoutingDomain& domain, const uint8_t* header) noexcept {
+  return domain.of(Version::family)
+      .reader()
+      .template lookup<Version::address_size>(header + Version::source_offset);
+}
+
+}  // namespace
+
+PacketMask ReversePathCheck::apply(PacketBurst& burst, PacketMask chosen,
+                                   Outcome& outcome) noexcept {
+  const PacketMask ipv4 = where(burst.kinds, kind_ipv4, kind_protocol_mask);
+  PacketMask refused = 0;
+  const auto check = [&](PacketMask some, const auto& look_up) {
+    for (const size_t i : Indices{some}) {
+      const InterfaceId in = burst.ins[i];
+      if (!strict[in] || leads_back(in, look_up(*views_[in].routes, burst.headers[i]))) continue;
+      // No route leads to these, and the forwarder has rules of its own for them.
+      const IpAddress source = source_of(burst.first_segment(i));
+      if (!source.is_unicast() || source.is_link_local()) continue;
+      refused |= only_packet(i);
+      outcome.reasons[i] = Drop::reverse_path;
+    }
+  };
+  check(chosen & ipv4, way_back<Ipv4>);
+  check(chosen & ~ipv4, way_back<Ipv6>);
+  return refused;
+}
+
+// Any next hop of a multipath route will do.
+bool ReversePathCheck::leads_back(InterfaceId in, Target way_back) const noexcept {
+  const auto is_here = [&](uint32_t interface) {
+    return interface == in || views_[in].services.partner == InterfaceId(interface);
+  };
+  switch (way_back.kind()) {
+    case Target::Kind::on_link: return is_here(way_back.index());
+    case Target::Kind::neighbour: return is_here(tables_.neighbours[way_back.index()].interface);
+    case Target::Kind::multipath:
+      return std::ranges::any_of(
+          tables_.path_groups[way_back.index()].neighbours,
+          [&](const auto& index) { return is_here(tables_.neighbours[index.load()].interface); });
+    default: return false;
+  }
+}
+
+}  // namespace ipoib

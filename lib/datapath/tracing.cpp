@@ -1,0 +1,53 @@
+// The way that packets take while a trace or a capture is running.
+#include "datapath/forwarder.hpp"
+
+namespace ipoib {
+
+void Forwarder::route_observed(PacketBurst& burst, bool from_host) noexcept {
+  PacketBurst others;
+  const auto route_others = [&] {
+    if (others.count != 0) from_host ? route_from_host(others) : route_from_link(others);
+    others.count = 0;
+  };
+  for (size_t i = 0; i < burst.count; ++i) {
+    Journey* journey = observer_->follow(burst.mbuf(i), from_host);
+    if (journey == nullptr) {
+      others.add(burst.at(i));
+      continue;
+    }
+    route_others();
+    follow(burst.mbufs[i], from_host, *journey);
+    observer_->arrived();
+  }
+  route_others();
+}
+
+// It is sent alone, so that whichever drop count rises meanwhile is its own.
+void Forwarder::follow(rte_mbuf* packet, bool from_host, Journey& journey) noexcept {
+  journey = {.in = InterfaceId(packet->port),
+             .from_host = from_host,
+             .kind = packet->packet_type,
+             .length = packet->pkt_len};
+  std::memcpy(journey.head.data(), data_of(packet),
+              std::min<size_t>(packet->data_len, journey.head.size()));
+  egress_.flush();
+  std::array<uint64_t, drop_reason_count> before;
+  for (size_t i = 0; i < before.size(); ++i) before[i] = drops_[Drop(i)];
+
+  outcome_.journey = &journey;
+  if (from_host) {
+    received_[host_exit(packet->port)].add(1, packet->pkt_len);
+    receive_from_host(packet);
+  } else if (apply_before_routing(alone(packet)); alone_.count != 0) {
+    received_[link_exit(packet->port)].add(1, packet->pkt_len);
+    receive(packet);
+  }
+  egress_.flush();
+  const bool is_told = std::ranges::count(journey.taken(), Step::Kind::dropped, &Step::kind) != 0;
+  for (size_t i = 0; i < before.size() && !is_told; ++i) {
+    if (drops_[Drop(i)] != before[i]) note({.kind = Step::Kind::dropped, .reason = Drop(i)});
+  }
+  outcome_.journey = nullptr;
+}
+
+}  // namespace ipoib
