@@ -17,6 +17,9 @@ project(
 add_project_arguments(
   '-DIPOIB_VERSION="@0@"'.format(meson.project_version()),
   '-DALLOW_EXPERIMENTAL_API',
+  # DPDK's -march=corei7 would tune for Nehalem, whose BSF makes each turn of a loop over a mask
+  # wait for the one before.
+  '-mtune=generic',
   '-Wshadow',
   '-Wno-missing-field-initializers',  # designated initialisers leave defaults out
   language: 'cpp',

@@ -302,8 +302,12 @@ void Forwarder::clamp(MutableBytes packet, InterfaceId in, InterfaceId out,
 void Forwarder::fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
   // Enough for the largest packet on the smallest InfiniBand MTU.
   std::array<rte_mbuf*, 512> fragments;
-  const int count =
-      rte_ipv4_fragment_packet(packet, fragments.data(), fragments.size(), hop.mtu(), pool_, pool_);
+  // A port that frees fast takes no chain, so one buffer each saves a second round of mbufs.
+  const int count = hop.mtu() <= rte_pktmbuf_data_room_size(pool_) - RTE_PKTMBUF_HEADROOM
+                        ? rte_ipv4_fragment_copy_nonseg_packet(packet, fragments.data(),
+                                                               fragments.size(), hop.mtu(), pool_)
+                        : rte_ipv4_fragment_packet(packet, fragments.data(), fragments.size(),
+                                                   hop.mtu(), pool_, pool_);
   if (count < 0) return drops_.drop(packet, count == -ENOMEM ? Drop::no_buffer : Drop::too_big);
   rte_pktmbuf_free(packet);
   for (rte_mbuf* piece : std::span(fragments).first(count)) {

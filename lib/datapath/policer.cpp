@@ -180,6 +180,7 @@ bool Policer::has_time_for_one_more() noexcept {
 }
 
 void Policer::note_from_host(const rte_mbuf* packet) const noexcept {
+  if (!enabled_) return;
   const Bytes bytes = first_segment(packet);
   const auto transport = find_transport(bytes);
   const auto hash = transport ? connection_hash(bytes, *transport, tables_.seed) : std::nullopt;

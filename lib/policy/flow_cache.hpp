@@ -19,6 +19,10 @@ class FlowCache {
   // As Classifier::classify.
   void classify(std::span<const Key> keys, Classifier::Results& results) noexcept {
     if (sets_.empty()) return classifier_.classify(keys, results);
+    if (keys_to_bypass_ > 0) {
+      keys_to_bypass_ -= int(keys.size());
+      return classifier_.classify(keys, results);
+    }
     std::array<Set*, Classifier::most_keys> homes;
     for (size_t i = 0; i < keys.size(); ++i) {
       homes[i] = &sets_[hash_of(keys[i]) % set_count];
@@ -36,6 +40,7 @@ class FlowCache {
         missed_keys_[missed++] = keys[i];
       }
     }
+    keep_score(keys.size(), missed);
     if (missed == 0) return;
 
     classifier_.classify(std::span(missed_keys_).first(missed), fresh_);
@@ -50,6 +55,8 @@ class FlowCache {
 
  private:
   static constexpr size_t set_count = 2048;
+  // Enough to fill it and then to profit.
+  static constexpr size_t trial_keys = 4 * set_count;
   static constexpr size_t key_size =
       offsetof(Key, addresses) + (IpVersion == Family::ipv4 ? 8 : 32);
 
@@ -64,6 +71,14 @@ class FlowCache {
   };
   using Set = std::array<Entry, 2>;  // the newer first
 
+  // With far more flows than entries, looking and remembering only add to the cost.
+  void keep_score(size_t keys, size_t missed) noexcept {
+    missed_ += missed;
+    if ((tried_ += keys) < trial_keys) return;
+    if (missed_ > tried_ / 4 * 3) keys_to_bypass_ = 32 * trial_keys;
+    tried_ = missed_ = 0;
+  }
+
   static uint32_t hash_of(const Key& key) noexcept {
     const uint8_t* bytes = bytes_of(key).data();
     uint32_t hash = load<uint32_t>(bytes);
@@ -75,6 +90,9 @@ class FlowCache {
 
   const Classifier& classifier_;
   std::vector<Set> sets_;
+  size_t tried_ = 0;
+  size_t missed_ = 0;
+  int keys_to_bypass_ = 0;
   std::array<Key, Classifier::most_keys> missed_keys_{};
   Classifier::Results fresh_;
 };

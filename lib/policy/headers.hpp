@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "policy/key.hpp"
-#include "port/buffers.hpp"
+#include "port/burst.hpp"
 #include "wire/protocols.hpp"
 
 namespace ipoib::policy {
@@ -15,10 +15,10 @@ class HeaderReader {
   // Fills in all of the key but its sides, and returns where the payload starts. 0 if the headers
   // cannot be trusted.
   template <Family IpVersion>
-  uint32_t read(const rte_mbuf* packet, Key& key) noexcept {
+  uint32_t read(const PacketBurst& burst, size_t i, Key& key) noexcept {
     constexpr bool is_v4 = IpVersion == Family::ipv4;
     constexpr size_t size = ip_header_size(IpVersion);
-    const uint8_t* header = data_of(packet);
+    const uint8_t* header = burst.headers[i];
     std::memcpy(key.addresses.data(),
                 header + (is_v4 ? offsetof(Ipv4Header, source) : offsetof(Ipv6Header, source)),
                 is_v4 ? 8 : 32);
@@ -29,13 +29,13 @@ class HeaderReader {
                                          ~Ipv4Header::dont_fragment) == 0);
     if (is_plain && (key.protocol == ip_protocol::udp || key.protocol == ip_protocol::tcp))
         [[likely]] {
-      const size_t end = end_of_transport(first_segment(packet), key.protocol, size);
+      const size_t end = end_of_transport(burst.first_segment(i), key.protocol, size);
       if (end != 0) [[likely]] {
         take_ports(header + size, key);
         return end;
       }
     }
-    return read_any(packet, key);
+    return read_any(burst.mbuf(i), key);
   }
 
   // The packet from `offset` on, in one piece. Valid until the next call.

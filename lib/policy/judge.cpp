@@ -26,49 +26,46 @@ PacketMask Judge::apply(PacketBurst& burst, PacketMask chosen, Outcome& outcome)
 template <Family IpVersion>
 PacketMask Judge::judge_all(const PacketBurst& burst, PacketMask chosen,
                             Outcome& outcome) noexcept {
-  PerPacket<uint8_t> places;
-  PerPacket<rte_mbuf*> mbufs;
-  size_t count = 0;
-  for (const size_t i : Indices{chosen}) {
-    places[count] = i;
-    mbufs[count++] = burst.mbuf(i);
-  }
-  const Burst packets(mbufs.data(), count);
   PacketMask refused = 0;
   const auto refuse = [&](size_t i, Drop reason) {
-    refused |= only_packet(places[i]);
-    outcome.reasons[places[i]] = reason;
+    refused |= only_packet(i);
+    outcome.reasons[i] = reason;
   };
   const bool has_rules = !tallies_.empty();
   PerPacket<uint32_t> payload_starts;
-  for (size_t i = 0; i < packets.size(); ++i) {
-    Key& key = keys_[i];
-    key.in = sides_[link_exit(burst.ins[places[i]])];
-    key.out = sides_[exit_of(burst, places[i])];
-    if (key.in == absent_side || key.out == absent_side) [[unlikely]] {
+  size_t count = 0;
+  for (const size_t i : Indices{chosen}) {
+    Key& key = keys_[count];
+    const Side in = key.in = sides_[link_exit(burst.ins[i])];
+    const Side out = key.out = sides_[exit_of(burst, i)];
+    if (in == absent_side || out == absent_side) [[unlikely]] {
       refuse(i, Drop::interface_down);
     } else if (has_rules) {
-      payload_starts[i] = reader_.read<IpVersion>(packets[i], key);
-      if (payload_starts[i] == 0) [[unlikely]]
+      payload_starts[i] = reader_.read<IpVersion>(burst, i, key);
+      if (payload_starts[i] != 0) [[likely]] {
+        ++count;
+      } else {
         refuse(i, Drop::hidden_headers);
+      }
     }
   }
-  if (!has_rules) return refused;
+  if (count == 0) return refused;
 
   const RuleSet::Version& version = rules_.of(IpVersion);
-  std::get<FlowCache<IpVersion>>(caches_).classify({keys_.data(), packets.size()}, results_);
-  const PacketMask unread = refused;
-  for (size_t i = 0; i < packets.size(); ++i) {
-    if ((unread & only_packet(places[i])) != 0) continue;
-    uint32_t rule = results_.at(i, 0) - 1;  // no match wraps round to no_rule
-    if (version.lists > 1)
-      rule = look_past_headers(version, i, packets[i], payload_starts[i], rule);
+  std::get<FlowCache<IpVersion>>(caches_).classify({keys_.data(), count}, results_);
+  size_t next_key = 0;
+  for (const size_t i : Indices{chosen ^ refused}) {
+    const size_t key = next_key++;
+    uint32_t rule = results_.at(key, 0) - 1;  // no match wraps round to no_rule
+    if (version.lists > 1) {
+      rule = look_past_headers(version, key, burst.mbuf(i), payload_starts[i], rule);
+    }
     if (rule == RuleSet::no_rule) continue;
-    hit(rule, packets[i]);
+    hit(rule, burst.lengths[i]);
     const Action action = rules_.action_of(rule);
     if (action == Action::drop) {
       refuse(i, Drop::rule);
-    } else if (action == Action::limit && !is_within_rate(rule, packets[i])) {
+    } else if (action == Action::limit && !is_within_rate(rule, burst.lengths[i])) {
       refuse(i, Drop::rate_limit);
     }
   }
@@ -98,21 +95,21 @@ uint32_t Judge::look_past_headers(const RuleSet::Version& version, size_t key,
     }
     // Only counters are left before it.
     for (const uint32_t rule : found) {
-      if (applies(rule)) hit(rule, packet);
+      if (applies(rule)) hit(rule, packet->pkt_len);
     }
   }
   for (size_t list = 1; list < version.lists; ++list) {
     for (const uint32_t rule : group_in(list).counters) {
       if (rule > final_rule) break;
-      hit(rule, packet);
+      hit(rule, packet->pkt_len);
     }
   }
   return final_rule;
 }
 
-inline void Judge::hit(uint32_t rule, const rte_mbuf* packet) noexcept {
+inline void Judge::hit(uint32_t rule, uint32_t length) noexcept {
   tallies_[rule].packets.add();
-  tallies_[rule].bytes.add(packet->pkt_len);
+  tallies_[rule].bytes.add(length);
   if (journey_ == nullptr) [[likely]]
     return;
   Journey::Step step{.kind = Journey::Step::Kind::rule};
@@ -120,14 +117,14 @@ inline void Judge::hit(uint32_t rule, const rte_mbuf* packet) noexcept {
   journey_->add(step);
 }
 
-bool Judge::is_within_rate(uint32_t rule, const rte_mbuf* packet) noexcept {
+bool Judge::is_within_rate(uint32_t rule, uint32_t length) noexcept {
   if (settings_.is_rehearsal) return true;
   if (!now_) {
     now_ = settings_.clock != nullptr ? settings_.clock->load(std::memory_order_relaxed)
                                       : Clock::now();
   }
   Tally& tally = tallies_[rule];
-  if (rules_.limit_of(rule).take(tally.credit, packet->pkt_len, *now_)) return true;
+  if (rules_.limit_of(rule).take(tally.credit, length, *now_)) return true;
   tally.over_rate.add();
   return false;
 }

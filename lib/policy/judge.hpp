@@ -41,8 +41,8 @@ class Judge final : public Feature {
   PacketMask judge_all(const PacketBurst& burst, PacketMask chosen, Outcome& outcome) noexcept;
   uint32_t look_past_headers(const RuleSet::Version& version, size_t key, const rte_mbuf* packet,
                              uint32_t payload_start, uint32_t final_rule) noexcept;
-  void hit(uint32_t rule, const rte_mbuf* packet) noexcept;
-  bool is_within_rate(uint32_t rule, const rte_mbuf* packet) noexcept;
+  void hit(uint32_t rule, uint32_t length) noexcept;
+  bool is_within_rate(uint32_t rule, uint32_t length) noexcept;
 
   const RuleSet& rules_;
   HeaderReader& reader_;

@@ -341,6 +341,12 @@ class Mlx5Backend::SendQueue {
     return count;
   }
 
+  // What the next send writes.
+  void prefetch() const noexcept {
+    __builtin_prefetch(ring_.blocks + size_t{position_ & (ring_.count - 1)} * block, 1);
+    __builtin_prefetch(ring_.record, 1);
+  }
+
   // As the adapter does in RESET.
   void reset() noexcept { position_ = completed_ = 0; }
 

@@ -57,12 +57,7 @@ class SenderOn final : public Sender {
         sent |= send_on(setup_.pairs.datagram_pair(out), job, alike);
       });
     } else {
-      while (chosen != 0) {
-        const NextHop hop = burst.hops[first_in(chosen)];
-        const PacketMask before = chosen;
-        while (chosen != 0 && burst.hops[first_in(chosen)] == hop) chosen &= chosen - 1;
-        sent |= send_on(setup_.pairs.find(uint32_t(hop.qpn())), job, before ^ chosen);
-      }
+      for (const Run& run : runs_in(burst, chosen)) sent |= send_on(run.pair, job, run.packets);
     }
     doorbells_.ring();
     return sent;
@@ -115,6 +110,29 @@ class SenderOn final : public Sender {
     uint32_t key;  // of those
     bool may_reap;
   };
+
+  // Packets in a row for one connection.
+  struct Run {
+    QueuePair* pair;
+    PacketMask packets;
+  };
+
+  // Each QP has lines of its own, so the cache misses of the whole burst are started here.
+  std::span<const Run> runs_in(const PacketBurst& burst, PacketMask chosen) noexcept {
+    size_t count = 0;
+    while (chosen != 0) {
+      const NextHop hop = burst.hops[first_in(chosen)];
+      const PacketMask before = chosen;
+      while (chosen != 0 && burst.hops[first_in(chosen)] == hop) chosen &= chosen - 1;
+      QueuePair* const pair = setup_.pairs.find(uint32_t(hop.qpn()));
+      runs_[count++] = {pair, before ^ chosen};
+      if (pair == nullptr || pair->is_datagram()) [[unlikely]]
+        continue;
+      pair->prefetch_record();
+      static_cast<Pair*>(pair)->queue.prefetch();
+    }
+    return {runs_.data(), count};
+  }
 
   // The header's line is in the cache, but the copy reads on.
   void prefetch_inline_data(const PacketBurst& burst, PacketMask chosen) const noexcept {
@@ -248,6 +266,7 @@ class SenderOn final : public Sender {
   typename Rings::CompletionQueue completions_;
   typename Rings::Doorbells doorbells_;
   Recycler recycler_;
+  PerPacket<Run> runs_{};
   std::array<ibv_sge, max_send_segments> parts_{};
 };
 

@@ -174,6 +174,7 @@ class VerbsBackend::SendQueue {
     const uint32_t count = id - uint32_t(completed);
     return count <= pending ? count : 0;
   }
+  void prefetch() const noexcept { __builtin_prefetch(&qp_); }
   void reset() noexcept {}
 
  private:
