@@ -56,6 +56,8 @@ TEST(Config, ReadsEveryKey) {
     port = 2
     pkey = 0x8123
     mode = "connected"
+    queues = "verbs"
+    inline_size = 440
     addresses = ["192.0.2.1/24"]
     mtu = 65520
     vrf = "red"
@@ -81,6 +83,7 @@ TEST(Config, ReadsEveryKey) {
                               std::nullopt,
                               Pkey{0x123},
                               Mode::connected,
+                              {Queues::verbs, 440},
                               65520,
                               {"b"},
                               253};

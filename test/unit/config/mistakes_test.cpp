@@ -89,6 +89,8 @@ TEST(Mistakes, InInfiniband) {
           {"colour = 1", 1, "use one of: name, addresses"},
           {"vlan = 1", 1, "put it under [[ethernet]]"},
           {"mode = 'conected'", 1, "did you mean 'connected'?"},
+          {"queues = 'drect'", 1, "did you mean 'direct'?"},
+          {"inline_size = 441", 1, "from 0 to 440"},
           {"host = True", 1, "lower case"},
           {"port = 0", 1, "from 1 to 254"},
           {"device = 'mlx5_0:1'", 1, "'port'"},

@@ -59,7 +59,7 @@ class RandomRoutes : public testing::TestWithParam<Family> {
   }
 
   Tables tables{1, 1};
-  RouteTable table{tables.trie_nodes, tables.epochs};
+  RouteTable table{GetParam(), tables.trie_nodes, tables.epochs};
   std::map<IpPrefix, Target> expected;
 
  private:

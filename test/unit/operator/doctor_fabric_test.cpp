@@ -68,6 +68,19 @@ TEST_F(DoctorFabric, ABackupPortMakesALostCableAWarning) {
   EXPECT_EQ(found(site), "warning no_link soft0/1");
 }
 
+TEST_F(DoctorFabric, WarnsOfAFallbackToVerbsUntilTheFileAsksForThem) {
+  Site::Options options;
+  options.fabric.ports[0].ignores_doorbells = true;
+  Site& site = started(options);
+  site.run(3s);
+  EXPECT_TRUE(site.is_up());
+  EXPECT_EQ(found(site), "warning direct_queues_failed soft0/1");
+  EXPECT_TRUE(cites(examined(site), "0 came back"));
+  site.reload(with_setting(site, "queues = 'verbs'"));
+  site.run(1s);
+  EXPECT_EQ(found(site), "");
+}
+
 TEST_F(DoctorFabric, ASilentSaIsAnErrorOnceAPeerWaitsForIt) {
   Site& site = running();
   site.fabric.set_sa_mood(soft::SaMood::silent);

@@ -219,11 +219,12 @@ class Rules : public PoolTest {
 
   std::optional<Drop> verdict(Court& court, Bytes bytes) {
     rte_mbuf* packet = mbuf_of(bytes, 0);
-    const Exit exit = 1;
-    Drop reason{};
-    const uint32_t refused = court.judge.judge({&packet, 1}, &exit, &reason, nullptr);
+    PacketBurst burst;
+    burst.add(PacketBurst::Entry::of(packet, 1, {}));
+    Feature::Outcome outcome;
+    const PacketMask refused = court.judge.apply(burst, burst.all(), outcome);
     rte_pktmbuf_free(packet);
-    return refused != 0 ? std::optional(reason) : std::nullopt;
+    return refused != 0 ? std::optional(outcome.reasons[0]) : std::nullopt;
   }
 
   static Facts tcp_to(uint16_t port, Family family) {
@@ -248,34 +249,39 @@ TEST_F(Rules, AgreeWithAPlainMatcher) {
     Court court(rules);
     most_lists = std::max(most_lists, court.set.of(Family::ipv4).lists);
     std::vector<uint64_t> hits(rules.size());
-    std::array<std::vector<Facts>, 2> seen;
+    std::vector<Facts> flows;
 
     for (unsigned round = 0; round < 16; ++round) {
-      const auto in = InterfaceId(dice.below(3));
-      std::vector<rte_mbuf*> packets(1 + dice.below(burst_size));
-      std::array<Exit, burst_size> exits{};
-      uint32_t expected = 0;
-      for (size_t i = 0; i < packets.size(); ++i) {
+      // A burst is all for links or all for the host, but mixes interfaces and IP versions.
+      std::array<PacketBurst, 2> bursts;
+      bursts[1].for_host = true;
+      std::array<PacketMask, 2> expected{};
+      for (size_t left = 1 + dice.below(burst_capacity); left != 0; --left) {
+        const auto in = InterfaceId(dice.below(3));
         // Half repeat an earlier flow, and so meet the cache.
-        std::vector<Facts>& flows = seen[round % 2];
-        flows.push_back(flows.empty() || dice.below(2) == 0 ? dice.facts(Family(round % 2), in)
+        flows.push_back(flows.empty() || dice.below(2) == 0 ? dice.facts(Family(dice.below(2)), in)
                                                             : flows[dice.below(flows.size())]);
         Facts facts = flows.back();
         facts.in = in;
-        packets[i] =
+        rte_mbuf* packet =
             mbuf_of(encode(facts, dice.disguise()), in, round % 4 < 2 ? 4096 : 7 + dice.below(40));
-        exits[i] = facts.out;
+        const size_t side = facts.out / max_interfaces;
+        const PacketMask place = only_packet(bursts.at(side).count);
+        bursts.at(side).add(PacketBurst::Entry::of(packet, InterfaceId(facts.out), {}));
         for (size_t rule = 0; rule < rules.size(); ++rule) {
           if (!matches(rules[rule], facts)) continue;
           ++hits[rule];
           ++hits_by_action.at(size_t(rules[rule].action));
-          expected |= uint32_t(rules[rule].action == Action::drop) << i;
+          if (rules[rule].action == Action::drop) expected.at(side) |= place;
           if (rules[rule].action != Action::count) break;
         }
       }
-      std::array<Drop, burst_size> reasons{};
-      EXPECT_EQ(court.judge.judge(packets, exits.data(), reasons.data(), nullptr), expected);
-      rte_pktmbuf_free_bulk(packets.data(), packets.size());
+      for (size_t side = 0; side < bursts.size(); ++side) {
+        PacketBurst& burst = bursts.at(side);
+        Feature::Outcome outcome;
+        EXPECT_EQ(court.judge.apply(burst, burst.all(), outcome), expected.at(side));
+        rte_pktmbuf_free_bulk(burst.mbufs.data(), burst.count);
+      }
     }
     for (size_t rule = 0; rule < rules.size(); ++rule) {
       EXPECT_EQ(court.judge.tally_of(rule).packets.value(), hits[rule]) << "rule " << rule;
