@@ -27,12 +27,12 @@ PacketMask fragments_among(const PacketBurst& burst, PacketMask ipv4) noexcept {
 }  // namespace
 
 void Forwarder::route_from_link(PacketBurst& burst) noexcept {
+  count_traffic(burst, burst.all(), burst.ins, &received_[link_exit(0)]);
   if (!before_routing_.is_empty()) [[unlikely]] {
     apply_before_routing(burst);
     if (burst.count == 0) return;
   }
   const OrdinaryPackets ordinary = check_headers(burst, vector_bits_);
-  count_traffic(burst, burst.all(), burst.ins, &received_[link_exit(0)]);
   PacketMask fast = without_isolated(burst, resolve(burst, ordinary));
 
   PacketMask refused = 0;
@@ -57,8 +57,8 @@ void Forwarder::route_from_link(PacketBurst& burst) noexcept {
 }
 
 void Forwarder::route_from_host(PacketBurst& burst) noexcept {
-  const OrdinaryPackets ordinary = check_headers(burst, vector_bits_);
   count_traffic(burst, burst.all(), burst.ins, &received_[host_exit(0)]);
+  const OrdinaryPackets ordinary = check_headers(burst, vector_bits_);
   PacketMask fast = resolve(burst, ordinary);
   for (const size_t i : Indices{fast}) {
     const rte_mbuf* const packet = burst.mbuf(i);
@@ -120,7 +120,6 @@ void Forwarder::apply_before_routing(PacketBurst& burst) noexcept {
   }
   const PacketMask refused = before_routing_.apply(burst, chosen, outcome_);
   if (refused == 0) return;
-  count_traffic(burst, refused, burst.ins, &received_[link_exit(0)]);
   drop_refused(burst, refused);
   burst.keep(burst.all() ^ refused);
 }

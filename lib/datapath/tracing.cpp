@@ -35,11 +35,10 @@ void Forwarder::follow(rte_mbuf* packet, bool from_host, Journey& journey) noexc
   for (size_t i = 0; i < before.size(); ++i) before[i] = drops_[Drop(i)];
 
   outcome_.journey = &journey;
+  received_[from_host ? host_exit(packet->port) : link_exit(packet->port)].add(1, packet->pkt_len);
   if (from_host) {
-    received_[host_exit(packet->port)].add(1, packet->pkt_len);
     receive_from_host(packet);
   } else if (apply_before_routing(alone(packet)); alone_.count != 0) {
-    received_[link_exit(packet->port)].add(1, packet->pkt_len);
     receive(packet);
   }
   egress_.flush();
