@@ -11,6 +11,20 @@ test(
   workdir: meson.project_source_root(),
 )
 
+test(
+  'fast-path',
+  executable(
+    'fast-path-test',
+    'fast_path_test.cpp',
+    'header_check_test.cpp',
+    'peer_index_test.cpp',
+    dependencies: [eal_main, policy],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+  timeout: 120,
+)
+
 # Also built with ThreadSanitizer, which is what it is for.
 test(
   'races',
