@@ -128,11 +128,12 @@ TEST_F(Faults, AnythingCanBeInjected) {
 std::vector<bool> survivors(uint64_t seed) {
   Fabric fabric({.seed = seed, .virtual_time = true});
   Node node(fabric, "soft0");
+  Node peer(fabric, "soft1");
   fabric.set_data_loss(30);
   std::vector<bool> arrived;
   for (int i = 0; i < 1000; ++i) {
-    node.send(node.request({1}, node));
-    arrived.push_back(!node.receive().empty());
+    node.send(node.request({1}, peer));
+    arrived.push_back(!peer.receive().empty());
   }
   EXPECT_NEAR(double(fabric.lost(Loss::injected)), 300, 60);
   return arrived;

@@ -55,8 +55,8 @@ class EthernetOnRings : public PoolTest {
     packet->ol_flags = flags;
     packet->vlan_tci = tag;
     rte_ring_enqueue(in_.get(), packet);
-    std::array<rte_mbuf*, burst_size> burst{};
-    return port->queue(0).receive(burst.data()) == 1 ? burst[0] : nullptr;
+    const std::vector<rte_mbuf*> packets = receive_from(port->queue(0));
+    return packets.size() == 1 ? packets[0] : nullptr;
   }
 
   void expect_packet(rte_mbuf* packet, InterfaceId interface, uint32_t kind) const {
@@ -74,8 +74,7 @@ class EthernetOnRings : public PoolTest {
   }
 
   unsigned send(InterfaceId interface, rte_mbuf* packet) {
-    const NextHop hop = NextHop::ethernet(peer, 9000);
-    return port->queue(0).send(interface, {&packet, 1}, &hop);
+    return send_on(port->queue(0), {packet}, interface, NextHop::ethernet(peer, 9000));
   }
 
   ByteVector sent() {
@@ -142,13 +141,9 @@ TEST_F(EthernetOnRings, NamesEachDrop) {
   expect_drop(frame(port->mac(), peer, {0x8100, tenant_vlan}, {}), Drop::truncated_frame);
 }
 
-TEST_F(EthernetOnRings, VouchesOnlyForChecksumsThatTheDeviceVerified) {
+TEST_F(EthernetOnRings, PassesChecksumsThatTheDeviceDidNotFindWrong) {
   for (const uint64_t verdict : {RTE_MBUF_F_RX_IP_CKSUM_GOOD, RTE_MBUF_F_RX_IP_CKSUM_NONE}) {
-    rte_mbuf* packet = receive(to_us({0x0800}), verdict);
-    ASSERT_NE(packet, nullptr);
-    EXPECT_EQ((packet->ol_flags & RTE_MBUF_F_RX_IP_CKSUM_GOOD) != 0,
-              verdict == RTE_MBUF_F_RX_IP_CKSUM_GOOD);
-    rte_pktmbuf_free(packet);
+    expect_packet(receive(to_us({0x0800}), verdict), plain, kind_ipv4);
   }
 }
 
@@ -216,14 +211,43 @@ using EthernetDevices = PoolTest;
 TEST_F(EthernetDevices, ChainsAreJoinedForADeviceThatCannotGather) {
   Framer framer(peer, 9000);
   framer.add_interface(plain, std::nullopt);
-  std::array packets{packet_of(pattern(9000), kind_ipv4, pool()),
-                     packet_of(pattern(200), kind_ipv4, pool())};
+  const std::vector packets{packet_of(pattern(9000), kind_ipv4, pool()),
+                            packet_of(pattern(200), kind_ipv4, pool())};
   rte_pktmbuf_chain(packets[1], make_packet(pattern(300, 200), pool()));
-  const std::array hops{NextHop(), NextHop::ethernet(peer, 9000)};
-  ASSERT_EQ(framer.prepend(plain, packets, hops.data(), context(), 1), 1U);
+  PacketBurst burst = burst_of(packets, plain, NextHop::ethernet(peer, 9000));
+  ASSERT_EQ(framer.prepend(burst, context(), {.most_segments = 1}), only_packet(1));
   EXPECT_EQ(drops[Drop::too_many_segments], 1U);
-  EXPECT_EQ(packets[0]->nb_segs, 1);
-  EXPECT_EQ(consume(packets[0]), frame(peer, peer, {0x0800}, pattern(500)));
+  EXPECT_EQ(burst.mbufs[0]->nb_segs, 1);
+  EXPECT_EQ(consume(burst.mbufs[0]), frame(peer, peer, {0x0800}, pattern(500)));
+}
+
+// Such a device puts whatever it has sent into one pool, without a look at the mbufs.
+TEST_F(EthernetDevices, ADeviceThatFreesFastGetsOnlySoleBuffersOfItsPool) {
+  Framer framer(peer, 1500);
+  framer.add_interface(plain, std::nullopt);
+  const Pool foreign = create_pool(7, standard_buffer_bytes, SOCKET_ID_ANY, 0);
+  const ByteVector payload = pattern(100);
+  const auto entry = [&](rte_mempool* from) {
+    return PacketBurst::Entry::of(packet_of(payload, kind_ipv4, from), plain,
+                                  NextHop::ethernet(peer, 1500));
+  };
+  // A burst has the pool of its first packet.
+  for (rte_mempool* first : {pool(), foreign.get()}) {
+    PacketBurst burst;
+    for (rte_mempool* from : {first, pool(), foreign.get()}) burst.add(as_plain(entry(from)));
+    burst.add(entry(foreign.get()));
+    burst.add(entry(pool()));
+    rte_mbuf* shared = burst.mbufs[4];
+    rte_mbuf_refcnt_update(shared, 1);
+
+    ASSERT_EQ(framer.prepend(burst, context(), {.frees_fast = true}), burst.all());
+    EXPECT_EQ(rte_mempool_in_use_count(foreign.get()), 0U);
+    for (rte_mbuf* framed : std::span(burst.mbufs).first(burst.count)) {
+      EXPECT_TRUE(framed->pool == pool() && is_sole_buffer(framed));
+      EXPECT_EQ(consume(framed), frame(peer, peer, {0x0800}, payload));
+    }
+    EXPECT_EQ(consume(shared), payload);
+  }
 }
 
 TEST_F(EthernetDevices, DevargsMakeAPortThatGoesAgain) {
@@ -233,9 +257,8 @@ TEST_F(EthernetDevices, DevargsMakeAPortThatGoesAgain) {
     EthernetPort port({.device = "net_null7,size=64,copy=1", .workers = 2, .first_worker = 1});
     port.start(std::array{context(), QueueContext{pool(), &second}});
     ASSERT_EQ(port.queue_count(), 2U);
-    std::array<rte_mbuf*, burst_size> burst{};
-    EXPECT_EQ(port.queue(0).receive(burst.data()), 0U);
-    EXPECT_EQ(second[Drop::other_host], burst_size);
+    EXPECT_TRUE(receive_from(port.queue(0)).empty());
+    EXPECT_EQ(second[Drop::other_host], burst_capacity);
   }
   EXPECT_EQ(rte_eth_dev_count_total(), before);
 }

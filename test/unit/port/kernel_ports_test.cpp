@@ -90,16 +90,13 @@ class KernelPorts : public PoolTest {
 
   template <typename From, typename To>
   void carry(From& from, To& to) {
-    std::array<NextHop, burst_size> hops;
-    hops.fill(NextHop::ethernet(far_mac, 9000));
     for (unsigned i = 0; i < from.queue_count(); ++i) {
-      std::array<rte_mbuf*, burst_size> packets{};
-      const Burst burst = Burst(packets).first(from.queue(i).receive(packets.data()));
-      for (const rte_mbuf* packet : burst) {
+      const std::vector<rte_mbuf*> packets = receive_from(from.queue(i));
+      for (const rte_mbuf* packet : packets) {
         EXPECT_EQ(packet->port, uplink);
         longest = std::max(longest, packet->pkt_len);
       }
-      to.queue(i % to.queue_count()).send(uplink, burst, hops.data());
+      send_on(to.queue(i % to.queue_count()), packets, uplink, NextHop::ethernet(far_mac, 9000));
     }
   }
 
@@ -294,15 +291,17 @@ TEST_F(KernelPorts, TagsSurviveAndFlowsKeepToOneQueue) {
     ByteVector bytes(1500);
     write_ip_header(bytes, {IpAddress::v4(0xc0000200 + i % 64), IpAddress::v4(0xc6336401),
                             ip_protocol::udp, 64, 1480});
-    rte_mbuf* packet = packet_of(bytes, kind_ipv4, pool());
-    ASSERT_EQ(sender.queue(0).send(1, {&packet, 1}, &hop), 1U);
-    std::array<rte_mbuf*, burst_size> burst{};
+    ASSERT_EQ(send_on(sender.queue(0), {packet_of(bytes, kind_ipv4, pool())}, 1, hop), 1U);
+    std::vector<rte_mbuf*> burst;
     unsigned queue = 0;
-    ASSERT_TRUE(eventually([&] { return ethernet->queue(queue ^= 1).receive(burst.data()) == 1; }));
+    ASSERT_TRUE(eventually([&] {
+      burst = receive_from(ethernet->queue(queue ^= 1));
+      return burst.size() == 1;
+    }));
     EXPECT_EQ(burst[0]->port, uplink);
     EXPECT_EQ(consume(burst[0]), bytes);
     flows[queue].insert(i % 64);
-    EXPECT_EQ(sender.queue(0).receive(burst.data()), 0U);
+    EXPECT_TRUE(receive_from(sender.queue(0)).empty());
   }
   EXPECT_EQ(flows[0].size() + flows[1].size(), 64U);
   EXPECT_FALSE(flows[0].empty() || flows[1].empty());
@@ -381,8 +380,7 @@ TEST_F(KernelPorts, TwoBondsAgreeWhileIdle) {
   other.start(std::array{context()});
   EXPECT_FALSE(ethernet->link_up());
   EXPECT_TRUE(eventually([&] {
-    std::array<rte_mbuf*, burst_size> burst{};
-    EXPECT_EQ(ethernet->queue(0).receive(burst.data()) + other.queue(0).receive(burst.data()), 0U);
+    EXPECT_EQ(receive_from(ethernet->queue(0)).size() + receive_from(other.queue(0)).size(), 0U);
     return ethernet->link_up() && other.link_up();
   }));
 }

@@ -5,6 +5,7 @@ test(
     'ethernet_port_test.cpp',
     'kernel_ports_test.cpp',
     'offload_test.cpp',
+    'pair_table_test.cpp',
     'shared_nic_test.cpp',
     'virtio_test.cpp',
     'xdp_program_test.cpp',

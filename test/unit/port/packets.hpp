@@ -39,4 +39,36 @@ inline rte_mbuf* packet_of(Bytes bytes, uint32_t kind, rte_mempool* pool) {
   return packet;
 }
 
+inline std::vector<rte_mbuf*> mbufs_of(const PacketBurst& burst) {
+  std::vector<rte_mbuf*> packets(burst.count);
+  for (size_t i = 0; i < burst.count; ++i) packets[i] = burst.mbuf(i);
+  return packets;
+}
+
+// As a port marks what it has received in one buffer.
+inline PacketBurst::Entry as_plain(PacketBurst::Entry entry) {
+  entry.kind |= kind_plain;
+  entry.pool = entry.mbuf->pool;
+  return entry;
+}
+
+inline PacketBurst burst_of(const std::vector<rte_mbuf*>& packets, InterfaceId out, NextHop hop) {
+  PacketBurst burst;
+  for (rte_mbuf* packet : packets) burst.add(PacketBurst::Entry::of(packet, out, hop));
+  return burst;
+}
+
+inline std::vector<rte_mbuf*> receive_from(Queue& queue) {
+  PacketBurst burst;
+  queue.receive(burst);
+  return mbufs_of(burst);
+}
+
+// Returns how many were sent.
+inline unsigned send_on(Queue& queue, const std::vector<rte_mbuf*>& packets, InterfaceId out,
+                        NextHop hop) {
+  PacketBurst burst = burst_of(packets, out, hop);
+  return burst.count == 0 ? 0 : std::popcount(queue.send(burst));
+}
+
 }  // namespace ipoib

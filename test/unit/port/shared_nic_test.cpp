@@ -68,8 +68,7 @@ class Sharing : public PoolTest {
   void receive_until(const std::function<bool()>& is_done) {
     for (const Instant end = Clock::now() + 10s; !is_done() && Clock::now() < end;) {
       for (unsigned i = 0; i < port->queue_count(); ++i) {
-        std::array<rte_mbuf*, burst_size> packets{};
-        for (rte_mbuf* packet : Burst(packets).first(port->queue(i).receive(packets.data()))) {
+        for (rte_mbuf* packet : receive_from(port->queue(i))) {
           EXPECT_EQ(packet->port, interface);
           arrived.push_back(consume(packet));
         }
@@ -143,8 +142,8 @@ TEST_F(Sharing, SendsForLongerThanItHasFrames) {
   ByteVector buffer(2000);
   for (size_t i = 0; i < 2000; ++i) {
     const ByteVector payload = pattern(46 + i % 1455, i);
-    std::array packets{packet_of(payload, kind_ipv4, pool())};
-    ASSERT_EQ(port->queue(i % 2).send(interface, packets, &hop), 1U);
+    const std::vector packets{packet_of(payload, kind_ipv4, pool())};
+    ASSERT_EQ(send_on(port->queue(i % 2), packets, interface, hop), 1U);
     ssize_t length = -1;
     receive_until([&] { return (length = read(far.get(), buffer.data(), buffer.size())) > 0; });
     ASSERT_EQ(length, ssize_t(14 + payload.size()));
@@ -157,8 +156,8 @@ TEST_F(Sharing, WhatTheNicCannotSendIsCounted) {
   share();
   ns.run("ip link set far down");
   const NextHop hop = NextHop::ethernet(MacAddress::broadcast(), 1500);
-  std::array packets{packet_of(pattern(100), kind_ipv4, pool())};
-  EXPECT_EQ(port->queue(0).send(interface, packets, &hop), 0U);
+  const std::vector packets{packet_of(pattern(100), kind_ipv4, pool())};
+  EXPECT_EQ(send_on(port->queue(0), packets, interface, hop), 0U);
   EXPECT_EQ(drops[Drop::send_failed], 1U);
 }
 
