@@ -21,3 +21,16 @@ test(
   protocol: 'gtest',
   timeout: 300,
 )
+
+# A program of its own, since the mock kernel stands in for functions of the C library.
+test(
+  'wqes',
+  executable(
+    'wqe-test',
+    'wqe_test.cpp',
+    dependencies: [eal_main, control, libmlx5_adapters],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+  timeout: 300,
+)
