@@ -174,6 +174,8 @@ QpCounts Fabric::counts(PortIndex port, std::optional<Qpn> qpn) const {
   Turn(*this)->for_qps(port, qpn, [&](const Qp& qp) {
     total.generated += qp.generated.value();
     total.sunk += qp.sunk.value();
+    total.on_rings += qp.ring ? 1 : 0;
+    total.max_inline_data = std::max(total.max_inline_data, qp.cap.max_inline_data);
   });
   return total;
 }

@@ -184,6 +184,8 @@ struct Sample {
 struct QpCounts {
   uint64_t generated = 0;
   uint64_t sunk = 0;
+  size_t on_rings = 0;           // QPs that are not driven by verbs
+  uint32_t max_inline_data = 0;  // the largest of any
 };
 
 }  // namespace ipoib::hca::soft

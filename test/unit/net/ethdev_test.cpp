@@ -19,6 +19,8 @@ TEST_F(Ethdev, BadDevargsSayWhatIsWrong) {
       {"device=soft0,pkey=0x12345", "is not a P_Key; give 0x0001 to 0xffff"},
       {"device=soft0,pkey=8001", "could be hexadecimal or decimal; write 0x8001"},
       {"device=soft0,port=0", "port=0 is not a number from 1 to 254"},
+      {"device=soft0,queues=fast", "automatic"},
+      {"device=soft0,inline_size=441", "inline_size=441 is not a number from 0 to 440"},
       {"device=soft0,device=soft1", "device is given twice"},
       {"device=mlx5_0:1", "is not an InfiniBand device"},
       {"device=soft99", "soft99"},
@@ -42,6 +44,30 @@ TEST_F(Ethdev, APkeyMayBeSpeltEitherWay) {
   EXPECT_NE(fabric().join_state(1, broadcast_mgid(Pkey{0x123})), 0);
 }
 
+struct QueueDevargs {
+  std::string text;
+  bool is_direct;
+  uint32_t inline_data;  // with the IPoIB header
+};
+
+class Queues : public NetTest, public testing::WithParamInterface<QueueDevargs> {};
+
+TEST_P(Queues, AreAsTheDevargsSayAndCarryFrames) {
+  ASSERT_EQ(probe("device=soft0,embedded_hosts=1" + GetParam().text), 0);
+  ASSERT_EQ(configure({}), 0);
+  start();
+  EXPECT_TRUE(reaches(0, resolve(host(0))));
+  EXPECT_TRUE(hears(0));
+  EXPECT_EQ(fabric().counts(0).on_rings != 0, GetParam().is_direct);
+  EXPECT_EQ(fabric().counts(0).max_inline_data, GetParam().inline_data);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Ethdev, Queues,
+    testing::Values(QueueDevargs{"", true, 0}, QueueDevargs{",queues=verbs", false, 0},
+                    QueueDevargs{",queues=direct,inline_size=440", true, 444},
+                    QueueDevargs{",queues=verbs,inline_size=200", false, 204}));
+
 TEST_F(Ethdev, ItRefusesWhatItDoesNotDo) {
   ASSERT_EQ(probe("device=soft0"), 0);
   rte_eth_conf settings{};
@@ -53,7 +79,7 @@ TEST_F(Ethdev, ItRefusesWhatItDoesNotDo) {
   EXPECT_EQ(configure({.rx_queues = 0}), -EINVAL);
   EXPECT_EQ(configure({.mtu = 4093}), -EINVAL);
   EXPECT_EQ(configure({.mtu = 2045}), -EINVAL);
-  EXPECT_TRUE(has_logged("data room of 2176 bytes, but an MTU of 2045 needs 2189"));
+  EXPECT_TRUE(has_logged("data room of 2176 bytes, but an MTU of 2045 needs 2197"));
 
   settings = {};
   ASSERT_EQ(rte_eth_dev_configure(port, 1, 1, &settings), 0);
@@ -85,7 +111,7 @@ TEST_F(Ethdev, TheMtuChangesWhileItRuns) {
 }
 
 struct LargeMbufs : NetTest {
-  LargeMbufs() : NetTest(4236 - RTE_PKTMBUF_HEADROOM) {}
+  LargeMbufs() : NetTest(4244 - RTE_PKTMBUF_HEADROOM) {}
 };
 
 TEST_F(LargeMbufs, CarryTheLargestMtu) {
