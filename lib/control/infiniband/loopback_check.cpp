@@ -32,6 +32,14 @@ uint16_t index_of_full_membership(const hca::PortStatus& port) {
   return found - port.pkeys.begin();
 }
 
+// An attempt takes a receive ring, a round of packets, and buffers to replace those received.
+bool can_supply_attempt(rte_mempool* pool) {
+  std::array<rte_mbuf*, size_t{5} * per_round> buffers{};
+  if (rte_pktmbuf_alloc_bulk(pool, buffers.data(), buffers.size()) != 0) return false;
+  rte_pktmbuf_free_bulk(buffers.data(), buffers.size());
+  return true;
+}
+
 }  // namespace
 
 class LoopbackCheck::Attempt : Pinned {
@@ -154,6 +162,8 @@ LoopbackCheck::State LoopbackCheck::advance(Instant now) {
     fault_ = error.what();
   }
   attempt_.reset();
+  // An empty pool says nothing of the adapter, and verbs would be kept long after it had refilled.
+  if (!can_supply_attempt(queues_.setup_for(0).context.pool)) return State::running;
   return --attempts_left_ == 0 ? State::failed : State::running;
 }
 
