@@ -22,6 +22,7 @@ engine_test = executable(
   'multicast_test.cpp',
   'policy_test.cpp',
   'proxy_arp_test.cpp',
+  'queues_test.cpp',
   'recovery_test.cpp',
   'reload_test.cpp',
   'simulation_test.cpp',

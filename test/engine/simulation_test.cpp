@@ -6,6 +6,7 @@
 #include <ctime>
 #include <random>
 
+#include "config/config.hpp"
 #include "engine/site_test.hpp"
 #include "wire/sa.hpp"
 
@@ -53,7 +54,14 @@ class Storm {
     chosen.fabric.seed = seed;
     chosen.fabric.host_backlog_bytes = size_t{1} << 18;
     chosen.fabric.share_solicited_node_mlids = one_in(2);
-    chosen.fabric.ports = {{.requires_grh = one_in(4), .kernel_owns_sa_reports = one_in(4)}};
+    has_rings_ = !one_in(8);
+    chosen.fabric.ports = {{.requires_grh = one_in(4),
+                            .kernel_owns_sa_reports = one_in(4),
+                            .has_rings = has_rings_,
+                            .cqe_size = one_in(2) ? 64U : 128U,
+                            .reorders_receives = one_in(2)}};
+    chosen.fabric0_keys =
+        fmt::format("inline_size = {}\n", one_in(2) ? 0 : pick(config::max_inline_size + 1));
     connected_ = chosen.connected;
     workers_ = chosen.workers;
     return chosen;
@@ -90,7 +98,10 @@ class Storm {
                 fabric.set_mad_faults({uint8_t(pick(60)), uint8_t(pick(40)), {}, pick(900) * 1ms});
               }},
         Fault{"multicast LIDs",
-              [&] { fabric.set_multicast_lids(yes ? fabric.group_count() : 999); }},
+              [&] {
+                fabric.set_multicast_lids(yes ? fabric.group_count() : 999);
+                lacked_lids_ |= yes;
+              }},
         Fault{"data loss", [&] { fabric.set_data_loss(pick(40)); }},
         Fault{"cable", [&] { fabric.set_link(0, yes); }},
         Fault{"device", [&] { fabric.set_device_present(0, yes); }},
@@ -169,8 +180,9 @@ class Storm {
     };
     expect(site_.within(15s, all_talk), "some host is still cut off");
     expect(!connected_ || site_.within(20s, jumbos_cross), "some host has no connection");
+    // A join that was refused again and again is repeated only after 16 s.
     for (const Pkey pkey : {default_pkey, Site::storage}) {
-      expect(site_.within(10s, [&] { return site_.admits_newcomer(pkey); }),
+      expect(site_.within(lacked_lids_ ? 17s : 10s, [&] { return site_.admits_newcomer(pkey); }),
              "a new host is not heard");
     }
     const auto is_full_member = [this] {
@@ -180,6 +192,10 @@ class Storm {
     site_.run(3s);  // for the last of the delayed MADs
     // A host whose connection request was lost repeats it only after 6.4 s, as Linux does.
     expect(site_.within(connected_ ? 8s : 2s, all_talk), "it did not stay converged");
+
+    expect(site_.queues() == (has_rings_ ? "direct" : "verbs") &&
+               (site_.fabric.counts(0).on_rings != 0) == has_rings_,
+           "the port has the wrong queues");
 
     const soft::Resources held = site_.fabric.resources(0);
     expect(site_.fabric.qpns(0).size() == size_t{2} * workers_, "UD QPs leaked");
@@ -200,8 +216,10 @@ class Storm {
 
   std::mt19937_64 random_;
   bool connected_ = false;
+  bool has_rings_ = true;
   unsigned workers_ = 1;
   bool sm_stopped_ = false;
+  bool lacked_lids_ = false;
   Site site_;
   std::vector<rte_mbuf*> hoard_;
 };

@@ -86,9 +86,9 @@ std::string Site::configuration() const {
   };
   return fmt::format(
       "[[ethernet]]\nname = 'uplink0'\ndevice = '{}'\nmtu = {}\nhost = false\n"
-      "addresses = ['198.51.100.1/24', '2001:db8:2::1/64']\n{}{}{}",
+      "addresses = ['198.51.100.1/24', '2001:db8:2::1/64']\n{}{}{}{}",
       EthernetPeers::device, options_.connected ? 9000 : 1500,
-      partition("fabric0", default_pkey, options_.connected),
+      partition("fabric0", default_pkey, options_.connected), options_.fabric0_keys,
       options_.with_storage ? partition("storage", storage, false) : "", options_.more);
 }
 
@@ -238,6 +238,11 @@ bool Site::admits_newcomer(Pkey pkey) {
 
 bool Site::is_up(std::string_view interface) const {
   return engine_->topology().find(interface)->interface->is_up();
+}
+
+std::string Site::queues() const {
+  const api::Json queues = ipoib::report(*engine_, "status")()["infiniband_ports"][0]["queues"];
+  return queues.is_string() ? queues.get<std::string>() : "";
 }
 
 uint64_t Site::dropped(Drop reason) const { return engine_->dropped(reason); }

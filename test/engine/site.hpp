@@ -41,8 +41,9 @@ class Site : Pinned {
     unsigned workers = 1;
     bool connected = false;  // fabric0
     bool with_storage = false;
-    bool full_size = false;  // the daemon's queues and pools, in place of small ones
-    std::string more;        // TOML
+    bool full_size = false;    // the daemon's queues and pools, in place of small ones
+    std::string more;          // TOML
+    std::string fabric0_keys;  // likewise
   };
   struct HostArrival {
     soft::HostIndex host;
@@ -83,6 +84,8 @@ class Site : Pinned {
   bool admits_newcomer(Pkey pkey = default_pkey);
 
   bool is_up(std::string_view interface = "fabric0") const;
+  // What `status` says of soft0's: "direct" or "verbs".
+  std::string queues() const;
   uint64_t dropped(Drop reason) const;
   size_t logged(std::string_view text) const;
   // What `dpdk-ipoib-ctl --json COMMAND` prints.
