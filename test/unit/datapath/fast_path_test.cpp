@@ -337,7 +337,8 @@ std::vector<Incoming> random_burst(RandomPackets& random, bool from_host) {
   };
 
   std::vector<Incoming> burst(random.one_in(3) ? burst_capacity : 1 + random.below(burst_capacity));
-  for (Incoming& incoming : burst) {
+  for (size_t i = 0; i < burst.size(); ++i) {
+    Incoming& incoming = burst[i];
     const auto family = Family(next_family());
     incoming.in = next_in();
     const uint8_t own = links.at(incoming.in).network;
@@ -349,8 +350,15 @@ std::vector<Incoming> random_burst(RandomPackets& random, bool from_host) {
                             ? random.pick({1280, 1500, 2044, 4000}) + random.below(2)
                             : 68 + random.below(100);
     incoming.packet = random.valid(from, to, size);
-    if (random.one_in(odds / 2)) random.damage(incoming.packet);
     incoming.is_plain = !random.one_in(odds);
+    if (family == Family::ipv4 && i + 1 < burst.size() && random.one_in(odds)) {
+      // The rules must see the first fragment first, even if only it is too big for the fast path.
+      burst[++i] = {RandomPackets::fragment_of(incoming.packet, 68, 0x200), incoming.in, true};
+      incoming.packet =
+          RandomPackets::fragment_of(incoming.packet, 2044, Ipv4Header::more_fragments);
+    } else if (random.one_in(odds / 2)) {
+      random.damage(incoming.packet);
+    }
   }
   return burst;
 }

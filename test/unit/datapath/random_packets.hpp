@@ -56,6 +56,16 @@ class RandomPackets {
     return packet;
   }
 
+  // Of an undamaged IPv4 packet. `field` is the header's flags and offset.
+  static RandomPacket fragment_of(RandomPacket packet, size_t size, uint16_t field) {
+    std::vector<uint8_t>& bytes = packet.bytes;
+    bytes.resize(size);
+    store(&bytes[offsetof(Ipv4Header, total_length)], Be16(size));
+    store(&bytes[offsetof(Ipv4Header, fragment)], Be16(field));
+    put_sum(bytes, offsetof(Ipv4Header, checksum));
+    return packet;
+  }
+
   // Some of the changes leave it valid.
   void damage(RandomPacket& packet) {
     std::vector<uint8_t>& bytes = packet.bytes;
@@ -121,6 +131,10 @@ class RandomPackets {
       store(&bytes[field], Be16(pick({0x0000, 0xfdff, 0xfefe, 0xfeff, 0xff00, 0xfffe, 0xffff})));
       field = offsetof(Ipv4Header, identification);
     }
+    put_sum(bytes, field);
+  }
+
+  static void put_sum(std::vector<uint8_t>& bytes, size_t field) {
     store(&bytes[field], Be16(0));
     store(&bytes[field], Checksum().add(Bytes(bytes).first(bytes[0] == 0x47 ? 28 : 20)).finish());
   }
