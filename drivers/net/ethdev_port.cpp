@@ -8,7 +8,7 @@ namespace {
 
 // The data room with which a buffer receives that MTU.
 unsigned room_for(uint16_t mtu) {
-  return mtu <= 2044 ? RTE_MBUF_DEFAULT_BUF_SIZE : received_ip_offset + mtu;
+  return mtu <= 2044 ? RTE_MBUF_DEFAULT_BUF_SIZE : tight_ip_offset + mtu;
 }
 
 void check_pool(rte_mempool* pool, uint16_t mtu) {

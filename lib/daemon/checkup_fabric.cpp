@@ -122,7 +122,8 @@ void examine_settings(const IpoibInterface& interface, const config::InfinibandI
   for (const HcaPort* port : interface.ports()) {
     if (port->fallback().empty()) continue;
     findings.add({Problem::direct_queues_failed, Severity::warning, port->name(), port->fallback(),
-                  "report it, with the adapter's model and firmware; `queues = \"verbs\"` accepts "
+                  "make the port a full member of a partition or, if it is one, report this with "
+                  "the adapter's model and firmware; `queues = \"verbs\"` accepts "
                   "the lower speed, and `queues = \"direct\"` skips the test"});
   }
   if (interface.has_carrier() && settings.mode == config::Mode::datagram &&

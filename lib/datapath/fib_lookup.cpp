@@ -4,6 +4,12 @@
 #include "datapath/ip_versions.hpp"
 
 namespace ipoib {
+namespace {
+
+// For these, reading a vector of bytes that were just stored one by one takes longer than a loop.
+constexpr size_t few_packets = 8;
+
+}  // namespace
 
 PacketMask FibLookup::resolve(PacketBurst& burst, const OrdinaryPackets& ordinary) noexcept {
   PacketMask routed = 0;
@@ -12,16 +18,28 @@ PacketMask FibLookup::resolve(PacketBurst& burst, const OrdinaryPackets& ordinar
     if (domain == nullptr) return;
     routed |= alike;
     if (const PacketMask ipv4 = alike & ordinary.ipv4) resolve_ipv4(burst, ipv4, *domain);
-    if (const PacketMask ipv6 = alike & ordinary.ipv6) resolve_any<Ipv6>(burst, ipv6, domain->ipv6);
+    if (const PacketMask ipv6 = alike & ordinary.ipv6) resolve_ipv6(burst, ipv6, *domain);
   });
 
   // An unresolved hop has an MTU of 0.
+  const auto is_too_long = [&](size_t i) {
+    return int32_t(burst.lengths[i]) > int32_t{burst.hops[i].mtu()};
+  };
+  if (burst.count <= few_packets) {
+    unmarked_ = 0;
+    for (size_t i = 0, end = burst.count; i < end; ++i) {
+      burst.outs[i] = states_[i].interface();
+      unmarked_ |= PacketMask{states_[i].used() == 0} << i;
+      routed &= ~(PacketMask{is_too_long(i)} << i);
+    }
+    return routed;
+  }
   PerPacket<uint8_t> used{};
   PerPacket<uint8_t> too_long{};
   for_each_below(burst.count, [&](size_t i) {
     burst.outs[i] = states_[i].interface();
     used[i] = states_[i].used();
-    too_long[i] = int32_t(burst.lengths[i]) > int32_t{burst.hops[i].mtu()} ? 0xff : 0;
+    too_long[i] = is_too_long(i) ? 0xff : 0;
   });
   unmarked_ = where(used, 0);
   return routed & where(too_long, 0);
@@ -38,6 +56,16 @@ inline void FibLookup::resolve_ipv4(PacketBurst& burst, PacketMask chosen,
                                                 : resolve_routed<16>(burst, chosen, domain.ipv4);
   if (chosen != 0 && !peers_first) chosen = resolve_peers(burst, chosen, peers);
   if (chosen != 0) resolve_any<Ipv4>(burst, chosen, domain.ipv4);
+}
+
+inline void FibLookup::resolve_ipv6(PacketBurst& burst, PacketMask chosen,
+                                    const RoutingDomain& domain) noexcept {
+  const PeerIndex::Reader peers = domain.peers.reader();
+  const uint8_t* const first = burst.headers[first_in(chosen)];
+  if (peers.guess(Ipv6::high_half(first), Ipv6::low_half(first)) != 0) {
+    chosen = resolve_ipv6_peers(burst, chosen, peers);
+  }
+  if (chosen != 0) resolve_any<Ipv6>(burst, chosen, domain.ipv6);
 }
 
 // look_up(i, found) either calls found() with a neighbour's index, or returns false.
@@ -61,6 +89,21 @@ inline void FibLookup::resolve_ipv4(PacketBurst& burst, PacketMask chosen,
   return resolve_each(burst, chosen, [&](size_t i, const auto& found) {
     const uint32_t peer = peers.find(burst.ipv4_destinations[i]);
     if (peer == 0) [[unlikely]]
+      return false;
+    found(peer);
+    return true;
+  });
+}
+
+[[gnu::noinline]] PacketMask FibLookup::resolve_ipv6_peers(PacketBurst& burst, PacketMask chosen,
+                                                           PeerIndex::Reader peers) noexcept {
+  const Neighbour* const records = tables_.neighbours.reader().records;
+  return resolve_each(burst, chosen, [&](size_t i, const auto& found) {
+    const uint64_t high = Ipv6::high_half(burst.headers[i]);
+    const uint64_t low = Ipv6::low_half(burst.headers[i]);
+    // No ordinary packet is for the address of neighbour 0.
+    const uint32_t peer = peers.guess(high, low);
+    if (!records[peer].is_at(high, low)) [[unlikely]]
       return false;
     found(peer);
     return true;

@@ -21,8 +21,11 @@ class FibLookup {
 
  private:
   void resolve_ipv4(PacketBurst& burst, PacketMask chosen, const RoutingDomain& domain) noexcept;
-  // These two are quick for what they are named after, and return the packets that they leave.
+  void resolve_ipv6(PacketBurst& burst, PacketMask chosen, const RoutingDomain& domain) noexcept;
+  // These three are quick for what they are named after, and return the packets that they leave.
   PacketMask resolve_peers(PacketBurst& burst, PacketMask chosen, PeerIndex::Reader peers) noexcept;
+  PacketMask resolve_ipv6_peers(PacketBurst& burst, PacketMask chosen,
+                                PeerIndex::Reader peers) noexcept;
   template <unsigned RootShift>
   PacketMask resolve_routed(PacketBurst& burst, PacketMask chosen,
                             const RouteTable& table) noexcept;

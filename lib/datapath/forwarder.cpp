@@ -1,8 +1,7 @@
 #include "datapath/forwarder.hpp"
 
-#include <rte_ip_frag.h>
-
 #include "datapath/flow_hash.hpp"
+#include "datapath/fragments.hpp"
 #include "datapath/ip_versions.hpp"
 #include "port/buffers.hpp"
 #include "wire/checksum.hpp"
@@ -301,19 +300,13 @@ void Forwarder::clamp(MutableBytes packet, InterfaceId in, InterfaceId out,
 
 void Forwarder::fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
   // Enough for the largest packet on the smallest InfiniBand MTU.
-  std::array<rte_mbuf*, 512> fragments;
-  // A port that frees fast takes no chain, so one buffer each saves a second round of mbufs.
-  const int count = hop.mtu() <= rte_pktmbuf_data_room_size(pool_) - RTE_PKTMBUF_HEADROOM
-                        ? rte_ipv4_fragment_copy_nonseg_packet(packet, fragments.data(),
-                                                               fragments.size(), hop.mtu(), pool_)
-                        : rte_ipv4_fragment_packet(packet, fragments.data(), fragments.size(),
-                                                   hop.mtu(), pool_, pool_);
-  if (count < 0) return drops_.drop(packet, count == -ENOMEM ? Drop::no_buffer : Drop::too_big);
-  rte_pktmbuf_free(packet);
-  for (rte_mbuf* piece : std::span(fragments).first(count)) {
-    uint8_t* header = data_of(piece);
-    const Bytes with_options(header, load<Ipv4Header>(header).size());
-    store(header + offsetof(Ipv4Header, checksum), Checksum().add(with_options).finish());
+  std::array<rte_mbuf*, 512> room;
+  const size_t count = count_fragments(packet, hop.mtu());
+  if (count > room.size()) return drops_.drop(packet, Drop::too_big);
+  const std::span fragments(room.data(), count);
+  if (!cut_into_fragments(packet, hop.mtu(), pool_, fragments))
+    return drops_.drop(packet, Drop::no_buffer);
+  for (rte_mbuf* piece : fragments) {
     piece->packet_type = kind_ipv4;
     egress_.push(link_exit(interface), piece, hop);
   }

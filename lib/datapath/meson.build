@@ -8,6 +8,7 @@ datapath_library = static_library(
   'fast_path.cpp',
   'fib_lookup.cpp',
   'forwarder.cpp',
+  'fragments.cpp',
   'header_check.cpp',
   'neighbour_table.cpp',
   'peer_index.cpp',

@@ -32,6 +32,11 @@ struct alignas(32) Neighbour {
     return {__atomic_load_n(reinterpret_cast<const Word*>(&interface), __ATOMIC_RELAXED)};
   }
 
+  // The address as its two halves lie in memory.
+  bool is_at(uint64_t high, uint64_t low) const noexcept {
+    return load<uint64_t>(&address.bytes[8]) == low && load<uint64_t>(address.bytes.data()) == high;
+  }
+
   // Reads first, so that workers do not fight over the line.
   void mark_used() const noexcept {
     if (!used.load(std::memory_order_relaxed)) [[unlikely]]
@@ -58,11 +63,10 @@ class NeighbourTable : Pinned {
                             (uint64_t{interface} << 52);
       return buckets[((rest * seed >> (64 - bucket_bits)) + last_bytes) & (bucket_count - 1)];
     }
-    // The address as its two halves lie in memory. Record 0 if it is unknown.
+    // Record 0 if it is unknown.
     const Neighbour& record_of(InterfaceId interface, uint64_t high, uint64_t low) const noexcept {
       const auto matches = [&](const Neighbour& record) {
-        return load<uint64_t>(&record.address.bytes[8]) == low &&
-               load<uint64_t>(record.address.bytes.data()) == high && record.interface == interface;
+        return record.is_at(high, low) && record.interface == interface;
       };
       const Neighbour* record =
           &records[bucket(interface, high, low).load(std::memory_order_acquire)];

@@ -12,9 +12,9 @@
 
 namespace ipoib {
 
-// One VRF's on-link IPv4 neighbours, by their place in the subnet: two loads, where the trie and
-// the hash take about ten. It is only a short cut, and holds a neighbour only while the best route
-// to its address is on its link.
+// One VRF's on-link neighbours, by their place in the subnet: two loads, where the trie and the
+// hash take about ten. It is only a short cut, and holds a neighbour only while the best route to
+// its address is on its link.
 class PeerIndex : Pinned {
  public:
   // Each covers a /16. Peers in further ones are found the long way.
@@ -28,16 +28,23 @@ class PeerIndex : Pinned {
                        : pages[size_t{page} + uint16_t(address)].load(std::memory_order_acquire);
     }
 
+    // By an IPv6 address's halves as they lie in memory. Addresses share slots, so the caller must
+    // compare the neighbour's.
+    uint32_t guess(uint64_t high, uint64_t low) const noexcept {
+      return slots[slot_of(high, low)].load(std::memory_order_acquire);
+    }
+
     const std::atomic<uint32_t>* pages;
+    const std::atomic<uint32_t>* slots;
   };
 
   using Route = std::function<Target(const IpAddress&)>;
 
   PeerIndex(Epochs& epochs, Route route) : epochs_(epochs), route_(std::move(route)) {}
 
-  Reader reader() const noexcept { return {words_.data()}; }
+  Reader reader() const noexcept { return {words_.data(), slots_.data()}; }
 
-  // For the control core. Other addresses than IPv4's are ignored.
+  // For the control core.
   void add(const IpAddress& address, InterfaceId interface, uint32_t neighbour);
   // Before the neighbour is erased.
   void remove(const IpAddress& address, InterfaceId interface);
@@ -48,6 +55,16 @@ class PeerIndex : Pinned {
   // A little over a /16, so that the same places of different subnets share no cache set.
   static constexpr uint32_t page_stride = 0x10000 + 272;
 
+  static constexpr unsigned slot_bits = 17;
+
+  // Consecutive addresses get consecutive slots.
+  static size_t slot_of(uint64_t high, uint64_t low) noexcept {
+    constexpr uint64_t odd = 0x9e3779b97f4a7c15;
+    const uint64_t rest = (high * odd + (low << 8)) * odd;
+    return ((rest >> (64 - slot_bits)) + (low >> 56)) % (size_t{1} << slot_bits);
+  }
+
+  using Peers = std::map<std::pair<IpAddress, InterfaceId>, uint32_t>;
   struct Page {
     uint32_t offset = 0;  // 0 if there was none to give
     uint32_t peers = 0;
@@ -58,13 +75,16 @@ class PeerIndex : Pinned {
   };
 
   uint32_t take_page();
-  void publish(uint32_t address);
+  Peers& peers_like(const IpAddress& address) { return peers_[size_t(address.family())]; }
+  // `changed` is the neighbour that may no longer be right for it.
+  void publish(const IpAddress& address, uint32_t changed);
 
   Epochs& epochs_;
   Route route_;
   // Page 0 has the offsets of the others.
   SparseArray<std::atomic<uint32_t>> words_{size_t{most_pages + 1} * page_stride};
-  std::map<std::pair<uint32_t, InterfaceId>, uint32_t> peers_;
+  SparseArray<std::atomic<uint32_t>> slots_{size_t{1} << slot_bits};
+  std::array<Peers, 2> peers_;  // by Family
   std::map<uint16_t, Page> pages_;
   uint32_t pages_issued_ = 0;
   std::deque<Retired> retired_;

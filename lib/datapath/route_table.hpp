@@ -63,9 +63,9 @@ class RouteTable : Pinned {
 // A VRF.
 struct RoutingDomain {
   RoutingDomain(TrieNodes& nodes, Epochs& epochs)
-      : peers(epochs, [this](const IpAddress& address) { return ipv4.lookup(address); }),
+      : peers(epochs, [this](const IpAddress& address) { return lookup(address); }),
         ipv4(Family::ipv4, nodes, epochs, &peers),
-        ipv6(Family::ipv6, nodes, epochs) {}
+        ipv6(Family::ipv6, nodes, epochs, &peers) {}
 
   RouteTable& of(Family family) noexcept { return family == Family::ipv4 ? ipv4 : ipv6; }
   const RouteTable& of(Family family) const noexcept {

@@ -67,6 +67,27 @@ std::optional<Transport> find_ipv6_transport(Bytes packet) {
   return found;
 }
 
+constexpr uint8_t no_operation = 1;
+
+// Until an option is malformed, or judge(offset, length) finds fault with it.
+Ipv4OptionsVerdict walk_options(Bytes header, const auto& judge) noexcept {
+  constexpr uint8_t end_of_list = 0;
+  const size_t end = header.size();
+  for (size_t at = sizeof(Ipv4Header); at < end && header[at] != end_of_list;) {
+    if (header[at] == no_operation) {
+      ++at;
+      continue;
+    }
+    if (at + 1 == end) return {Ipv4Options::malformed, uint8_t(at)};
+    const size_t length = header[at + 1];
+    if (length < 2 || at + length > end) return {Ipv4Options::malformed, uint8_t(at + 1)};
+    if (const Ipv4Options kind = judge(at, length); kind != Ipv4Options::ok)
+      return {kind, uint8_t(at)};
+    at += length;
+  }
+  return {};
+}
+
 }  // namespace
 
 size_t write_ip_header(MutableBytes out, const IpFields& fields) noexcept {
@@ -87,29 +108,23 @@ std::optional<Transport> find_transport(Bytes packet) noexcept {
 }
 
 Ipv4OptionsVerdict inspect_ipv4_options(Bytes packet) noexcept {
-  constexpr uint8_t end_of_list = 0;
-  constexpr uint8_t no_operation = 1;
   constexpr uint8_t loose_source_route = 131;
   constexpr uint8_t strict_source_route = 137;
 
   const auto transport = family_of(packet) == Family::ipv4 ? find_transport(packet) : std::nullopt;
   if (!transport) return {Ipv4Options::malformed, 0};
-  const size_t end = transport->offset;
-  for (size_t at = sizeof(Ipv4Header); at < end && packet[at] != end_of_list;) {
-    const uint8_t type = packet[at];
-    if (type == no_operation) {
-      ++at;
-      continue;
-    }
-    if (at + 1 == end) return {Ipv4Options::malformed, uint8_t(at)};
-    const size_t length = packet[at + 1];
-    if (length < 2 || at + length > end) return {Ipv4Options::malformed, uint8_t(at + 1)};
-    if (type == loose_source_route || type == strict_source_route) {
-      return {Ipv4Options::source_route, uint8_t(at)};
-    }
-    at += length;
-  }
-  return {};
+  return walk_options(packet.first(transport->offset), [&](size_t at, size_t /*length*/) {
+    const bool is_route = packet[at] == loose_source_route || packet[at] == strict_source_route;
+    return is_route ? Ipv4Options::source_route : Ipv4Options::ok;
+  });
+}
+
+void blank_uncopied_options(MutableBytes header) noexcept {
+  constexpr uint8_t copied = 0x80;
+  walk_options(header, [&](size_t at, size_t length) {
+    if ((header[at] & copied) == 0) std::ranges::fill(header.subspan(at, length), no_operation);
+    return Ipv4Options::ok;
+  });
 }
 
 }  // namespace ipoib

@@ -209,5 +209,7 @@ struct Ipv4OptionsVerdict {
 };
 
 Ipv4OptionsVerdict inspect_ipv4_options(Bytes packet) noexcept;
+// For fragments after the first: RFC 791 section 3.1. The header keeps its size.
+void blank_uncopied_options(MutableBytes header) noexcept;
 
 }  // namespace ipoib

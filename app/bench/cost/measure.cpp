@@ -37,6 +37,7 @@ class Bench {
                              std::array<Side*, 2>{&fabric_, &ethernet_});
     }
     if (workload.shape().connected) open_connections();
+    if (workload.shape().multicast) await_election();
     if (workload.shape().payloads == 0) return;
     drain(ethernet_);
     fill_buffers_at_random(gateway_);
@@ -46,6 +47,7 @@ class Bench {
 
  private:
   void open_connections();
+  void await_election();
   uint64_t check_order(Side& from, Side& to);
   Round run_for(Duration duration, const Side& to);
   void compare(Side& from, const Side& to, Result& result);
@@ -76,6 +78,13 @@ void Bench::open_connections() {
     gateway_.await("the first packets to leave", [&] { return waiting.front() == nullptr; });
   }
   drain(ethernet_);
+}
+
+void Bench::await_election() {
+  const MulticastProxy& proxy = gateway_.engine().services().multicast_proxies().front();
+  gateway_.await("the multicast proxy to become the querier", [&] {
+    return proxy.routes().load()->elected.at(size_t(workload_.families()[0])).any();
+  });
 }
 
 Result Bench::run(Direction direction) {

@@ -24,7 +24,9 @@ ReceiveRing::Shape datagram_shape(rte_mempool* pool, uint32_t depth) noexcept {
   constexpr uint32_t largest = grh_size + largest_link_mtu;
   constexpr uint32_t usual = grh_size + 2048;
   const uint32_t room = rte_pktmbuf_data_room_size(pool);
-  const uint32_t offset = std::min<uint32_t>(received_ip_offset - datagram_overhead, room - usual);
+  const bool is_ample = room >= received_ip_offset - datagram_overhead + largest;
+  const uint32_t offset = std::min<uint32_t>(
+      (is_ample ? received_ip_offset : tight_ip_offset) - datagram_overhead, room - usual);
   const uint32_t bytes = std::min(room - offset, largest);
   return {.depth = depth,
           .segments = 1,

@@ -54,7 +54,9 @@ class alignas(64) QueuePair : Pinned {
     return std::min<uint32_t>(std::max(share, 0), depth_ - pending());
   }
 
-  void prefetch_record() const noexcept { __builtin_prefetch(&in_flight_[posted() & mask_], 1); }
+  void prefetch_record(uint64_t send) const noexcept {
+    __builtin_prefetch(&in_flight_[send & mask_]);
+  }
   // Notes the packets of the next sends.
   void record(const PacketBurst& burst, PacketMask chosen) noexcept {
     rte_mbuf** const packets = in_flight_.get();

@@ -20,6 +20,8 @@ constexpr std::string_view name_of(Backend backend) {
 // Where a received IP header lands in its buffer: 24 bytes into a cache line, so that a small
 // packet shares that one line with the Ethernet header and tag that it is about to get.
 inline constexpr uint16_t received_ip_offset = RTE_PKTMBUF_HEADROOM + 24;
+// In an application's pool, whose buffers may be only just long enough for its MTU.
+inline constexpr uint16_t tight_ip_offset = RTE_PKTMBUF_HEADROOM + 16;
 
 inline constexpr uint16_t datagram_overhead = grh_size + sizeof(IpoibHeader);
 

@@ -67,9 +67,14 @@ class SenderOn final : public Sender {
     PacketMask unusual = 0;
     const int count = completions_.template poll<true>(burst_capacity, unusual);
     if (count <= 0) return count;
+    PerPacket<QueuePair*> pairs;
+    for (int i = 0; i < count; ++i) {
+      pairs[i] = setup_.pairs.find((*completions_.at(i)).qpn());
+      if (!IsDatagram && pairs[i] != nullptr) pairs[i]->prefetch_record(pairs[i]->completed());
+    }
     for (int i = 0; i < count; ++i) {
       const auto completion = *completions_.at(i);
-      auto* const pair = static_cast<Pair*>(setup_.pairs.find(completion.qpn()));
+      auto* const pair = static_cast<Pair*>(pairs[i]);
       if (pair == nullptr) [[unlikely]]
         continue;
       const uint32_t done = pair->queue.template complete<IsDatagram>(
@@ -128,7 +133,7 @@ class SenderOn final : public Sender {
       runs_[count++] = {pair, before ^ chosen};
       if (pair == nullptr || pair->is_datagram()) [[unlikely]]
         continue;
-      pair->prefetch_record();
+      pair->prefetch_record(pair->posted());
       static_cast<Pair*>(pair)->queue.prefetch();
     }
     return {runs_.data(), count};

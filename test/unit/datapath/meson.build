@@ -16,6 +16,7 @@ test(
   executable(
     'fast-path-test',
     'fast_path_test.cpp',
+    'fragments_test.cpp',
     'header_check_test.cpp',
     'peer_index_test.cpp',
     dependencies: [eal_main, policy],

@@ -9,12 +9,12 @@ namespace {
 
 class Peers : public testing::Test {
  protected:
-  void add(InterfaceId interface, uint32_t number) {
-    const IpAddress address = IpAddress::v4(number);
+  void add(InterfaceId interface, uint32_t number) { add(interface, IpAddress::v4(number)); }
+  void remove(InterfaceId interface, uint32_t number) { remove(interface, IpAddress::v4(number)); }
+  void add(InterfaceId interface, const IpAddress& address) {
     vrf.peers.add(address, interface, tables.neighbours.insert(interface, address).value());
   }
-  void remove(InterfaceId interface, uint32_t number) {
-    const IpAddress address = IpAddress::v4(number);
+  void remove(InterfaceId interface, const IpAddress& address) {
     vrf.peers.remove(address, interface);
     tables.neighbours.erase(tables.neighbours.reader().find(interface, address));
   }
@@ -26,7 +26,9 @@ class Peers : public testing::Test {
 
   uint32_t by_index(uint32_t number) const { return vrf.peers.reader().find(number); }
   uint32_t by_route_and_hash(uint32_t number) const {
-    const IpAddress address = IpAddress::v4(number);
+    return by_route_and_hash(IpAddress::v4(number));
+  }
+  uint32_t by_route_and_hash(const IpAddress& address) const {
     const Target target = vrf.lookup(address);
     if (target.kind() != Target::Kind::on_link) return 0;
     return tables.neighbours.reader().find(target.index(), address);
@@ -70,6 +72,41 @@ TEST_F(Peers, TheIndexAgreesWithRoutesAndNeighboursAfterEveryChange) {
     }
   }
   EXPECT_GT(found, 20'000U);
+}
+
+TEST_F(Peers, AGuessForIpv6IsOnlyEverTheNeighbourOfTheBestRoute) {
+  std::vector<IpAddress> addresses;
+  for (const uint8_t subnet : {0, 1, 0x80}) {
+    for (const uint32_t host : {1, 2, 0x100, 0x10001}) {
+      addresses.push_back(IpAddress{{0xfd, 0, 0, 0, 0, 0, 0, subnet}}.plus(host));
+    }
+  }
+  constexpr std::array<uint8_t, 6> lengths{0, 16, 57, 64, 120, 128};
+  const NeighbourTable::Reader neighbours = tables.neighbours.reader();
+  std::mt19937 random(1);
+  size_t found = 0;
+  for (unsigned change = 0; change < 20'000; ++change) {
+    const IpAddress address = addresses[random() % addresses.size()];
+    const InterfaceId interface = random() % 2;
+    const IpPrefix prefix = IpPrefix{address, lengths.at(random() % lengths.size())}.network();
+    switch (random() % 8) {
+      case 0: vrf.ipv6.set(prefix, {Target::Kind::on_link, interface}); break;
+      case 1: vrf.ipv6.set(prefix, {Target::Kind::neighbour, interface}); break;
+      case 2:
+      case 3: vrf.ipv6.erase(prefix); break;
+      case 4: pass_epoch(); break;
+      default:
+        neighbours.find(interface, address) != 0 ? remove(interface, address)
+                                                 : add(interface, address);
+    }
+    for (const IpAddress& each : addresses) {
+      const auto halves = load<std::array<uint64_t, 2>>(&each);
+      const uint32_t guess = vrf.peers.reader().guess(halves[0], halves[1]);
+      ASSERT_EQ(guess, by_route_and_hash(each)) << change << ": " << to_string(each);
+      found += guess != 0 ? 1 : 0;
+    }
+  }
+  EXPECT_GT(found, 10'000U);
 }
 
 TEST_F(Peers, APageChangesHandsOnlyOnceNoWorkerCanBeReadingIt) {

@@ -79,7 +79,7 @@ TEST_F(Ethdev, ItRefusesWhatItDoesNotDo) {
   EXPECT_EQ(configure({.rx_queues = 0}), -EINVAL);
   EXPECT_EQ(configure({.mtu = 4093}), -EINVAL);
   EXPECT_EQ(configure({.mtu = 2045}), -EINVAL);
-  EXPECT_TRUE(has_logged("data room of 2176 bytes, but an MTU of 2045 needs 2197"));
+  EXPECT_TRUE(has_logged("data room of 2176 bytes, but an MTU of 2045 needs 2189"));
 
   settings = {};
   ASSERT_EQ(rte_eth_dev_configure(port, 1, 1, &settings), 0);
@@ -111,7 +111,7 @@ TEST_F(Ethdev, TheMtuChangesWhileItRuns) {
 }
 
 struct LargeMbufs : NetTest {
-  LargeMbufs() : NetTest(4244 - RTE_PKTMBUF_HEADROOM) {}
+  LargeMbufs() : NetTest(4236 - RTE_PKTMBUF_HEADROOM) {}
 };
 
 TEST_F(LargeMbufs, CarryTheLargestMtu) {
