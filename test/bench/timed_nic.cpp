@@ -25,6 +25,12 @@ namespace {
 // Long enough for net_ipoib to learn its peers.
 constexpr Duration warm_up = 500ms;
 
+// rte_exit() would wait for the forwarding thread, which calls this.
+[[noreturn]] void give_up(std::string_view cause) {
+  fmt::print(stderr, "{}\n", cause);
+  _exit(EXIT_FAILURE);
+}
+
 template <typename T>
 std::vector<T> read_file(const std::filesystem::path& path) {
   std::vector<T> values(std::filesystem::file_size(path) / sizeof(T));
@@ -67,8 +73,10 @@ class Run {
     if (stepper_) fed += stepper_(section_packets);
     if (ModelQueue* sink = model_queue(1, 0)) sink->drain([this](Bytes /*frame*/) { ++drained_; });
     if (ModelQueue* source = model_queue(0, 0)) {
-      source->drain(
-          [](Bytes /*frame*/) { rte_exit(EXIT_FAILURE, "a packet took the wrong port\n"); });
+      // At first, net_ipoib's hosts announce themselves.
+      source->drain([this](Bytes /*frame*/) {
+        if (is_warm_) give_up("a packet took the wrong port");
+      });
       fed += source->deliver(frames, section_packets);
     }
     return fed;
@@ -91,7 +99,7 @@ class Run {
   [[noreturn]] void finish() {
     const uint64_t arrived = delivered() - delivered_before_;
     // l3fwd keeps back what does not fill a burst.
-    if (arrived + section_packets < generated_) rte_exit(EXIT_FAILURE, "packets were lost\n");
+    if (arrived + section_packets < generated_) give_up("packets were lost");
     fmt::print("\n{{\"ns_per_packet\": {}, \"delivered\": {}}}\n",
                stopwatch_.nanoseconds() / double(generated_), arrived);
     std::fflush(stdout);
