@@ -31,6 +31,9 @@ if compiler.get_id() == 'gcc'
   add_project_arguments('-Wno-stringop-overflow', language: 'cpp')
 endif
 
+# For the workers' code. GCC copies a burst's arrays by REP MOVS, which is slow to start.
+per_packet_arguments = compiler.get_supported_arguments('-mstringop-strategy=libcall')
+
 # For option parsing and JSON, which are slow to compile and never in a hurry.
 unhurried = ['optimization=1']
 

@@ -65,6 +65,7 @@ port_library = static_library(
   'shared/xdp_queue.cpp',
   'shared/xdp_socket.cpp',
   divert_source,
+  cpp_args: per_packet_arguments,
   include_directories: headers,
   dependencies: port_needs,
 )

@@ -20,6 +20,7 @@ datapath_library = static_library(
   'services.cpp',
   'tracing.cpp',
   'worker.cpp',
+  cpp_args: per_packet_arguments,
   include_directories: headers,
   dependencies: datapath_needs,
 )
