@@ -85,8 +85,8 @@ stage_unit() {
 # cost_delivers OPTIONS...: the program itself fails if a packet is wrong or out of order.
 cost_delivers() {
   local report
-  report=$(build/app/bench/dpdk-ipoib-bench cost --json --rounds 1 --seconds 0.1 "$@") &&
-    jq -e '[.ib_to_ethernet, .ethernet_to_ib] | all(.checked > 0 and .lost == 0)' \
+  report=$("${COST:-build/app/bench/dpdk-ipoib-bench}" cost --json --rounds 1 --seconds 0.1 "$@") &&
+    jq -e '[.ib_to_ethernet, .ethernet_to_ib // empty] | all(.checked > 0 and .lost == 0)' \
       <<<"$report" >/dev/null && return
   echo "$report"
   return 1
@@ -97,10 +97,18 @@ stage_bench() {
   configure_release && compile build || return
   for options in '' --ipv6 '--size 1500' '--size 4092 --copy-payload' '--workers 2' \
     '--peers 16384 --routes 100000' '--churn 1000' '--ipv6 --churn 1000' '--connected --peers 16' \
-    '--rules 1000' '--ipv6 --rules 100' '--size 1500 --payloads 100'; do
+    '--rules 1000' '--ipv6 --rules 100' '--size 1500 --payloads 100' --mixed --cold \
+    '--waiting 1' '--paths 4' --syns --multicast '--size 4092 --ethernet-mtu 1500' \
+    '--workers 2 --ethernet-queues 1' '--inline-size 128'; do
     # shellcheck disable=SC2086 # several words
     check "cost $options" cost_delivers $options
   done
+  compile build test/bench/cost-on-libmlx5 || return
+  for options in '' --verbs --mixed '--connected --peers 16' '--inline-size 128'; do
+    # shellcheck disable=SC2086 # several words
+    COST=build/test/bench/cost-on-libmlx5 check "cost on libmlx5 $options" cost_delivers $options
+  done
+  MLX5_CQE_SIZE=128 COST=build/test/bench/cost-on-libmlx5 check 'cost on libmlx5, long CQEs' cost_delivers
 }
 
 stage_fuzz() {
