@@ -29,6 +29,7 @@ class alignas(64) HostQueue final : public MbufQueue, private dpdk_ipoib::Port {
   unsigned worker() const noexcept override { return worker_; }
   rte_mempool* pool() const noexcept override { return context_.pool; }
   unsigned room() const noexcept override { return capacity - (pushed_ - popped_); }
+  using MbufQueue::send;
   void send(rte_mbuf* packet) noexcept override;
   void decline(rte_mbuf* packet) noexcept override;
 
