@@ -62,11 +62,12 @@ check 'it measures that' bench mangled latency "${by_linux[@]}" --directions nea
 check 'it sees the delay, reordering, duplicates and corruption' holds mangled \
   '.[0] | .microseconds.p50 >= 100000 and (.trials[0] | [.reordered, .duplicates, .corrupt] | min > 0)'
 
-# The fault loses packets on their way to vib2.
+# The fault loses packets on their way to vib2. It would count those of a self-test too, so there is
+# none.
 fault 2 lose-data 10
 before=$(traffic 2 injected_loss)
 check 'it measures a lossy path' bench lossy throughput "${by_ours[@]}" --directions far-to-near \
-  --max-rate 800 --min-rate 400 --seconds 1 --drain 1 --sizes 128
+  --queues direct --max-rate 800 --min-rate 400 --seconds 1 --drain 1 --sizes 128
 injected=$(($(traffic 2 injected_loss) - before))
 fault 2 lose-data 0
 reported=$(jq '[.results[].trials[].lost] | add' "$LAB_OUT/lossy.json")

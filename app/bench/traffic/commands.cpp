@@ -74,6 +74,7 @@ void add_port_options(CLI::App& command, PortOptions& port, const std::string& g
   add("port", port.port, "N", "The HCA's port");
   add("pkey", port.pkey, "PKEY", "The partition; 0x7fff by default");
   add("mode", port.mode, "MODE", "datagram (the default) or connected");
+  add("queues", port.queues, "KIND", "automatic (the default), direct or verbs");
   add("vlan", port.vlan, "N", "The VLAN tag");
   add("mtu", port.mtu, "N", "By default the partition's, 65520 if connected, 1500 on Ethernet");
 }

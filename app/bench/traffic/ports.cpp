@@ -22,8 +22,9 @@ void check_kind(const PortOptions& port) {
   if (port.infiniband.empty() == port.ethernet.empty()) {
     throw Error("give one of {0}ib DEVICE and {0}ethernet DEVICE", port.prefix);
   }
-  if (port.infiniband.empty() && !(port.port + port.pkey + port.mode).empty()) {
-    throw Error("{0}port, {0}pkey and {0}mode are for {0}ib, not {0}ethernet", port.prefix);
+  if (port.infiniband.empty() && !(port.port + port.pkey + port.mode + port.queues).empty()) {
+    throw Error("{0}port, {0}pkey, {0}mode and {0}queues are for {0}ib, not {0}ethernet",
+                port.prefix);
   }
   if (port.ethernet.empty() && !port.vlan.empty()) {
     throw Error("{0}vlan is for {0}ethernet, not {0}ib", port.prefix);
@@ -54,8 +55,8 @@ std::string toml_of(const PortOptions& port) {
                      port.ethernet.empty() ? "infiniband" : "ethernet", addresses) +
          setting("name", port.name) + setting("vrf", port.name + "-vrf") +
          setting("device", port.infiniband + port.ethernet) + setting("port", port.port) +
-         setting("pkey", port.pkey) + setting("mode", port.mode) + setting("vlan", port.vlan) +
-         setting("mtu", port.mtu) + routes;
+         setting("pkey", port.pkey) + setting("mode", port.mode) + setting("queues", port.queues) +
+         setting("vlan", port.vlan) + setting("mtu", port.mtu) + routes;
 }
 
 config::Config parse(const PortOptions& port) {

@@ -18,6 +18,7 @@ struct PortOptions {
   std::string port;
   std::string pkey;
   std::string mode;
+  std::string queues;
   std::string vlan;
   std::string mtu;
   std::vector<std::string> addresses;
