@@ -53,7 +53,7 @@ check_tidy() { units | xargs -n 1 -P "$(nproc)" "$@" test/tidy.sh build-asan; }
 # clang-tidy would not see a file that no meson.build compiles.
 check_all_compiled() {
   ! project_files -name '*.cpp' | tr '\0' '\n' |
-    grep -vxF "$(units | (cd build-asan && xargs sed 's|.*build-asan/\.\./||; s|>$||'))"
+    grep -vxF "$(units | (cd build-asan && xargs sed 's|.*build-asan/\.\./||; s|>$||'); units | sed 's|^\.\./||')"
 }
 
 # The lab leaves much of the machine idle. clang-tidy uses that, and the lint stage finds its passes.

@@ -74,7 +74,8 @@ class FlowCache {
   // With far more flows than entries, looking and remembering only add to the cost.
   void keep_score(size_t keys, size_t missed) noexcept {
     missed_ += missed;
-    if ((tried_ += keys) < trial_keys) return;
+    tried_ += keys;
+    if (tried_ < trial_keys) return;
     if (missed_ > tried_ / 4 * 3) keys_to_bypass_ = 32 * trial_keys;
     tried_ = missed_ = 0;
   }

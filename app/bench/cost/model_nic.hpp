@@ -8,8 +8,8 @@
 #include "base/handle.hpp"
 #include "wire/bytes.hpp"
 
-struct rte_eth_dev;
-struct rte_vdev_device;
+struct rte_eth_dev;      // NOLINT(readability-identifier-naming): DPDK's
+struct rte_vdev_device;  // NOLINT(readability-identifier-naming): DPDK's
 
 // net_model: an Ethernet driver with descriptor rings, which does what a vector PMD does. Its
 // device runs only when it is called, so that it can be left out of the time. The gateway, l3fwd
