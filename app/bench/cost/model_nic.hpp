@@ -49,7 +49,6 @@ class alignas(64) ModelQueue : Pinned {
   void stop() noexcept;
   uint16_t receive(rte_mbuf** frames, uint16_t room) noexcept;
   uint16_t send(rte_mbuf** frames, uint16_t count) noexcept;
-  bool has_frames() const noexcept { return received_ != delivered_; }
 
   // The device's side. It delivers up to `count` frames, and says how many.
   uint32_t deliver(Frames& frames, uint32_t count) noexcept;
