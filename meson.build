@@ -7,10 +7,6 @@ project(
     'cpp_std=c++20',
     'buildtype=release',
     'warning_level=2',
-    'werror=true',
-    # Most of a file's compile time goes on headers that its neighbours include too.
-    'unity=on',
-    'unity_size=12',
   ],
 )
 
@@ -37,36 +33,20 @@ per_packet_arguments = compiler.get_supported_arguments('-mstringop-strategy=lib
 # For option parsing and JSON, which are slow to compile and never in a hurry.
 unhurried = ['optimization=1']
 
-headers = include_directories('lib', 'drivers')
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
 fmt = dependency('fmt', include_type: 'system')
 json = dependency('nlohmann_json')
 threads = dependency('threads')
 
-subdir('lib/base')
-subdir('lib/wire')
-subdir('lib/config')
-subdir('lib/fabric')
-subdir('lib/neighbour')
-subdir('lib/services')
-subdir('lib/kernel')
-subdir('lib/api')
-subdir('drivers/hca')
-subdir('drivers/port')
-subdir('lib/datapath')
-subdir('lib/policy')
-subdir('lib/control')
-subdir('lib/inspect')
-subdir('lib/doctor')
-subdir('lib/daemon')
-subdir('lib/library')
-subdir('drivers/net')
+subdir('lib')
+subdir('drivers')
 subdir('app')
 subdir('examples')
 subdir('packaging')
 subdir('test/libmlx5')
-subdir('test/bench')
+if has_benchmark
+  subdir('test/bench')
+endif
 if get_option('tests')
   subdir('test')
-  subdir('test/unit/library')
 endif

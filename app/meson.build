@@ -1,5 +1,10 @@
 cli11 = dependency('CLI11', include_type: 'system')
 
-subdir('bench')
+has_benchmark = get_option('benchmark').allowed()
+summary('benchmark', has_benchmark, bool_yn: true)
+if has_benchmark
+  subdir('bench')
+endif
 subdir('ctl')
 subdir('daemon')
+subdir('library')

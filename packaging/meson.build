@@ -16,7 +16,11 @@ foreach source, target : {
 endforeach
 
 man_page = find_program('man-page.sh')
-foreach page : [[daemon_program, '8'], [ctl, '8'], [bench_program, '1']]
+pages = [[daemon_program, '8'], [ctl, '8']]
+if has_benchmark
+  pages += [[bench_program, '1']]
+endif
+foreach page : pages
   name = page[0].name()
   custom_target(
     input: '@0@.@1@.in'.format(name, page[1]),

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs whichever Debian 12 packages are missing.
+# Installs whichever Debian 12 packages are missing, and fetches DPDK's driver headers.
 #
 #   install-packages.sh build   what building and running the programs needs
 #   install-packages.sh bench   that, and what the scripts in test/bench need
@@ -13,14 +13,14 @@ build=(
   libibverbs-dev libibumad-dev ibverbs-providers
   libtomlplusplus-dev libcli11-dev libfmt-dev nlohmann-json3-dev libmnl-dev libpcap-dev
   libhyperscan-dev libbpf-dev libxdp-dev clang-19 libsystemd-dev libmicrohttpd-dev
-  iproute2 iputils-ping ethtool
+  iproute2 iputils-ping ethtool xz-utils
 )
 tests=(
   libgtest-dev libgmock-dev librapidcheck-dev
   libclang-rt-19-dev llvm-19 clang-tidy-19 clang-format-19 shellcheck jq ccache curl
-  git debhelper build-essential systemd man-db dpdk-dev xz-utils librte-net-vhost23
+  git debhelper build-essential systemd man-db dpdk-dev librte-net-vhost23
 )
-bench=(dpdk-dev dpdk-doc make xz-utils jq iperf3 librte-net-vhost23)
+bench=(dpdk-dev dpdk-doc make jq iperf3 librte-net-vhost23)
 read -ra lab <<<"$(xargs <"$(dirname "$0")/lab/packages.txt")"
 
 case ${1:-} in
@@ -34,12 +34,16 @@ as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
 
 installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p')
 mapfile -t missing < <(printf '%s\n' "${wanted[@]}" | sort -u | grep -vxF "$installed")
-((${#missing[@]})) || exit 0
-
-echo "Installing ${missing[*]}"
-if [[ " ${missing[*]} " == *' opensm '* && -d /run/systemd/system ]]; then
-  echo 'Masking opensm.service: only the lab runs OpenSM, and it must not take over a real subnet.'
-  as_root systemctl mask opensm.service
+if ((${#missing[@]})); then
+  echo "Installing ${missing[*]}"
+  if [[ " ${missing[*]} " == *' opensm '* && -d /run/systemd/system ]]; then
+    echo 'Masking opensm.service: only the lab runs OpenSM, and it must not take over a real subnet.'
+    as_root systemctl mask opensm.service
+  fi
+  as_root apt-get -qq update
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}"
 fi
-as_root apt-get -qq update
-as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}"
+
+"$(dirname "$0")/../drivers/net/fetch-driver-headers.sh" >/dev/null && exit
+echo 'net_ipoib and "dpdk-ipoib-bench cost" will be left out of the build.' >&2
+[[ $1 == build ]]

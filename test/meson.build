@@ -1,3 +1,8 @@
+assert(
+  hyperscan.found() and has_xdp and has_benchmark,
+  'the tests need the features hyperscan, xdp and benchmark',
+)
+
 gtest = [dependency('gtest'), dependency('gmock')]
 gtest_main = [gtest, dependency('gtest_main')]
 rapidcheck = compiler.find_library('rapidcheck')
@@ -20,4 +25,5 @@ subdir('unit/policy')
 subdir('engine')
 subdir('unit/net')
 subdir('unit/operator')
+subdir('unit/library')
 subdir('fuzz')

@@ -15,11 +15,14 @@ cd "$(dirname "$(readlink -f "$0")")/.." || exit
 # A checkout in another folder reuses the same objects.
 export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
 
+# Most of a file's compile time goes on headers that its neighbours include too.
+strict=(--werror --unity on --unity-size 12 --auto-features enabled)
+
 # configure FOLDER [MESON OPTIONS]
 configure() {
   local output again=()
   [[ -e $1/build.ninja ]] && again=(--reconfigure)
-  output=$(meson setup "${again[@]}" "$@" 2>&1) && return
+  output=$(meson setup "${again[@]}" "${strict[@]}" "$@" 2>&1) && return
   echo "$output"
   fail "configuring $1"
   return 1
@@ -72,7 +75,7 @@ stage_lint() {
   check clang-format check_format
   check shellcheck check_scripts
   configure_asan || return
-  compile build-asan drivers/port/divert_object.cpp
+  compile build-asan drivers/xdp/divert_object.cpp
   check 'every source is compiled' check_all_compiled
   check clang-tidy check_tidy
 }

@@ -1,7 +1,7 @@
 subdir('traffic')
 
 bench_headers = include_directories('..')
-bench_needs = [daemon, cli11]
+bench_needs = [daemon, drivers, cli11]
 bench_sources = ['program.cpp']
 bench_arguments = []
 
@@ -13,11 +13,11 @@ if has_net_ipoib
       'cost/model_nic.cpp',
       'cost/model_pmd.cpp',
       cpp_args: driver_arguments,
-      include_directories: [headers, bench_headers],
-      dependencies: [dpdk, vdev_bus],
+      include_directories: bench_headers,
+      dependencies: [driver_base, device, vdev_bus],
     ),
-    include_directories: [headers, bench_headers],
-    dependencies: [dpdk, vdev_bus],
+    include_directories: bench_headers,
+    dependencies: [driver_base, device, vdev_bus],
   )
   bench_sources += [
     'cost/command.cpp',
@@ -38,7 +38,7 @@ bench = declare_dependency(
     'ipoib-bench',
     bench_sources,
     include_directories: bench_headers,
-    dependencies: [daemon, cli11],
+    dependencies: [daemon, drivers, cli11],
   ),
   include_directories: bench_headers,
   dependencies: bench_needs,

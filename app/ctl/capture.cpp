@@ -7,10 +7,10 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "api/inspection.hpp"
-#include "api/server.hpp"
 #include "ctl/commands.hpp"
 #include "ctl/filter.hpp"
+#include "manage/api/inspection.hpp"
+#include "manage/api/server.hpp"
 
 namespace ipoib::ctl {
 namespace {

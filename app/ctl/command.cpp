@@ -5,9 +5,9 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "api/socket_path.hpp"
 #include "base/digits.hpp"
 #include "ctl/render.hpp"
+#include "manage/api/socket_path.hpp"
 
 namespace ipoib::ctl {
 

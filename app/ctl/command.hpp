@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "api/client.hpp"
 #include "base/error.hpp"
+#include "manage/api/client.hpp"
 
 namespace ipoib::ctl {
 

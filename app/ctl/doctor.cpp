@@ -3,7 +3,7 @@
 
 #include "base/printable.hpp"
 #include "ctl/commands.hpp"
-#include "doctor/host.hpp"
+#include "manage/doctor/host.hpp"
 
 namespace ipoib::ctl {
 namespace {

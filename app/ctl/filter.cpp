@@ -5,8 +5,8 @@
 #include <bit>
 #include <span>
 
-#include "api/inspection.hpp"
 #include "ctl/command.hpp"
+#include "manage/api/inspection.hpp"
 
 namespace ipoib::ctl {
 

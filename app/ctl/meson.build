@@ -10,7 +10,7 @@ commands = declare_dependency(
     'drain.cpp',
     'rates.cpp',
     'filter.cpp',
-    'journeys.cpp',
+    'traces.cpp',
     'render.cpp',
     'status.cpp',
     include_directories: '..',

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/protocol.hpp"
+#include "manage/api/protocol.hpp"
 
 namespace ipoib::ctl {
 

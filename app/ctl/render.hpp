@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "api/protocol.hpp"
+#include "manage/api/protocol.hpp"
 
 namespace ipoib::ctl {
 

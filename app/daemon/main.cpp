@@ -4,9 +4,11 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "daemon/daemon.hpp"
-#include "daemon/eal.hpp"
-#include "policy/patterns.hpp"
+#include "built_in.hpp"
+#include "datapath/policy/patterns.hpp"
+#include "device/eal.hpp"
+#include "infiniband/adapters.hpp"
+#include "manage/daemon/daemon.hpp"
 
 namespace {
 
@@ -57,13 +59,15 @@ int run(std::span<char*> words) {
   settings.config =
       settings.config_path.empty() ? config::defaults() : config::load(settings.config_path);
   if (check) {
+    require_built_in_support(settings.config);
     const policy::Patterns compiled(settings.config.rules);  // or else it throws
     fmt::print("{}: ok\n", settings.config_path);
     return 0;
   }
   const Signals signals;
   const Eal eal(std::move(line.eal));
-  Daemon(settings, &signals).run();
+  Adapters adapters;
+  Daemon(settings, built_in_drivers(adapters), &signals).run();
   return 0;
 }
 

@@ -1,7 +1,7 @@
 daemon_program = executable(
   'dpdk-ipoib',
   'main.cpp',
-  dependencies: [daemon, cli11],
+  dependencies: [daemon, drivers, cli11],
   override_options: unhurried,
   install: true,
 )

@@ -8,7 +8,7 @@
 #include "config/config.hpp"
 #include "config/devices.hpp"
 #include "config/values.hpp"
-#include "hca/soft/fabric.hpp"
+#include "infiniband/soft/fabric.hpp"
 
 namespace ipoib::net {
 namespace {
@@ -75,6 +75,16 @@ Arguments Arguments::parse(const std::string& devargs) {
     throw Error("embedded_load needs hosts: add embedded_hosts=1");
   }
   return arguments;
+}
+
+config::InfinibandInterface Arguments::interface(std::string name) const {
+  config::InfinibandInterface settings{.selector = {selector.device, selector.port},
+                                       .pkey = pkey,
+                                       .queues = queues,
+                                       .embedded_hosts = embedded_hosts};
+  settings.name = std::move(name);
+  if (embedded_hosts != 0) settings.addresses = {embedded_ipv4(), embedded_ipv6()};
+  return settings;
 }
 
 }  // namespace ipoib::net

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "config/config.hpp"
-#include "hca/hca.hpp"
+#include "device/infiniband/hca.hpp"
 
 namespace ipoib::net {
 
@@ -21,6 +21,15 @@ struct Arguments {
 
   // Throws Error.
   static Arguments parse(const std::string& devargs);
+  // As a file would describe the port.
+  config::InfinibandInterface interface(std::string name) const;
 };
+
+// On the embedded fabric, the addresses that are left for the application. Host N has the Nth
+// after each.
+inline IpPrefix embedded_ipv4() { return {IpAddress::v4(0xc6120001), 15}; }
+inline IpPrefix embedded_ipv6() {
+  return {{{0x20, 1, 0xd, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}}, 64};
+}
 
 }  // namespace ipoib::net

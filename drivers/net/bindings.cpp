@@ -1,8 +1,8 @@
 #include "net/bindings.hpp"
 
-#include "net/station.hpp"
-#include "wire/arp.hpp"
-#include "wire/link_codec.hpp"
+#include "net/port_shared.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/link_codec.hpp"
 
 namespace ipoib::net {
 namespace {

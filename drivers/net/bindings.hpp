@@ -3,8 +3,8 @@
 #include <map>
 #include <optional>
 
-#include "base/pace.hpp"
-#include "control/infiniband/ipoib_interface.hpp"
+#include "base/token_bucket.hpp"
+#include "control/link/ipoib_interface.hpp"
 #include "net/directory.hpp"
 
 namespace ipoib::net {
@@ -58,15 +58,15 @@ class Bindings : Pinned, private HcaPort::User {
   void on_trap(Trap /*trap*/, const Gid& /*gid*/) override {}
   void on_qp_failure(Qpn /*qpn*/) override {}
   void on_queue_closing(size_t /*worker*/) override {}
-  void on_sighting(const IpAddress& /*source*/, Lid /*lid*/) override {}
+  void on_lid_sample(const IpAddress& /*source*/, Lid /*lid*/) override {}
 
   Core& core_;
   IpoibInterface& interface_;
   Directory& directory_;
   std::map<MacAddress, Binding> bindings_;
   std::map<MacAddress, Question> questions_;
-  Pace probes_{200, 256};
-  Pace checks_{500, 256};
+  TokenBucket probes_{200, 256};
+  TokenBucket checks_{500, 256};
   MacAddress last_reviewed_;
   Instant next_review_{};
 };

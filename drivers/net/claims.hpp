@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/time.hpp"
-#include "wire/ip_address.hpp"
+#include "protocol/wire/ip_address.hpp"
 
 namespace ipoib::net {
 

@@ -1,7 +1,7 @@
 #include "net/ethdev_port.hpp"
 
 #include "base/error.hpp"
-#include "fabric/refusal.hpp"
+#include "protocol/fabric/refusal.hpp"
 
 namespace ipoib::net {
 namespace {
@@ -30,33 +30,33 @@ void check_pool(rte_mempool* pool, uint16_t mtu) {
 }  // namespace
 
 EthdevPort::EthdevPort(std::string name, const Arguments& arguments)
-    : name_(std::move(name)),
-      pkey_(arguments.pkey),
-      queue_settings_(arguments.queues),
-      adapters_(arguments),
-      identity_(adapters_.provider().find(arguments.selector)),
-      state_(mac_of(identity_.port_guid)) {}
+    : settings_(arguments.interface(std::move(name))),
+      load_(adapters_, arguments.embedded_load),
+      identity_(adapters_.find(arguments.selector)),
+      state_(mac_of(identity_.port_guid)) {
+  adapters_.prepare(settings_);
+}
 
 void EthdevPort::configure(uint16_t receive_queues, uint16_t send_queues, uint16_t mtu) {
   if (receive_queues == 0) throw Error("it needs an RX queue, by which it learns of its peers");
   receive_queues_ = receive_queues;
   send_queues_ = send_queues;
-  state_.station.mtu.store(mtu);
+  state_.shared.mtu.store(mtu);
   const std::lock_guard hold(mutex_);
-  state_.lanes.grow_to(std::max(receive_queues, send_queues));
+  state_.queues.grow_to(std::max(receive_queues, send_queues));
 }
 
 Receiver& EthdevPort::set_up_receive_queue(uint16_t index, uint16_t descriptors,
                                            rte_mempool* pool) {
-  check_pool(pool, state_.station.mtu.load());
+  check_pool(pool, state_.shared.mtu.load());
   queues_.at(index).pool = pool;
   queues_.at(index).receives = descriptors;
-  return state_.lanes[index].rx;
+  return state_.queues[index].rx;
 }
 
 Transmitter& EthdevPort::set_up_send_queue(uint16_t index, uint16_t descriptors) {
   queues_.at(index).sends = descriptors;
-  return state_.lanes[index].tx;
+  return state_.queues[index].tx;
 }
 
 void EthdevPort::set_mtu(uint16_t mtu) {
@@ -67,29 +67,29 @@ void EthdevPort::set_mtu(uint16_t mtu) {
   for (size_t index = 0; session_ && index < receive_queues_; ++index) {
     check_pool(queues_[index].pool, mtu);
   }
-  state_.station.mtu.store(mtu);
+  state_.shared.mtu.store(mtu);
 }
 
 void EthdevPort::start(std::function<void(const LinkStatus&)> on_link) {
-  Session::Settings settings{name_, identity_, pkey_, {}, receive_queues_, queue_settings_};
+  Session::Settings settings{settings_, identity_, {}, receive_queues_};
   settings.on_link = [this, tell = std::move(on_link)](const LinkStatus& link) {
     link_mtu_.store(link.mtu);
     tell(link);
   };
   if (receive_queues_ == 0) throw Error("it is not configured");
-  for (size_t lane = 0; lane < std::max(receive_queues_, send_queues_); ++lane) {
-    rte_mempool* const pool = queues_[lane % receive_queues_].pool;
-    if (pool == nullptr) throw Error("RX queue {} is not set up", lane);
-    check_pool(pool, state_.station.mtu.load());
+  for (size_t queue = 0; queue < std::max(receive_queues_, send_queues_); ++queue) {
+    rte_mempool* const pool = queues_[queue % receive_queues_].pool;
+    if (pool == nullptr) throw Error("RX queue {} is not set up", queue);
+    check_pool(pool, state_.shared.mtu.load());
     const IpoibDepths depths{
-        .datagram_receives = lane < receive_queues_ ? queues_[lane].receives : least_descriptors,
-        .datagram_sends = queues_[lane].sends,
+        .datagram_receives = queue < receive_queues_ ? queues_[queue].receives : least_descriptors,
+        .datagram_sends = queues_[queue].sends,
         .connected_receives = 0,
         .connected_send_buffers = 0};
     settings.supplies.push_back({.pool = pool, .depths = depths});
   }
   const std::lock_guard hold(mutex_);
-  session_ = std::make_unique<Session>(std::move(settings), adapters_, state_);
+  session_ = std::make_unique<Session>(std::move(settings), adapters_, load_, state_);
 }
 
 void EthdevPort::stop() noexcept {

@@ -47,18 +47,17 @@ class EthdevPort : Pinned {
  private:
   Statistics totals() const;
 
-  std::string name_;
-  Pkey pkey_;
-  config::QueueSettings queue_settings_;
+  config::InfinibandInterface settings_;
   Adapters adapters_;
+  EmbeddedLoad load_;
   hca::Identity identity_;
   PortState state_;
   uint16_t receive_queues_ = 0;
   uint16_t send_queues_ = 0;
-  std::array<QueueSettings, Lanes::capacity> queues_{};
+  std::array<QueueSettings, PmdQueues::capacity> queues_{};
   std::atomic<uint16_t> link_mtu_{0};  // 0 while the link is down
 
-  mutable std::mutex mutex_;  // for the rest, and the number of lanes
+  mutable std::mutex mutex_;  // for the rest, and the number of queues
   Statistics of_past_sessions_;
   Statistics at_reset_;
   std::unique_ptr<Session> session_;

@@ -2,12 +2,13 @@
 # Prints a folder with the four headers that an out-of-tree DPDK driver needs, and their VERSION.
 # Debian ships them only in DPDK's source package, and they must match the installed version, so the
 # first call fetches that from this machine's own apt sources. It needs no root, and leaves apt's
-# own state alone.
+# own state alone. With --offline it fails rather than fetch.
 set -euo pipefail
 
 version=$(dpkg-query -W -f '${source:Version}' libdpdk-dev)
 folder=${XDG_CACHE_HOME:-$HOME/.cache}/dpdk-ipoib/driver-headers-${version//:/_}
 [[ -f $folder/VERSION ]] && echo "$folder" && exit
+[[ ${1:-} != --offline ]] || exit
 
 mkdir -p "${folder%/*}"
 work=$(mktemp -d "$folder.XXXXXX")

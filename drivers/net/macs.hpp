@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "port/ipoib/ipoib_queue.hpp"
-#include "wire/link_address.hpp"
+#include "infiniband/queue.hpp"
+#include "protocol/wire/link_address.hpp"
 
 // The MACs that stand for InfiniBand addresses. All are locally administered.
 namespace ipoib::net {

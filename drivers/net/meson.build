@@ -4,16 +4,15 @@ header_folder = get_option('driver_headers')
 header_arguments = []
 left_out = ''
 
-if header_folder == 'none'
-  left_out = 'driver_headers is none'
+if get_option('driver').disabled() or header_folder == 'none'
+  left_out = 'it is disabled'
 elif not dpdk.version().startswith('22.11.')
   left_out = 'it is written for DPDK 22.11, not ' + dpdk.version()
 elif header_folder == '' and not compiler.has_header('bus_vdev_driver.h', dependencies: dpdk)
-  fetched = run_command('fetch-driver-headers.sh', check: false)
+  fetched = run_command('fetch-driver-headers.sh', '--offline', check: false)
   header_folder = fetched.stdout().strip()
   if fetched.returncode() != 0
-    message(fetched.stderr().strip())
-    left_out = 'DPDK\'s driver headers could not be fetched; give -Ddriver_headers=FOLDER'
+    left_out = 'DPDK\'s driver headers are missing: run drivers/net/fetch-driver-headers.sh'
   endif
 endif
 
@@ -42,39 +41,37 @@ if left_out == '' and header_folder != ''
   endforeach
 endif
 
-has_net_ipoib = left_out == ''
-summary('net_ipoib', has_net_ipoib ? 'built' : 'left out: ' + left_out)
+has_net_ipoib = get_option('driver').require(left_out == '', error_message: left_out).allowed()
+summary('driver', has_net_ipoib ? 'YES' : 'NO: ' + left_out)
 if not has_net_ipoib
-  warning('the net_ipoib PMD and `dpdk-ipoib-bench cost` are left out: ' + left_out)
   subdir_done()
 endif
 
 driver_arguments = ['-DALLOW_INTERNAL_API', header_arguments]
 vdev_bus = compiler.find_library('rte_bus_vdev')
-net_needs = [control, vdev_bus]
+net_needs = [link_layer, infiniband, vdev_bus]
 net_library = static_library(
   'ipoib-net',
-  'adapters.cpp',
   'arguments.cpp',
   'bindings.cpp',
   'directory.cpp',
+  'embedded_load.cpp',
   'ethdev_port.cpp',
+  'l2_emulation.cpp',
   'receiver.cpp',
   'session.cpp',
   'statistics.cpp',
   'subscriptions.cpp',
-  'switchboard.cpp',
   'translation.cpp',
   'transmitter.cpp',
   'driver.cpp',
   'operations.cpp',
   cpp_args: driver_arguments,
   gnu_symbol_visibility: 'hidden',
-  include_directories: headers,
   implicit_include_directories: false,
   dependencies: net_needs,
 )
-net = declare_dependency(link_whole: net_library, include_directories: headers, dependencies: net_needs)
+net = declare_dependency(link_whole: net_library, dependencies: net_needs)
 
 # EAL loads every driver in this folder, if the prefix is DPDK's own. The link is for `-d NAME`.
 pmd_folder = 'dpdk/pmds-23.0'

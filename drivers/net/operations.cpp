@@ -35,7 +35,7 @@ uint16_t send_burst(void* queue, rte_mbuf** frames, uint16_t count) {
 }
 
 int describe_device(rte_eth_dev* /*device*/, rte_eth_dev_info* info) {
-  info->max_rx_queues = info->max_tx_queues = Lanes::capacity;
+  info->max_rx_queues = info->max_tx_queues = PmdQueues::capacity;
   info->max_mac_addrs = 1;
   info->min_mtu = RTE_ETHER_MIN_MTU;
   info->max_mtu = EthdevPort::largest_mtu;
@@ -168,10 +168,10 @@ int set_device_mtu(rte_eth_dev* device, uint16_t mtu) {
 }
 
 int set_device_mac(rte_eth_dev* device, rte_ether_addr* mac) {
-  Station& station = port_in(device).state().station;
+  PortShared& shared = port_in(device).state().shared;
   const uint64_t word = word_of(load<MacAddress>(mac));
   // ethdev sets it again at every start.
-  if (station.own_mac.exchange(word) != word) station.spoken_mac.store(0);
+  if (shared.own_mac.exchange(word) != word) shared.spoken_mac.store(0);
   return 0;
 }
 
@@ -192,7 +192,7 @@ int set_multicast_list(rte_eth_dev* device, rte_ether_addr* list, uint32_t count
 
 int set_modes(rte_eth_dev* device, bool promiscuous, bool all_multicast) {
   PortState& state = port_in(device).state();
-  state.station.promiscuous.store(promiscuous);
+  state.shared.promiscuous.store(promiscuous);
   state.subscriptions.set_hears_all(promiscuous || all_multicast);
   return 0;
 }
@@ -265,9 +265,9 @@ constexpr eth_dev_ops operations = [] {
 }  // namespace
 
 void attach(rte_eth_dev& device, std::unique_ptr<EthdevPort> port) {
-  Station& station = port->state().station;
-  station.port_id = device.data->port_id;
-  store(device.data->mac_addrs, mac_in(station.own_mac.load()));
+  PortShared& shared = port->state().shared;
+  shared.port_id = device.data->port_id;
+  store(device.data->mac_addrs, mac_in(shared.own_mac.load()));
   if (port->identity().numa_node >= 0) device.data->numa_node = port->identity().numa_node;
   device.data->dev_flags |= RTE_ETH_DEV_INTR_LSC | RTE_ETH_DEV_AUTOFILL_QUEUE_XSTATS;
   device.dev_ops = &operations;

@@ -1,7 +1,7 @@
 #include "net/receiver.hpp"
 
+#include "device/buffers.hpp"
 #include "net/translation.hpp"
-#include "port/buffers.hpp"
 
 namespace ipoib::net {
 namespace {
@@ -20,10 +20,10 @@ void write_header(uint8_t* ip, uint32_t protocol, uint64_t destination, uint64_t
 }  // namespace
 
 void put_ethernet_header(rte_mbuf* packet, const MacAddress& source,
-                         const Station& station) noexcept {
+                         const PortShared& shared) noexcept {
   const uint32_t protocol = packet->packet_type & kind_protocol_mask;
   const Bytes bytes = first_segment(packet);
-  uint64_t destination = station.local_mac();
+  uint64_t destination = shared.local_mac();
   if ((packet->packet_type & kind_link_multicast) != 0) {
     const bool is_ip = protocol != kind_arp && family_of(bytes);
     destination =
@@ -31,7 +31,7 @@ void put_ethernet_header(rte_mbuf* packet, const MacAddress& source,
   }
   write_header(data_of(packet), protocol, destination, word_of(source));
   describe(packet, packet->data_off - ethernet_header_size, packet->pkt_len + ethernet_header_size,
-           station.port_id, packet_types[protocol]);
+           shared.port_id, packet_types[protocol]);
 }
 
 uint16_t Receiver::burst(rte_mbuf** frames, uint16_t room) noexcept {
@@ -89,11 +89,11 @@ unsigned Receiver::poll(rte_mbuf** frames, unsigned most, uint64_t& bytes) noexc
 // Frames what comes from known peers, and returns the other packets.
 [[gnu::noinline]] PacketMask Receiver::frame_unicast_ip(rte_mbuf** frames) noexcept {
   // In locals, because the stores below could otherwise alias them.
-  const std::atomic<uint64_t>* const sources = station_.sources.first_entries();
+  const std::atomic<uint64_t>* const sources = shared_.sources.first_entries();
   const SourceAddress* const origins = queue_->sources().data();
-  const uint64_t destination = station_.local_mac();
-  const uint16_t port = station_.port_id;
-  const uint32_t mtu = station_.mtu.load(std::memory_order_relaxed);
+  const uint64_t destination = shared_.local_mac();
+  const uint16_t port = shared_.port_id;
+  const uint32_t mtu = shared_.mtu.load(std::memory_order_relaxed);
   const size_t offset = buffer_offset(burst_.pool) + ethernet_header_size;
   const size_t count = burst_.count;
   PacketMask others = burst_.all() & ~where(burst_.kinds, kind_plain | kind_ipv4);
@@ -120,9 +120,9 @@ unsigned Receiver::poll(rte_mbuf** frames, unsigned most, uint64_t& bytes) noexc
 }
 
 bool Receiver::make_unusual_frame(rte_mbuf* packet, Origin origin) noexcept {
-  const std::optional<MacAddress> source = station_.sources.find(origin);
+  const std::optional<MacAddress> source = shared_.sources.find(origin);
   const bool is_multicast = (packet->packet_type & kind_link_multicast) != 0;
-  if (packet->pkt_len > station_.mtu.load(std::memory_order_relaxed)) {
+  if (packet->pkt_len > shared_.mtu.load(std::memory_order_relaxed)) {
     drops.drop(packet, Drop::too_big);
     return false;
   }
@@ -130,14 +130,14 @@ bool Receiver::make_unusual_frame(rte_mbuf* packet, Origin origin) noexcept {
       (is_multicast && !source)) {
     set_origin(packet, origin);
     if (!for_control.try_push(packet)) drops.drop(packet, Drop::control_queue_full);
-    station_.bell.ring();
+    shared_.bell.ring();
     return false;
   }
   if (!source) {
     from_strangers.add();
     strangers.try_push(origin);
   }
-  put_ethernet_header(packet, source.value_or(stranger_mac(origin)), station_);
+  put_ethernet_header(packet, source.value_or(stranger_mac(origin)), shared_);
   return true;
 }
 
@@ -150,7 +150,7 @@ void Receiver::take_turn() noexcept {
   }
 }
 
-void Receiver::discard_mail() noexcept {
+void Receiver::discard_queued() noexcept {
   const auto discard = [this](auto& ring) {
     for (; ring.front() != nullptr; ring.pop()) drops.drop(*ring.front(), Drop::shutdown);
   };

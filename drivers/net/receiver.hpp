@@ -3,29 +3,29 @@
 #include "base/spsc_ring.hpp"
 #include "datapath/egress.hpp"
 #include "net/gate.hpp"
-#include "net/station.hpp"
+#include "net/port_shared.hpp"
 
 namespace ipoib::net {
 
-// Turns a packet from an IpoibQueue into a frame for the application.
+// Turns a packet from an RdmaQueue into a frame for the application.
 void put_ethernet_header(rte_mbuf* packet, const MacAddress& source,
-                         const Station& station) noexcept;
+                         const PortShared& shared) noexcept;
 
-// The receiving half of one IpoibQueue, as the application polls it.
+// The receiving half of one RdmaQueue, as the application polls it.
 class Receiver : Pinned {
  public:
-  explicit Receiver(Station& station) : station_(station) {}
+  explicit Receiver(PortShared& shared) : shared_(shared) {}
 
   uint16_t burst(rte_mbuf** frames, uint16_t room) noexcept;
 
   // With the gate locked.
-  void set_queue(IpoibQueue* queue) noexcept {
+  void set_queue(RdmaQueue* queue) noexcept {
     queue_ = queue;
     if (queue != nullptr) queue->keep_sources();
   }
   // Polls in the application's place, and keeps the frames for it.
   void take_turn() noexcept;
-  void discard_mail() noexcept;
+  void discard_queued() noexcept;
 
   Gate gate;
   // Polled along with this one: a QP that only has a TX queue may still be sent to.
@@ -47,8 +47,8 @@ class Receiver : Pinned {
   PacketMask frame_unicast_ip(rte_mbuf** frames) noexcept;
   bool make_unusual_frame(rte_mbuf* packet, Origin origin) noexcept;
 
-  Station& station_;
-  IpoibQueue* queue_ = nullptr;
+  PortShared& shared_;
+  RdmaQueue* queue_ = nullptr;
   PacketBurst burst_;
 };
 

@@ -7,9 +7,9 @@
 #include <optional>
 #include <string>
 
-#include "net/adapters.hpp"
+#include "net/embedded_load.hpp"
+#include "net/l2_emulation.hpp"
 #include "net/statistics.hpp"
-#include "net/switchboard.hpp"
 
 namespace ipoib::net {
 
@@ -26,17 +26,15 @@ struct LinkStatus {
 class Session : Pinned {
  public:
   struct Settings {
-    std::string name;
+    config::InfinibandInterface interface;
     hca::Identity port;
-    Pkey pkey;
-    std::vector<QueueSupply> supplies;  // for each lane
+    std::vector<QueueSupply> supplies;  // for each queue
     size_t receive_queues = 1;
-    config::QueueSettings queues;
     std::function<void(const LinkStatus&)> on_link;  // runs on the control thread
   };
 
   // Throws Error.
-  Session(Settings settings, Adapters& adapters, PortState& state);
+  Session(Settings settings, Adapters& adapters, EmbeddedLoad& load, PortState& state);
   ~Session() { stop(); }
 
   // Gives back every mbuf. Only core() is of use afterwards, for its counters.
@@ -44,7 +42,7 @@ class Session : Pinned {
   const Core& core() const { return core_; }
 
  private:
-  void start_lanes();
+  void start_queues();
   void start_thread();
   void run() noexcept;
   Duration step();
@@ -52,13 +50,14 @@ class Session : Pinned {
 
   Settings settings_;
   Adapters& adapters_;
+  EmbeddedLoad& load_;
   PortState& state_;
   EventLoop loop_;
   EventLoop::Watch bell_watch_;
   Core core_;
   std::optional<HcaPort> port_;
   std::optional<IpoibInterface> interface_;
-  std::optional<Switchboard> switchboard_;
+  std::optional<L2Emulation> l2_;
   LinkStatus link_;
   RareLog error_log_;
   std::atomic<bool> stopping_{false};

@@ -12,7 +12,7 @@ constexpr std::array error_reasons{Drop::receive_error, Drop::truncated_frame,
                                    Drop::unknown_ether_type, Drop::too_big,
                                    Drop::bad_neighbour_message};
 constexpr std::array other_receive_reasons{Drop::no_buffer, Drop::own_multicast};
-// An IpoibQueue counts both directions in one place. These are for what it sends.
+// An RdmaQueue counts both directions in one place. These are for what it sends.
 constexpr std::array queue_send_reasons{Drop::link_down,      Drop::send_queue_full,
                                         Drop::frame_too_long, Drop::too_many_segments,
                                         Drop::send_failed,    Drop::shutdown};
@@ -41,31 +41,32 @@ uint64_t total_of(const Statistics::Tally& tally, std::span<const Drop> reasons)
 
 void Statistics::add(const PortState& state) {
   add_drops(receive_drops, state.receive_drops);
-  for (size_t i = 0; i < state.lanes.size(); ++i) {
-    const Lane& lane = state.lanes[i];
-    received[i].packets += lane.rx.delivered.packets.value();
-    received[i].bytes += lane.rx.delivered.bytes.value();
-    sent[i].packets += lane.tx.sent.packets.value();
-    sent[i].bytes += lane.tx.sent.bytes.value();
-    add_drops(receive_drops, lane.rx.drops);
-    add_drops(send_drops, lane.tx.drops);
-    from_strangers += lane.rx.from_strangers.value();
-    copied += lane.tx.copied.value();
+  for (size_t i = 0; i < state.queues.size(); ++i) {
+    const PmdQueue& queue = state.queues[i];
+    received[i].packets += queue.rx.delivered.packets.value();
+    received[i].bytes += queue.rx.delivered.bytes.value();
+    sent[i].packets += queue.tx.sent.packets.value();
+    sent[i].bytes += queue.tx.sent.bytes.value();
+    add_drops(receive_drops, queue.rx.drops);
+    add_drops(send_drops, queue.tx.drops);
+    from_strangers += queue.rx.from_strangers.value();
+    copied += queue.tx.copied.value();
   }
 }
 
 void Statistics::add(const Core& core) {
   add_drops(send_drops, core.drops);
-  for (size_t worker = 0; worker < core.crew.size(); ++worker) {
+  for (size_t worker = 0; worker < core.workers.size(); ++worker) {
     for (size_t reason = 0; reason < drop_reason_count; ++reason) {
       const bool was_sending = std::ranges::count(queue_send_reasons, Drop(reason)) != 0;
-      (was_sending ? send_drops : receive_drops)[reason] += core.crew[worker].drops()[Drop(reason)];
+      (was_sending ? send_drops : receive_drops)[reason] +=
+          core.workers[worker].drops()[Drop(reason)];
     }
   }
 }
 
 void Statistics::subtract(const Statistics& earlier) {
-  for (size_t i = 0; i < Lanes::capacity; ++i) {
+  for (size_t i = 0; i < PmdQueues::capacity; ++i) {
     received[i].packets -= earlier.received[i].packets;
     received[i].bytes -= earlier.received[i].bytes;
     sent[i].packets -= earlier.sent[i].packets;
@@ -80,7 +81,7 @@ void Statistics::subtract(const Statistics& earlier) {
 }
 
 void Statistics::fill(rte_eth_stats& stats) const {
-  for (size_t i = 0; i < Lanes::capacity; ++i) {
+  for (size_t i = 0; i < PmdQueues::capacity; ++i) {
     stats.ipackets += received[i].packets;
     stats.ibytes += received[i].bytes;
     stats.opackets += sent[i].packets;

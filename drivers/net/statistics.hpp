@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "control/core.hpp"
+#include "control/link/context.hpp"
 #include "net/port_state.hpp"
 
 namespace ipoib::net {
@@ -29,8 +29,8 @@ struct Statistics {
   // Always the same names, in the same order.
   std::vector<std::pair<std::string, uint64_t>> extended() const;
 
-  std::array<Flow, Lanes::capacity> received{};
-  std::array<Flow, Lanes::capacity> sent{};
+  std::array<Flow, PmdQueues::capacity> received{};
+  std::array<Flow, PmdQueues::capacity> sent{};
   Tally receive_drops{};
   Tally send_drops{};
   uint64_t from_strangers = 0;

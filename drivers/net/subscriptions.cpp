@@ -1,6 +1,6 @@
 #include "net/subscriptions.hpp"
 
-#include "wire/nd.hpp"
+#include "protocol/wire/nd.hpp"
 
 namespace ipoib::net {
 namespace {
@@ -76,7 +76,7 @@ Subscriptions::Wanted Subscriptions::wanted() const {
   for (const MacAddress& mac : macs_) {
     const std::optional<IpAddress> group = obvious_group(mac);
     if (group) wanted.joined.insert(*group);
-    // Overhearing keeps the SA busy, which a list of only these should not cause.
+    // AllMulticast keeps the SA busy, which a list of only these should not cause.
     if (!is_solicited_node_group(group)) wanted.overheard.macs.push_back(mac);
   }
   return wanted;

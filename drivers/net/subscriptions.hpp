@@ -6,8 +6,8 @@
 #include <set>
 #include <vector>
 
-#include "services/census.hpp"
-#include "wire/membership.hpp"
+#include "protocol/fabric/group_scanner.hpp"
+#include "protocol/wire/membership.hpp"
 
 namespace ipoib::net {
 
@@ -24,7 +24,7 @@ class Subscriptions {
 
   struct Wanted {
     std::set<IpAddress> joined;
-    services::Overhearing overheard;
+    fabric::AllMulticast overheard;
   };
 
   // Any thread may call these.

@@ -1,9 +1,9 @@
 #include "net/translation.hpp"
 
-#include "wire/arp.hpp"
-#include "wire/icmp.hpp"
-#include "wire/link_codec.hpp"
-#include "wire/nd.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/icmp.hpp"
+#include "protocol/wire/link_codec.hpp"
+#include "protocol/wire/nd.hpp"
 
 namespace ipoib::net {
 namespace {

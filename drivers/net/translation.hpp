@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "wire/ip.hpp"
-#include "wire/link_address.hpp"
+#include "protocol/wire/ip.hpp"
+#include "protocol/wire/link_address.hpp"
 
 // ARP and neighbour discovery, from one link's addresses to the other's.
 namespace ipoib::net {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "device/buffers.hpp"
 #include "net/translation.hpp"
-#include "port/buffers.hpp"
-#include "wire/membership.hpp"
+#include "protocol/wire/membership.hpp"
 
 namespace ipoib::net {
 namespace {
@@ -44,16 +44,16 @@ uint16_t Transmitter::burst(rte_mbuf** frames, uint16_t count) noexcept {
 uint16_t Transmitter::defer(Burst frames) noexcept {
   size_t taken = 0;
   while (taken < frames.size() && deferred_.try_push(frames[taken])) ++taken;
-  if (taken != 0) station_.bell.ring();
+  if (taken != 0) shared_.bell.ring();
   return taken;
 }
 
 bool Transmitter::tend() noexcept {
   const auto has_packets = [this] {
-    return context_.worker->mailbox().injections.front() != nullptr || deferred_.front() != nullptr;
+    return context_.worker->rings().injections.front() != nullptr || deferred_.front() != nullptr;
   };
   const bool has_chores = has_sends_in_flight_.load(std::memory_order_relaxed) ||
-                          reported_epoch_.load() != context_.tables->epochs.current();
+                          reported_epoch_.load() != context_.tables->rcu.current();
   const bool is_idle = turns.value() == turns_when_tended_;
   if ((has_packets() || (has_chores && is_idle)) && gate.try_enter()) {
     catch_up(/*drop_excess=*/false);
@@ -66,15 +66,15 @@ bool Transmitter::tend() noexcept {
 // What a worker does between bursts. Returns whether no earlier packet is left waiting.
 bool Transmitter::catch_up(bool drop_excess) noexcept {
   turns.add();
-  Epochs& epochs = context_.tables->epochs;
+  Rcu& rcu = context_.tables->rcu;
   // Read before the mail, so that all that was injected earlier is dealt with first.
-  const uint64_t epoch = epochs.current();
+  const uint64_t epoch = rcu.current();
   if (queue_ != nullptr && queue_->datagrams_in_flight() != 0) queue_->reap_sends();
   has_sends_in_flight_.store(queue_ != nullptr && queue_->datagrams_in_flight() != 0,
                              std::memory_order_relaxed);
   if (!serve_injections(drop_excess)) return false;
   if (epoch != reported_epoch_.load(std::memory_order_relaxed)) [[unlikely]] {
-    epochs.report(context_.worker->index(), epoch);
+    rcu.report(context_.worker->index(), epoch);
     reported_epoch_.store(epoch);
   }
   for (unsigned left = deferred_.capacity(); deferred_.front() != nullptr; deferred_.pop()) {
@@ -84,7 +84,7 @@ bool Transmitter::catch_up(bool drop_excess) noexcept {
 }
 
 bool Transmitter::serve_injections(bool drop_excess) noexcept {
-  auto& ring = context_.worker->mailbox().injections;
+  auto& ring = context_.worker->rings().injections;
   for (unsigned left = ring.capacity(); ring.front() != nullptr; ring.pop()) {
     Injection& injection = *ring.front();
     const uint32_t length = injection.packet->pkt_len;
@@ -107,7 +107,7 @@ bool Transmitter::serve_injections(bool drop_excess) noexcept {
 
 // Nothing while the link is down. Out of line, GCC returns it through memory, and that stalls.
 [[gnu::always_inline]] inline std::optional<uint32_t> Transmitter::room() const noexcept {
-  if (queue_ == nullptr || !station_.is_up.load(std::memory_order_relaxed)) return std::nullopt;
+  if (queue_ == nullptr || !shared_.is_up.load(std::memory_order_relaxed)) return std::nullopt;
   return queue_->room(only_interface);
 }
 
@@ -131,7 +131,7 @@ size_t Transmitter::take(Burst frames) noexcept {
   const NeighbourTable::Reader neighbours = context_.tables->neighbours.reader();
   if (batch_.plain() == 0) batch_.pool = recent_pool_;
   const rte_mempool* const pool = batch_.pool;
-  const uint32_t mtu = station_.mtu.load(std::memory_order_relaxed);
+  const uint32_t mtu = shared_.mtu.load(std::memory_order_relaxed);
   const size_t first = batch_.count;
   size_t i = first;
   for (rte_mbuf* frame : frames) {
@@ -170,7 +170,7 @@ bool Transmitter::take_unusual(rte_mbuf* frame, bool is_up) noexcept {
   if (start == nullptr) return refuse(frame, Drop::truncated_frame);
   const EtherType type = type_of_frame(start);
   if (kind_of(type) == 0) return refuse(frame, Drop::unknown_ether_type);
-  if (frame->pkt_len - ethernet_header_size > station_.mtu.load(std::memory_order_relaxed)) {
+  if (frame->pkt_len - ethernet_header_size > shared_.mtu.load(std::memory_order_relaxed)) {
     return refuse(frame, Drop::frame_too_long);
   }
 
@@ -182,7 +182,7 @@ bool Transmitter::take_unusual(rte_mbuf* frame, bool is_up) noexcept {
     if (for_control.back() == nullptr) return false;
     if (rte_mbuf* message = strip(frame, type, /*in_one_buffer=*/true)) {
       for_control.try_push(message);
-      station_.bell.ring();
+      shared_.bell.ring();
     }
     return true;
   }
@@ -195,7 +195,7 @@ bool Transmitter::route(rte_mbuf* frame, EtherType type, const IpAddress& key) n
   const NeighbourTable& table = context_.tables->neighbours;
   const Neighbour& neighbour = table[table.reader().find(only_interface, key)];
   const NextHop hop = neighbour.hop.load(std::memory_order_acquire);
-  auto& waiting = context_.worker->mailbox().waiting_packets;
+  auto& waiting = context_.worker->rings().waiting_packets;
   if (!hop.is_resolved() && waiting.back() == nullptr) return false;
   if (hop.is_resolved() && frame->pkt_len - ethernet_header_size > hop.mtu()) {
     return refuse(frame, Drop::frame_too_long);
@@ -204,7 +204,7 @@ bool Transmitter::route(rte_mbuf* frame, EtherType type, const IpAddress& key) n
   if (packet == nullptr) return true;
   if (!hop.is_resolved()) {
     waiting.try_push({packet, key, only_interface});
-    station_.bell.ring();
+    shared_.bell.ring();
     return true;
   }
   neighbour.mark_used();

@@ -6,11 +6,11 @@
 #include "base/spsc_ring.hpp"
 #include "datapath/worker.hpp"
 #include "net/gate.hpp"
-#include "net/station.hpp"
+#include "net/port_shared.hpp"
 
 namespace ipoib::net {
 
-// The sending half of one IpoibQueue, as the application calls it.
+// The sending half of one RdmaQueue, as the application calls it.
 class Transmitter : Pinned {
  public:
   static constexpr uint16_t most_segments = 4;
@@ -23,7 +23,7 @@ class Transmitter : Pinned {
     std::vector<rte_mempool*> pools;
   };
 
-  explicit Transmitter(Station& station) : station_(station) {}
+  explicit Transmitter(PortShared& shared) : shared_(shared) {}
 
   // Frames past the count that it returns are untouched.
   uint16_t burst(rte_mbuf** frames, uint16_t count) noexcept;
@@ -35,7 +35,7 @@ class Transmitter : Pinned {
   // With the gate locked.
   void start(Context context) { context_ = std::move(context); }
   void stop() noexcept;
-  void set_queue(IpoibQueue* queue) noexcept { queue_ = queue; }
+  void set_queue(RdmaQueue* queue) noexcept { queue_ = queue; }
   // Leaves nothing that was injected, since a task may take its next hop away.
   void take_turn() noexcept { catch_up(/*drop_excess=*/true); }
 
@@ -63,9 +63,9 @@ class Transmitter : Pinned {
   void post() noexcept;
   bool refuse(rte_mbuf* frame, Drop reason) noexcept;
 
-  Station& station_;
+  PortShared& shared_;
   Context context_;
-  IpoibQueue* queue_ = nullptr;
+  RdmaQueue* queue_ = nullptr;
   rte_mempool* recent_pool_ = nullptr;  // one of the context's
   PacketBurst batch_;                   // for the next post()
   std::atomic<uint64_t> reported_epoch_{0};

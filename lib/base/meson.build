@@ -1,14 +1,11 @@
-base_needs = [fmt, threads]
-base_library = static_library(
-  'ipoib-base',
-  'event_loop.cpp',
-  'fmt_instance.cpp',
-  'log.cpp',
-  include_directories: headers,
-  dependencies: base_needs,
-)
+base_needs = [lib_headers, fmt, threads]
 base = declare_dependency(
-  link_with: base_library,
-  include_directories: headers,
+  link_with: static_library(
+    'ipoib-base',
+    'event_loop.cpp',
+    'fmt_instance.cpp',
+    'log.cpp',
+    dependencies: base_needs,
+  ),
   dependencies: base_needs,
 )

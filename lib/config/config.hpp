@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "wire/infiniband.hpp"
-#include "wire/ip_address.hpp"
+#include "protocol/wire/infiniband.hpp"
+#include "protocol/wire/ip_address.hpp"
 
 // The configuration file as checked values. Two spellings of one setting compare equal.
 namespace ipoib::config {

@@ -160,16 +160,6 @@ std::string_view syntax_remedy(std::string_view cause) {
 
 }  // namespace
 
-const Value* Value::find(std::string_view member) const {
-  const auto found = std::ranges::find(items, member, &Value::key);
-  return found == items.end() ? nullptr : &*found;
-}
-
-uint32_t Value::line_of(std::string_view member) const {
-  const Value* found = find(member);
-  return found != nullptr ? found->line : line;
-}
-
 Value parse_document(std::string_view text) {
   if (text.size() > max_file_size) {
     throw Mistake(1, "the file is larger than {} MiB; let a routing daemon install the routes",

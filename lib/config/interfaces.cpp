@@ -7,7 +7,7 @@
 #include "config/services.hpp"
 #include "config/sharing.hpp"
 #include "config/values.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib::config {
 namespace {

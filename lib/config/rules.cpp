@@ -6,7 +6,7 @@
 
 #include "config/schema.hpp"
 #include "config/values.hpp"
-#include "wire/protocols.hpp"
+#include "protocol/wire/protocols.hpp"
 
 namespace ipoib::config {
 namespace {

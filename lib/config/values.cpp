@@ -48,6 +48,16 @@ std::optional<uint64_t> pkey_number(const Value& value) {
 
 }  // namespace
 
+const Value* Value::find(std::string_view member) const {
+  const auto found = std::ranges::find(items, member, &Value::key);
+  return found == items.end() ? nullptr : &*found;
+}
+
+uint32_t Value::line_of(std::string_view member) const {
+  const Value* found = find(member);
+  return found != nullptr ? found->line : line;
+}
+
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower) {

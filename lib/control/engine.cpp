@@ -2,16 +2,16 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "port/buffers.hpp"
+#include "device/buffers.hpp"
 
 namespace ipoib {
 namespace {
 
 // From each ring in one step. Each message may cause an injection, and that ring must not overflow.
-constexpr unsigned mail_batch = 128;
-// Enough to empty a full mailbox.
-constexpr unsigned most_mail_batches =
-    decltype(Mailbox::neighbour_messages)::capacity() / mail_batch;
+constexpr unsigned punt_batch = 128;
+// Enough to empty a full rings.
+constexpr unsigned most_punt_batches =
+    decltype(PuntRings::neighbour_messages)::capacity() / punt_batch;
 
 bool checks_reverse_path(const config::Interface& interface) {
   return interface.reverse_path == config::ReversePath::strict;
@@ -19,20 +19,20 @@ bool checks_reverse_path(const config::Interface& interface) {
 
 }  // namespace
 
-Engine::Engine(EventLoop& loop, hca::Provider& devices, const CoreSettings& settings,
+Engine::Engine(EventLoop& loop, const Drivers& drivers, const CoreSettings& settings,
                const config::Config& config, Instant now)
     : started_(now),
       config_(config),
       core_(loop, settings, now),
-      bell_watch_(loop, core_.crew.bell().fd(), [this] { core_.crew.bell().clear(); }),
-      policy_(core_.crew, core_.tables),
-      topology_(core_, devices),
+      bell_watch_(loop, core_.workers.bell().fd(), [this] { core_.workers.bell().clear(); }),
+      policy_(core_.workers, core_.tables),
+      topology_(core_, drivers),
       services_(core_, topology_) {
   apply(config, policy_.compile(config.rules));
 }
 
 // With the workers stopped, taking everything apart needs no round trips to them.
-Engine::~Engine() { core_.crew.stop(); }
+Engine::~Engine() { core_.workers.stop(); }
 
 void Engine::apply(const config::Config& config, Rules rules) {
   topology_.apply(config, [&] {
@@ -43,10 +43,10 @@ void Engine::apply(const config::Config& config, Rules rules) {
     }
   });
   enforce(std::move(rules));
-  core_.crew.run_on_all(
+  core_.workers.run_on_all(
       [&](Worker& worker) { worker.forwarder().policer().set_enabled(config.engine.policing); });
   services_.apply(config);
-  core_.crew.set_constant_polling(config.engine.polling == config::Polling::constant);
+  core_.workers.set_constant_polling(config.engine.polling == config::Polling::constant);
 }
 
 void Engine::enforce(Rules rules) {
@@ -60,8 +60,8 @@ void Engine::enforce(Rules rules) {
 
 // Their IDs are still in unread mail, in held packets, in injections and in the policy.
 void Engine::purge_removed_interfaces() {
-  for (unsigned i = 0; i < most_mail_batches && read_mail(); ++i) {
-    core_.crew.run_on_all([](Worker&) {});  // a worker serves its injections before a task
+  for (unsigned i = 0; i < most_punt_batches && read_punts(); ++i) {
+    core_.workers.run_on_all([](Worker&) {});  // a worker serves its injections before a task
   }
   std::bitset<max_interfaces> unused;
   for (size_t id = 0; id < max_interfaces; ++id)
@@ -88,10 +88,10 @@ void Engine::reload(const config::Config& config, Rules rules) {
 
 int64_t Engine::transit_packets() {
   uint64_t packets = -core_.frames_sent;
-  for (size_t i = 0; i < core_.crew.size(); ++i) {
+  for (size_t i = 0; i < core_.workers.size(); ++i) {
     for (size_t id = 0; id < max_interfaces; ++id) {
-      packets += core_.crew[i].egress().sent(link_exit(id)).packets.value() -
-                 core_.crew[i].forwarder().received(host_exit(id)).packets.value();
+      packets += core_.workers[i].egress().sent(link_exit(id)).packets.value() -
+                 core_.workers[i].forwarder().received(host_exit(id)).packets.value();
     }
   }
   return int64_t(packets);
@@ -99,32 +99,32 @@ int64_t Engine::transit_packets() {
 
 uint64_t Engine::dropped(Drop reason) {
   uint64_t total = core_.dropped(reason);
-  for (EthernetWire& wire : topology_.wires()) total += wire.lost(reason);
+  for (NicPort& nic : topology_.nic_ports()) total += nic.lost(reason);
   return total;
 }
 
 void Engine::step(Instant now) {
   core_.now = now;
   core_.tables.now.store(now, std::memory_order_relaxed);
-  ControlBell& bell = core_.crew.bell();
-  if (bell.answer() && read_mail()) bell.ring();
+  ControlBell& bell = core_.workers.bell();
+  if (bell.answer() && read_punts()) bell.ring();
   topology_.advance();
   services_.advance();
   core_.held.advance(now);
-  core_.tables.epochs.collect();
+  core_.tables.rcu.collect();
 }
 
 // Returns whether it left some for the next step.
-bool Engine::read_mail() {
+bool Engine::read_punts() {
   bool more = false;
-  for (size_t worker = 0; worker < core_.crew.size(); ++worker) more |= read_mail(worker);
+  for (size_t worker = 0; worker < core_.workers.size(); ++worker) more |= read_punts(worker);
   return more;
 }
 
-bool Engine::read_mail(size_t worker) {
-  Mailbox& mailbox = core_.crew[worker].mailbox();
-  auto& messages = mailbox.neighbour_messages;
-  for (unsigned i = 0; i < mail_batch && messages.front() != nullptr; ++i, messages.pop()) {
+bool Engine::read_punts(size_t worker) {
+  PuntRings& rings = core_.workers[worker].rings();
+  auto& messages = rings.neighbour_messages;
+  for (unsigned i = 0; i < punt_batch && messages.front() != nullptr; ++i, messages.pop()) {
     if (Interface* interface = topology_.find(messages.front()->interface)) {
       interface->on_neighbour_message(*messages.front());
       services_.on_neighbour_message(*interface, *messages.front());
@@ -132,8 +132,8 @@ bool Engine::read_mail(size_t worker) {
       core_.drops.count(Drop::shutdown);
     }
   }
-  auto& waiting = mailbox.waiting_packets;
-  for (unsigned i = 0; i < mail_batch && waiting.front() != nullptr; ++i, waiting.pop()) {
+  auto& waiting = rings.waiting_packets;
+  for (unsigned i = 0; i < punt_batch && waiting.front() != nullptr; ++i, waiting.pop()) {
     if (Interface* interface = topology_.find(waiting.front()->interface)) {
       const IpAddress destination = destination_of(first_segment(waiting.front()->packet));
       interface->on_waiting_packet(worker, *waiting.front());
@@ -143,10 +143,10 @@ bool Engine::read_mail(size_t worker) {
       core_.drops.drop(waiting.front()->packet, Drop::shutdown);
     }
   }
-  if (mailbox.memberships_changed.exchange(false) && topology_.host_stack() != nullptr) {
+  if (rings.memberships_changed.exchange(false) && topology_.host_stack() != nullptr) {
     topology_.host_stack()->memberships_may_have_changed();
   }
-  return services_.read_mail(mailbox) || messages.front() != nullptr || waiting.front() != nullptr;
+  return services_.read_punts(rings) || messages.front() != nullptr || waiting.front() != nullptr;
 }
 
 }  // namespace ipoib

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "config/config.hpp"
-#include "control/core.hpp"
+#include "control/link/context.hpp"
 #include "control/services/services.hpp"
 #include "control/topology.hpp"
-#include "policy/policy.hpp"
+#include "datapath/policy/policy.hpp"
 
 namespace ipoib {
 
@@ -18,7 +18,7 @@ class Engine : Pinned {
   static constexpr Duration tick = 20ms;
 
   // Starts the workers. Throws Error, with cause and remedy.
-  Engine(EventLoop& loop, hca::Provider& devices, const CoreSettings& settings,
+  Engine(EventLoop& loop, const Drivers& drivers, const CoreSettings& settings,
          const config::Config& config, Instant now);
   ~Engine();
 
@@ -45,8 +45,8 @@ class Engine : Pinned {
   void apply(const config::Config& config, Rules rules);
   void enforce(Rules rules);
   void purge_removed_interfaces();
-  bool read_mail();
-  bool read_mail(size_t worker);
+  bool read_punts();
+  bool read_punts(size_t worker);
 
   Instant started_;
   config::Config config_;

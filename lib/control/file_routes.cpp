@@ -6,7 +6,7 @@
 namespace ipoib {
 namespace {
 
-using Kind = Target::Kind;
+using Kind = FibEntry::Kind;
 
 }  // namespace
 
@@ -41,7 +41,7 @@ Route Topology::for_engine(const config::Route& route) {
   for (const config::NextHop& hop : route.next_hops) {
     hops.push_back({find(hop.interface)->interface.get(), hop.gateway});
   }
-  if (!hops.empty()) converted.via = gateways_.get(hops);
+  if (!hops.empty()) converted.via = groups_.get(hops);
   return converted;
 }
 
@@ -62,7 +62,7 @@ void Topology::install_routes(const std::vector<config::Route>& routes,
       }
       if (!address.address.is_v4() && address.address.is_link_local()) continue;
       offer(name, address.network(),
-            {.source = RouteSource::address, .via = gateways_.get({{member.interface.get()}})});
+            {.source = RouteSource::address, .via = groups_.get({{member.interface.get()}})});
     }
   }
 
@@ -71,7 +71,7 @@ void Topology::install_routes(const std::vector<config::Route>& routes,
     Route converted = for_engine(route);
     if (belongs_to_kernel(route)) {
       kernels.push_back({&vrf(route.vrf), route.to, for_kernel(route)});
-      converted.source = RouteSource::understudy;
+      converted.source = RouteSource::standby;
     }
     offer(route.vrf, route.to, converted);
   }

@@ -50,10 +50,10 @@ bool can_become(const Member& running, const Member& wanted) {
 
 // Whether a running Ethernet interface's port cannot carry the wanted one as it is.
 bool must_restart(const Member& running, const config::EthernetInterface& wanted) {
-  const EthernetSettings& wire = running.ethernet()->wire().settings();
+  const EthernetSettings& nic = running.ethernet()->nic().settings();
   // A port's buffers are sized when it starts.
-  return same_device(wire, wanted) &&
-         (wire.mtu < wanted.mtu || wire.share != wanted.share ||
+  return same_device(nic, wanted) &&
+         (nic.mtu < wanted.mtu || nic.share != wanted.share ||
           (running.shared && running.shared->interface().is_outdated()));
 }
 
@@ -160,11 +160,12 @@ void Topology::apply(const config::Config& config, const std::function<void()>& 
 }
 
 std::vector<hca::Identity> Topology::find_ports(const InfinibandInterface& settings) {
-  std::vector ports{devices_.find({settings.selector.device, settings.selector.port})};
+  std::vector ports{
+      drivers_.infiniband.adapters.find({settings.selector.device, settings.selector.port})};
   if (!settings.backup) return ports;
   const std::string& device = settings.backup->device;
-  ports.push_back(
-      devices_.find({device.empty() ? ports[0].device : device, settings.backup->port}));
+  ports.push_back(drivers_.infiniband.adapters.find(
+      {device.empty() ? ports[0].device : device, settings.backup->port}));
   if (same_port(ports[0], ports[1])) {
     throw Error("the backup of {} is its own port: name another in backup_device or backup_port",
                 settings.name);
@@ -173,8 +174,10 @@ std::vector<hca::Identity> Topology::find_ports(const InfinibandInterface& setti
 }
 
 std::list<Member> Topology::plan(const config::Config& config) {
+  drivers_.require_support(config);
   std::list<Member> wanted;
   for (const InfinibandInterface& settings : config.infiniband) {
+    drivers_.infiniband.adapters.prepare(settings);
     // A port that has vanished for now must not make a reload fail.
     const Member* running = find(settings.name);
     const bool is_known = running != nullptr && infiniband(*running) != nullptr &&
@@ -209,7 +212,7 @@ void Topology::remove_in_the_way_of(const std::list<Member>& wanted) {
 void Topology::create(std::list<Member>& missing, const config::Config& config,
                       const PortQueues& queues) {
   const size_t hca_ports_before = hca_ports_.size();
-  const size_t wires_before = wires_.size();
+  const size_t nic_ports_before = nic_ports_.size();
   std::vector<BufferNeed> needs;
   // DPDK has few ports to give, and each virtio-user port has a kernel thread.
   const bool many = config.infiniband.size() + config.ethernet.size() > most_full_host_interfaces;
@@ -217,7 +220,7 @@ void Topology::create(std::list<Member>& missing, const config::Config& config,
   for (Member& member : missing) {
     HostSettings host{.name = member.common().name,
                       .interface = member.id,
-                      .workers = unsigned(core_.crew.size()),
+                      .workers = unsigned(core_.workers.size()),
                       .path = host_path_of(config.engine.host_path, many),
                       .small = many};
     if (const InfinibandInterface* settings = infiniband(member)) {
@@ -226,26 +229,26 @@ void Topology::create(std::list<Member>& missing, const config::Config& config,
       }
       host.mac = host_mac_of(member.ports[0].port_guid);
     } else {
-      host.mac = wire_for(*ethernet(member), port_mtu(config, *ethernet(member))).port().mac();
+      host.mac = nic_port_for(*ethernet(member), port_mtu(config, *ethernet(member))).port().mac();
     }
     if (!member.common().host) continue;
-    if (!host_stack_) host_stack_.emplace(core_, gateways_, vrf(""));
+    if (!host_stack_) host_stack_.emplace(core_, groups_, vrf(""));
     if (ethernet(member) != nullptr && ethernet(member)->share) continue;
     host.first_worker = next_first_worker();
-    member.host = std::make_unique<HostInterface>(core_, host_stack_->links(), host);
+    member.host = std::make_unique<HostInterface>(core_, host_stack_->links(), drivers_, host);
     needs.push_back(member.host->buffer_need());
   }
   for (auto port = std::next(hca_ports_.begin(), hca_ports_before); port != hca_ports_.end();
        ++port) {
     needs.push_back(port->buffer_need());
   }
-  for (auto wire = std::next(wires_.begin(), wires_before); wire != wires_.end(); ++wire) {
-    needs.push_back(wire->buffer_need());
+  for (auto nic = std::next(nic_ports_.begin(), nic_ports_before); nic != nic_ports_.end(); ++nic) {
+    needs.push_back(nic->buffer_need());
   }
   core_.pools.expect(needs);
-  core_.crew.run_on_all(
+  core_.workers.run_on_all(
       [this](Worker& worker) { worker.forwarder().set_pool(core_.pools.general(worker.index())); });
-  for (EthernetWire& wire : wires_) wire.start();
+  for (NicPort& nic : nic_ports_) nic.start();
   for (HcaPort& port : hca_ports_) {
     const auto wanted = queues.find(port.identity().port_guid);
     if (wanted != queues.end()) port.want_queues(wanted->second);
@@ -269,12 +272,12 @@ void Topology::make_interface(Member& member) {
         std::make_unique<IpoibInterface>(core_, *settings, hca_ports_for(member), placement);
   } else if (ethernet(member)->share) {
     auto interface = std::make_unique<SharedInterface>(
-        core_, *ethernet(member), wire_for(*ethernet(member)), placement, vrf(""));
+        core_, *ethernet(member), nic_port_for(*ethernet(member)), placement, vrf(""));
     member.shared = std::make_unique<SharedLink>(host_stack_->links(), *interface);
     member.interface = std::move(interface);
   } else {
-    member.interface = std::make_unique<EthernetInterface>(core_, *ethernet(member),
-                                                           wire_for(*ethernet(member)), placement);
+    member.interface = std::make_unique<EthernetInterface>(
+        core_, *ethernet(member), nic_port_for(*ethernet(member)), placement);
   }
   by_id_[member.id] = member.interface.get();
 }
@@ -306,7 +309,7 @@ void Topology::remove_if(const std::function<bool(const Member&)>& is_unwanted) 
   }
   if (going.none()) return;
   // Linux lets a route of one VRF lead to an interface of another.
-  for (auto& [name, each] : vrfs_) each.forget(going, gateways_);
+  for (auto& [name, each] : vrfs_) each.forget(going, groups_);
   std::erase_if(members_, [&](const Member& member) {
     if (!going[member.id]) return false;
     if (member.host) host_stack_->detach(*member.host);
@@ -325,9 +328,9 @@ void Topology::remove_unused_ports() {
       return m.ipoib() != nullptr && std::ranges::count(m.ipoib()->ports(), &port) != 0;
     });
   });
-  wires_.remove_if([&](const EthernetWire& wire) {
+  nic_ports_.remove_if([&](const NicPort& nic) {
     return is_unused(
-        [&](const Member& m) { return m.ethernet() != nullptr && &m.ethernet()->wire() == &wire; });
+        [&](const Member& m) { return m.ethernet() != nullptr && &m.ethernet()->nic() == &nic; });
   });
 }
 
@@ -382,31 +385,34 @@ std::vector<HcaPort*> Topology::hca_ports_for(const Member& member) {
   for (const hca::Identity& identity : member.ports) {
     const auto open = std::ranges::find_if(
         hca_ports_, [&](const HcaPort& port) { return same_port(port.identity(), identity); });
-    ports.push_back(open != hca_ports_.end() ? &*open
-                                             : &hca_ports_.emplace_back(core_, devices_, identity));
+    ports.push_back(open != hca_ports_.end()
+                        ? &*open
+                        : &hca_ports_.emplace_back(core_, drivers_.infiniband, identity));
   }
   return ports;
 }
 
-EthernetWire& Topology::wire_for(const config::EthernetInterface& settings, uint16_t mtu) {
-  for (EthernetWire& wire : wires_) {
-    if (same_device(wire.settings(), settings)) return wire;
+NicPort& Topology::nic_port_for(const config::EthernetInterface& settings, uint16_t mtu) {
+  for (NicPort& nic : nic_ports_) {
+    if (same_device(nic.settings(), settings)) return nic;
   }
-  return wires_.emplace_back(core_, EthernetSettings{.device = settings.device,
-                                                     .members = settings.members,
-                                                     .mtu = mtu,
-                                                     .workers = unsigned(core_.crew.size()),
-                                                     .first_worker = next_first_worker(),
-                                                     .share = settings.share});
+  return nic_ports_.emplace_back(core_, drivers_,
+                                 EthernetSettings{.device = settings.device,
+                                                  .members = settings.members,
+                                                  .mtu = mtu,
+                                                  .workers = unsigned(core_.workers.size()),
+                                                  .first_worker = next_first_worker(),
+                                                  .share = settings.share});
 }
 
 void Topology::advance() {
+  drivers_.infiniband.adapters.step(core_.now);
   for (HcaPort& port : hca_ports_) port.advance();
-  for (EthernetWire& wire : wires_) wire.advance();
+  for (NicPort& nic : nic_ports_) nic.advance();
   if (std::exchange(core_.addresses_changed, false)) lend_addresses();
   for (const Member& member : members_) member.interface->advance();
   if (host_stack_) host_stack_->advance();
-  gateways_.advance();
+  groups_.advance();
 }
 
 }  // namespace ipoib

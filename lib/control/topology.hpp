@@ -11,9 +11,9 @@
 #include "config/config.hpp"
 #include "control/ethernet/ethernet_interface.hpp"
 #include "control/host/host_stack.hpp"
-#include "control/infiniband/hca_port.hpp"
-#include "control/infiniband/ipoib_interface.hpp"
-#include "control/vrf.hpp"
+#include "control/link/hca_port.hpp"
+#include "control/link/ipoib_interface.hpp"
+#include "control/routing/vrf.hpp"
 
 namespace ipoib {
 
@@ -46,7 +46,7 @@ class Topology : Pinned {
     virtual void before_removing(const Interface& interface) = 0;
   };
 
-  Topology(Core& core, hca::Provider& devices) : core_(core), devices_(devices), gateways_(core) {}
+  Topology(Core& core, const Drivers& drivers) : core_(core), drivers_(drivers), groups_(core) {}
   ~Topology();
 
   // Changes only what differs. After an Error it is part way, and can be given any configuration.
@@ -59,11 +59,11 @@ class Topology : Pinned {
   const Member* find(std::string_view name) const;
   const std::list<Member>& members() const { return members_; }
   const std::list<HcaPort>& hca_ports() const { return hca_ports_; }
-  std::list<EthernetWire>& wires() { return wires_; }
+  std::list<NicPort>& nic_ports() { return nic_ports_; }
   const std::map<std::string, Vrf>& vrfs() const { return vrfs_; }
   HostStack* host_stack() { return host_stack_ ? &*host_stack_ : nullptr; }
   Vrf& vrf_of(const Interface& interface) { return vrf(interface.vrf()); }
-  Gateways& gateways() { return gateways_; }
+  NextHopGroups& next_hop_groups() { return groups_; }
   void add_observer(Observer& observer) { observers_.push_back(&observer); }
   void remove_observer(Observer& observer) { std::erase(observers_, &observer); }
 
@@ -85,8 +85,8 @@ class Topology : Pinned {
 
   Vrf& vrf(const std::string& name);
   std::vector<HcaPort*> hca_ports_for(const Member& member);
-  EthernetWire& wire_for(const config::EthernetInterface& settings, uint16_t mtu = 0);
-  unsigned next_first_worker() { return first_worker_++ % core_.crew.size(); }
+  NicPort& nic_port_for(const config::EthernetInterface& settings, uint16_t mtu = 0);
+  unsigned next_first_worker() { return first_worker_++ % core_.workers.size(); }
 
   // file_routes.cpp
   void install_routes(const std::vector<config::Route>& routes,
@@ -96,10 +96,10 @@ class Topology : Pinned {
   Route for_engine(const config::Route& route);
 
   Core& core_;
-  hca::Provider& devices_;
+  Drivers drivers_;
   std::list<HcaPort> hca_ports_;
-  std::list<EthernetWire> wires_;
-  Gateways gateways_;
+  std::list<NicPort> nic_ports_;
+  NextHopGroups groups_;
   std::map<std::string, Vrf> vrfs_;
   std::optional<HostStack> host_stack_;
   std::list<Member> members_;

@@ -19,23 +19,23 @@ union HandedOffBurst {
   PerPacket<HandedOff> items;
 };
 
-std::span<const HandedOff> take(rte_ring* inbox, HandedOffBurst& room) noexcept {
+std::span<const HandedOff> take(rte_ring* ring, HandedOffBurst& room) noexcept {
   return {room.items.data(),
-          rte_ring_sc_dequeue_burst_elem(inbox, room.items.data(), sizeof(HandedOff),
-                                         burst_capacity, nullptr)};
+          rte_ring_sc_dequeue_burst_elem(ring, room.items.data(), sizeof(HandedOff), burst_capacity,
+                                         nullptr)};
 }
 
 }  // namespace
 
-Inbox create_inbox(int socket) {
-  Inbox inbox(rte_ring_create_elem(unique_name("ipoib_inbox").c_str(), sizeof(HandedOff),
-                                   inbox_size, socket, RING_F_SC_DEQ));
-  if (!inbox) throw Error("too little memory for a worker: reserve more hugepages, or raise -m");
-  return inbox;
+HandoffRing create_handoff_ring(int socket) {
+  HandoffRing ring(rte_ring_create_elem(unique_name("ipoib_inbox").c_str(), sizeof(HandedOff),
+                                        handoff_ring_size, socket, RING_F_SC_DEQ));
+  if (!ring) throw Error("too little memory for a worker: reserve more hugepages, or raise -m");
+  return ring;
 }
 
-Egress::Egress(unsigned worker, std::span<const Inbox> inboxes, Drops& drops)
-    : worker_(worker), inboxes_(inboxes), drops_(drops) {
+Egress::Egress(unsigned worker, std::span<const HandoffRing> handoff_rings, Drops& drops)
+    : worker_(worker), handoff_rings_(handoff_rings), drops_(drops) {
   batches_[0].exits = exit_count;
 }
 
@@ -86,13 +86,13 @@ void Egress::dispatch(const Outlet& outlet, PacketBurst& burst) noexcept {
   if (outlet.queue == nullptr) [[unlikely]]
     return burst.drop(burst.all(), drops_, Drop::link_down);
   if (outlet.owner != worker_) return hand_off(outlet.owner, burst, burst.all());
-  if (outlet.has_connections && inboxes_.size() > 1) {
+  if (outlet.has_connections && handoff_rings_.size() > 1) {
     hand_off_connected(burst);
     if (burst.count == 0) return;
   }
-  if (observer_ != nullptr && !burst.for_host) [[unlikely]] {
+  if (tap_ != nullptr && !burst.for_host) [[unlikely]] {
     for (size_t i = 0; i < burst.count; ++i) {
-      observer_->see(burst.outs[i], Observer::Direction::out, burst.mbuf(i));
+      tap_->see(burst.outs[i], Tap::Direction::out, burst.mbuf(i));
     }
   }
   count_traffic(burst, outlet.queue->send(burst), burst.outs,
@@ -114,9 +114,9 @@ void Egress::hand_off_connected(PacketBurst& burst) noexcept {
 }
 
 void Egress::hand_off(unsigned owner, const PacketBurst& burst, PacketMask chosen) noexcept {
-  rte_ring* inbox = inboxes_[owner].get();
+  rte_ring* ring = handoff_rings_[owner].get();
   // A flood for the host must leave room for what is vital.
-  if (burst.for_host && rte_ring_free_count(inbox) < 2 * burst_capacity) {
+  if (burst.for_host && rte_ring_free_count(ring) < 2 * burst_capacity) {
     const PacketMask vital = where(burst.kinds, kind_vital, kind_vital);
     burst.drop(chosen & ~vital, drops_, Drop::handoff_full);
     chosen &= vital;
@@ -125,17 +125,17 @@ void Egress::hand_off(unsigned owner, const PacketBurst& burst, PacketMask chose
   unsigned count = 0;
   for (const size_t i : Indices{chosen}) room.items[count++] = {burst.at(i), exit_of(burst, i)};
   const unsigned taken =
-      rte_ring_mp_enqueue_burst_elem(inbox, room.items.data(), sizeof(HandedOff), count, nullptr);
+      rte_ring_mp_enqueue_burst_elem(ring, room.items.data(), sizeof(HandedOff), count, nullptr);
   burst.drop(chosen ^ first_of(chosen, taken), drops_, Drop::handoff_full);
 }
 
-unsigned Egress::empty_inbox() noexcept {
+unsigned Egress::take_handoffs() noexcept {
   HandedOffBurst room;
   unsigned total = 0;
   // Every other worker may add a burst for each turn of this one.
-  for (size_t count = burst_capacity; count == burst_capacity && total < inbox_size;
+  for (size_t count = burst_capacity; count == burst_capacity && total < handoff_ring_size;
        total += count) {
-    const std::span<const HandedOff> items = take(inboxes_[worker_].get(), room);
+    const std::span<const HandedOff> items = take(handoff_rings_[worker_].get(), room);
     // A link's header is about to go on a line that the other worker has written.
     for (const HandedOff& item : items) rte_prefetch0_write(item.packet.header);
     for (const HandedOff& item : items) push(item.exit, item.packet);
@@ -144,10 +144,10 @@ unsigned Egress::empty_inbox() noexcept {
   return total;
 }
 
-void Egress::discard_inbox() noexcept {
+void Egress::discard_handoffs() noexcept {
   HandedOffBurst room;
-  while (rte_ring_empty(inboxes_[worker_].get()) == 0) {
-    for (const HandedOff& item : take(inboxes_[worker_].get(), room)) {
+  while (rte_ring_empty(handoff_rings_[worker_].get()) == 0) {
+    for (const HandedOff& item : take(handoff_rings_[worker_].get(), room)) {
       drops_.drop(item.packet.mbuf, Drop::shutdown);
     }
   }

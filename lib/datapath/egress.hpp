@@ -5,9 +5,9 @@
 #include <array>
 #include <span>
 
-#include "datapath/observer.hpp"
+#include "datapath/tap.hpp"
 #include "datapath/traffic.hpp"
-#include "port/queue.hpp"
+#include "device/queue.hpp"
 
 namespace ipoib {
 
@@ -21,15 +21,15 @@ struct Outlet {
 };
 
 // Through it, other workers reach the send queues that one worker owns, in flow order.
-using Inbox = Handle<rte_ring, rte_ring_free>;
-inline constexpr unsigned inbox_size = 512;
-Inbox create_inbox(int socket);
+using HandoffRing = Handle<rte_ring, rte_ring_free>;
+inline constexpr unsigned handoff_ring_size = 512;
+HandoffRing create_handoff_ring(int socket);
 
 // Gathers one worker's outgoing packets into a burst for each queue, which all the VLANs or
 // partitions of a port share.
 class Egress : Pinned {
  public:
-  Egress(unsigned worker, std::span<const Inbox> inboxes, Drops& drops);
+  Egress(unsigned worker, std::span<const HandoffRing> handoff_rings, Drops& drops);
 
   void push(Exit exit, const PacketBurst::Entry& packet) noexcept {
     Batch& batch = batches_[batch_of_[exit]];
@@ -49,14 +49,16 @@ class Egress : Pinned {
     if (listed_count_ != 0) flush_listed();
   }
   // Returns how many packets other workers had left.
-  unsigned serve_inbox() noexcept { return inboxes_.size() == 1 ? 0 : empty_inbox(); }
-  void discard_inbox() noexcept;
+  unsigned serve_handoffs() noexcept { return handoff_rings_.size() == 1 ? 0 : take_handoffs(); }
+  void discard_handoffs() noexcept;
   // For any thread.
-  unsigned inbox_backlog() const noexcept { return rte_ring_count(inboxes_[worker_].get()); }
+  unsigned handoff_backlog() const noexcept {
+    return rte_ring_count(handoff_rings_[worker_].get());
+  }
 
   // Only after a flush.
   void set_outlet(Exit exit, const Outlet& outlet) noexcept;
-  void set_observer(Observer* observer) noexcept { observer_ = observer; }
+  void set_tap(Tap* tap) noexcept { tap_ = tap; }
   unsigned worker() const noexcept { return worker_; }
   const Outlet& outlet(Exit exit) const noexcept { return batches_[batch_of_[exit]].outlet; }
   const Traffic& sent(Exit exit) const noexcept { return sent_[exit]; }
@@ -74,12 +76,12 @@ class Egress : Pinned {
   void dispatch(const Outlet& outlet, PacketBurst& burst) noexcept;
   void hand_off_connected(PacketBurst& burst) noexcept;
   void hand_off(unsigned owner, const PacketBurst& burst, PacketMask chosen) noexcept;
-  unsigned empty_inbox() noexcept;
+  unsigned take_handoffs() noexcept;
 
   unsigned worker_;
-  std::span<const Inbox> inboxes_;
+  std::span<const HandoffRing> handoff_rings_;
   Drops& drops_;
-  Observer* observer_ = nullptr;
+  Tap* tap_ = nullptr;
   unsigned listed_count_ = 0;
   std::array<Batch*, exit_count> listed_{};
   std::array<uint16_t, exit_count> batch_of_{};

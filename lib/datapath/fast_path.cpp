@@ -2,7 +2,7 @@
 // gives up on what is not ordinary, which then takes the slow path in its turn.
 #include "datapath/forwarder.hpp"
 #include "datapath/ip_versions.hpp"
-#include "wire/nd.hpp"
+#include "protocol/wire/nd.hpp"
 
 namespace ipoib {
 namespace {

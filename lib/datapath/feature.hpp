@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "datapath/journey.hpp"
-#include "port/queue.hpp"
+#include "datapath/trace_record.hpp"
+#include "device/queue.hpp"
 
 namespace ipoib {
 
@@ -12,8 +12,8 @@ namespace ipoib {
 class Feature : Pinned {
  public:
   struct Outcome {
-    PerPacket<Drop> reasons{};   // for the packets that are refused
-    Journey* journey = nullptr;  // of the only packet, if it is being traced
+    PerPacket<Drop> reasons{};     // for the packets that are refused
+    TraceRecord* trace = nullptr;  // of the only packet, if it is being traced
   };
 
   virtual ~Feature() = default;

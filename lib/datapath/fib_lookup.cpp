@@ -117,7 +117,7 @@ template <unsigned RootShift>
   // The control core may just have replaced the trie.
   if (routes.trie.root_shift != RootShift) return chosen;
   const PrefixTrie::Reader trie{routes.trie.root, routes.trie.nodes, RootShift};
-  const Target otherwise = Target::from_word(routes.default_word);
+  const FibEntry otherwise = FibEntry::from_word(routes.default_word);
   // So that the cache misses of the whole burst overlap.
   for (const size_t i : Indices{trie.is_large() ? chosen : 0}) {
     __builtin_prefetch(&trie.root[burst.ipv4_destinations[i] >> RootShift]);
@@ -125,12 +125,12 @@ template <unsigned RootShift>
   return resolve_each(burst, chosen, [&](size_t i, const auto& found) {
     const uint32_t destination = burst.ipv4_destinations[i];
     uint32_t entry = trie.entry_of_24<RootShift>(destination);
-    if (!Target::from_word(entry).is_neighbour()) [[unlikely]] {
+    if (!FibEntry::from_word(entry).is_neighbour()) [[unlikely]] {
       entry = entry == 0 ? otherwise.word() : trie.entry_of_32(entry, destination);
       if (entry == 0) entry = otherwise.word();
-      if (!Target::from_word(entry).is_neighbour()) return false;
+      if (!FibEntry::from_word(entry).is_neighbour()) return false;
     }
-    found(Target::from_word(entry).neighbour());
+    found(FibEntry::from_word(entry).neighbour());
     return true;
   });
 }
@@ -141,15 +141,16 @@ template <typename Version>
     const RouteTable::Reader& routes, const NeighbourTable::Reader& neighbours,
     const PacketBurst& burst, size_t i) const noexcept {
   const uint8_t* const header = burst.headers[i];
-  const Target target = routes.lookup<Version::address_size>(header + Version::destination_offset);
+  const FibEntry target =
+      routes.lookup<Version::address_size>(header + Version::destination_offset);
   if (target.is_neighbour()) return neighbours.records[target.neighbour()];
-  if (target.kind() == Target::Kind::on_link) {
+  if (target.kind() == FibEntry::Kind::on_link) {
     return neighbours.record_of(target.index(), Version::high_half(header),
                                 Version::low_half(header));
   }
-  if (target.kind() != Target::Kind::multipath) return neighbours.records[0];
+  if (target.kind() != FibEntry::Kind::multipath) return neighbours.records[0];
   const uint32_t bucket = flow_hash<Version>(header, burst.lengths[i], tables_.seed);
-  return neighbours.records[tables_.path_groups[target.index()].neighbours[bucket].load()];
+  return neighbours.records[tables_.ecmp_groups[target.index()].neighbours[bucket].load()];
 }
 
 template <typename Version>

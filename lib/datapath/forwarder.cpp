@@ -3,15 +3,15 @@
 #include "datapath/flow_hash.hpp"
 #include "datapath/fragments.hpp"
 #include "datapath/ip_versions.hpp"
-#include "port/buffers.hpp"
-#include "wire/checksum.hpp"
-#include "wire/nd.hpp"
-#include "wire/tcp.hpp"
+#include "device/buffers.hpp"
+#include "protocol/wire/checksum.hpp"
+#include "protocol/wire/nd.hpp"
+#include "protocol/wire/tcp.hpp"
 
 namespace ipoib {
 namespace {
 
-using Kind = Target::Kind;
+using Kind = FibEntry::Kind;
 
 bool is_ipv4(const rte_mbuf* packet) noexcept {
   return (packet->packet_type & kind_protocol_mask) == kind_ipv4;
@@ -67,8 +67,8 @@ bool Forwarder::is_valid_ip(rte_mbuf* packet) noexcept {
   return true;
 }
 
-Target Forwarder::route(InterfaceId in, const IpAddress& destination) noexcept {
-  const Target target = views_[in].routes->lookup(destination);
+FibEntry Forwarder::route(InterfaceId in, const IpAddress& destination) noexcept {
+  const FibEntry target = views_[in].routes->lookup(destination);
   note({.kind = Step::Kind::route, .interface = in, .target = target, .address = destination});
   return target;
 }
@@ -76,10 +76,10 @@ Target Forwarder::route(InterfaceId in, const IpAddress& destination) noexcept {
 void Forwarder::receive(rte_mbuf* packet) noexcept {
   const InterfaceView& view = views_[packet->port];
   if (view.routes == nullptr) return drops_.drop(packet, Drop::interface_down);
-  if ((packet->packet_type & kind_protocol_mask) == kind_arp) return mail_neighbour_message(packet);
+  if ((packet->packet_type & kind_protocol_mask) == kind_arp) return punt_neighbour_message(packet);
   if (!validate(packet)) return;
   const Bytes bytes = first_segment(packet);
-  if (!is_ipv4(packet) && is_neighbour_message(bytes)) return mail_neighbour_message(packet);
+  if (!is_ipv4(packet) && is_neighbour_message(bytes)) return punt_neighbour_message(packet);
 
   const IpAddress source = source_of(bytes);
   const IpAddress destination = destination_of(bytes);
@@ -91,7 +91,7 @@ void Forwarder::receive(rte_mbuf* packet) noexcept {
   if (!destination.is_unicast()) return drops_.drop(packet, Drop::martian_destination);
 
   const bool is_scoped = !destination.is_v4() && destination.is_link_local();
-  const Target target = is_scoped ? Target(Kind::local) : route(packet->port, destination);
+  const FibEntry target = is_scoped ? FibEntry(Kind::local) : route(packet->port, destination);
   if (target.kind() == Kind::local || target.kind() == Kind::broadcast) {
     if (!admits(packet, host_exit(packet->port)) || take_dhcp(packet)) return;
     return target.kind() == Kind::local && !view.has_host ? answer_ping(packet) : deliver(packet);
@@ -105,7 +105,7 @@ void Forwarder::receive(rte_mbuf* packet) noexcept {
   if (admits(packet, host_exit(packet->port))) deliver(packet);
 }
 
-void Forwarder::forward(rte_mbuf* packet, Target target,
+void Forwarder::forward(rte_mbuf* packet, FibEntry target,
                         std::optional<InterfaceId> admitted) noexcept {
   if (target.kind() == Kind::blackhole) return drops_.drop(packet, Drop::blackhole_route);
   if (target.kind() == Kind::unreachable) {
@@ -121,8 +121,8 @@ void Forwarder::forward(rte_mbuf* packet, Target target,
   }
   if (!has(packet, kind_originated)) {
     if (is_provisional(target, *to)) {
-      packet->packet_type |= kind_unjudged;
-    } else if (admitted != to->interface && !has(packet, kind_unjudged) &&
+      packet->packet_type |= kind_unfiltered;
+    } else if (admitted != to->interface && !has(packet, kind_unfiltered) &&
                !admits(packet, link_exit(to->interface))) {
       return;
     }
@@ -136,7 +136,7 @@ void Forwarder::forward(rte_mbuf* packet, Target target,
 }
 
 // In a subnet that spans two links, a host that is not yet found may be on the other one.
-bool Forwarder::is_provisional(Target target, const Destination& to) const noexcept {
+bool Forwarder::is_provisional(FibEntry target, const Destination& to) const noexcept {
   if (target.kind() != Kind::on_link || !views_[to.interface].services.partner) return false;
   const NeighbourTable& neighbours = tables_.neighbours;
   return !neighbours[neighbours.reader().find(to.interface, to.address)].hop.load().is_resolved();
@@ -153,14 +153,14 @@ bool Forwarder::check_options(rte_mbuf* packet) noexcept {
 }
 
 std::optional<Forwarder::Destination> Forwarder::next_hop(const rte_mbuf* packet,
-                                                          Target target) const noexcept {
+                                                          FibEntry target) const noexcept {
   const Bytes bytes = first_segment(packet);
   if (target.kind() == Kind::on_link) {
     return Destination{InterfaceId(target.index()), destination_of(bytes)};
   }
   uint32_t index = target.index();
   if (target.kind() == Kind::multipath) {
-    index = tables_.path_groups[index].neighbours[flow_hash(bytes, tables_.seed)].load();
+    index = tables_.ecmp_groups[index].neighbours[flow_hash(bytes, tables_.seed)].load();
   } else if (target.kind() != Kind::neighbour) {
     return std::nullopt;
   }
@@ -175,7 +175,7 @@ Forwarder::Destination Forwarder::next_hop_on(InterfaceId interface,
   if (is_group(destination) || (!destination.is_v4() && destination.is_link_local())) {
     return {interface, destination};
   }
-  const Target target = views_[interface].routes->lookup(destination);
+  const FibEntry target = views_[interface].routes->lookup(destination);
   if (target.kind() == Kind::broadcast) return {interface, IpAddress::limited_broadcast()};
   const std::optional<Destination> routed = next_hop(packet, target);
   if (routed && routed->interface == interface) return *routed;
@@ -185,7 +185,7 @@ Forwarder::Destination Forwarder::next_hop_on(InterfaceId interface,
     return *routed;
   }
   if (target.kind() == Kind::multipath) {
-    for (const auto& index : tables_.path_groups[target.index()].neighbours) {
+    for (const auto& index : tables_.ecmp_groups[target.index()].neighbours) {
       const Neighbour& router = tables_.neighbours[index.load()];
       if (router.interface == interface) return {interface, router.address};
     }
@@ -201,8 +201,8 @@ void Forwarder::receive_from_host(rte_mbuf* packet) noexcept {
   if (!validate(packet)) return;
   const Bytes bytes = first_segment(packet);
   if (destination_of(bytes).is_multicast() && may_be_membership_report(bytes)) {
-    mailbox_.memberships_changed.store(true);
-    mailed_ = true;
+    rings_.memberships_changed.store(true);
+    punted_ = true;
   }
   policer_.note_from_host(packet);
   packet->packet_type =
@@ -211,7 +211,7 @@ void Forwarder::receive_from_host(rte_mbuf* packet) noexcept {
 }
 
 void Forwarder::send_from_host(rte_mbuf* packet) noexcept {
-  if (outcome_.journey != nullptr) route(packet->port, destination_of(first_segment(packet)));
+  if (outcome_.trace != nullptr) route(packet->port, destination_of(first_segment(packet)));
   const Destination to = next_hop_on(packet->port, packet);
   if (is_leak(packet, to.interface)) return drops_.drop(packet, Drop::partition_isolation);
   send_to(packet, to);
@@ -251,10 +251,10 @@ void Forwarder::send_to(rte_mbuf* packet, const Destination& to) noexcept {
     return transmit(packet, to.interface, hop);
   }
   note({.kind = Step::Kind::held, .interface = to.interface, .hop = hop, .address = to.address});
-  if (!mailbox_.waiting_packets.try_push({packet, to.address, to.interface})) {
+  if (!rings_.waiting_packets.try_push({packet, to.address, to.interface})) {
     drops_.drop(packet, Drop::control_queue_full);
   }
-  mailed_ = true;
+  punted_ = true;
 }
 
 void Forwarder::from_control(const Injection& injection) noexcept {
@@ -274,7 +274,7 @@ void Forwarder::from_control(const Injection& injection) noexcept {
 }
 
 void Forwarder::transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
-  if (has(packet, kind_unjudged) && !admits(packet, link_exit(interface))) return;
+  if (has(packet, kind_unfiltered) && !admits(packet, link_exit(interface))) return;
   uint8_t* header = data_of(packet);
   const bool fits = packet->pkt_len <= hop.mtu();
   if (!fits &&
@@ -319,8 +319,8 @@ void Forwarder::deliver(rte_mbuf* packet) noexcept {
   egress_.push(host_exit(packet->port), packet, NextHop{});
 }
 
-void Forwarder::mail_neighbour_message(rte_mbuf* packet) noexcept {
-  auto& messages = mailbox_.neighbour_messages;
+void Forwarder::punt_neighbour_message(rte_mbuf* packet) noexcept {
+  auto& messages = rings_.neighbour_messages;
   const bool is_crowded = messages.size() >= messages.capacity() / 4 * 3;
   if (!policer_.admits_neighbour_message(packet, views_[packet->port].link, is_crowded)) {
     return drops_.drop(packet, Drop::neighbour_flood);
@@ -334,7 +334,7 @@ void Forwarder::mail_neighbour_message(rte_mbuf* packet) noexcept {
   message->is_arp = (packet->packet_type & kind_protocol_mask) == kind_arp;
   messages.push();
   note({.kind = Step::Kind::taken});
-  mailed_ = true;
+  punted_ = true;
   rte_pktmbuf_free(packet);
 }
 

@@ -3,15 +3,15 @@
 #include <array>
 #include <optional>
 
-#include "base/pace.hpp"
+#include "base/token_bucket.hpp"
 #include "datapath/egress.hpp"
 #include "datapath/fib_lookup.hpp"
-#include "datapath/mailbox.hpp"
-#include "datapath/observer.hpp"
 #include "datapath/policer.hpp"
+#include "datapath/punt_rings.hpp"
 #include "datapath/reverse_path.hpp"
 #include "datapath/stage.hpp"
-#include "wire/icmp.hpp"
+#include "datapath/tap.hpp"
+#include "protocol/wire/icmp.hpp"
 
 namespace ipoib {
 
@@ -24,21 +24,21 @@ class Forwarder : Pinned {
   static constexpr unsigned icmp_errors_per_second = 1000;
   static constexpr unsigned icmp_error_burst = 50;
 
-  Forwarder(const Tables& tables, Egress& egress, Mailbox& mailbox, Drops& drops)
-      : tables_(tables), egress_(egress), mailbox_(mailbox), drops_(drops), policer_(tables) {}
+  Forwarder(const Tables& tables, Egress& egress, PuntRings& rings, Drops& drops)
+      : tables_(tables), egress_(egress), rings_(rings), drops_(drops), policer_(tables) {}
 
   // The burst is not empty, and is used up.
   void from_link(PacketBurst& burst) noexcept {
-    observer_ != nullptr ? route_observed(burst, false) : route_from_link(burst);
+    tap_ != nullptr ? route_tapped(burst, false) : route_from_link(burst);
   }
   void from_host(PacketBurst& burst) noexcept {
-    observer_ != nullptr ? route_observed(burst, true) : route_from_host(burst);
+    tap_ != nullptr ? route_tapped(burst, true) : route_from_host(burst);
   }
   // Takes the slow path, and notes each step.
-  void follow(rte_mbuf* packet, bool from_host, Journey& journey) noexcept;
+  void follow(rte_mbuf* packet, bool from_host, TraceRecord& trace) noexcept;
   void from_control(const Injection& injection) noexcept;
   // Whether the control core has had mail since the last call.
-  bool take_mailed() noexcept { return std::exchange(mailed_, false); }
+  bool take_punted() noexcept { return std::exchange(punted_, false); }
 
   void set_pool(rte_mempool* pool) noexcept { pool_ = pool; }
   void set_view(InterfaceId interface, const InterfaceView& view) noexcept {
@@ -54,17 +54,17 @@ class Forwarder : Pinned {
     stage_.stage = stage;
     before_routing_.set(BeforeRouting::stage, stage != nullptr ? &stage_ : nullptr);
   }
-  void set_observer(Observer* observer) noexcept {
-    observer_ = observer;
-    before_routing_.set(BeforeRouting::tap, observer);
-    egress_.set_observer(observer);
+  void set_tap(Tap* tap) noexcept {
+    tap_ = tap;
+    before_routing_.set(BeforeRouting::tap, tap);
+    egress_.set_tap(tap);
   }
   Policer& policer() noexcept { return policer_; }
   const InterfaceView& view(InterfaceId interface) const noexcept { return views_[interface]; }
   const Traffic& received(Exit side) const noexcept { return received_[side]; }
 
  private:
-  using Step = Journey::Step;
+  using Step = TraceRecord::Step;
 
   // An address on a link, whether or not it has a record yet.
   struct Destination {
@@ -73,8 +73,8 @@ class Forwarder : Pinned {
   };
 
   void note(const Step& step) noexcept {
-    if (outcome_.journey != nullptr) [[unlikely]]
-      outcome_.journey->add(step);
+    if (outcome_.trace != nullptr) [[unlikely]]
+      outcome_.trace->add(step);
   }
 
   // fast_path.cpp
@@ -94,12 +94,13 @@ class Forwarder : Pinned {
   bool validate(rte_mbuf* packet) noexcept;
   // Like validate(), but drops nothing.
   static bool is_valid_ip(rte_mbuf* packet) noexcept;
-  Target route(InterfaceId in, const IpAddress& destination) noexcept;
+  FibEntry route(InterfaceId in, const IpAddress& destination) noexcept;
   // The rules are not asked again about `admitted`.
-  void forward(rte_mbuf* packet, Target target, std::optional<InterfaceId> admitted = {}) noexcept;
-  bool is_provisional(Target target, const Destination& to) const noexcept;
+  void forward(rte_mbuf* packet, FibEntry target,
+               std::optional<InterfaceId> admitted = {}) noexcept;
+  bool is_provisional(FibEntry target, const Destination& to) const noexcept;
   bool check_options(rte_mbuf* packet) noexcept;
-  std::optional<Destination> next_hop(const rte_mbuf* packet, Target target) const noexcept;
+  std::optional<Destination> next_hop(const rte_mbuf* packet, FibEntry target) const noexcept;
   Destination next_hop_on(InterfaceId interface, const rte_mbuf* packet) const noexcept;
   bool is_leak(const rte_mbuf* packet, InterfaceId out) const noexcept;
   void send_to(rte_mbuf* packet, const Destination& to) noexcept;
@@ -107,7 +108,7 @@ class Forwarder : Pinned {
   void clamp(MutableBytes packet, InterfaceId in, InterfaceId out, NextHop hop) const noexcept;
   void fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept;
   void deliver(rte_mbuf* packet) noexcept;
-  void mail_neighbour_message(rte_mbuf* packet) noexcept;
+  void punt_neighbour_message(rte_mbuf* packet) noexcept;
   // As the features take it.
   PacketBurst& alone(rte_mbuf* packet, Exit exit = 0) noexcept;
   std::optional<Drop> refusal(rte_mbuf* packet, Exit exit) noexcept;
@@ -115,7 +116,7 @@ class Forwarder : Pinned {
   bool admits(rte_mbuf* packet, Exit exit) noexcept;
 
   // tracing.cpp
-  void route_observed(PacketBurst& burst, bool from_host) noexcept;
+  void route_tapped(PacketBurst& burst, bool from_host) noexcept;
 
   // services.cpp
   bool take_dhcp(rte_mbuf* packet) noexcept;
@@ -132,12 +133,12 @@ class Forwarder : Pinned {
 
   const Tables& tables_;
   Egress& egress_;
-  Mailbox& mailbox_;
+  PuntRings& rings_;
   Drops& drops_;
   rte_mempool* pool_ = nullptr;
-  bool mailed_ = false;
+  bool punted_ = false;
   unsigned vector_bits_ = widest_header_check();
-  Observer* observer_ = nullptr;
+  Tap* tap_ = nullptr;
   FeatureList<BeforeRouting> before_routing_;
   FeatureList<AfterRouting> after_routing_;
   Feature::Outcome outcome_;
@@ -147,8 +148,8 @@ class Forwarder : Pinned {
   ReversePathCheck reverse_path_{tables_, views_};
   PacketBurst alone_;
   Policer policer_;
-  Pace too_big_allowance_{icmp_errors_per_second, icmp_error_burst};
-  Pace error_allowance_{icmp_errors_per_second, icmp_error_burst};
+  TokenBucket too_big_allowance_{icmp_errors_per_second, icmp_error_burst};
+  TokenBucket error_allowance_{icmp_errors_per_second, icmp_error_burst};
   std::array<Traffic, exit_count> received_;
 };
 

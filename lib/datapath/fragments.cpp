@@ -1,8 +1,8 @@
 #include "datapath/fragments.hpp"
 
-#include "port/buffers.hpp"
-#include "wire/checksum.hpp"
-#include "wire/ip.hpp"
+#include "device/buffers.hpp"
+#include "protocol/wire/checksum.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {

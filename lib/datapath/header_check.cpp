@@ -128,14 +128,14 @@ class VectorCheck {
       };
       Verdict verdict;
       if constexpr (HasIpv4) {
-        judge_ipv4(k, words, verdict);
+        match_ipv4(k, words, verdict);
         note(verdict, ipv4);
         Words destinations;
         pick_bytes<3, 2, 1, 0>(destinations, words[4]);
         std::memcpy(&burst.ipv4_destinations[first], &destinations, sizeof destinations);
       }
       if constexpr (HasIpv6) {
-        judge_ipv6(k, words, verdict);
+        match_ipv6(k, words, verdict);
         note(verdict, ipv6);
       }
     }
@@ -196,7 +196,7 @@ class VectorCheck {
   }
 
   // As Ipv4::is_ordinary().
-  [[gnu::always_inline]] static void judge_ipv4(const Constants& k, const Words* words,
+  [[gnu::always_inline]] static void match_ipv4(const Constants& k, const Words* words,
                                                 Verdict& verdict) noexcept {
     // The sum of the low halves follows from those of the high halves and of the whole words.
     Unsigned wholes{};
@@ -223,7 +223,7 @@ class VectorCheck {
   }
 
   // As Ipv6::is_ordinary().
-  [[gnu::always_inline]] static void judge_ipv6(const Constants& k, const Words* words,
+  [[gnu::always_inline]] static void match_ipv6(const Constants& k, const Words* words,
                                                 Verdict& verdict) noexcept {
     Words swapped;
     pick_bytes<1, 0, 1, 0>(swapped, words[1]);

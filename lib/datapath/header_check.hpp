@@ -1,6 +1,6 @@
 #pragma once
 
-#include "port/burst.hpp"
+#include "device/burst.hpp"
 
 // Which packets of a burst the fast path may forward. A check may turn away a good packet, which
 // then takes the slow path; it never passes one that the slow path would treat differently.

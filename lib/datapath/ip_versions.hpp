@@ -3,8 +3,8 @@
 #include <array>
 #include <cstdint>
 
-#include "port/queue.hpp"
-#include "wire/ip.hpp"
+#include "device/queue.hpp"
+#include "protocol/wire/ip.hpp"
 
 // What the fast path asks of each IP version. header_check.cpp has is_ordinary() for vectors too.
 namespace ipoib {

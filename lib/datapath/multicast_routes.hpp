@@ -4,8 +4,8 @@
 #include <bitset>
 #include <vector>
 
-#include "port/queue.hpp"
-#include "wire/membership.hpp"
+#include "device/queue.hpp"
+#include "protocol/wire/membership.hpp"
 
 namespace ipoib {
 

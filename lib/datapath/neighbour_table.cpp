@@ -4,11 +4,8 @@
 
 namespace ipoib {
 
-NeighbourTable::NeighbourTable(Epochs& epochs, uint64_t seed)
-    : epochs_(epochs),
-      seed_(std::mt19937_64(seed)() | 1),
-      records_(capacity),
-      buckets_(bucket_count) {}
+NeighbourTable::NeighbourTable(Rcu& rcu, uint64_t seed)
+    : rcu_(rcu), seed_(std::mt19937_64(seed)() | 1), records_(capacity), buckets_(bucket_count) {}
 
 std::atomic<uint32_t>& NeighbourTable::bucket_of(const Neighbour& record) {
   const auto halves = load<std::array<uint64_t, 2>>(&record.address);
@@ -35,7 +32,7 @@ void NeighbourTable::erase(uint32_t index) {
   std::atomic<uint32_t>* link = &bucket_of(record);
   while (link->load() != index) link = &records_[link->load()].next;
   link->store(record.next.load(), std::memory_order_release);
-  epochs_.retire([this, index] { records_.release(index); });
+  rcu_.retire([this, index] { records_.release(index); });
 }
 
 }  // namespace ipoib

@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "datapath/arena.hpp"
-#include "datapath/epochs.hpp"
-#include "port/queue.hpp"
-#include "wire/ip_address.hpp"
+#include "datapath/rcu.hpp"
+#include "device/queue.hpp"
+#include "protocol/wire/ip_address.hpp"
 
 namespace ipoib {
 
@@ -82,7 +82,7 @@ class NeighbourTable : Pinned {
     }
   };
 
-  NeighbourTable(Epochs& epochs, uint64_t seed);
+  NeighbourTable(Rcu& rcu, uint64_t seed);
 
   Reader reader() const noexcept { return {records_.data(), buckets_.data(), seed_}; }
   // Index 0 is a neighbour that is never resolved.
@@ -99,7 +99,7 @@ class NeighbourTable : Pinned {
 
   std::atomic<uint32_t>& bucket_of(const Neighbour& record);
 
-  Epochs& epochs_;
+  Rcu& rcu_;
   uint64_t seed_;
   Arena<Neighbour> records_;
   SparseArray<std::atomic<uint32_t>> buckets_;

@@ -26,7 +26,7 @@ void PeerIndex::remove(const IpAddress& address, InterfaceId interface) {
   const auto page = pages_.find(number_of(address) >> 16);
   if (--page->second.peers != 0) return;
   words_[page->first].store(0);
-  if (page->second.offset != 0) retired_.push_back({page->second.offset, epochs_.mark()});
+  if (page->second.offset != 0) retired_.push_back({page->second.offset, rcu_.mark()});
   pages_.erase(page);
 }
 
@@ -40,7 +40,7 @@ void PeerIndex::refresh(const IpPrefix& prefix) {
 
 // A page that a worker may still take for another subnet's must wait.
 uint32_t PeerIndex::take_page() {
-  if (!retired_.empty() && epochs_.has_passed(retired_.front().epoch)) {
+  if (!retired_.empty() && rcu_.has_passed(retired_.front().epoch)) {
     const uint32_t offset = retired_.front().offset;
     retired_.pop_front();
     return offset;
@@ -50,8 +50,8 @@ uint32_t PeerIndex::take_page() {
 
 void PeerIndex::publish(const IpAddress& address, uint32_t changed) {
   const Peers& peers = peers_like(address);
-  const Target target = route_(address);
-  const auto peer = target.kind() == Target::Kind::on_link
+  const FibEntry target = route_(address);
+  const auto peer = target.kind() == FibEntry::Kind::on_link
                         ? peers.find({address, InterfaceId(target.index())})
                         : peers.end();
   const uint32_t neighbour = peer != peers.end() ? peer->second : 0;

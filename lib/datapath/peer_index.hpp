@@ -6,9 +6,9 @@
 #include <map>
 
 #include "datapath/arena.hpp"
-#include "datapath/epochs.hpp"
-#include "datapath/target.hpp"
-#include "wire/ip_address.hpp"
+#include "datapath/fib_entry.hpp"
+#include "datapath/rcu.hpp"
+#include "protocol/wire/ip_address.hpp"
 
 namespace ipoib {
 
@@ -38,9 +38,9 @@ class PeerIndex : Pinned {
     const std::atomic<uint32_t>* slots;
   };
 
-  using Route = std::function<Target(const IpAddress&)>;
+  using Route = std::function<FibEntry(const IpAddress&)>;
 
-  PeerIndex(Epochs& epochs, Route route) : epochs_(epochs), route_(std::move(route)) {}
+  PeerIndex(Rcu& rcu, Route route) : rcu_(rcu), route_(std::move(route)) {}
 
   Reader reader() const noexcept { return {words_.data(), slots_.data()}; }
 
@@ -79,7 +79,7 @@ class PeerIndex : Pinned {
   // `changed` is the neighbour that may no longer be right for it.
   void publish(const IpAddress& address, uint32_t changed);
 
-  Epochs& epochs_;
+  Rcu& rcu_;
   Route route_;
   // Page 0 has the offsets of the others.
   SparseArray<std::atomic<uint32_t>> words_{size_t{most_pages + 1} * page_stride};

@@ -3,16 +3,16 @@
 #include <rte_hash_crc.h>
 
 #include "datapath/ip_versions.hpp"
-#include "port/buffers.hpp"
-#include "wire/arp.hpp"
-#include "wire/membership.hpp"
-#include "wire/nd.hpp"
+#include "device/buffers.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/membership.hpp"
+#include "protocol/wire/nd.hpp"
 
 namespace ipoib {
 namespace {
 
-constexpr int lane_per_second = 20'000;
-constexpr int lane_burst = 4096;
+constexpr int class_per_second = 20'000;
+constexpr int class_burst = 4096;
 constexpr int sender_per_second = 2000;
 constexpr int sender_burst = 512;
 constexpr size_t sender_buckets = 1024;
@@ -84,8 +84,8 @@ std::optional<uint32_t> connection_hash(Bytes packet, const Transport& transport
 Policer::Policer(const Tables& tables)
     : tables_(tables),
       floor_(floor_per_second, floor_burst),
-      lanes_(size_t(Lane::count), Pace(lane_per_second, lane_burst)),
-      senders_(sender_buckets, Pace(sender_per_second, sender_burst)) {}
+      classes_(size_t(PoliceClass::count), TokenBucket(class_per_second, class_burst)),
+      senders_(sender_buckets, TokenBucket(sender_per_second, sender_burst)) {}
 
 void Policer::expect_answer(const Tables& tables, InterfaceId interface, EtherType type,
                             Bytes message) noexcept {
@@ -104,10 +104,10 @@ void Policer::expect_answer(const Tables& tables, InterfaceId interface, EtherTy
 }
 
 // Only what passes is charged to a sender, so forged senders cannot empty every bucket.
-bool Policer::take(Lane lane, uint32_t sender) noexcept {
-  Pace& of_lane = lanes_[size_t(lane)];
-  Pace& of_sender = senders_[keyed(sender + uint32_t(lane), tables_.seed) % sender_buckets];
-  return of_lane.allows(now()) && of_sender.take(now()) && of_lane.take(now());
+bool Policer::take(PoliceClass kind, uint32_t sender) noexcept {
+  TokenBucket& of_class = classes_[size_t(kind)];
+  TokenBucket& of_sender = senders_[keyed(sender + uint32_t(kind), tables_.seed) % sender_buckets];
+  return of_class.allows(now()) && of_sender.take(now()) && of_class.take(now());
 }
 
 bool Policer::admits_neighbour_message(const rte_mbuf* packet, LinkType link,
@@ -116,38 +116,38 @@ bool Policer::admits_neighbour_message(const rte_mbuf* packet, LinkType link,
   const Speaker speaker = speaker_of(packet, link);
   const uint32_t hash = neighbour_hash(tables_, packet->port, speaker.ip);
   if (speaker.is_answering && tables_.awaited.has(hash, now()) &&
-      take(Lane::answer, hash + speaker.link_hash)) {
+      take(PoliceClass::answer, hash + speaker.link_hash)) {
     return true;
   }
   if (is_crowded) return false;
   const Neighbour& record =
       tables_.neighbours[tables_.neighbours.reader().find(packet->port, speaker.ip)];
   const bool is_known = record.hop.load(std::memory_order_relaxed).is_resolved();
-  return take(is_known ? Lane::neighbour : Lane::stranger, speaker.link_hash);
+  return take(is_known ? PoliceClass::neighbour : PoliceClass::stranger, speaker.link_hash);
 }
 
 bool Policer::admits_report(const rte_mbuf* packet) noexcept {
   return !enabled_ ||
-         take(Lane::report, mixed(packet->port, source_of(first_segment(packet)).bytes));
+         take(PoliceClass::report, mixed(packet->port, source_of(first_segment(packet)).bytes));
 }
 
-std::optional<Policer::Lane> Policer::vital_lane(Bytes packet,
-                                                 const Transport& transport) noexcept {
+std::optional<Policer::PoliceClass> Policer::vital_class(Bytes packet,
+                                                         const Transport& transport) noexcept {
   constexpr uint16_t bgp_port = 179;
   constexpr uint16_t bfd_port = 3784;
   // RFC 5082: what has crossed a router cannot have the highest TTL.
   const bool is_on_link =
       packet[packet[0] >> 4 == 4 ? Ipv4::ttl_offset : Ipv6::ttl_offset] == UINT8_MAX;
-  if (transport.protocol == ip_protocol::vrrp && is_on_link) return Lane::vrrp;
-  if (transport.protocol == ip_protocol::ospf) return Lane::routing;
-  if (is_membership_message(packet)) return Lane::membership;
+  if (transport.protocol == ip_protocol::vrrp && is_on_link) return PoliceClass::vrrp;
+  if (transport.protocol == ip_protocol::ospf) return PoliceClass::routing;
+  if (is_membership_message(packet)) return PoliceClass::membership;
   const auto ports = read_at<UdpHeader>(packet, transport.offset);
   if (!ports || transport.is_later_fragment) return std::nullopt;
   const bool is_bgp = transport.protocol == ip_protocol::tcp &&
                       (ports->source_port == bgp_port || ports->destination_port == bgp_port);
   const bool is_bfd = transport.protocol == ip_protocol::udp && ports->destination_port == bfd_port;
-  if (is_bgp) return Lane::bgp;
-  if (is_bfd && is_on_link) return Lane::routing;
+  if (is_bgp) return PoliceClass::bgp;
+  if (is_bfd && is_on_link) return PoliceClass::routing;
   return std::nullopt;
 }
 
@@ -155,8 +155,8 @@ bool Policer::admits_to_host(rte_mbuf* packet) noexcept {
   if (!enabled_) return true;
   const Bytes bytes = first_segment(packet);
   const Transport transport = find_transport(bytes).value_or(Transport{ip_protocol::none});
-  const auto lane = vital_lane(bytes, transport);
-  if (lane && take(*lane, mixed(packet->port, source_of(bytes).bytes))) {
+  const auto kind = vital_class(bytes, transport);
+  if (kind && take(*kind, mixed(packet->port, source_of(bytes).bytes))) {
     packet->packet_type |= kind_vital;
     return true;
   }

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "base/pace.hpp"
+#include "base/token_bucket.hpp"
 #include "datapath/tables.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 
@@ -35,7 +35,7 @@ class Policer {
 
  private:
   // Each has an allowance of its own, so that a flood of one kind leaves the others theirs.
-  enum class Lane : uint8_t {
+  enum class PoliceClass : uint8_t {
     answer,
     neighbour,
     stranger,
@@ -47,8 +47,8 @@ class Policer {
     count
   };
 
-  static std::optional<Lane> vital_lane(Bytes packet, const Transport& transport) noexcept;
-  bool take(Lane lane, uint32_t sender) noexcept;
+  static std::optional<PoliceClass> vital_class(Bytes packet, const Transport& transport) noexcept;
+  bool take(PoliceClass kind, uint32_t sender) noexcept;
   bool has_time_for_one_more() noexcept;
   Instant now() const noexcept { return tables_.now.load(std::memory_order_relaxed); }
 
@@ -57,9 +57,9 @@ class Policer {
   bool is_behind_ = false;
   unsigned delivered_while_behind_ = 0;
   Instant flooded_until_{};
-  Pace floor_;
-  std::vector<Pace> lanes_;
-  std::vector<Pace> senders_;  // by hash
+  TokenBucket floor_;
+  std::vector<TokenBucket> classes_;
+  std::vector<TokenBucket> senders_;  // by hash
 };
 
 }  // namespace ipoib

@@ -14,11 +14,11 @@ uint8_t common_bytes(const TrieKey& a, const TrieKey& b) {
 
 }  // namespace
 
-PrefixTrie::PrefixTrie(Family family, unsigned root_bytes, TrieNodes& nodes, Epochs& epochs)
+PrefixTrie::PrefixTrie(Family family, unsigned root_bytes, TrieNodes& nodes, Rcu& rcu)
     : skips_levels_(family == Family::ipv6),
       root_bytes_(root_bytes),
       nodes_(nodes),
-      epochs_(epochs),
+      rcu_(rcu),
       root_(size_t{1} << (8 * root_bytes)),
       root_lengths_(size_t{1} << (8 * root_bytes)) {}
 
@@ -53,7 +53,7 @@ std::vector<PrefixTrie::Slot> PrefixTrie::slots_towards(const TrieKey& key, uint
   return slots;
 }
 
-bool PrefixTrie::insert(const TrieKey& key, uint8_t length, Target target) {
+bool PrefixTrie::insert(const TrieKey& key, uint8_t length, FibEntry target) {
   Slot slot = slots_towards(key, length).back();
   // For IPv6 at most twice: a fork where the key leaves a skipped stretch, then the prefix's own
   // node. A node left by a failure changes no lookup.
@@ -100,11 +100,11 @@ bool PrefixTrie::insert_node(const Slot& slot, const TrieKey& key, uint8_t depth
   return true;
 }
 
-void PrefixTrie::replace(const TrieKey& key, uint8_t length, Target target) {
+void PrefixTrie::replace(const TrieKey& key, uint8_t length, FibEntry target) {
   paint_range(slots_towards(key, length).back(), {length, target.word(), length});
 }
 
-void PrefixTrie::erase(const TrieKey& key, uint8_t length, Target covering,
+void PrefixTrie::erase(const TrieKey& key, uint8_t length, FibEntry covering,
                        uint8_t covering_length) {
   std::vector<Slot> slots = slots_towards(key, length);
   paint_range(slots.back(), {length, covering.word(), covering_length});
@@ -122,7 +122,7 @@ void PrefixTrie::remove_if_needless(const Slot& slot) {
   if (node.children == 0 && slot.owner != nullptr) --slot.owner->children;
   const uint32_t index = index_in(slot.entry->exchange(replacement));
   --node_count_;
-  epochs_.retire([&nodes = nodes_, index] { nodes.release(index); });
+  rcu_.retire([&nodes = nodes_, index] { nodes.release(index); });
 }
 
 void PrefixTrie::paint_range(Slot first, const Paint& paint) {

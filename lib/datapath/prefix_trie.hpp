@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "datapath/arena.hpp"
-#include "datapath/epochs.hpp"
-#include "datapath/target.hpp"
-#include "wire/ip_address.hpp"
+#include "datapath/fib_entry.hpp"
+#include "datapath/rcu.hpp"
+#include "protocol/wire/ip_address.hpp"
 
 namespace ipoib {
 
@@ -34,7 +34,7 @@ using TrieNodes = Arena<TrieNode>;
 // every step of a change is one store. With a root of 24 bits it is DIR24_8.
 class PrefixTrie : Pinned {
  public:
-  // An entry is a Target's word, or this and a node's offset in words, which saves a
+  // An entry is a FibEntry's word, or this and a node's offset in words, which saves a
   // multiplication.
   static constexpr uint32_t child = 0x80000000;
   static constexpr uint32_t node_words = sizeof(TrieNode) / sizeof(uint32_t);
@@ -87,7 +87,7 @@ class PrefixTrie : Pinned {
   };
 
   // `root_bytes` is 2 or 3.
-  PrefixTrie(Family family, unsigned root_bytes, TrieNodes& nodes, Epochs& epochs);
+  PrefixTrie(Family family, unsigned root_bytes, TrieNodes& nodes, Rcu& rcu);
   // No worker may still read it.
   ~PrefixTrie();
 
@@ -95,10 +95,10 @@ class PrefixTrie : Pinned {
   unsigned root_bytes() const noexcept { return root_bytes_; }
 
   // Lengths start at 1. False, with nothing changed, if there are no nodes left.
-  bool insert(const TrieKey& key, uint8_t length, Target target);
-  void replace(const TrieKey& key, uint8_t length, Target target);
+  bool insert(const TrieKey& key, uint8_t length, FibEntry target);
+  void replace(const TrieKey& key, uint8_t length, FibEntry target);
   // The prefix's addresses fall to the next shorter one, which only the caller knows.
-  void erase(const TrieKey& key, uint8_t length, Target covering, uint8_t covering_length);
+  void erase(const TrieKey& key, uint8_t length, FibEntry covering, uint8_t covering_length);
 
  private:
   // One entry of the root or of a node.
@@ -135,7 +135,7 @@ class PrefixTrie : Pinned {
   bool skips_levels_;  // IPv4 has too few for that to repay the check
   unsigned root_bytes_;
   TrieNodes& nodes_;
-  Epochs& epochs_;
+  Rcu& rcu_;
   SparseArray<std::atomic<uint32_t>> root_;
   SparseArray<uint8_t> root_lengths_;
   size_t node_count_ = 0;

@@ -1,16 +1,16 @@
 // The packets that the forwarder itself sends: ICMP errors, and echo replies where there is no
 // host.
 #include "datapath/forwarder.hpp"
-#include "port/buffers.hpp"
-#include "wire/ip.hpp"
+#include "device/buffers.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 
 void Forwarder::reject(rte_mbuf* packet, Drop reason, IcmpError error, uint32_t detail) noexcept {
-  // What becomes of the error is no part of this packet's journey.
-  Journey* journey = std::exchange(outcome_.journey, nullptr);
+  // What becomes of the error is no part of this packet's trace.
+  TraceRecord* trace = std::exchange(outcome_.trace, nullptr);
   const bool was_reported = report(packet, error, detail);
-  outcome_.journey = journey;
+  outcome_.trace = trace;
   drops_.drop(packet, reason);
   if (was_reported) note({.kind = Step::Kind::reported});
   note({.kind = Step::Kind::dropped, .reason = reason});
@@ -29,7 +29,7 @@ bool Forwarder::report(const rte_mbuf* offender, IcmpError error, uint32_t detai
   const IpAddress destination = destination_of(bytes);
   const IpAddress own = destination.is_v4() ? view.ipv4_source : view.ipv6_source;
   const IpAddress source = to_host ? destination : own;
-  Pace& allowance = error == IcmpError::too_big ? too_big_allowance_ : error_allowance_;
+  TokenBucket& allowance = error == IcmpError::too_big ? too_big_allowance_ : error_allowance_;
   if (!source.is_unicast() || !allowance.take(tables_.now.load(std::memory_order_relaxed))) {
     return false;
   }

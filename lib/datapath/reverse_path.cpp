@@ -6,7 +6,7 @@ namespace ipoib {
 namespace {
 
 template <typename Version>
-Target way_back(const RoutingDomain& domain, const uint8_t* header) noexcept {
+FibEntry way_back(const RoutingDomain& domain, const uint8_t* header) noexcept {
   return domain.of(Version::family)
       .reader()
       .template lookup<Version::address_size>(header + Version::source_offset);
@@ -35,16 +35,16 @@ PacketMask ReversePathCheck::apply(PacketBurst& burst, PacketMask chosen,
 }
 
 // Any next hop of a multipath route will do.
-bool ReversePathCheck::leads_back(InterfaceId in, Target way_back) const noexcept {
+bool ReversePathCheck::leads_back(InterfaceId in, FibEntry way_back) const noexcept {
   const auto is_here = [&](uint32_t interface) {
     return interface == in || views_[in].services.partner == InterfaceId(interface);
   };
   switch (way_back.kind()) {
-    case Target::Kind::on_link: return is_here(way_back.index());
-    case Target::Kind::neighbour: return is_here(tables_.neighbours[way_back.index()].interface);
-    case Target::Kind::multipath:
+    case FibEntry::Kind::on_link: return is_here(way_back.index());
+    case FibEntry::Kind::neighbour: return is_here(tables_.neighbours[way_back.index()].interface);
+    case FibEntry::Kind::multipath:
       return std::ranges::any_of(
-          tables_.path_groups[way_back.index()].neighbours,
+          tables_.ecmp_groups[way_back.index()].neighbours,
           [&](const auto& index) { return is_here(tables_.neighbours[index.load()].interface); });
     default: return false;
   }

@@ -16,7 +16,7 @@ class ReversePathCheck final : public Feature {
   std::bitset<max_interfaces> strict;
 
  private:
-  bool leads_back(InterfaceId in, Target way_back) const noexcept;
+  bool leads_back(InterfaceId in, FibEntry way_back) const noexcept;
 
   const Tables& tables_;
   const InterfaceViews& views_;

@@ -16,15 +16,15 @@ TrieKey key_of(const IpPrefix& prefix) {
 
 }  // namespace
 
-RouteTable::RouteTable(Family family, TrieNodes& nodes, Epochs& epochs, PeerIndex* peers)
+RouteTable::RouteTable(Family family, TrieNodes& nodes, Rcu& rcu, PeerIndex* peers)
     : family_(family),
       nodes_(nodes),
-      epochs_(epochs),
+      rcu_(rcu),
       peers_(peers),
-      trie_(std::make_shared<PrefixTrie>(family, small_root_bytes, nodes, epochs)),
+      trie_(std::make_shared<PrefixTrie>(family, small_root_bytes, nodes, rcu)),
       published_(trie_.get()) {}
 
-bool RouteTable::set(const IpPrefix& prefix, Target target) {
+bool RouteTable::set(const IpPrefix& prefix, FibEntry target) {
   if (prefix.length == 0) {
     default_word_.store(target.word(), std::memory_order_release);
   } else if (const auto found = routes_.find(prefix); found != routes_.end()) {
@@ -56,16 +56,16 @@ void RouteTable::erase_from_trie(const IpPrefix& prefix) {
       return;
     }
   }
-  trie_->erase(key_of(prefix), prefix.length, Target{}, 0);
+  trie_->erase(key_of(prefix), prefix.length, FibEntry{}, 0);
 }
 
 void RouteTable::grow() {
-  auto large = std::make_shared<PrefixTrie>(family_, large_root_bytes, nodes_, epochs_);
+  auto large = std::make_shared<PrefixTrie>(family_, large_root_bytes, nodes_, rcu_);
   for (const auto& [prefix, target] : routes_) {
     if (!large->insert(key_of(prefix), prefix.length, target)) return;
   }
   published_.store(large.get(), std::memory_order_release);
-  epochs_.retire([small = std::exchange(trie_, large)] {});
+  rcu_.retire([small = std::exchange(trie_, large)] {});
 }
 
 }  // namespace ipoib

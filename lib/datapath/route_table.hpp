@@ -7,7 +7,7 @@
 
 #include "datapath/peer_index.hpp"
 #include "datapath/prefix_trie.hpp"
-#include "wire/ip_address.hpp"
+#include "protocol/wire/ip_address.hpp"
 
 namespace ipoib {
 
@@ -22,26 +22,26 @@ class RouteTable : Pinned {
     uint32_t default_word;
 
     template <size_t AddressSize>
-    Target lookup(const uint8_t* address) const noexcept {
+    FibEntry lookup(const uint8_t* address) const noexcept {
       const uint32_t word = trie.lookup<AddressSize>(address);
-      return Target::from_word(word != 0 ? word : default_word);
+      return FibEntry::from_word(word != 0 ? word : default_word);
     }
   };
 
   // `peers`, if any, is kept in step with it.
-  RouteTable(Family family, TrieNodes& nodes, Epochs& epochs, PeerIndex* peers = nullptr);
+  RouteTable(Family family, TrieNodes& nodes, Rcu& rcu, PeerIndex* peers = nullptr);
 
   Reader reader() const noexcept {
     return {published_.load(std::memory_order_acquire)->reader(),
             default_word_.load(std::memory_order_acquire)};
   }
-  Target lookup(const IpAddress& address) const noexcept {
+  FibEntry lookup(const IpAddress& address) const noexcept {
     const uint8_t* bytes = address.wire_bytes().data();
     return address.is_v4() ? reader().lookup<4>(bytes) : reader().lookup<16>(bytes);
   }
 
   // For the control core. A prefix has no host bits. False if the table is full.
-  bool set(const IpPrefix& prefix, Target target);
+  bool set(const IpPrefix& prefix, FibEntry target);
   void erase(const IpPrefix& prefix);
 
  private:
@@ -50,28 +50,28 @@ class RouteTable : Pinned {
 
   Family family_;
   TrieNodes& nodes_;
-  Epochs& epochs_;
+  Rcu& rcu_;
   PeerIndex* peers_;
   std::shared_ptr<PrefixTrie> trie_;
   std::atomic<const PrefixTrie*> published_;
   // Kept out of the trie, where it would touch every entry.
   std::atomic<uint32_t> default_word_{0};
-  std::unordered_map<IpPrefix, Target, BytewiseHash> routes_;
+  std::unordered_map<IpPrefix, FibEntry, BytewiseHash> routes_;
   std::array<uint32_t, 129> routes_of_length_{};
 };
 
 // A VRF.
 struct RoutingDomain {
-  RoutingDomain(TrieNodes& nodes, Epochs& epochs)
-      : peers(epochs, [this](const IpAddress& address) { return lookup(address); }),
-        ipv4(Family::ipv4, nodes, epochs, &peers),
-        ipv6(Family::ipv6, nodes, epochs, &peers) {}
+  RoutingDomain(TrieNodes& nodes, Rcu& rcu)
+      : peers(rcu, [this](const IpAddress& address) { return lookup(address); }),
+        ipv4(Family::ipv4, nodes, rcu, &peers),
+        ipv6(Family::ipv6, nodes, rcu, &peers) {}
 
   RouteTable& of(Family family) noexcept { return family == Family::ipv4 ? ipv4 : ipv6; }
   const RouteTable& of(Family family) const noexcept {
     return family == Family::ipv4 ? ipv4 : ipv6;
   }
-  Target lookup(const IpAddress& address) const noexcept {
+  FibEntry lookup(const IpAddress& address) const noexcept {
     return of(address.family()).lookup(address);
   }
 

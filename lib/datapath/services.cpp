@@ -2,8 +2,8 @@
 #include "datapath/forwarder.hpp"
 #include "datapath/ip_versions.hpp"
 #include "datapath/multicast_routes.hpp"
-#include "port/buffers.hpp"
-#include "wire/dhcp.hpp"
+#include "device/buffers.hpp"
+#include "protocol/wire/dhcp.hpp"
 
 namespace ipoib {
 namespace {
@@ -19,14 +19,14 @@ std::span<const Listener> listeners_to(const std::vector<Listener>& all, const I
 
 template <typename Ring>
 std::optional<Drop> post(Ring& ring, const rte_mbuf* packet, Drop too_long) noexcept {
-  auto* letter = ring.back();
-  if (letter == nullptr) return Drop::control_queue_full;
-  if (packet->pkt_len > letter->bytes.size()) return too_long;
-  letter->interface = packet->port;
-  letter->length = 0;
+  auto* copy = ring.back();
+  if (copy == nullptr) return Drop::control_queue_full;
+  if (packet->pkt_len > copy->bytes.size()) return too_long;
+  copy->interface = packet->port;
+  copy->length = 0;
   for (const rte_mbuf* part = packet; part != nullptr; part = part->next) {
-    std::memcpy(letter->bytes.data() + letter->length, data_of(part), part->data_len);
-    letter->length += part->data_len;
+    std::memcpy(copy->bytes.data() + copy->length, data_of(part), part->data_len);
+    copy->length += part->data_len;
   }
   ring.push();
   return std::nullopt;
@@ -42,10 +42,10 @@ bool Forwarder::take_dhcp(rte_mbuf* packet) noexcept {
   const bool is_request = operation == DhcpHeader::request && services.relays_dhcp;
   const bool is_reply = operation == DhcpHeader::reply && destination_of(bytes).is_unicast();
   if (!is_request && !is_reply) return false;
-  const auto fault = post(mailbox_.dhcp_messages, packet, Drop::bad_dhcp_message);
+  const auto fault = post(rings_.dhcp_messages, packet, Drop::bad_dhcp_message);
   note({.kind = Step::Kind::taken});
   fault ? drops_.drop(packet, *fault) : rte_pktmbuf_free(packet);
-  mailed_ = true;
+  punted_ = true;
   return true;
 }
 
@@ -63,8 +63,8 @@ void Forwarder::receive_for_group(rte_mbuf* packet) noexcept {
   if (!group.is_multicast() && take_dhcp(packet)) return;
   if (!is_membership) return deliver(packet);
   if (!policer_.admits_report(packet)) return drops_.drop(packet, Drop::neighbour_flood);
-  const auto fault = post(mailbox_.membership_messages, packet, Drop::bad_membership_message);
-  mailed_ = true;
+  const auto fault = post(rings_.membership_messages, packet, Drop::bad_membership_message);
+  punted_ = true;
   if (fault) return drops_.drop(packet, *fault);
   note({.kind = Step::Kind::taken});
   view.has_host ? deliver(packet) : rte_pktmbuf_free(packet);
@@ -85,9 +85,9 @@ std::optional<Drop> Forwarder::multicast_fault(const rte_mbuf* packet,
   if (!is_upstream && !routes.elected[size_t(source.family())][in]) return Drop::not_querier;
 
   // Upstream is where every source is that no route puts downstream.
-  const Target way_back = views_[in].routes->lookup(source);
+  const FibEntry way_back = views_[in].routes->lookup(source);
   const auto origin = next_hop(packet, way_back);
-  const bool is_ours = way_back.kind() == Target::Kind::local;
+  const bool is_ours = way_back.kind() == FibEntry::Kind::local;
   const bool is_here =
       origin && (origin->interface == in || origin->interface == views_[in].services.partner);
   const bool is_downstream = origin && routes.downstream[origin->interface];

@@ -33,8 +33,8 @@ class StageFeature final : public Feature {
         outcome.reasons[i] = Drop::stage;
       }
     });
-    if (outcome.journey != nullptr && chosen != 0 && refused == 0) {
-      outcome.journey->add({.kind = Journey::Step::Kind::stage});
+    if (outcome.trace != nullptr && chosen != 0 && refused == 0) {
+      outcome.trace->add({.kind = TraceRecord::Step::Kind::stage});
     }
     return refused;
   }

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "base/time.hpp"
-#include "datapath/epochs.hpp"
 #include "datapath/neighbour_table.hpp"
+#include "datapath/rcu.hpp"
 #include "datapath/recent_set.hpp"
 #include "datapath/route_table.hpp"
 
@@ -15,24 +15,24 @@ namespace ipoib {
 
 // The next hops of a multipath route, each in as many buckets as its weight earns. A flow keeps its
 // bucket, so the death of one next hop moves only the flows that it had.
-struct PathGroup {
+struct EcmpGroup {
   std::array<std::atomic<uint32_t>, 256> neighbours;
 };
 
 // What workers share, and, but for `connections`, the control core alone changes.
 struct Tables : Pinned {
   static constexpr uint32_t most_trie_nodes = 1 << 20;
-  static constexpr uint32_t most_path_groups = 1 << 16;
+  static constexpr uint32_t most_ecmp_groups = 1 << 16;
 
   Tables(size_t workers, uint64_t hash_seed)
-      : seed(hash_seed), epochs(workers), neighbours(epochs, hash_seed) {}
-  ~Tables() { epochs.release_all(); }
+      : seed(hash_seed), rcu(workers), neighbours(rcu, hash_seed) {}
+  ~Tables() { rcu.release_all(); }
 
   uint64_t seed;
-  Epochs epochs;
+  Rcu rcu;
   TrieNodes trie_nodes{most_trie_nodes};
   NeighbourTable neighbours;
-  Arena<PathGroup> path_groups{most_path_groups};
+  Arena<EcmpGroup> ecmp_groups{most_ecmp_groups};
   RecentSet awaited;      // neighbours that the control core has asked for
   RecentSet connections;  // of the host's TCP, which the workers note
   // To a few milliseconds, which is enough for rate limits and costs a worker no clock.

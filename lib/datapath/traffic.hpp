@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/counter.hpp"
-#include "port/burst.hpp"
+#include "device/burst.hpp"
 
 namespace ipoib {
 

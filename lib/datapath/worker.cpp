@@ -2,20 +2,21 @@
 
 namespace ipoib {
 
-Worker::Worker(unsigned index, Tables& tables, std::span<const Inbox> inboxes, ControlBell& bell)
+Worker::Worker(unsigned index, Tables& tables, std::span<const HandoffRing> handoff_rings,
+               ControlBell& bell)
     : index_(index),
-      epochs_(tables.epochs),
+      rcu_(tables.rcu),
       bell_(bell),
-      egress_(index, inboxes, drops_),
-      forwarder_(tables, egress_, mailbox_, drops_) {
+      egress_(index, handoff_rings, drops_),
+      forwarder_(tables, egress_, rings_, drops_) {
   sources_.reserve(exit_count);
 }
 
 bool Worker::turn() noexcept {
   // Read before the mail, so that all that was sent earlier is dealt with first.
-  const uint64_t epoch = epochs_.current();
+  const uint64_t epoch = rcu_.current();
   const Task* task = task_.load(std::memory_order_acquire);
-  unsigned handled = serve_injections() + egress_.serve_inbox();
+  unsigned handled = serve_injections() + egress_.serve_handoffs();
 
   bool is_behind = false;
   for (const Source& source : sources_) {
@@ -31,8 +32,8 @@ bool Worker::turn() noexcept {
   egress_.flush();
   forwarder_.policer().set_behind(is_behind);
 
-  if (forwarder_.take_mailed()) bell_.ring();
-  if (epoch != reported_epoch_) epochs_.report(index_, reported_epoch_ = epoch);
+  if (forwarder_.take_punted()) bell_.ring();
+  if (epoch != reported_epoch_) rcu_.report(index_, reported_epoch_ = epoch);
   if (task != nullptr) [[unlikely]] {
     (*task)(*this);
     task_.store(nullptr, std::memory_order_release);
@@ -42,7 +43,7 @@ bool Worker::turn() noexcept {
 }
 
 unsigned Worker::serve_injections() noexcept {
-  auto& ring = mailbox_.injections;
+  auto& ring = rings_.injections;
   unsigned count = 0;
   for (; count < ring.capacity() && ring.front() != nullptr; ++count) {
     forwarder_.from_control(*ring.front());
@@ -55,13 +56,13 @@ void Worker::stop_polling(const Queue& queue) noexcept {
   std::erase_if(sources_, [&](const Source& source) { return source.queue == &queue; });
 }
 
-void Worker::discard_mail() noexcept {
+void Worker::discard_queued() noexcept {
   const auto discard = [this](auto& ring) {
     for (; ring.front() != nullptr; ring.pop()) drops_.drop(ring.front()->packet, Drop::shutdown);
   };
-  discard(mailbox_.injections);
-  discard(mailbox_.waiting_packets);
-  egress_.discard_inbox();
+  discard(rings_.injections);
+  discard(rings_.waiting_packets);
+  egress_.discard_handoffs();
 }
 
 }  // namespace ipoib

@@ -8,7 +8,7 @@
 #include "base/time.hpp"
 #include "datapath/egress.hpp"
 #include "datapath/forwarder.hpp"
-#include "datapath/mailbox.hpp"
+#include "datapath/punt_rings.hpp"
 #include "datapath/tables.hpp"
 
 namespace ipoib {
@@ -19,7 +19,8 @@ class Worker : Pinned {
  public:
   using Task = std::function<void(Worker&)>;
 
-  Worker(unsigned index, Tables& tables, std::span<const Inbox> inboxes, ControlBell& bell);
+  Worker(unsigned index, Tables& tables, std::span<const HandoffRing> handoff_rings,
+         ControlBell& bell);
 
   // Polls every queue once. Returns whether there was anything to do.
   bool turn() noexcept;
@@ -27,7 +28,7 @@ class Worker : Pinned {
   // For the control core. The task must neither throw nor allocate, and must live until it is done.
   void assign(const Task& task) noexcept { task_.store(&task, std::memory_order_release); }
   bool is_done() const noexcept { return task_.load(std::memory_order_acquire) == nullptr; }
-  Mailbox& mailbox() noexcept { return mailbox_; }
+  PuntRings& rings() noexcept { return rings_; }
   unsigned index() const noexcept { return index_; }
   uint64_t turns() const noexcept { return turns_.value(); }
   uint64_t bursts() const noexcept { return bursts_.value(); }
@@ -40,7 +41,7 @@ class Worker : Pinned {
   void poll(Queue& queue, bool is_host) noexcept { sources_.push_back({&queue, is_host}); }
   void stop_polling(const Queue& queue) noexcept;
   // Frees the packets that are on their way to or from it. Nothing else may be running.
-  void discard_mail() noexcept;
+  void discard_queued() noexcept;
 
  private:
   struct Source {
@@ -51,7 +52,7 @@ class Worker : Pinned {
   unsigned serve_injections() noexcept;
 
   unsigned index_;
-  Epochs& epochs_;
+  Rcu& rcu_;
   ControlBell& bell_;
   uint64_t reported_epoch_ = 0;
   std::vector<Source> sources_;
@@ -61,7 +62,7 @@ class Worker : Pinned {
   Drops drops_;
   alignas(64) std::atomic<const Task*> task_{nullptr};
   PacketBurst burst_;
-  Mailbox mailbox_;
+  PuntRings rings_;
   Egress egress_;
   Forwarder forwarder_;
 };

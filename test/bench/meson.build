@@ -1,7 +1,7 @@
 executable(
   'two-hosts',
   'two_hosts.cpp',
-  dependencies: daemon,
+  dependencies: [daemon, drivers],
   build_by_default: false,
   implicit_include_directories: false,  # or the script beside it would be <compare>
 )
@@ -10,7 +10,7 @@ executable(
   'virtio-cost',
   'virtio_cost.cpp',
   include_directories: include_directories('..'),
-  dependencies: port,
+  dependencies: drivers,
   build_by_default: false,
   implicit_include_directories: false,
 )

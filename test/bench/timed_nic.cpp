@@ -17,7 +17,7 @@
 #include "bench/cost/model_nic.hpp"
 #include "bench/cost/stopwatch.hpp"
 #include "net/operations.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib::bench::cost {
 namespace {
@@ -154,7 +154,7 @@ void make_frames() {
 void find_net_ipoib() {
   uint16_t port = 0;
   if (run.fabric != nullptr || rte_eth_dev_get_port_by_name("net_ipoib0", &port) != 0) return;
-  run.fabric = net::port_of(port).adapters().embedded();
+  run.fabric = &net::port_of(port).adapters().embedded();
   run.fabric->serve_rings_in_steps();
 }
 

@@ -10,7 +10,7 @@
 #include <map>
 
 #include "base/log.hpp"
-#include "port/host/virtio_device.hpp"
+#include "host/virtio_device.hpp"
 #include "support/start_eal.hpp"
 #include "unit/port/tcp_flow.hpp"
 #include "unit/port/vhost_peer.hpp"

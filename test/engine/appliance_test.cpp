@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "engine/site_test.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {

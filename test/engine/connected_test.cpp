@@ -1,8 +1,8 @@
 #include <set>
 
 #include "engine/site_test.hpp"
-#include "wire/icmp.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/icmp.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {

@@ -1,5 +1,5 @@
 #include "engine/site_test.hpp"
-#include "wire/dhcp.hpp"
+#include "protocol/wire/dhcp.hpp"
 
 namespace ipoib {
 namespace {

@@ -4,10 +4,10 @@
 #include <rte_eth_ring.h>
 #include <rte_ethdev.h>
 
-#include "port/buffers.hpp"
-#include "wire/arp.hpp"
-#include "wire/ip.hpp"
-#include "wire/nd.hpp"
+#include "device/buffers.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/ip.hpp"
+#include "protocol/wire/nd.hpp"
 
 namespace ipoib {
 namespace {

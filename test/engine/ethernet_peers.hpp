@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/handle.hpp"
-#include "wire/link_address.hpp"
+#include "protocol/wire/link_address.hpp"
 
 namespace ipoib {
 

@@ -3,9 +3,9 @@
 
 #include "base/error.hpp"
 #include "engine/site_test.hpp"
-#include "wire/checksum.hpp"
-#include "wire/icmp.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/checksum.hpp"
+#include "protocol/wire/icmp.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {

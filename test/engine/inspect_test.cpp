@@ -2,12 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/inspection.hpp"
 #include "base/error.hpp"
 #include "ctl/filter.hpp"
 #include "engine/site_test.hpp"
-#include "inspect/explain.hpp"
-#include "inspect/inspector.hpp"
+#include "manage/api/inspection.hpp"
+#include "manage/inspect/explain.hpp"
+#include "manage/inspect/inspector.hpp"
 
 namespace ipoib {
 namespace {
@@ -43,9 +43,9 @@ class Asker final : public api::Call {
   api::Request request_;
 };
 
-std::string as_lines(const api::Json& story) {
-  std::string text = story["packet"].get<std::string>() + '\n';
-  for (const api::Json& step : story["steps"]) {
+std::string as_lines(const api::Json& trace) {
+  std::string text = trace["packet"].get<std::string>() + '\n';
+  for (const api::Json& step : trace["steps"]) {
     text += step["stage"].get<std::string>() + ": " + step["detail"].get<std::string>() + '\n';
   }
   return text;

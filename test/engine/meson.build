@@ -1,4 +1,10 @@
-site_needs = [daemon, compiler.find_library('rte_net_ring'), compiler.find_library('rte_bus_vdev')]
+site_needs = [
+  daemon,
+  drivers,
+  soft_faults,
+  compiler.find_library('rte_net_ring'),
+  compiler.find_library('rte_bus_vdev'),
+]
 site = declare_dependency(
   link_with: static_library(
     'site',

@@ -1,5 +1,5 @@
 #include "engine/site_test.hpp"
-#include "wire/membership.hpp"
+#include "protocol/wire/membership.hpp"
 
 namespace ipoib {
 namespace {

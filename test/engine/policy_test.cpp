@@ -5,8 +5,8 @@
 #include "base/error.hpp"
 #include "control/engine.hpp"
 #include "engine/site_test.hpp"
-#include "wire/arp.hpp"
-#include "wire/icmp.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/icmp.hpp"
 
 namespace ipoib {
 namespace {
@@ -157,7 +157,7 @@ void flood_with_arp(Site& site, uint32_t count, bool forge_senders) {
         .sender_link = mac, .sender_ip = ip("198.51.100.200"), .target_ip = ip("198.51.100.201")}
         .write(MutableBytes(frame).subspan(sizeof(EthernetHeader)));
     site.ethernet.send_frame(frame);
-    site.engine().core().crew.turn();
+    site.engine().core().workers.turn();
   }
 }
 
@@ -167,11 +167,11 @@ bool resolves_in_a_flood(Site& site, const IpAddress& station) {
   site.at_ethernet.clear();
   site.fabric.host_send(0, udp(site.address_of(0), station));
   site.fabric.advance(site.now());
-  site.engine().core().crew.turn();
+  site.engine().core().workers.turn();
   site.engine().step(site.now());
   flood_with_arp(site, 3000, true);
   site.ethernet.serve([](const auto&) {});
-  site.engine().core().crew.turn();
+  site.engine().core().workers.turn();
   site.run(100ms);
   return site.at_ethernet.size() == 1;
 }
@@ -259,15 +259,15 @@ TEST_F(Policies, AFloodForTheHostDoesNotStarveVrrp) {
   // Of about a hundred, after the flood has been noticed.
   const auto adverts_that_arrive = [&] {
     Interface& uplink = *site.engine().topology().find("uplink0")->interface;
-    Crew& crew = site.engine().core().crew;
+    Workers& workers = site.engine().core().workers;
     Flood flood(site.pool(), uplink.id());
     Kernel kernel(flood);
-    const PolledQueues host(crew, {&kernel}, 0, true);
+    const PolledQueues host(workers, {&kernel}, 0, true);
     uplink.set_host_queues(&host);
-    const PolledQueues link(crew, {&flood}, 0, false);
-    while (flood.microseconds < 30'000) crew.turn();
+    const PolledQueues link(workers, {&flood}, 0, false);
+    while (flood.microseconds < 30'000) workers.turn();
     flood.adverts = flood.others = 0;
-    while (flood.microseconds < 131'000) crew.turn();
+    while (flood.microseconds < 131'000) workers.turn();
     EXPECT_GT(flood.others, 15'000U) << "the host still gets most of what it can take";
     const uint64_t adverts = flood.adverts;
     uplink.set_host_queues(nullptr);
@@ -294,7 +294,7 @@ TEST_F(Policies, AStageComesBeforeRoutesAndRules) {
   } stage;
   Site& site = running({.more = rule("second", "count", "to = '2001:db8:1::3'")});
   const uint64_t before = hits_of(site, "second").packets;
-  Forwarder& forwarder = site.engine().core().crew[0].forwarder();
+  Forwarder& forwarder = site.engine().core().workers[0].forwarder();
   forwarder.set_stage(&stage);
   site.at_hosts.clear();
   for (uint32_t i = 0; i < 10; ++i) {

@@ -4,7 +4,7 @@
 #include "base/error.hpp"
 #include "config/config.hpp"
 #include "engine/site_test.hpp"
-#include "services/neighbour_proxy.hpp"
+#include "protocol/services/neighbour_proxy.hpp"
 
 namespace ipoib {
 namespace {

@@ -2,8 +2,8 @@
 #include <rte_mbuf.h>
 
 #include "base/error.hpp"
-#include "daemon/checkup.hpp"
 #include "engine/site_test.hpp"
+#include "manage/doctor/running_engine.hpp"
 
 namespace ipoib {
 namespace {

@@ -1,7 +1,7 @@
 // One test or more for each kind of failure that is usually cured by bouncing the interface.
 #include "engine/site_test.hpp"
-#include "wire/nd.hpp"
-#include "wire/sa.hpp"
+#include "protocol/wire/nd.hpp"
+#include "protocol/wire/sa.hpp"
 
 namespace ipoib {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "control/engine.hpp"
 #include "engine/site_test.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {
@@ -47,7 +47,7 @@ void leak(Site& site, std::string_view from, const IpPrefix& prefix,
           const std::vector<RouteHop>& hops) {
   Topology& topology = site.engine().topology();
   topology.vrf_of(named(site, from))
-      .set(prefix, {.source = RouteSource::kernel, .via = topology.gateways().get(hops)});
+      .set(prefix, {.source = RouteSource::kernel, .via = topology.next_hop_groups().get(hops)});
 }
 
 // For host 0, and enough for the workers to meet some at every stage of the next reload.
@@ -102,9 +102,9 @@ TEST_F(Reload, UnreadMailDoesNotPassToTheNextHolderOfItsInterfacesId) {
   // More than the control core reads before the new interface is up.
   for (int i = 0; i < 400; ++i) {
     site.ethernet.send(udp(ip("10.8.0.2"), Site::station()), 11);
-    site.engine().core().crew.turn();
+    site.engine().core().workers.turn();
   }
-  ASSERT_EQ(site.engine().core().crew[0].mailbox().waiting_packets.size(), 400U);
+  ASSERT_EQ(site.engine().core().workers[0].rings().waiting_packets.size(), 400U);
 
   site.reload(site.configuration() + vlan(10, "blue", "198.51.100.1/24"));
   ASSERT_EQ(named(site, "eth10").id(), id);

@@ -8,7 +8,7 @@
 
 #include "config/config.hpp"
 #include "engine/site_test.hpp"
-#include "wire/sa.hpp"
+#include "protocol/wire/sa.hpp"
 
 namespace ipoib {
 namespace {
@@ -80,7 +80,7 @@ class Storm {
   }
 
   void strike() {
-    soft::Fabric& fabric = site_.fabric;
+    soft::FaultyFabric& fabric = site_.fabric;
     const soft::HostIndex host = pick(hosts);
     const soft::Traps traps = one_in(2) ? soft::Traps::sent : soft::Traps::withheld;
     const bool yes = one_in(2);
@@ -148,7 +148,7 @@ class Storm {
   }
 
   void calm() {
-    soft::Fabric& fabric = site_.fabric;
+    soft::FaultyFabric& fabric = site_.fabric;
     log::info("CALM");
     return_hoard();
     fabric.set_mad_faults({});

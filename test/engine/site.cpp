@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "built_in.hpp"
 #include "control/engine.hpp"
-#include "daemon/reports.hpp"
-#include "wire/checksum.hpp"
-#include "wire/ip.hpp"
+#include "manage/daemon/reports.hpp"
+#include "protocol/wire/checksum.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {
@@ -94,13 +95,13 @@ std::string Site::configuration() const {
 
 void Site::start_gateway() {
   CoreSettings settings;
-  settings.crew.inline_workers = options_.workers;
+  settings.workers.inline_workers = options_.workers;
   settings.seed = options_.fabric.seed + ++serial_;
   if (!options_.full_size) {
     settings.depths = {64, 64, 8, 16, 128};
     settings.allowance = {.in_flight = 128, .held = 128, .reserve = 255, .cache = 0};
   }
-  engine_ = std::make_unique<Engine>(*loop_, fabric, settings,
+  engine_ = std::make_unique<Engine>(*loop_, built_in_drivers(fabric), settings,
                                      config::parse(configuration(), "site.toml"), now_);
   ethernet.use_pool(pool());
 }
@@ -120,10 +121,10 @@ void Site::stop_gateway() {
   };
   for (const rte_mempool* pool : core.pools.all())
     expect_none(rte_mempool_in_use_count(pool), "mbufs");
-  core.tables.epochs.release_all();
+  core.tables.rcu.release_all();
   expect_none(core.tables.neighbours.size(), "neighbours");
   expect_none(core.tables.trie_nodes.in_use(), "trie nodes");
-  expect_none(core.tables.path_groups.in_use(), "path groups");
+  expect_none(core.tables.ecmp_groups.in_use(), "path groups");
   engine_.reset();
 
   const soft::Resources left = fabric.resources(0);
@@ -179,7 +180,7 @@ void Site::settle() {
     fabric.advance(now_);
     if (!engine_) return;
     engine_->step(now_);
-    busy = engine_->core().crew.turn();
+    busy = engine_->core().workers.turn();
     ethernet.serve(
         [this](EthernetPeers::Arrival arrival) { at_ethernet.push_back(std::move(arrival)); });
   }

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "base/log.hpp"
+#include "device/drop.hpp"
 #include "engine/ethernet_peers.hpp"
-#include "hca/soft/fabric.hpp"
-#include "port/drop.hpp"
-#include "wire/protocols.hpp"
+#include "infiniband/soft/faults.hpp"
+#include "protocol/wire/protocols.hpp"
 
 namespace ipoib {
 
@@ -91,7 +91,7 @@ class Site : Pinned {
   // What `dpdk-ipoib-ctl --json COMMAND` prints.
   std::string report(std::string_view command) const;
 
-  soft::Fabric fabric;
+  soft::FaultyFabric fabric;
   EthernetPeers ethernet;
   std::vector<EthernetPeers::Arrival> at_ethernet;
   std::vector<HostArrival> at_hosts;

@@ -1,13 +1,13 @@
 // What comes from this host: control requests, netlink, frames and the configuration file.
 #include <cstdlib>
 
-#include "api/protocol.hpp"
 #include "base/error.hpp"
 #include "config/config.hpp"
-#include "kernel/messages.hpp"
-#include "port/buffers.hpp"
-#include "port/host/coalescer.hpp"
-#include "port/host/segmenter.hpp"
+#include "device/buffers.hpp"
+#include "host/gro.hpp"
+#include "host/gso.hpp"
+#include "linux/messages.hpp"
+#include "manage/api/protocol.hpp"
 #include "support/start_eal.hpp"
 
 namespace ipoib {
@@ -31,23 +31,23 @@ void read_host_frame(Bytes bytes, bool in_mbufs) {
   static rte_mempool* const pool =
       create_pool(255, standard_buffer_bytes, SOCKET_ID_ANY, 0).release();
   Drops drops;
-  Segmenter segmenter({pool, &drops});
+  Gso gso({pool, &drops});
   std::vector<uint8_t> frame(bytes.begin(), bytes.end());
   if (in_mbufs && bytes.size() >= sizeof(VnetHeader)) {
     rte_mbuf* chain = make_packet(bytes.subspan(sizeof(VnetHeader)), pool);
-    if (chain != nullptr) segmenter.begin(load<VnetHeader>(bytes.data()), chain);
+    if (chain != nullptr) gso.begin(load<VnetHeader>(bytes.data()), chain);
   } else {
-    segmenter.begin(frame);
+    gso.begin(frame);
   }
-  while (!segmenter.is_empty()) {
+  while (!gso.is_empty()) {
     std::array<rte_mbuf*, burst_size> packets{};
-    const Burst burst(packets.data(), segmenter.take(packets));
+    const Burst burst(packets.data(), gso.take(packets));
     for (rte_mbuf* packet : burst) {
       rte_pktmbuf_adj(packet, 14);
       packet->packet_type = *data_of(packet) >> 4 == 4 ? kind_ipv4 : kind_ipv6;
     }
-    Coalescer coalescer(burst);
-    for (Run run; coalescer.next(run);) continue;
+    Gro gro(burst);
+    for (Run run; gro.next(run);) continue;
     free_packets(burst);
   }
   if (!started || rte_mempool_in_use_count(pool) != 0) std::abort();

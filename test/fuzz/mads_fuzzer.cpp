@@ -1,6 +1,6 @@
 // Management datagrams: SA answers and reports, and CM messages.
 #include "fuzz/fuzzed_site.hpp"
-#include "wire/mad.hpp"
+#include "protocol/wire/mad.hpp"
 
 // The first byte chooses the sender, the class, and whether a request is waiting for an answer.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -1,8 +1,8 @@
 // Frames on InfiniBand and on Ethernet: link headers, IP, ICMP, TCP options, ARP, ND, DHCP, IGMP
 // and MLD.
 #include "fuzz/fuzzed_site.hpp"
-#include "wire/checksum.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/checksum.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {

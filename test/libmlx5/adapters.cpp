@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "hca/soft/soft_hca.hpp"
-#include "hca/verbs/verbs_hca.hpp"
+#include "infiniband/soft/soft_hca.hpp"
+#include "infiniband/verbs/verbs_hca.hpp"
 #include "libmlx5/mock_kernel.hpp"
 
 namespace ipoib::libmlx5 {

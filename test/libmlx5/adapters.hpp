@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hca/soft/fabric.hpp"
+#include "infiniband/soft/fabric.hpp"
 
 namespace ipoib::libmlx5 {
 

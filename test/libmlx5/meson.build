@@ -6,11 +6,11 @@ libmlx5_adapters = declare_dependency(
     'mock_kernel.cpp',
     cpp_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE'],  # which would rename them
     include_directories: '..',
-    dependencies: hca,
+    dependencies: [verbs, soft],
     build_by_default: false,
     override_options: ['unity=off'],
   ),
   link_args: '-rdynamic',
   include_directories: '..',
-  dependencies: hca,
+  dependencies: [verbs, soft],
 )

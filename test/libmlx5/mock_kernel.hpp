@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "hca/rings.hpp"
+#include "device/infiniband/rings.hpp"
 
 // A made-up mlx5 uverbs device inside this process, for the unmodified libibverbs and libmlx5. It
 // answers set-up commands, and leaves the queues to someone else. For one thread.

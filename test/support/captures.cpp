@@ -9,7 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/handle.hpp"
-#include "wire/bytes.hpp"
+#include "protocol/wire/bytes.hpp"
 
 namespace ipoib::test {
 namespace {

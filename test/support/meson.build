@@ -4,11 +4,11 @@ eal_main = declare_dependency(
     'eal-main',
     'eal_main.cpp',
     include_directories: test_headers,
-    dependencies: [gtest, packets],
+    dependencies: [gtest, device],
     override_options: test_options,
   ),
   include_directories: test_headers,
-  dependencies: [gtest, packets],
+  dependencies: [gtest, device],
 )
 
 # For suites that compare a codec with tshark.

@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "port/buffers.hpp"
-#include "port/queue.hpp"
+#include "device/buffers.hpp"
+#include "device/queue.hpp"
 
 namespace ipoib {
 

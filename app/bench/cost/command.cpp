@@ -9,7 +9,7 @@
 #include "base/log.hpp"
 #include "bench/cost/command.hpp"
 #include "bench/cost/measure.hpp"
-#include "daemon/eal.hpp"
+#include "device/eal.hpp"
 
 namespace ipoib::bench {
 namespace {

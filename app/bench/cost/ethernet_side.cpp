@@ -1,9 +1,9 @@
 #include "bench/cost/ethernet_side.hpp"
 
 #include "base/error.hpp"
-#include "port/ethernet/ethdev.hpp"
-#include "wire/arp.hpp"
-#include "wire/nd.hpp"
+#include "ethernet/ethdev.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/nd.hpp"
 
 namespace ipoib::bench::cost {
 namespace {
@@ -25,7 +25,7 @@ bool is_transit(Bytes frame) {
 }  // namespace
 
 // One worker's pair of queues. Only that worker changes it.
-struct alignas(64) EthernetSide::Lane {
+struct alignas(64) EthernetSide::WorkerQueue {
   void see(Bytes frame) {
     if (!is_transit(frame)) return;
     delivered.add();
@@ -53,16 +53,16 @@ struct alignas(64) EthernetSide::Lane {
 
 EthernetSide::EthernetSide(Gateway& gateway, const Workload& workload)
     : gateway_(gateway), workload_(workload) {
-  EthernetWire& wire = gateway.engine().topology().wires().front();
-  gateway_mac_ = wire.port().mac();
+  NicPort& nic = gateway.engine().topology().nic_ports().front();
+  gateway_mac_ = nic.port().mac();
   const uint16_t port = find_ethdev(Workload::ethernet_device).value();
-  const size_t workers = gateway.crew().size();
+  const size_t workers = gateway.workers().size();
   for (size_t worker = 0; worker < workers; ++worker) {
-    Lane& lane = *lanes_.emplace_back(std::make_unique<Lane>());
-    lane.queue = model_queue(port, (worker + workers - wire.settings().first_worker) % workers);
-    lane.sample_bytes = sizeof(EthernetHeader) + sizeof(Be32) + workload.written_bytes();
-    lane.samples.resize(most_samples * lane.sample_bytes);
-    if (lane.queue != nullptr) receivers_.push_back(worker);
+    WorkerQueue& share = *queues_.emplace_back(std::make_unique<WorkerQueue>());
+    share.queue = model_queue(port, (worker + workers - nic.settings().first_worker) % workers);
+    share.sample_bytes = sizeof(EthernetHeader) + sizeof(Be32) + workload.written_bytes();
+    share.samples.resize(most_samples * share.sample_bytes);
+    if (share.queue != nullptr) receivers_.push_back(worker);
   }
   for (uint32_t router = 0; router < workload.routers(); ++router) {
     macs_.push_back(first_mac(router));
@@ -73,12 +73,12 @@ EthernetSide::EthernetSide(Gateway& gateway, const Workload& workload)
 EthernetSide::~EthernetSide() = default;
 
 uint32_t EthernetSide::step(size_t worker, uint32_t count) {
-  Lane& lane = *lanes_[worker];
-  if (lane.queue == nullptr) return 0;
-  lane.queue->drain([&](Bytes frame) { lane.see(frame); });
-  count = lane.queue->deliver(lane.frames, std::min<uint64_t>(count, lane.remaining));
-  lane.remaining -= count;
-  lane.generated.add(count);
+  WorkerQueue& share = *queues_[worker];
+  if (share.queue == nullptr) return 0;
+  share.queue->drain([&](Bytes frame) { share.see(frame); });
+  count = share.queue->deliver(share.frames, std::min<uint64_t>(count, share.remaining));
+  share.remaining -= count;
+  share.generated.add(count);
   return count;
 }
 
@@ -120,8 +120,8 @@ void EthernetSide::change_mac(uint32_t router) {
 }
 
 void EthernetSide::play(std::span<const Label> labels, bool in_a_loop) {
-  std::vector<Frames> shares(lanes_.size(), {.cold = workload_.shape().cold});
-  std::vector<LabelIndex> indices(lanes_.size());
+  std::vector<Frames> shares(queues_.size(), {.cold = workload_.shape().cold});
+  std::vector<LabelIndex> indices(queues_.size());
   for (const Label label : labels) {
     const size_t worker = receivers_[label.flow % receivers_.size()];
     const uint32_t router = workload_.router_of(workload_.flows()[label.flow].route);
@@ -130,40 +130,40 @@ void EthernetSide::play(std::span<const Label> labels, bool in_a_loop) {
                           workload_.vlan_of(workload_.link_of(router)));
     }));
   }
-  gateway_.crew().run_on_all([&](Worker& worker) {
-    Lane& lane = *lanes_[worker.index()];
-    std::swap(lane.frames, shares[worker.index()]);
-    lane.remaining = in_a_loop ? UINT64_MAX : lane.frames.order.size();
+  gateway_.workers().run_on_all([&](Worker& worker) {
+    WorkerQueue& share = *queues_[worker.index()];
+    std::swap(share.frames, shares[worker.index()]);
+    share.remaining = in_a_loop ? UINT64_MAX : share.frames.order.size();
   });
 }
 
 uint64_t EthernetSide::generated() const {
   uint64_t total = 0;
-  for (const auto& lane : lanes_) total += lane->generated.value();
+  for (const auto& share : queues_) total += share->generated.value();
   return total;
 }
 
 uint64_t EthernetSide::delivered() const {
   uint64_t total = 0;
-  for (const auto& lane : lanes_) total += lane->delivered.value();
+  for (const auto& share : queues_) total += share->delivered.value();
   return total;
 }
 
 void EthernetSide::sample(uint32_t one_in) {
-  gateway_.crew().run_on_all([&](Worker& worker) {
-    Lane& lane = *lanes_[worker.index()];
-    lane.until_sample = lane.one_in = one_in;
-    lane.sampled = 0;
+  gateway_.workers().run_on_all([&](Worker& worker) {
+    WorkerQueue& share = *queues_[worker.index()];
+    share.until_sample = share.one_in = one_in;
+    share.sampled = 0;
   });
 }
 
 std::vector<Label> EthernetSide::check_samples() {
   std::vector<Label> labels;
-  for (const auto& lane : lanes_) {
-    for (size_t i = 0; i < lane->sampled; ++i) {
+  for (const auto& share : queues_) {
+    for (size_t i = 0; i < share->sampled; ++i) {
       labels.push_back(
-          check(Bytes(lane->samples).subspan(i * lane->sample_bytes, lane->sample_bytes),
-                lane->sample_lengths[i]));
+          check(Bytes(share->samples).subspan(i * share->sample_bytes, share->sample_bytes),
+                share->sample_lengths[i]));
     }
   }
   return labels;

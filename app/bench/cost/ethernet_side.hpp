@@ -27,7 +27,7 @@ class EthernetSide final : public Side {
   std::vector<Label> check_samples() override;
 
  private:
-  struct Lane;
+  struct WorkerQueue;
 
   void announce(uint32_t router, bool as_request);
   void announce(Family family, uint32_t router, bool as_request);
@@ -37,8 +37,8 @@ class EthernetSide final : public Side {
   const Workload& workload_;
   MacAddress gateway_mac_;
   std::vector<MacAddress> macs_;
-  std::vector<std::unique_ptr<Lane>> lanes_;  // by worker
-  std::vector<size_t> receivers_;             // the workers that have a queue
+  std::vector<std::unique_ptr<WorkerQueue>> queues_;  // by worker
+  std::vector<size_t> receivers_;                     // the workers that have a queue
 };
 
 }  // namespace ipoib::bench::cost

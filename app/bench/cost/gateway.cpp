@@ -3,15 +3,16 @@
 #include <pthread.h>
 
 #include "base/error.hpp"
-#include "daemon/eal.hpp"
+#include "built_in.hpp"
+#include "device/eal.hpp"
 
 namespace ipoib::bench::cost {
 namespace {
 
 CoreSettings on_every_lcore() {
   CoreSettings settings;
-  settings.crew.lcores = Eal::worker_lcores();
-  if (settings.crew.lcores.empty()) {
+  settings.workers.lcores = Eal::worker_lcores();
+  if (settings.workers.lcores.empty()) {
     throw Error("cost needs an lcore for control and one for each worker: try -l 0-1");
   }
   return settings;
@@ -35,10 +36,10 @@ std::unique_ptr<hca::Provider> prepare(hca::soft::Fabric& fabric, const Interpos
 Gateway::Gateway(const Workload& workload, const Interposer& interposer)
     : fabric_(fabric_for(workload)),
       interposed_(prepare(fabric_, interposer)),
-      engine_(loop_, interposed_ ? *interposed_ : fabric_, on_every_lcore(),
+      engine_(loop_, built_in_drivers(interposed_ ? *interposed_ : fabric_), on_every_lcore(),
               workload.configuration(), Clock::now()),
-      clocks_(crew().size()) {
-  crew().run_on_all(
+      clocks_(workers().size()) {
+  workers().run_on_all(
       [this](Worker& worker) { pthread_getcpuclockid(pthread_self(), &clocks_[worker.index()]); });
   await("the links to come up", [this] {
     return std::ranges::all_of(engine_.topology().members(), [](const Topology::Member& member) {

@@ -6,7 +6,7 @@
 
 #include "bench/cost/workload.hpp"
 #include "control/engine.hpp"
-#include "hca/soft/fabric.hpp"
+#include "infiniband/soft/fabric.hpp"
 
 namespace ipoib::bench::cost {
 
@@ -21,7 +21,7 @@ class Gateway : Pinned {
 
   hca::soft::Fabric& fabric() { return fabric_; }
   Engine& engine() { return engine_; }
-  Crew& crew() { return engine_.core().crew; }
+  Workers& workers() { return engine_.core().workers; }
   Interface& interface(std::string_view name) { return *engine_.topology().find(name)->interface; }
 
   // One round of the control core.

@@ -32,7 +32,7 @@ class Bench {
         gateway_(workload, plan.interposer),
         fabric_(gateway_, workload, strangers_for(workload, plan)),
         ethernet_(gateway_, workload) {
-    for (size_t worker = 0; worker < gateway_.crew().size(); ++worker) {
+    for (size_t worker = 0; worker < gateway_.workers().size(); ++worker) {
       sections_.emplace_back(gateway_, worker, workload,
                              std::array<Side*, 2>{&fabric_, &ethernet_});
     }
@@ -73,8 +73,8 @@ void Bench::open_connections() {
   ethernet_.play(workload_.cycle(), /*in_a_loop=*/true);
   gateway_.await("connections to the peers", [this] { return fabric_.is_connected_to_all(); });
   drain(ethernet_);
-  for (size_t worker = 0; worker < gateway_.crew().size(); ++worker) {
-    auto& waiting = gateway_.crew()[worker].mailbox().waiting_packets;
+  for (size_t worker = 0; worker < gateway_.workers().size(); ++worker) {
+    auto& waiting = gateway_.workers()[worker].rings().waiting_packets;
     gateway_.await("the first packets to leave", [&] { return waiting.front() == nullptr; });
   }
   drain(ethernet_);
@@ -98,7 +98,7 @@ Result Bench::run(Direction direction) {
   const std::map<std::string, uint64_t> dropped = drops();
   const bool over_connections = workload_.shape().connected && !from_fabric;
   const uint32_t one_in = over_connections ? sample_one_message_in : sample_one_datagram_in;
-  const uint64_t queues = over_connections ? workload_.shape().peers : gateway_.crew().size();
+  const uint64_t queues = over_connections ? workload_.shape().peers : gateway_.workers().size();
   to.sample(one_in);
   from.play(workload_.cycle(), /*in_a_loop=*/true);
   run_for(warm_up, to);
@@ -135,9 +135,9 @@ uint64_t Bench::check_order(Side& from, Side& to) {
 
   to.sample(1);
   // In parts, as a worker that hands packets to another may be far quicker than it.
-  for (size_t at = 0; at < labels.size(); at += inbox_size) {
-    const uint64_t wanted = to.delivered() + inbox_size;
-    from.play(std::span(labels).subspan(at, inbox_size), /*in_a_loop=*/false);
+  for (size_t at = 0; at < labels.size(); at += handoff_ring_size) {
+    const uint64_t wanted = to.delivered() + handoff_ring_size;
+    from.play(std::span(labels).subspan(at, handoff_ring_size), /*in_a_loop=*/false);
     gateway_.await("packets to cross the gateway", [&] { return to.delivered() >= wanted; });
     drain(from);
   }
@@ -154,9 +154,9 @@ uint64_t Bench::check_order(Side& from, Side& to) {
 
 Round Bench::run_for(Duration duration, const Side& to) {
   const Direction direction = &to == &ethernet_ ? directions[0] : directions[1];
-  Crew& crew = gateway_.crew();
-  std::vector<uint64_t> generated(crew.size());
-  crew.run_on_all([&](Worker& worker) {
+  Workers& workers = gateway_.workers();
+  std::vector<uint64_t> generated(workers.size());
+  workers.run_on_all([&](Worker& worker) {
     sections_[worker.index()].stopwatch().clear();
     generated[worker.index()] = worker.packets();
   });
@@ -164,7 +164,7 @@ Round Bench::run_for(Duration duration, const Side& to) {
   uint64_t changes = 0;
   const auto has_sample = [&] {
     std::atomic<bool> found = false;
-    crew.run_on_all([&](Worker& worker) {
+    workers.run_on_all([&](Worker& worker) {
       if (sections_[worker.index()].stopwatch().samples() != 0) found = true;
     });
     return found.load();
@@ -182,8 +182,8 @@ Round Bench::run_for(Duration duration, const Side& to) {
     }
     gateway_.step(is_due ? 0ms : plan_.changes_per_second != 0 ? 1ms : 10ms);
   }
-  std::vector<double> nanoseconds(crew.size());
-  crew.run_on_all([&](Worker& worker) {
+  std::vector<double> nanoseconds(workers.size());
+  workers.run_on_all([&](Worker& worker) {
     nanoseconds[worker.index()] = sections_[worker.index()].stopwatch().nanoseconds();
     generated[worker.index()] = worker.packets() - generated[worker.index()];
   });
@@ -214,7 +214,7 @@ void Bench::compare(Side& from, const Side& to, Result& result) {
 // What waits in a ring takes a turn for each burst, and may then be handed to a second worker.
 void Bench::drain(Side& from) {
   from.stop();
-  for (int turn = 0; turn < 16; ++turn) gateway_.crew().run_on_all([](Worker&) {});
+  for (int turn = 0; turn < 16; ++turn) gateway_.workers().run_on_all([](Worker&) {});
 }
 
 // Half are routes, a quarter are new peers, and the rest are routers with a new MAC.

@@ -5,7 +5,7 @@
 #include <rte_memory.h>
 #include <sys/mman.h>
 
-#include "hca/soft/evict.hpp"
+#include "infiniband/soft/evict.hpp"
 
 namespace ipoib::bench::cost {
 namespace {

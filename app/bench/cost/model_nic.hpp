@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/handle.hpp"
-#include "wire/bytes.hpp"
+#include "protocol/wire/bytes.hpp"
 
 struct rte_eth_dev;      // NOLINT(readability-identifier-naming): DPDK's
 struct rte_vdev_device;  // NOLINT(readability-identifier-naming): DPDK's

@@ -98,10 +98,10 @@ void fill_buffers_at_random(Gateway& gateway) {
 
 std::vector<Bytes> payloads_in_transit(Gateway& gateway, const Workload& workload) {
   Witness witness(workload.payload_bytes());
-  gateway.crew().run_on(0, [&](Worker& worker) { worker.forwarder().set_stage(&witness); });
+  gateway.workers().run_on(0, [&](Worker& worker) { worker.forwarder().set_stage(&witness); });
   const Instant end = Clock::now() + 60s;
   while (!witness.has_enough.load() && Clock::now() < end) gateway.step(1ms);
-  gateway.crew().run_on(0, [](Worker& worker) { worker.forwarder().set_stage(nullptr); });
+  gateway.workers().run_on(0, [](Worker& worker) { worker.forwarder().set_stage(nullptr); });
   if (!witness.has_enough.load()) throw Error("gave up waiting for packets to scan");
   return std::move(witness.payloads);
 }
@@ -126,7 +126,7 @@ double bare_scan_nanoseconds(Gateway& gateway, const Workload& workload,
 
   uint64_t scans = 0;
   Duration spent{};
-  gateway.crew().run_on(0, [&](Worker& /*worker*/) {
+  gateway.workers().run_on(0, [&](Worker& /*worker*/) {
     const Duration before = gateway.time_of_worker(0);
     for (const Instant end = Clock::now() + duration; Clock::now() < end;) {
       for (const Bytes payload : payloads) {

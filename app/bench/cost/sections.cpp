@@ -4,19 +4,19 @@ namespace ipoib::bench::cost {
 
 Sections::Sections(Gateway& gateway, size_t worker, const Workload& workload,
                    std::array<Side*, 2> sides)
-    : crew_(gateway.crew()),
-      worker_(crew_[worker]),
+    : workers_(gateway.workers()),
+      worker_(workers_[worker]),
       sides_(sides),
       packets_per_section_(workload.shape().waiting),
-      hands_off_(crew_.size() > 1 &&
-                 (workload.shape().connected || workload.shape().ethernet_queues < crew_.size())) {
+      hands_off_(workers_.size() > 1 && (workload.shape().connected ||
+                                         workload.shape().ethernet_queues < workers_.size())) {
   for (const Topology::Member& member : gateway.engine().topology().members()) {
     exits_.push_back(link_exit(member.id));
   }
-  crew_.poll(worker, *this);
+  workers_.poll(worker, *this);
 }
 
-Sections::~Sections() { crew_.stop_polling(worker_.index(), *this); }
+Sections::~Sections() { workers_.stop_polling(worker_.index(), *this); }
 
 void Sections::receive(PacketBurst& burst) noexcept {
   burst.count = 0;
@@ -44,11 +44,12 @@ uint64_t Sections::sent_by(Worker& worker) const noexcept {
   return sent;
 }
 
-// A worker whose devices are running does not empty its inbox, so the others must wait for it.
+// A worker whose devices are running does not empty its ring, so the others must wait for it.
 uint32_t Sections::room() const noexcept {
   if (!hands_off_) return packets_per_section_;
-  for (size_t i = 0; i < crew_.size(); ++i) {
-    if (crew_[i].egress().inbox_backlog() + crew_.size() * packets_per_section_ >= inbox_size)
+  for (size_t i = 0; i < workers_.size(); ++i) {
+    if (workers_[i].egress().handoff_backlog() + workers_.size() * packets_per_section_ >=
+        handoff_ring_size)
       return 0;
   }
   return packets_per_section_;

@@ -24,7 +24,7 @@ class Sections final : public Queue {
   uint64_t sent_by(Worker& worker) const noexcept;
   uint32_t room() const noexcept;
 
-  Crew& crew_;
+  Workers& workers_;
   Worker& worker_;
   std::array<Side*, 2> sides_;
   std::vector<Exit> exits_;

@@ -8,7 +8,7 @@
 #include <random>
 
 #include "base/error.hpp"
-#include "wire/checksum.hpp"
+#include "protocol/wire/checksum.hpp"
 
 namespace ipoib::bench::cost {
 namespace {

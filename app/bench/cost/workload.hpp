@@ -6,7 +6,7 @@
 
 #include "bench/cost/model_nic.hpp"
 #include "config/config.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/ip.hpp"
 
 // A gateway with `peers` hosts on InfiniBand and `routes` networks behind Ethernet routers, and
 // flows between random pairs of them.

@@ -27,7 +27,7 @@ traffic = declare_dependency(
     'rig.cpp',
     'session.cpp',
     'trial_runner.cpp',
-    dependencies: [traffic_logic, daemon, cli11],
+    dependencies: [traffic_logic, daemon, drivers, cli11],
   ),
-  dependencies: [traffic_logic, daemon],
+  dependencies: [traffic_logic, daemon, drivers],
 )

@@ -1,7 +1,7 @@
 #include "bench/traffic/probe.hpp"
 
-#include "port/buffers.hpp"
-#include "wire/icmp.hpp"
+#include "device/buffers.hpp"
+#include "protocol/wire/icmp.hpp"
 
 namespace ipoib::bench {
 namespace {

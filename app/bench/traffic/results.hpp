@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "wire/ip_address.hpp"
+#include "protocol/wire/ip_address.hpp"
 
 // What a run of `throughput` or `latency` found. Rates are packets a second, over all directions.
 namespace ipoib::bench {

@@ -3,7 +3,8 @@
 #include <random>
 
 #include "base/error.hpp"
-#include "daemon/runner.hpp"
+#include "built_in.hpp"
+#include "control/runner.hpp"
 
 namespace ipoib::bench {
 namespace {
@@ -13,7 +14,7 @@ constexpr BufferNeed test_buffers{4096};
 
 CoreSettings core_settings() {
   CoreSettings settings;
-  settings.crew.lcores = Eal::worker_lcores();
+  settings.workers.lcores = Eal::worker_lcores();
   settings.seed = std::random_device()();
   settings.allowance.held = 1024;  // there are only two next hops to wait for
   return settings;
@@ -24,7 +25,7 @@ CoreSettings core_settings() {
 Rig::Rig(const EalOptions& eal, const config::Config& config)
     : eal_(eal),
       signal_watch_(loop_, signals_.fd(), [this] { interrupted_ |= signals_.next().has_value(); }),
-      engine_(loop_, devices_.prepare(config), core_settings(), config, Clock::now()),
+      engine_(loop_, built_in_drivers(adapters_), core_settings(), config, Clock::now()),
       lease_(engine_.core().pools, test_buffers) {
   // Registers the lease's memory with the HCAs.
   for (const Topology::Member& member : engine_.topology().members()) {
@@ -47,11 +48,10 @@ std::string Rig::describe(std::string_view name) {
 bool Rig::run_until(Instant deadline, const std::function<bool()>& is_done) {
   while (!interrupted_) {
     const Instant now = Clock::now();
-    devices_.advance(now);
     engine_.step(now);
     if (is_done()) return true;
     if (now >= deadline) return false;
-    await_work(loop_, crew());
+    await_work(loop_, workers());
   }
   throw Interrupted{};
 }

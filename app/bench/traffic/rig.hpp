@@ -5,9 +5,9 @@
 
 #include "bench/commands.hpp"
 #include "control/engine.hpp"
-#include "daemon/daemon.hpp"
-#include "daemon/devices.hpp"
-#include "daemon/eal.hpp"
+#include "device/eal.hpp"
+#include "infiniband/adapters.hpp"
+#include "manage/daemon/daemon.hpp"
 
 namespace ipoib::bench {
 
@@ -30,7 +30,7 @@ class Rig : Pinned {
   Rig(const EalOptions& eal, const config::Config& config);
 
   Engine& engine() { return engine_; }
-  Crew& crew() { return engine_.core().crew; }
+  Workers& workers() { return engine_.core().workers; }
   Interface& interface(std::string_view name) { return *engine_.topology().find(name)->interface; }
   std::vector<QueueContext> contexts() { return engine_.core().contexts_for(lease_); }
   std::string describe(std::string_view name);
@@ -46,7 +46,7 @@ class Rig : Pinned {
   EventLoop loop_;
   bool interrupted_ = false;
   EventLoop::Watch signal_watch_;
-  Devices devices_;
+  Adapters adapters_;
   Engine engine_;
   Pools::Lease lease_;
 };
@@ -60,7 +60,7 @@ class Attachment : Pinned {
     for (const QueueContext& context : rig.contexts()) {
       queues.push_back(&queues_.emplace_back(interface_.id(), context));
     }
-    interface_.set_host_queues(&polled_.emplace(rig.crew(), queues, 0, /*is_host=*/true));
+    interface_.set_host_queues(&polled_.emplace(rig.workers(), queues, 0, /*is_host=*/true));
   }
   ~Attachment() { interface_.set_host_queues(nullptr); }
 

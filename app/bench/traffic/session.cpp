@@ -244,7 +244,7 @@ Run measure(Test test, const TrafficOptions& options, const EalOptions& eal) {
   Run run{.test = test,
           .label = options.label,
           .started = time_of_day(),
-          .workers = unsigned(rig.crew().size()),
+          .workers = unsigned(rig.workers().size()),
           .flows = options.flows};
   try {
     rig.await_links(patience_of(options));

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include "wire/icmp.hpp"
+#include "protocol/wire/icmp.hpp"
 
 namespace ipoib::bench {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "wire/checksum.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/checksum.hpp"
+#include "protocol/wire/ip.hpp"
 
 // Test traffic is UDP to the echo port, as in RFC 2544 appendix C. Each flow has its source port.
 namespace ipoib::bench {

@@ -42,9 +42,9 @@ struct Traffic : Pinned {
 class RunningTrial : Pinned {
  public:
   RunningTrial(Rig& rig, const TrialPlan& plan)
-      : rig_(rig), plan_(plan), sinks_(rig.crew().size()) {
+      : rig_(rig), plan_(plan), sinks_(rig.workers().size()) {
     for (const Stream& stream : plan.streams) {
-      traffic_.emplace_back(stream, plan, rig.crew().size(),
+      traffic_.emplace_back(stream, plan, rig.workers().size(),
                             uint16_t(rig.engine().core().random()));
       for (size_t i = 0; i < sinks_.size(); ++i) sinks_[i].add(traffic_.back().receivers[i]);
     }
@@ -78,7 +78,7 @@ class RunningTrial : Pinned {
   }
 
   void assign(bool sending, bool receiving) {
-    rig_.crew().run_on_all([&](Worker& worker) {
+    rig_.workers().run_on_all([&](Worker& worker) {
       const size_t i = worker.index();
       worker.forwarder().set_stage(receiving ? &sinks_[i] : nullptr);
       for (Traffic& each : traffic_) {

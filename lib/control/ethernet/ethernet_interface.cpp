@@ -3,21 +3,21 @@
 namespace ipoib {
 
 EthernetInterface::EthernetInterface(Core& core, const config::EthernetInterface& settings,
-                                     EthernetWire& wire, Placement placement)
+                                     NicPort& nic, Placement placement)
     : Interface(core, settings, LinkType::ethernet, placement),
-      wire_(wire),
-      mac_(wire.port().mac()),
+      nic_(nic),
+      mac_(nic.port().mac()),
       vlan_(settings.vlan),
       mtu_(settings.mtu) {
-  wire_.port().add_interface(id(), vlan_);
+  nic_.port().add_interface(id(), vlan_);
   if (!settings.share) resolver().set_own_addresses({mac_}, core.now);
   refresh();
 }
 
 EthernetInterface::~EthernetInterface() {
-  wire_.port().remove_interface(id());
+  nic_.port().remove_interface(id());
   close();
-  for (const auto& [group, users] : groups()) wire_.listen(MacAddress::of_group(group), false);
+  for (const auto& [group, users] : groups()) nic_.listen(MacAddress::of_group(group), false);
 }
 
 void EthernetInterface::set_mtu(uint16_t mtu) {
@@ -26,7 +26,7 @@ void EthernetInterface::set_mtu(uint16_t mtu) {
 
 std::string EthernetInterface::obstacle() const {
   if (carrier_) return {};
-  return wire_.settings().members.empty()
+  return nic_.settings().members.empty()
              ? fmt::format("{} has no link: check the cable and the switch port", device())
              : "no member of the bond has agreed LACP: check the cables and the switch's settings";
 }
@@ -50,7 +50,7 @@ void EthernetInterface::resolve_group(const IpAddress& group) {
 }
 
 void EthernetInterface::on_group(const IpAddress& group, bool joined) {
-  wire_.listen(MacAddress::of_group(group), joined);
+  nic_.listen(MacAddress::of_group(group), joined);
 }
 
 void EthernetInterface::on_mtu_changed() {

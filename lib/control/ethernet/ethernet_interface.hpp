@@ -1,32 +1,32 @@
 #pragma once
 
-#include "control/ethernet/ethernet_wire.hpp"
-#include "control/interface.hpp"
+#include "control/ethernet/nic_port.hpp"
+#include "control/link/interface.hpp"
 
 namespace ipoib {
 
 class EthernetInterface : public Interface {
  public:
-  EthernetInterface(Core& core, const config::EthernetInterface& settings, EthernetWire& wire,
+  EthernetInterface(Core& core, const config::EthernetInterface& settings, NicPort& nic,
                     Placement placement);
   ~EthernetInterface() override;
 
-  EthernetWire& wire() const { return wire_; }
+  NicPort& nic() const { return nic_; }
   std::optional<uint16_t> vlan() const { return vlan_; }
   void set_mtu(uint16_t mtu);
 
-  std::string device() const override { return wire_.name(); }
+  std::string device() const override { return nic_.name(); }
   IpAddress link_local() const override { return link_local_address(mac_); }
   uint16_t link_mtu() const override { return mtu_; }
   std::string obstacle() const override;
   bool has_carrier() const override { return carrier_; }
 
  protected:
-  virtual bool sees_carrier() const { return wire_.has_carrier(); }
+  virtual bool sees_carrier() const { return nic_.has_carrier(); }
   void advance_link() override;
 
  private:
-  Outlet outlet_for(size_t worker) const noexcept override { return wire_.outlet_for(worker); }
+  Outlet outlet_for(size_t worker) const noexcept override { return nic_.outlet_for(worker); }
   void send_frame(const neighbour::Frame& frame) override;
   void bind(const IpAddress& address, const LinkAddress& link) override;
   void unbind(const IpAddress& /*address*/) override {}
@@ -34,7 +34,7 @@ class EthernetInterface : public Interface {
   void on_group(const IpAddress& group, bool joined) override;
   void on_mtu_changed() override;
 
-  EthernetWire& wire_;
+  NicPort& nic_;
   MacAddress mac_;
   std::optional<uint16_t> vlan_;
   uint16_t mtu_;

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {
@@ -20,11 +20,12 @@ void tolerate(const auto& change) {
 
 }  // namespace
 
-HostInterface::HostInterface(Core& core, kernel::Links& links, const HostSettings& settings)
+HostInterface::HostInterface(Core& core, kernel::Links& links, const Drivers& drivers,
+                             const HostSettings& settings)
     : core_(core),
       links_(links),
       first_worker_(settings.first_worker),
-      port_(make_host_port(settings)) {}
+      port_(drivers.make_host_port(settings)) {}
 
 HostInterface::~HostInterface() {
   if (interface_ != nullptr) interface_->set_host_queues(nullptr);
@@ -36,7 +37,7 @@ void HostInterface::start(Interface& interface, int vrf_ifindex) {
   links_.prepare(ifindex(), {.mtu = link_mtu_, .master = vrf_ifindex});
   interface_ = &interface;
   interface.set_host_queues(
-      &queues_.emplace(core_.crew, queues_of(*port_), first_worker_, /*is_host=*/true));
+      &queues_.emplace(core_.workers, queues_of(*port_), first_worker_, /*is_host=*/true));
 }
 
 void HostInterface::set_addresses(const std::vector<IpPrefix>& addresses) {

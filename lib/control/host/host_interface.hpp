@@ -4,10 +4,10 @@
 #include <optional>
 #include <vector>
 
-#include "control/interface.hpp"
-#include "kernel/links.hpp"
-#include "kernel/listener.hpp"
-#include "port/host/host_port.hpp"
+#include "control/link/interface.hpp"
+#include "device/drivers.hpp"
+#include "linux/links.hpp"
+#include "linux/listener.hpp"
 
 namespace ipoib {
 
@@ -15,7 +15,8 @@ namespace ipoib {
 class HostInterface : Pinned {
  public:
   // Creates the kernel interface, but does not start it.
-  HostInterface(Core& core, kernel::Links& links, const HostSettings& settings);
+  HostInterface(Core& core, kernel::Links& links, const Drivers& drivers,
+                const HostSettings& settings);
   ~HostInterface();
 
   BufferNeed buffer_need() const { return {port_->buffers_needed(), port_->buffer_bytes_needed()}; }

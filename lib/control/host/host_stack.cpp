@@ -10,17 +10,17 @@ namespace {
 
 constexpr uint32_t first_vrf_table = 1001;
 
-Target::Kind kind_of(kernel::Route::Type type) {
+FibEntry::Kind kind_of(kernel::Route::Type type) {
   using Type = kernel::Route::Type;
   switch (type) {
-    case Type::unicast: return Target::Kind::kernel;
-    case Type::local: return Target::Kind::local;
-    case Type::broadcast: return Target::Kind::broadcast;
-    case Type::blackhole: return Target::Kind::blackhole;
-    case Type::unreachable: return Target::Kind::unreachable;
-    case Type::prohibit: return Target::Kind::prohibit;
+    case Type::unicast: return FibEntry::Kind::kernel;
+    case Type::local: return FibEntry::Kind::local;
+    case Type::broadcast: return FibEntry::Kind::broadcast;
+    case Type::blackhole: return FibEntry::Kind::blackhole;
+    case Type::unreachable: return FibEntry::Kind::unreachable;
+    case Type::prohibit: return FibEntry::Kind::prohibit;
   }
-  return Target::Kind::none;
+  return FibEntry::Kind::none;
 }
 
 // Interface-local groups never reach a link.
@@ -30,9 +30,9 @@ bool is_on_link_group(const IpAddress& group) {
 
 }  // namespace
 
-HostStack::HostStack(Core& core, Gateways& gateways, Vrf& default_vrf)
+HostStack::HostStack(Core& core, NextHopGroups& next_hop_groups, Vrf& default_vrf)
     : core_(core),
-      gateways_(gateways),
+      groups_(next_hop_groups),
       mirror_(*this),
       watch_(core.loop, mirror_.fd(), [this] { mirror_.process(core_.now); }),
       tables_{{kernel::main_table, {&default_vrf, {.table = kernel::main_table}}}} {}
@@ -173,7 +173,7 @@ Route HostStack::translate(const kernel::Route& route, RouteSource source) {
       hops.push_back({interface, hop.gateway, hop.weight});
     }
   }
-  if (!hops.empty()) translated.via = gateways_.get(hops);
+  if (!hops.empty()) translated.via = groups_.get(hops);
   return translated;
 }
 

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "control/host/host_interface.hpp"
-#include "control/shared/shared_link.hpp"
-#include "control/vrf.hpp"
-#include "kernel/links.hpp"
-#include "kernel/mirror.hpp"
+#include "control/routing/vrf.hpp"
+#include "control/xdp/shared_link.hpp"
+#include "linux/links.hpp"
+#include "linux/mirror.hpp"
 
 namespace ipoib {
 
@@ -23,7 +23,7 @@ class HostStack : Pinned, private kernel::Listener {
     kernel::Route route;
   };
 
-  HostStack(Core& core, Gateways& gateways, Vrf& default_vrf);
+  HostStack(Core& core, NextHopGroups& next_hop_groups, Vrf& default_vrf);
 
   kernel::Links& links() { return links_; }
   void attach(HostInterface& host, Interface& interface, Vrf& vrf);
@@ -57,7 +57,7 @@ class HostStack : Pinned, private kernel::Listener {
   void reinstall_routes(int ifindex);
 
   Core& core_;
-  Gateways& gateways_;
+  NextHopGroups& groups_;
   kernel::Links links_;
   kernel::Mirror mirror_;
   EventLoop::Watch watch_;

@@ -141,7 +141,7 @@ void MulticastProxy::publish() {
   is_stale_ = false;
   next_publication_ = core_.now + rest_per_listener * std::ssize(routes->listeners);
   published_.store(routes.get(), std::memory_order_release);
-  core_.tables.epochs.retire([old = std::exchange(routes_, routes)] {});
+  core_.tables.rcu.retire([old = std::exchange(routes_, routes)] {});
 }
 
 }  // namespace ipoib

@@ -6,7 +6,7 @@
 
 #include "control/topology.hpp"
 #include "datapath/multicast_routes.hpp"
-#include "services/reporter.hpp"
+#include "protocol/services/reporter.hpp"
 
 namespace ipoib {
 

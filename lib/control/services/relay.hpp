@@ -1,7 +1,7 @@
 #pragma once
 
 #include "control/topology.hpp"
-#include "services/dhcp_relay.hpp"
+#include "protocol/services/dhcp_relay.hpp"
 
 namespace ipoib {
 

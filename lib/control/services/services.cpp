@@ -6,7 +6,7 @@ namespace ipoib {
 namespace {
 
 // A request goes to several servers, and the ring of injections must not overflow.
-constexpr unsigned service_mail_batch = 16;
+constexpr unsigned service_punt_batch = 16;
 
 template <typename Service>
 void add_missing(std::list<Service>& running, const auto& wanted, Core& core, Topology& topology) {
@@ -16,7 +16,7 @@ void add_missing(std::list<Service>& running, const auto& wanted, Core& core, To
   }
 }
 
-const auto& wanted_like(const SharedSubnet& /*service*/, const config::Config& config) {
+const auto& wanted_like(const ProxyArp& /*service*/, const config::Config& config) {
   return config.proxy_arp;
 }
 const auto& wanted_like(const Relay& /*service*/, const config::Config& config) {
@@ -38,7 +38,7 @@ void Services::remove_if(const auto& is_unwanted) {
     }
     return taken;
   };
-  const auto subnets = take_from(shared_subnets_);
+  const auto subnets = take_from(proxy_arps_);
   const auto relays = take_from(relays_);
   const auto proxies = take_from(multicast_proxies_);
   if (!subnets.empty() || !relays.empty() || !proxies.empty()) assign_roles();
@@ -61,7 +61,7 @@ void Services::apply(const config::Config& config) {
   remove_if([&](const auto& service) {
     return std::ranges::count(wanted_like(service, config), service.settings()) == 0;
   });
-  add_missing(shared_subnets_, config.proxy_arp, core_, topology_);
+  add_missing(proxy_arps_, config.proxy_arp, core_, topology_);
   add_missing(relays_, config.dhcp_relays, core_, topology_);
   add_missing(multicast_proxies_, config.multicast_proxies, core_, topology_);
   assign_roles();
@@ -76,47 +76,47 @@ void Services::assign_roles() {
           std::ranges::find_if(running, [&](const auto& one) { return one.uses(interface); });
       return found == running.end() ? nullptr : &*found;
     };
-    const Roles& roles = roles_[interface.id()] = {user_among(shared_subnets_), user_among(relays_),
+    const Roles& roles = roles_[interface.id()] = {user_among(proxy_arps_), user_among(relays_),
                                                    user_among(multicast_proxies_)};
     ServiceView view{.relays_dhcp = roles.relay != nullptr};
     view.hears_dhcp_replies = std::ranges::any_of(
         relays_, [&](const Relay& relay) { return relay.interface().vrf() == interface.vrf(); });
-    services::Overhearing overhearing;
-    if (roles.shared_subnet != nullptr) {
-      view.partner = roles.shared_subnet->partner_of(interface).id();
-      overhearing.solicitations = roles.shared_subnet->has_ipv6();
+    fabric::AllMulticast all_multicast;
+    if (roles.proxy_arp != nullptr) {
+      view.partner = roles.proxy_arp->partner_of(interface).id();
+      all_multicast.solicitations = roles.proxy_arp->has_ipv6();
     }
     if (roles.multicast_proxy != nullptr) {
       view.multicast = &roles.multicast_proxy->routes();
-      overhearing.routable = roles.multicast_proxy->is_downstream(interface);
+      all_multicast.routable = roles.multicast_proxy->is_downstream(interface);
     }
     interface.set_services(view);
     if (member.ipoib() != nullptr) {
-      member.ipoib()->overhear(overhearing);
-    } else if (overhearing != services::Overhearing{}) {
-      member.ethernet()->wire().port().hear_all_groups();
+      member.ipoib()->set_all_multicast(all_multicast);
+    } else if (all_multicast != fabric::AllMulticast{}) {
+      member.ethernet()->nic().port().hear_all_groups();
     }
   }
 }
 
 void Services::advance() {
-  for (SharedSubnet& subnet : shared_subnets_) subnet.advance();
+  for (ProxyArp& subnet : proxy_arps_) subnet.advance();
   for (MulticastProxy& proxy : multicast_proxies_) proxy.advance();
 }
 
-bool Services::read_mail(Mailbox& mailbox) {
+bool Services::read_punts(PuntRings& rings) {
   const auto read = [this](auto& ring, const auto& handle) {
-    for (unsigned i = 0; i < service_mail_batch && ring.front() != nullptr; ++i, ring.pop()) {
-      const auto& letter = *ring.front();
-      const Interface* interface = topology_.find(letter.interface);
-      interface != nullptr ? handle(*interface, Bytes(letter.bytes).first(letter.length))
+    for (unsigned i = 0; i < service_punt_batch && ring.front() != nullptr; ++i, ring.pop()) {
+      const auto& copy = *ring.front();
+      const Interface* interface = topology_.find(copy.interface);
+      interface != nullptr ? handle(*interface, Bytes(copy.bytes).first(copy.length))
                            : core_.drops.count(Drop::shutdown);
     }
     return ring.front() != nullptr;
   };
-  const bool more_dhcp = read(mailbox.dhcp_messages,
-                              [this](const Interface& on, Bytes packet) { on_dhcp(on, packet); });
-  return read(mailbox.membership_messages,
+  const bool more_dhcp =
+      read(rings.dhcp_messages, [this](const Interface& on, Bytes packet) { on_dhcp(on, packet); });
+  return read(rings.membership_messages,
               [this](const Interface& on, Bytes packet) {
                 MulticastProxy* proxy = roles_[on.id()].multicast_proxy;
                 proxy != nullptr ? proxy->on_message(on, packet)
@@ -146,13 +146,13 @@ void Services::on_dhcp(const Interface& interface, Bytes packet) {
 }
 
 void Services::on_neighbour_message(const Interface& interface, const NeighbourMessage& message) {
-  if (SharedSubnet* subnet = roles_[interface.id()].shared_subnet) {
+  if (ProxyArp* subnet = roles_[interface.id()].proxy_arp) {
     subnet->on_message(interface, message);
   }
 }
 
 void Services::on_unresolved(const Interface& interface, const IpAddress& destination) {
-  if (SharedSubnet* subnet = roles_[interface.id()].shared_subnet) {
+  if (ProxyArp* subnet = roles_[interface.id()].proxy_arp) {
     subnet->on_unresolved(interface, destination);
   }
 }

@@ -3,8 +3,8 @@
 #include <list>
 
 #include "control/services/multicast_proxy.hpp"
+#include "control/services/proxy_arp.hpp"
 #include "control/services/relay.hpp"
-#include "control/services/shared_subnet.hpp"
 #include "control/topology.hpp"
 
 namespace ipoib {
@@ -20,18 +20,18 @@ class Services : Pinned, private Topology::Observer {
   void advance();
 
   // Returns whether it left some for the next step.
-  bool read_mail(Mailbox& mailbox);
+  bool read_punts(PuntRings& rings);
   // After the interface has had them.
   void on_neighbour_message(const Interface& interface, const NeighbourMessage& message);
   void on_unresolved(const Interface& interface, const IpAddress& destination);
 
-  const std::list<SharedSubnet>& shared_subnets() const { return shared_subnets_; }
+  const std::list<ProxyArp>& proxy_arps() const { return proxy_arps_; }
   const std::list<Relay>& relays() const { return relays_; }
   const std::list<MulticastProxy>& multicast_proxies() const { return multicast_proxies_; }
 
  private:
   struct Roles {
-    SharedSubnet* shared_subnet = nullptr;
+    ProxyArp* proxy_arp = nullptr;
     Relay* relay = nullptr;
     MulticastProxy* multicast_proxy = nullptr;
   };
@@ -43,7 +43,7 @@ class Services : Pinned, private Topology::Observer {
 
   Core& core_;
   Topology& topology_;
-  std::list<SharedSubnet> shared_subnets_;
+  std::list<ProxyArp> proxy_arps_;
   std::list<Relay> relays_;
   std::list<MulticastProxy> multicast_proxies_;
   std::array<Roles, max_interfaces> roles_{};

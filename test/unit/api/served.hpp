@@ -7,8 +7,8 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
-#include "api/server.hpp"
 #include "base/error.hpp"
+#include "manage/api/server.hpp"
 
 namespace ipoib::api {
 

@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "api/client.hpp"
+#include "manage/api/client.hpp"
 #include "served.hpp"
 
 namespace ipoib::api {

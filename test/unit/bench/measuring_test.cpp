@@ -9,7 +9,7 @@
 #include "bench/traffic/pacer.hpp"
 #include "bench/traffic/search.hpp"
 #include "bench/traffic/test_packet.hpp"
-#include "wire/icmp.hpp"
+#include "protocol/wire/icmp.hpp"
 
 namespace ipoib::bench {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "bench/traffic/probe.hpp"
-#include "port/buffers.hpp"
+#include "device/buffers.hpp"
 #include "support/start_eal.hpp"
 
 namespace ipoib::bench {

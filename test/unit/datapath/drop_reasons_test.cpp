@@ -4,7 +4,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "port/drop.hpp"
+#include "device/drop.hpp"
 
 namespace ipoib {
 namespace {

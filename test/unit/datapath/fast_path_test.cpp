@@ -6,7 +6,7 @@
 #include <map>
 
 #include "datapath/forwarder.hpp"
-#include "policy/judge.hpp"
+#include "datapath/policy/rule_matcher.hpp"
 #include "support/pool_test.hpp"
 #include "unit/datapath/random_packets.hpp"
 
@@ -124,9 +124,9 @@ std::vector<config::Rule> some_rules() {
 class Router {
  public:
   Router(const Scenario& scenario, const policy::RuleSet& rules, rte_mempool* pool)
-      : pool_(pool), rules_(rules), judge_(rules, reader_, {}) {
+      : pool_(pool), rules_(rules), matcher_(rules, reader_, {}) {
     forwarder_.set_pool(pool);
-    policy::Judge::Sides sides{};
+    policy::RuleMatcher::Sides sides{};
     for (size_t id = 0; id < links.size(); ++id) {
       add_interface(id);
       sides[link_exit(id)] = rules.side_of(std::to_string(id));
@@ -136,8 +136,8 @@ class Router {
       for (size_t id = 0; id < links.size(); ++id) add_subnet(family, id);
       add_routes(family, scenario.has_large_tables);
     }
-    judge_.set_sides(sides);
-    forwarder_.set_policy(scenario.has_rules ? &judge_ : nullptr,
+    matcher_.set_sides(sides);
+    forwarder_.set_policy(scenario.has_rules ? &matcher_ : nullptr,
                           scenario.checks_reverse_path ? 0b0100101 : 0);
   }
 
@@ -157,17 +157,17 @@ class Router {
   }
 
   void take_one_by_one(std::span<const Incoming> packets, bool from_host) {
-    Journey journey;
-    for (const Incoming& packet : packets) forwarder_.follow(mbuf_of(packet), from_host, journey);
+    TraceRecord trace;
+    for (const Incoming& packet : packets) forwarder_.follow(mbuf_of(packet), from_host, trace);
   }
 
   // What has left since the last call.
   Flows take_output() {
-    for (auto& ring = mailbox_.waiting_packets; const auto* held = ring.front(); ring.pop()) {
+    for (auto& ring = rings_.waiting_packets; const auto* held = ring.front(); ring.pop()) {
       record_and_free(flows_, fmt::format("held for {}", held->interface),
                       to_string(held->next_hop), held->packet);
     }
-    for (auto& ring = mailbox_.neighbour_messages; const auto* mail = ring.front(); ring.pop()) {
+    for (auto& ring = rings_.neighbour_messages; const auto* mail = ring.front(); ring.pop()) {
       flows_[fmt::format("mail from {}", mail->interface)].push_back(
           {"control", {mail->bytes.begin(), mail->bytes.begin() + mail->length}});
     }
@@ -198,7 +198,7 @@ class Router {
       }
     }
     for (size_t i = 0; i < rules_.rules().size(); ++i) {
-      add("rule " + rules_.rules()[i].name, judge_.tally_of(i));
+      add("rule " + rules_.rules()[i].name, matcher_.tally_of(i));
     }
     for (size_t i = 0; i < drop_reason_count; ++i) {
       if (drops_[Drop(i)] != 0) all[std::string(name_of(Drop(i)))] = drops_[Drop(i)];
@@ -209,7 +209,7 @@ class Router {
   size_t known_to_be_fast() const { return infiniband_.still_plain + ethernet_.still_plain; }
 
  private:
-  using Kind = Target::Kind;
+  using Kind = FibEntry::Kind;
 
   static IpPrefix prefix_of(Family family, uint8_t network) {
     return {address_in(family, network, 0), uint8_t(family == Family::ipv4 ? 16 : 48)};
@@ -255,7 +255,7 @@ class Router {
     routes.set(IpPrefix::host(address_in(family, network, behind_router)), via(family, id, 2));
   }
 
-  Target via(Family family, InterfaceId id, uint8_t host) const {
+  FibEntry via(Family family, InterfaceId id, uint8_t host) const {
     const IpAddress router = address_in(family, links[id].network, host);
     return {Kind::neighbour, tables_.neighbours.reader().find(id, router)};
   }
@@ -265,7 +265,7 @@ class Router {
       const InterfaceId fabric = vrf == 0 ? 0 : 4;
       const InterfaceId uplink = vrf == 0 ? 2 : 5;
       RouteTable& routes = vrfs_.at(vrf).of(family);
-      const auto set = [&](Network to, Target target) {
+      const auto set = [&](Network to, FibEntry target) {
         routes.set(prefix_of(family, to), target);
       };
       set(by_ethernet, via(family, uplink, 3));
@@ -278,8 +278,8 @@ class Router {
 
       const std::array paths{via(family, uplink, 2), via(family, uplink, 4),
                              via(family, fabric, 4)};
-      const uint32_t group = *tables_.path_groups.allocate();
-      auto& buckets = tables_.path_groups[group].neighbours;
+      const uint32_t group = *tables_.ecmp_groups.allocate();
+      auto& buckets = tables_.ecmp_groups[group].neighbours;
       for (size_t i = 0; i < buckets.size(); ++i) buckets[i] = paths.at(i % 3).index();
       set(by_ecmp, {Kind::multipath, group});
     }
@@ -304,20 +304,20 @@ class Router {
   rte_mempool* pool_;
   const policy::RuleSet& rules_;
   policy::HeaderReader reader_;
-  policy::Judge judge_;
+  policy::RuleMatcher matcher_;
   Tables tables_{1, 0x9e3779b1};
   std::array<RoutingDomain, 2> vrfs_{
-      {{tables_.trie_nodes, tables_.epochs}, {tables_.trie_nodes, tables_.epochs}}};
+      {{tables_.trie_nodes, tables_.rcu}, {tables_.trie_nodes, tables_.rcu}}};
   std::vector<uint32_t> neighbours_;
   Flows flows_;
   RecordingQueue infiniband_{flows_};
   RecordingQueue ethernet_{flows_};
   RecordingQueue host_{flows_};
   Drops drops_;
-  Mailbox mailbox_;
-  std::array<Inbox, 1> inboxes_;
-  Egress egress_{0, inboxes_, drops_};
-  Forwarder forwarder_{tables_, egress_, mailbox_, drops_};
+  PuntRings rings_;
+  std::array<HandoffRing, 1> handoff_rings_;
+  Egress egress_{0, handoff_rings_, drops_};
+  Forwarder forwarder_{tables_, egress_, rings_, drops_};
   PacketBurst burst_;
 };
 

@@ -4,9 +4,9 @@
 
 #include <random>
 
-#include "port/buffers.hpp"
-#include "wire/checksum.hpp"
-#include "wire/ip.hpp"
+#include "device/buffers.hpp"
+#include "protocol/wire/checksum.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {

@@ -19,9 +19,9 @@ class Peers : public testing::Test {
     tables.neighbours.erase(tables.neighbours.reader().find(interface, address));
   }
   void pass_epoch() {
-    tables.epochs.collect();
-    tables.epochs.report(0, tables.epochs.current());
-    tables.epochs.collect();
+    tables.rcu.collect();
+    tables.rcu.report(0, tables.rcu.current());
+    tables.rcu.collect();
   }
 
   uint32_t by_index(uint32_t number) const { return vrf.peers.reader().find(number); }
@@ -29,13 +29,13 @@ class Peers : public testing::Test {
     return by_route_and_hash(IpAddress::v4(number));
   }
   uint32_t by_route_and_hash(const IpAddress& address) const {
-    const Target target = vrf.lookup(address);
-    if (target.kind() != Target::Kind::on_link) return 0;
+    const FibEntry target = vrf.lookup(address);
+    if (target.kind() != FibEntry::Kind::on_link) return 0;
     return tables.neighbours.reader().find(target.index(), address);
   }
 
   Tables tables{1, 1};
-  RoutingDomain vrf{tables.trie_nodes, tables.epochs};
+  RoutingDomain vrf{tables.trie_nodes, tables.rcu};
 };
 
 TEST_F(Peers, TheIndexAgreesWithRoutesAndNeighboursAfterEveryChange) {
@@ -54,8 +54,8 @@ TEST_F(Peers, TheIndexAgreesWithRoutesAndNeighboursAfterEveryChange) {
     const IpPrefix prefix = IpPrefix{address, lengths.at(random() % lengths.size())}.network();
     const bool is_growing = change % 1000 < 500;
     switch (random() % 8) {
-      case 0: vrf.ipv4.set(prefix, {Target::Kind::on_link, interface}); break;
-      case 1: vrf.ipv4.set(prefix, {Target::Kind::neighbour, interface}); break;
+      case 0: vrf.ipv4.set(prefix, {FibEntry::Kind::on_link, interface}); break;
+      case 1: vrf.ipv4.set(prefix, {FibEntry::Kind::neighbour, interface}); break;
       case 2:
       case 3: vrf.ipv4.erase(prefix); break;
       case 4: pass_epoch(); break;
@@ -90,8 +90,8 @@ TEST_F(Peers, AGuessForIpv6IsOnlyEverTheNeighbourOfTheBestRoute) {
     const InterfaceId interface = random() % 2;
     const IpPrefix prefix = IpPrefix{address, lengths.at(random() % lengths.size())}.network();
     switch (random() % 8) {
-      case 0: vrf.ipv6.set(prefix, {Target::Kind::on_link, interface}); break;
-      case 1: vrf.ipv6.set(prefix, {Target::Kind::neighbour, interface}); break;
+      case 0: vrf.ipv6.set(prefix, {FibEntry::Kind::on_link, interface}); break;
+      case 1: vrf.ipv6.set(prefix, {FibEntry::Kind::neighbour, interface}); break;
       case 2:
       case 3: vrf.ipv6.erase(prefix); break;
       case 4: pass_epoch(); break;
@@ -111,7 +111,7 @@ TEST_F(Peers, AGuessForIpv6IsOnlyEverTheNeighbourOfTheBestRoute) {
 
 TEST_F(Peers, APageChangesHandsOnlyOnceNoWorkerCanBeReadingIt) {
   const auto in_page = [](uint32_t page) { return 0x0a000001 + (page << 16); };
-  vrf.ipv4.set({IpAddress::v4(0x0a000000), 8}, {Target::Kind::on_link, 0});
+  vrf.ipv4.set({IpAddress::v4(0x0a000000), 8}, {FibEntry::Kind::on_link, 0});
   for (uint32_t page = 0; page <= PeerIndex::most_pages; ++page) {
     add(0, in_page(page));
     const bool has_page = page < PeerIndex::most_pages;

@@ -4,14 +4,14 @@
 
 #include <random>
 
-#include "datapath/crew.hpp"
-#include "port/buffers.hpp"
-#include "wire/ip.hpp"
+#include "datapath/workers.hpp"
+#include "device/buffers.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {
 
-using Kind = Target::Kind;
+using Kind = FibEntry::Kind;
 constexpr uint32_t first_destination = 0x0a000000;
 constexpr uint32_t destinations = 8192;
 
@@ -58,7 +58,7 @@ class Loop final : public MbufQueue {
 
 TEST(Races, TablesChangeUnderTrafficWithoutLoss) {
   Tables tables(2, 1);
-  RoutingDomain routes(tables.trie_nodes, tables.epochs);
+  RoutingDomain routes(tables.trie_nodes, tables.rcu);
   const auto add_neighbour = [&](InterfaceId interface, uint32_t address) {
     const uint32_t index = tables.neighbours.insert(interface, IpAddress::v4(address)).value();
     tables.neighbours[index].hop.store(hop_on(interface, 0));
@@ -66,15 +66,15 @@ TEST(Races, TablesChangeUnderTrafficWithoutLoss) {
   };
   for (uint32_t i = 0; i < destinations; ++i) add_neighbour(1, first_destination + i);
   const std::array routers{add_neighbour(1, 1), add_neighbour(2, 2)};
-  const uint32_t group = tables.path_groups.allocate().value();
-  for (auto& bucket : tables.path_groups[group].neighbours) bucket.store(routers[0]);
+  const uint32_t group = tables.ecmp_groups.allocate().value();
+  for (auto& bucket : tables.ecmp_groups[group].neighbours) bucket.store(routers[0]);
   routes.ipv4.set({IpAddress::v4(first_destination), 8}, {Kind::on_link, 1});
 
   std::array<Loop, 2> loops;
-  Crew::Settings settings;
+  Workers::Settings settings;
   settings.lcores = {1, 2};
-  Crew crew(settings, tables);
-  crew.run_on_all([&](Worker& worker) {
+  Workers workers(settings, tables);
+  workers.run_on_all([&](Worker& worker) {
     Loop& loop = loops.at(worker.index());
     for (const InterfaceId interface : {0, 1, 2}) {
       worker.forwarder().set_view(interface, {.routes = &routes, .mtu = 1500});
@@ -91,24 +91,24 @@ TEST(Races, TablesChangeUnderTrafficWithoutLoss) {
     const IpPrefix prefix = IpPrefix{IpAddress::v4(first_destination + random() % destinations),
                                      uint8_t(32 - random() % 2 * (random() % 12))}
                                 .network();
-    const std::array targets{Target(Kind::neighbour, routers.at(random() % 2)),
-                             Target(Kind::multipath, group), Target(Kind::on_link, 1)};
+    const std::array targets{FibEntry(Kind::neighbour, routers.at(random() % 2)),
+                             FibEntry(Kind::multipath, group), FibEntry(Kind::on_link, 1)};
     if (random() % 4 == 0) {
       routes.ipv4.erase(prefix);
     } else {
       routes.ipv4.set(prefix, targets.at(random() % 3));
     }
-    tables.path_groups[group].neighbours.at(random() % 256).store(routers.at(random() % 2));
+    tables.ecmp_groups[group].neighbours.at(random() % 256).store(routers.at(random() % 2));
     tables.neighbours[routers[1]].hop.store(hop_on(2, uint8_t(change)));
     strangers.push_back(add_neighbour(1, 0x0b000000 + change));
     if (strangers.size() > 5000) {
       tables.neighbours.erase(strangers.front());
       strangers.pop_front();
     }
-    tables.epochs.collect();
-    if (change % 500 == 0) crew.run_on_all([](Worker&) {});
+    tables.rcu.collect();
+    if (change % 500 == 0) workers.run_on_all([](Worker&) {});
   }
-  crew.stop();
+  workers.stop();
 
   EXPECT_EQ(routes.ipv4.reader().trie.root_shift, 8U);
   for (const Loop& loop : loops) {

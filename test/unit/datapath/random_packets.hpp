@@ -3,9 +3,9 @@
 #include <random>
 #include <vector>
 
-#include "port/burst.hpp"
-#include "wire/checksum.hpp"
-#include "wire/ip.hpp"
+#include "device/burst.hpp"
+#include "protocol/wire/checksum.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 

@@ -27,7 +27,7 @@ class RandomRoutes : public testing::TestWithParam<Family> {
     const IpAddress address = some_address();
     const auto length = uint8_t(shortest + random_() % (address.bit_count() + 1 - shortest));
     const IpPrefix prefix = IpPrefix{address, length}.network();
-    expected[prefix] = Target(Target::Kind::neighbour, 1 + random_() % 1000);
+    expected[prefix] = FibEntry(FibEntry::Kind::neighbour, 1 + random_() % 1000);
     ASSERT_TRUE(table.set(prefix, expected[prefix]));
   }
 
@@ -42,8 +42,8 @@ class RandomRoutes : public testing::TestWithParam<Family> {
   void compare(int lookups) {
     for (int i = 0; i < lookups; ++i) {
       const IpAddress address = some_address();
-      Target best;
-      for (int length = address.bit_count(); length >= 0 && best == Target{}; --length) {
+      FibEntry best;
+      for (int length = address.bit_count(); length >= 0 && best == FibEntry{}; --length) {
         const auto found = expected.find(IpPrefix{address, uint8_t(length)}.network());
         if (found != expected.end()) best = found->second;
       }
@@ -54,13 +54,13 @@ class RandomRoutes : public testing::TestWithParam<Family> {
   void empty_it() {
     while (!expected.empty()) remove();
     compare(20);
-    tables.epochs.release_all();
+    tables.rcu.release_all();
     EXPECT_EQ(tables.trie_nodes.in_use(), 0U);
   }
 
   Tables tables{1, 1};
-  RouteTable table{GetParam(), tables.trie_nodes, tables.epochs};
-  std::map<IpPrefix, Target> expected;
+  RouteTable table{GetParam(), tables.trie_nodes, tables.rcu};
+  std::map<IpPrefix, FibEntry> expected;
 
  private:
   std::mt19937 random_{7};
@@ -99,18 +99,18 @@ TEST(Neighbours, AreFoundByInterfaceAndAddressUntilErased) {
   }
 }
 
-TEST(Epochs, ReleaseWaitsForTheSlowestWorker) {
-  Epochs epochs(2);
+TEST(Rcu, ReleaseWaitsForTheSlowestWorker) {
+  Rcu rcu(2);
   bool released = false;
-  const uint64_t before = epochs.current();
-  epochs.retire([&] { released = true; });
-  epochs.collect();
-  epochs.report(0, epochs.current());
-  epochs.report(1, before);
-  epochs.collect();
+  const uint64_t before = rcu.current();
+  rcu.retire([&] { released = true; });
+  rcu.collect();
+  rcu.report(0, rcu.current());
+  rcu.report(1, before);
+  rcu.collect();
   EXPECT_FALSE(released);
-  epochs.report(1, epochs.current());
-  epochs.collect();
+  rcu.report(1, rcu.current());
+  rcu.collect();
   EXPECT_TRUE(released);
 }
 

@@ -26,10 +26,10 @@ void CmWire::run(Duration span) {
 
 CmNode::CmNode(CmWire& wire, uint16_t number, uint64_t seed, ConnectionLimits limits)
     : lid{number},
-      cm([this](const CmAddress& to, const Mad& mad) { wire_.send(lid, to.lid, mad); },
+      cm([this](const CmAddress& to, const Mad& mad) { nic_.send(lid, to.lid, mad); },
          seed << 16 | number, limits),
       interface(cm.add_interface(*this, default_pkey, {ud_qpn, second_ud_qpn})),
-      wire_(wire) {
+      nic_(wire) {
   wire.nodes[lid] = this;
   cm.set_port(CmPort{Guid(number), address().gid, lid}, wire.now);
 }

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "fabric/connections.hpp"
+#include "protocol/fabric/connections.hpp"
 
 namespace ipoib::fabric::test {
 
@@ -52,10 +52,10 @@ class CmNode final : public ConnectionOwner {
   };
 
   CmNode(CmWire& wire, uint16_t number, uint64_t seed = 1, ConnectionLimits limits = {});
-  ~CmNode() { wire_.nodes.erase(lid); }
+  ~CmNode() { nic_.nodes.erase(lid); }
 
   Peer address() const { return {Gid::of(Guid(lid)), ud_qpn}; }
-  Reachability connect(const Peer& peer) { return cm.connect(interface, peer, wire_.now); }
+  Reachability connect(const Peer& peer) { return cm.connect(interface, peer, nic_.now); }
   // Whether what we send to `other` would reach a QP that expects it.
   bool reaches(const CmNode& other) const;
 
@@ -86,7 +86,7 @@ class CmNode final : public ConnectionOwner {
   void connection_failed(const Peer& peer, std::string_view cause, Instant now) override;
   void connection_closed(const Peer& peer, std::string_view cause, Instant now) override;
 
-  CmWire& wire_;
+  CmWire& nic_;
   PathRecord path_;
   uint32_t next_qpn_ = 0x100;
 };

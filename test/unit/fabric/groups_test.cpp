@@ -1,4 +1,4 @@
-#include "fabric/groups.hpp"
+#include "protocol/fabric/groups.hpp"
 
 #include <gtest/gtest.h>
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "fabric/sa_client.hpp"
+#include "protocol/fabric/sa_client.hpp"
 
 namespace ipoib::fabric::test {
 

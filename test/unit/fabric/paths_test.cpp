@@ -1,4 +1,4 @@
-#include "fabric/paths.hpp"
+#include "protocol/fabric/paths.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "fabric/traps.hpp"
 #include "model_sa.hpp"
+#include "protocol/fabric/traps.hpp"
 
 namespace ipoib::fabric::test {
 namespace {

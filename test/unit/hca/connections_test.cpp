@@ -1,5 +1,5 @@
+#include "protocol/wire/cm.hpp"
 #include "rig.hpp"
-#include "wire/cm.hpp"
 
 namespace ipoib::hca::soft {
 namespace {

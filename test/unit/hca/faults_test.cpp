@@ -126,7 +126,7 @@ TEST_F(Faults, AnythingCanBeInjected) {
 }
 
 std::vector<bool> survivors(uint64_t seed) {
-  Fabric fabric({.seed = seed, .virtual_time = true});
+  FaultyFabric fabric({.seed = seed, .virtual_time = true});
   Node node(fabric, "soft0");
   Node peer(fabric, "soft1");
   fabric.set_data_loss(30);
@@ -145,7 +145,7 @@ TEST(DataLoss, FollowsTheSeed) {
 }
 
 TEST(RealTime, ADescriptorIsReadableJustWhileThereIsWork) {
-  Fabric fabric;
+  FaultyFabric fabric;
   Node node(fabric, "soft0");
   const auto readable = [&] {
     pollfd watch{.fd = node.hca->descriptors().at(0), .events = POLLIN};

@@ -1,5 +1,5 @@
+#include "protocol/wire/icmp.hpp"
 #include "rig.hpp"
-#include "wire/icmp.hpp"
 
 namespace ipoib::hca::soft {
 namespace {

@@ -10,7 +10,7 @@ test(
     'rig.cpp',
     'strictness_test.cpp',
     'verbs_provider_test.cpp',
-    dependencies: [gtest_main, hca],
+    dependencies: [gtest_main, verbs, soft_faults],
     override_options: test_options,
   ),
   protocol: 'gtest',

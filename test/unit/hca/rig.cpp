@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "wire/icmp.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/icmp.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib::hca::soft {
 namespace {
@@ -54,7 +54,7 @@ HostSpec host_spec(uint32_t n) {
           .ipv6_gateway = ip("2001:db8::1")};
 }
 
-Node::Node(Fabric& on, const std::string& device, const Shape& chosen)
+Node::Node(FaultyFabric& on, const std::string& device, const Shape& chosen)
     : fabric(on),
       shape(chosen),
       memory(size_t{shape.receive_depth + 4} * test_buffer_bytes),

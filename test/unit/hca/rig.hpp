@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "hca/soft/fabric.hpp"
-#include "wire/arp.hpp"
-#include "wire/nd.hpp"
-#include "wire/sa.hpp"
+#include "infiniband/soft/faults.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/nd.hpp"
+#include "protocol/wire/sa.hpp"
 
 namespace ipoib::hca::soft {
 
@@ -44,7 +44,7 @@ struct Arrival {
 
 // A port's user, with a UD QP in RTS and a full SRQ.
 struct Node {
-  Node(Fabric& on, const std::string& device, const Shape& chosen = {});
+  Node(FaultyFabric& on, const std::string& device, const Shape& chosen = {});
 
   Owned<ibv_qp> create_qp(ibv_qp_type type, bool with_srq = true);
   void start(ibv_qp& ud, uint16_t pkey_index = 0);
@@ -83,7 +83,7 @@ struct Node {
   IpoibAddress address() { return {0, qpn(), gid()}; }
   ~Node();
 
-  Fabric& fabric;
+  FaultyFabric& fabric;
   Shape shape;
   Frame memory;
   std::unique_ptr<Hca> hca;
@@ -108,7 +108,7 @@ class SoftTest : public testing::Test {
   void wait(Duration time);
   void expect_misuse(std::string_view words);
 
-  Fabric fabric;
+  FaultyFabric fabric;
   Instant now{};
   size_t expected_misuses = 0;
   std::optional<Node> a{std::in_place, fabric, "soft0"};

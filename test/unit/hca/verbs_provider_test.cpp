@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "base/error.hpp"
-#include "hca/verbs/provider.hpp"
+#include "infiniband/verbs/provider.hpp"
 
 namespace ipoib::hca {
 namespace {

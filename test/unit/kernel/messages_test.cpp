@@ -1,4 +1,4 @@
-#include "kernel/messages.hpp"
+#include "linux/messages.hpp"
 
 #include <gtest/gtest.h>
 #include <sys/socket.h>

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "kernel/links.hpp"
-#include "kernel/mirror.hpp"
+#include "linux/links.hpp"
+#include "linux/mirror.hpp"
 
 namespace ipoib::kernel {
 

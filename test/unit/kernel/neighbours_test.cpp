@@ -1,4 +1,4 @@
-#include "kernel/neighbours.hpp"
+#include "linux/neighbours.hpp"
 
 #include <poll.h>
 

@@ -9,8 +9,8 @@
 #include <thread>
 
 #include "base/time.hpp"
-#include "port/buffers.hpp"
-#include "wire/icmp.hpp"
+#include "device/buffers.hpp"
+#include "protocol/wire/icmp.hpp"
 
 namespace ipoib {
 namespace {

@@ -7,9 +7,9 @@
 #include <set>
 #include <vector>
 
-#include "neighbour/resolver.hpp"
-#include "wire/arp.hpp"
-#include "wire/nd.hpp"
+#include "protocol/neighbour/resolver.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/nd.hpp"
 
 namespace ipoib::neighbour {
 

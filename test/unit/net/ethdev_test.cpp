@@ -138,7 +138,7 @@ TEST_F(Ethdev, TheLinkInterruptFollowsTheCable) {
   EXPECT_FALSE(link_is_up());
   ASSERT_EQ(rte_eth_dev_start(port), 0);
   for (const int expected : {1, 2, 3}) {
-    fabric().set_link(0, expected != 2);
+    faults().set_link(0, expected != 2);
     EXPECT_TRUE(wait_until([&] { return events == expected; }));
     EXPECT_EQ(link_is_up(), expected != 2);
   }
@@ -161,7 +161,7 @@ TEST_F(Ethdev, ALinkCallbackMayStopThePort) {
   };
   bring_up();
   ASSERT_EQ(rte_eth_dev_callback_register(port, RTE_ETH_EVENT_INTR_LSC, stop, &stopped), 0);
-  fabric().set_link(0, false);
+  faults().set_link(0, false);
   EXPECT_TRUE(wait_until([&] { return stopped.load(); }));
   EXPECT_TRUE(wait_until([&] {
     return rte_eth_dev_callback_unregister(port, RTE_ETH_EVENT_INTR_LSC, stop, &stopped) == 0;
@@ -232,7 +232,7 @@ TEST_F(Ethdev, AQpThatOnlyHasATxQueueStillReceives) {
   Buffer datagram = udp_packet(host(0), own());
   datagram.insert(datagram.begin(), {8, 0, 0, 0});
   for (const Qpn qpn : fabric().qpns(0))
-    EXPECT_TRUE(fabric().inject(0, qpn, {datagram, Lid{77}, Qpn{9}}));
+    EXPECT_TRUE(faults().inject(0, qpn, {datagram, Lid{77}, Qpn{9}}));
   EXPECT_TRUE(poll_until([this] { return received.size() == 3; }));
 }
 

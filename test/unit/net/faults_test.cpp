@@ -8,37 +8,37 @@
 namespace ipoib::net {
 namespace {
 
-using hca::soft::Fabric;
+using hca::soft::Faults;
 
 struct Fault {
   const char* name;
-  void (*cause)(Fabric&);
+  void (*cause)(Faults);
 };
 
 void PrintTo(const Fault& fault, std::ostream* out) { *out << fault.name; }
 
-constexpr std::array faults{
-    Fault{"SmRestarts", [](Fabric& fabric) { fabric.restart_sm(); }},
-    Fault{"SmMoves", [](Fabric& fabric) { fabric.move_sm(); }},
+constexpr std::array all_faults{
+    Fault{"SmRestarts", [](Faults faults) { faults.restart_sm(); }},
+    Fault{"SmMoves", [](Faults faults) { faults.move_sm(); }},
     Fault{"CableIsReplugged",
-          [](Fabric& fabric) {
-            fabric.set_link(0, false);
+          [](Faults faults) {
+            faults.set_link(0, false);
             std::this_thread::sleep_for(30ms);
-            fabric.set_link(0, true);
+            faults.set_link(0, true);
           }},
-    Fault{"OurLidChanges", [](Fabric& fabric) { fabric.change_lid(0); }},
-    Fault{"PkeyMoves", [](Fabric& fabric) { fabric.move_pkey(0, default_pkey); }},
-    Fault{"QpsBreak", [](Fabric& fabric) { fabric.break_qps(0); }},
-    Fault{"CqsBreak", [](Fabric& fabric) { fabric.break_cqs(0); }},
-    Fault{"ASendFails", [](Fabric& fabric) { fabric.fail_next_send(0); }},
+    Fault{"OurLidChanges", [](Faults faults) { faults.change_lid(0); }},
+    Fault{"PkeyMoves", [](Faults faults) { faults.move_pkey(0, default_pkey); }},
+    Fault{"QpsBreak", [](Faults faults) { faults.break_qps(0); }},
+    Fault{"CqsBreak", [](Faults faults) { faults.break_cqs(0); }},
+    Fault{"ASendFails", [](Faults faults) { faults.fail_next_send(0); }},
     Fault{"DeviceVanishes",
-          [](Fabric& fabric) {
-            fabric.set_device_present(0, false);
+          [](Faults faults) {
+            faults.set_device_present(0, false);
             std::this_thread::sleep_for(30ms);
-            fabric.set_device_present(0, true);
+            faults.set_device_present(0, true);
           }},
-    Fault{"PeersLidChanges", [](Fabric& fabric) { fabric.change_host_lid(0); }},
-    Fault{"PeerReboots", [](Fabric& fabric) { fabric.change_host_qpn(0); }},
+    Fault{"PeersLidChanges", [](Faults faults) { faults.change_host_lid(0); }},
+    Fault{"PeerReboots", [](Faults faults) { faults.change_host_qpn(0); }},
 };
 
 class Recovery : public NetTest, public testing::WithParamInterface<Fault> {};
@@ -47,7 +47,7 @@ TEST_P(Recovery, TrafficResumesWithTheSameMacs) {
   bring_up({.rx_queues = 2, .tx_queues = 2});
   const MacAddress mac = resolve(host(0));
   ASSERT_TRUE(reaches(0, mac));
-  GetParam().cause(fabric());
+  GetParam().cause(faults());
   // The application makes no burst call until the link is back.
   std::this_thread::sleep_for(50ms);
   ASSERT_TRUE(wait_until([this] { return link_is_up(); }));
@@ -57,7 +57,7 @@ TEST_P(Recovery, TrafficResumesWithTheSameMacs) {
   EXPECT_TRUE(hears(1)) << "a host that must first find us by broadcast";
 }
 
-INSTANTIATE_TEST_SUITE_P(Faults, Recovery, testing::ValuesIn(faults),
+INSTANTIATE_TEST_SUITE_P(Faults, Recovery, testing::ValuesIn(all_faults),
                          [](const auto& test) { return test.param.name; });
 
 using OneWay = NetTest;
@@ -66,7 +66,7 @@ TEST_F(OneWay, TrafficFollowsAPeerThatRebootsInSilence) {
   bring_up();
   const MacAddress mac = resolve(host(0));
   ASSERT_TRUE(reaches(0, mac));
-  fabric().change_host_qpn(0);
+  faults().change_host_qpn(0);
   EXPECT_TRUE(reaches(0, mac));
 }
 
@@ -76,7 +76,7 @@ TEST_F(Races, RepairsNeedNoBurstCall) {
   bring_up({.rx_queues = 2, .tx_queues = 2});
   resolve(host(0));
   const std::vector<Qpn> before = fabric().qpns(0);
-  fabric().break_cqs(0);
+  faults().break_cqs(0);
   EXPECT_TRUE(wait_until([&] {
     const std::vector<Qpn> after = fabric().qpns(0);
     return after.size() == 2 && after[0] > before[1] &&
@@ -119,8 +119,8 @@ TEST_F(Races, EachQueueMayHaveItsOwnLcoreThroughFaults) {
           [&] { return taken > received_before + 200 && stats().opackets > sent_before + 200; });
     };
     ASSERT_TRUE(flows());
-    for (const Fault& fault : std::span(faults).first(faults.size() - 2)) {
-      fault.cause(fabric());
+    for (const Fault& fault : std::span(all_faults).first(all_faults.size() - 2)) {
+      fault.cause(faults());
       std::this_thread::sleep_for(30ms);
       ASSERT_TRUE(flows()) << fault.name;
     }

@@ -1,9 +1,9 @@
 // What the application sends and receives.
 #include "net/macs.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/membership.hpp"
+#include "protocol/wire/nd.hpp"
 #include "unit/net/net_test.hpp"
-#include "wire/arp.hpp"
-#include "wire/membership.hpp"
-#include "wire/nd.hpp"
 
 namespace ipoib::net {
 namespace {
@@ -38,12 +38,12 @@ TEST_F(Frames, TheFirstPacketsWaitForTheirPathAndKeepTheirOrder) {
   ASSERT_TRUE(poll_until([this] { return !received.empty(); }));
   EXPECT_EQ(fabric().sa_counts().path_queries, 0U) << "hearing a host must not cost a path";
 
-  fabric().set_sa_mood(hca::soft::SaMood::silent);
+  faults().set_sa_mood(hca::soft::SaMood::silent);
   for (size_t i = 0; i < 20; ++i)
     send(received[0].header.source, udp_packet(own(), host(0), 64 + i));
   ASSERT_TRUE(wait_until([this] { return fabric().sa_counts().path_queries != 0; }));
   poll_for(30ms);
-  fabric().set_sa_mood(hca::soft::SaMood::answering);
+  faults().set_sa_mood(hca::soft::SaMood::answering);
   ASSERT_TRUE(wait_until([this] { return arrivals().size() == 20; })) << "with no burst call";
   for (size_t i = 0; i < 20; ++i)
     EXPECT_EQ(arrivals()[i].packet, udp_packet(own(), host(0), 64 + i));
@@ -64,7 +64,7 @@ TEST_F(Frames, AStrangerCanBeAnsweredAndThenHasItsOwnMac) {
   const auto source_of_next = [&] {
     received.clear();
     EXPECT_TRUE(
-        fabric().inject(0, fabric().qpns(0)[0], {datagram, stranger.lid, stranger.address.qpn}));
+        faults().inject(0, fabric().qpns(0)[0], {datagram, stranger.lid, stranger.address.qpn}));
     EXPECT_TRUE(poll_until([this] { return !received.empty(); }));
     return received.at(0).header.source;
   };
@@ -101,7 +101,7 @@ TEST_F(Frames, DefaultMbufsCarryTheDefaultMtuAndSurviveLongerDatagrams) {
   for (const size_t length : {2045, 4092}) {
     Buffer datagram = udp_packet(host(0), own(), length);
     datagram.insert(datagram.begin(), {8, 0, 0, 0});
-    EXPECT_TRUE(fabric().inject(0, fabric().qpns(0)[0], {datagram, fabric().host(0).lid, Qpn{9}}));
+    EXPECT_TRUE(faults().inject(0, fabric().qpns(0)[0], {datagram, fabric().host(0).lid, Qpn{9}}));
   }
   EXPECT_TRUE(hears(0));
   EXPECT_EQ(xstat("rx_drop_too_big"), 2U);
@@ -157,7 +157,7 @@ TEST_F(Frames, WhatCannotBeSentIsTakenAndCountedByName) {
   send(mac, udp_packet(own(), host(0), 1501));
   send(MacAddress{{0x52, 0, 0, 0, 0, 1}}, packet);
   ASSERT_TRUE(poll_until([this] { return stats().oerrors == 5; }));
-  fabric().set_link(0, false);
+  faults().set_link(0, false);
   ASSERT_TRUE(poll_until([this] { return !link_is_up(); }));
   send(mac, packet);
   ASSERT_TRUE(poll_until([this] { return stats().oerrors == 6; }));
@@ -173,7 +173,7 @@ TEST_F(Frames, WhatCannotBeReceivedIsCountedByName) {
   too_big.insert(too_big.begin(), {8, 0, 0, 0});
   for (const Buffer& datagram :
        {Buffer{8, 0}, Buffer{0x88, 0xcc, 0, 0, 1}, Buffer{8, 6, 0, 0, 1}, too_big}) {
-    EXPECT_TRUE(fabric().inject(0, fabric().qpns(0)[0], {datagram, Lid{77}, Qpn{9}}));
+    EXPECT_TRUE(faults().inject(0, fabric().qpns(0)[0], {datagram, Lid{77}, Qpn{9}}));
   }
   ASSERT_TRUE(poll_until([this] { return stats().ierrors == 4; }));
   for (const char* reason :
@@ -199,7 +199,7 @@ TEST_F(Frames, AFullSendQueueLeavesTheRestUntouched) {
   for (rte_mbuf*& frame : frames) frame = make_frame(mac, packet);
   const std::array<rte_mbuf*, 100> offered = frames;
   poll_for(50ms);
-  fabric().stick_completions(0);
+  faults().stick_completions(0);
   ASSERT_EQ(rte_eth_tx_burst(port, 0, frames.data(), frames.size()), 64);
   EXPECT_EQ(frames, offered);
   for (rte_mbuf* frame : std::span(frames).subspan(64)) {

@@ -9,7 +9,7 @@ net_test = executable(
   'frames_test.cpp',
   'net_test.cpp',
   'tables_test.cpp',
-  dependencies: [eal_main, net],
+  dependencies: [eal_main, net, soft_faults],
   override_options: test_options,
 )
 test('net', net_test, protocol: 'gtest', timeout: 300)

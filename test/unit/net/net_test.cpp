@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "net/operations.hpp"
-#include "wire/arp.hpp"
-#include "wire/nd.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/nd.hpp"
 
 namespace ipoib::net {
 namespace {
@@ -96,7 +96,7 @@ void NetTest::start() {
   ASSERT_TRUE(poll_until([this] { return link_is_up(); }));
 }
 
-hca::soft::Fabric& NetTest::fabric() const { return *port_of(port).adapters().embedded(); }
+hca::soft::Fabric& NetTest::fabric() const { return port_of(port).adapters().embedded(); }
 
 IpAddress NetTest::own(Family family) {
   return ip(family == Family::ipv4 ? "198.18.0.1" : "2001:db8::1");

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "base/log.hpp"
-#include "hca/soft/fabric.hpp"
+#include "infiniband/soft/faults.hpp"
+#include "protocol/wire/ip.hpp"
 #include "support/pool_test.hpp"
-#include "wire/ip.hpp"
 
 namespace ipoib::net {
 
@@ -53,6 +53,7 @@ class NetTest : public PoolTest {
   void start();
 
   hca::soft::Fabric& fabric() const;
+  hca::soft::Faults faults() const { return hca::soft::Faults(fabric()); }
   static IpAddress own(Family family = Family::ipv4);
   static IpAddress host(hca::soft::HostIndex index, Family family = Family::ipv4);
   MacAddress own_mac() const;

@@ -5,9 +5,9 @@
 #include "net/directory.hpp"
 #include "net/subscriptions.hpp"
 #include "net/translation.hpp"
+#include "protocol/wire/checksum.hpp"
+#include "protocol/wire/link_codec.hpp"
 #include "unit/net/net_test.hpp"
-#include "wire/checksum.hpp"
-#include "wire/link_codec.hpp"
 
 namespace ipoib::net {
 namespace {

@@ -1,8 +1,8 @@
 // The findings of a running engine, each caused on the embedded fabric.
 #include "control/engine.hpp"
-#include "daemon/checkup.hpp"
 #include "engine/site_test.hpp"
 #include "findings.hpp"
+#include "manage/doctor/running_engine.hpp"
 
 namespace ipoib {
 namespace {

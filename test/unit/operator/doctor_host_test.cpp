@@ -1,6 +1,6 @@
 // The host's findings, on files that stand in for /sys and /proc.
-#include "doctor/host.hpp"
 #include "findings.hpp"
+#include "manage/doctor/host.hpp"
 
 namespace ipoib::doctor {
 namespace {

@@ -7,7 +7,7 @@
 #include <set>
 #include <sstream>
 
-#include "doctor/finding.hpp"
+#include "manage/doctor/finding.hpp"
 
 namespace ipoib {
 

@@ -1,4 +1,4 @@
-#include "daemon/monitoring/metrics.hpp"
+#include "manage/metrics/metrics.hpp"
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // The metrics port, on loopback. The test's own thread is the control core.
-#include "daemon/monitoring/monitor.hpp"
+#include "manage/metrics/monitor.hpp"
 
 #include <netinet/in.h>
 #include <poll.h>

@@ -1,9 +1,9 @@
 #include <sys/socket.h>
 
-#include "api/socket_path.hpp"
 #include "control/engine.hpp"
-#include "daemon/service_manager.hpp"
 #include "engine/site_test.hpp"
+#include "manage/api/socket_path.hpp"
+#include "manage/daemon/service_manager.hpp"
 
 namespace ipoib {
 namespace {
@@ -21,13 +21,13 @@ TEST_F(Watchdog, IsFedOnlyWhileEveryWorkerTurns) {
   unsetenv("WATCHDOG_PID");
 
   ServiceManager manager;
-  Crew& crew = site.engine().core().crew;
+  Workers& workers = site.engine().core().workers;
   Instant now = site.now();
   const auto feeds_in_4s = [&](size_t turning) {
     int feeds = 0;
     for (int tick = 0; tick < 40; ++tick) {
-      for (size_t i = 0; i < turning; ++i) crew[i].turn();
-      manager.advance(now += 100ms, crew);
+      for (size_t i = 0; i < turning; ++i) workers[i].turn();
+      manager.advance(now += 100ms, workers);
       feeds += int(recv(systemd.get(), nullptr, 0, MSG_TRUNC) > 0);
     }
     return feeds;

@@ -2,7 +2,7 @@ test(
   'policy',
   executable(
     'policy-test',
-    'judge_test.cpp',
+    'rule_matcher_test.cpp',
     'spelling_test.cpp',
     dependencies: [eal_main, policy],
     override_options: test_options,

@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 #include "config/config.hpp"
-#include "policy/patterns.hpp"
+#include "datapath/policy/patterns.hpp"
 
 namespace ipoib::policy {
 namespace {

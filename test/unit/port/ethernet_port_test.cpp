@@ -1,4 +1,4 @@
-#include "port/ethernet/ethernet_port.hpp"
+#include "built_in.hpp"
 
 #include <gmock/gmock.h>
 #include <rte_bus_vdev.h>
@@ -6,9 +6,9 @@
 #include <rte_ethdev.h>
 
 #include "base/error.hpp"
+#include "ethernet/framer.hpp"
+#include "host/host_sender.hpp"
 #include "packets.hpp"
-#include "port/ethernet/framer.hpp"
-#include "port/host/host_sender.hpp"
 #include "support/pool_test.hpp"
 
 namespace ipoib {
@@ -38,7 +38,7 @@ class EthernetOnRings : public PoolTest {
     rte_ring* receiving = in_.get();
     rte_ring* sending = out_.get();
     rte_eth_from_rings("wire", &receiving, 1, &sending, 1, 0);
-    port.emplace(EthernetSettings{.device = "net_ring_wire", .mtu = 9000, .workers = 2});
+    port = make_ethernet_port({.device = "net_ring_wire", .mtu = 9000, .workers = 2});
     port->add_interface(plain);
     port->add_interface(tenant, tenant_vlan);
     port->start(std::array{context(), context()});
@@ -88,7 +88,7 @@ class EthernetOnRings : public PoolTest {
     return frame(port->mac(), peer, words, payload);
   }
 
-  std::optional<EthernetPort> port;
+  std::unique_ptr<EthernetPort> port;
   ByteVector payload = pattern(100);
 
  private:
@@ -202,7 +202,7 @@ TEST_F(EthernetOnRings, DropsWhatAFullDeviceRefuses) {
 }
 
 TEST_F(EthernetOnRings, ADeviceServesOnePort) {
-  EXPECT_THAT([] { EthernetPort({.device = "net_ring_wire"}); },
+  EXPECT_THAT([] { make_ethernet_port({.device = "net_ring_wire"}); },
               ThrowsMessage<Error>(HasSubstr("already in use")));
 }
 
@@ -254,7 +254,9 @@ TEST_F(EthernetDevices, DevargsMakeAPortThatGoesAgain) {
   const unsigned before = rte_eth_dev_count_total();
   for (int round = 0; round < 2; ++round) {
     Drops second;
-    EthernetPort port({.device = "net_null7,size=64,copy=1", .workers = 2, .first_worker = 1});
+    const auto owned =
+        make_ethernet_port({.device = "net_null7,size=64,copy=1", .workers = 2, .first_worker = 1});
+    EthernetPort& port = *owned;
     port.start(std::array{context(), QueueContext{pool(), &second}});
     ASSERT_EQ(port.queue_count(), 2U);
     EXPECT_TRUE(receive_from(port.queue(0)).empty());
@@ -264,7 +266,7 @@ TEST_F(EthernetDevices, DevargsMakeAPortThatGoesAgain) {
 }
 
 TEST_F(EthernetDevices, AMissingDeviceIsExplained) {
-  EXPECT_THAT([] { EthernetPort({.device = "nothing0"}); },
+  EXPECT_THAT([] { make_ethernet_port({.device = "nothing0"}); },
               ThrowsMessage<Error>(HasSubstr("nothing0 is no kernel interface")));
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "packets.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 

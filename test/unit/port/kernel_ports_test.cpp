@@ -8,13 +8,13 @@
 #include <thread>
 
 #include "base/time.hpp"
+#include "built_in.hpp"
+#include "device/host_port.hpp"
+#include "ethernet/kernel_interface.hpp"
 #include "network_namespace.hpp"
 #include "packets.hpp"
-#include "port/ethernet/ethernet_port.hpp"
-#include "port/ethernet/kernel_interface.hpp"
-#include "port/host/host_port.hpp"
+#include "protocol/wire/ip.hpp"
 #include "support/pool_test.hpp"
-#include "wire/ip.hpp"
 
 namespace ipoib {
 namespace {
@@ -67,7 +67,7 @@ class KernelPorts : public PoolTest {
 
   void open_ethernet(const EthernetSettings& settings, std::optional<uint16_t> vlan = {}) {
     near_ns.enter();
-    ethernet.emplace(settings);
+    ethernet = make_ethernet_port(settings);
     ethernet->add_interface(uplink, vlan);
     ethernet->start(std::array{context(), context()});
   }
@@ -141,7 +141,7 @@ class KernelPorts : public PoolTest {
 
   NetworkNamespace far_ns;
   NetworkNamespace near_ns;
-  std::optional<EthernetPort> ethernet;
+  std::unique_ptr<EthernetPort> ethernet;
   std::unique_ptr<HostPort> host;
   uint32_t longest = 0;
 };
@@ -282,7 +282,8 @@ TEST_F(KernelPorts, UdpSuperPacketsArriveAsDatagrams) {
 TEST_F(KernelPorts, TagsSurviveAndFlowsKeepToOneQueue) {
   open_ethernet({.device = "wire", .workers = 2}, 100);
   far_ns.enter();
-  EthernetPort sender({.device = "far"});
+  const auto owned = make_ethernet_port({.device = "far"});
+  EthernetPort& sender = *owned;
   sender.add_interface(1, 100);
   sender.start(std::array{context()});
   const NextHop hop = NextHop::ethernet(ethernet->mac(), 1500);
@@ -337,7 +338,8 @@ TEST_F(KernelPorts, AnInterfaceIsRestoredEvenAfterAKill) {
 TEST_F(KernelPorts, AnInterfaceInUseIsRefused) {
   const auto refused = [&](const char* device, const char* remedy) {
     const std::string before = wire_state();
-    EXPECT_THAT([&] { EthernetPort({.device = device}); }, ThrowsMessage<Error>(HasSubstr(remedy)));
+    EXPECT_THAT([&] { make_ethernet_port({.device = device}); },
+                ThrowsMessage<Error>(HasSubstr(remedy)));
     EXPECT_EQ(wire_state(), before);
   };
   refused("lo", "not an Ethernet interface");
@@ -376,7 +378,8 @@ TEST_F(KernelPorts, ABondAgreesWithLinuxWhileIdleAndCarriesJumboFrames) {
 TEST_F(KernelPorts, TwoBondsAgreeWhileIdle) {
   near_ns.run("for n in 1 2; do ip link add left$n type veth peer name right$n; done");
   open_ethernet({.members = {"left1", "left2"}});
-  EthernetPort other({.members = {"right1", "right2"}});
+  const auto owned = make_ethernet_port({.members = {"right1", "right2"}});
+  EthernetPort& other = *owned;
   other.start(std::array{context()});
   EXPECT_FALSE(ethernet->link_up());
   EXPECT_TRUE(eventually([&] {

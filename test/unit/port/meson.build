@@ -11,7 +11,7 @@ test(
     'xdp_program_test.cpp',
     dependencies: [
       eal_main,
-      port,
+      drivers,
       rapidcheck,
       compiler.find_library('rte_net_ring'),
       compiler.find_library('rte_bus_vdev'),
@@ -28,7 +28,7 @@ test(
   executable(
     'wqe-test',
     'wqe_test.cpp',
-    dependencies: [eal_main, control, libmlx5_adapters],
+    dependencies: [eal_main, link_layer, infiniband, libmlx5_adapters],
     override_options: test_options,
   ),
   protocol: 'gtest',

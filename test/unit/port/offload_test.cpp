@@ -2,10 +2,10 @@
 
 #include <map>
 
+#include "host/gro.hpp"
+#include "host/gso.hpp"
+#include "host/poll_pacer.hpp"
 #include "packets.hpp"
-#include "port/host/coalescer.hpp"
-#include "port/host/poll_pacer.hpp"
-#include "port/host/segmenter.hpp"
 #include "support/pool_test.hpp"
 #include "tcp_flow.hpp"
 
@@ -36,16 +36,16 @@ class Offloads : public PoolTest {
   std::vector<ByteVector> segment(const VnetHeader& request, const ByteVector& packet,
                                   size_t room = burst_size) {
     ByteVector bytes = ByteVector{} + bytes_of(request) + ByteVector(14) + packet;
-    Segmenter segmenter(context());
-    segmenter.begin(bytes);
-    return take_all(segmenter, room);
+    Gso gso(context());
+    gso.begin(bytes);
+    return take_all(gso, room);
   }
 
-  static std::vector<ByteVector> take_all(Segmenter& segmenter, size_t room = burst_size) {
+  static std::vector<ByteVector> take_all(Gso& gso, size_t room = burst_size) {
     std::vector<ByteVector> packets;
     std::vector<rte_mbuf*> burst(room);
-    while (!segmenter.is_empty()) {
-      for (rte_mbuf* frame : std::span(burst).first(segmenter.take(burst))) {
+    while (!gso.is_empty()) {
+      for (rte_mbuf* frame : std::span(burst).first(gso.take(burst))) {
         rte_pktmbuf_adj(frame, 14);
         packets.push_back(consume(frame));
       }
@@ -76,8 +76,8 @@ class Offloads : public PoolTest {
       burst.push_back(packet_of(bytes, bytes[0] >> 4 == 6 ? kind_ipv6 : kind_ipv4, pool()));
     }
     std::vector<Write> writes;
-    Coalescer coalescer(burst);
-    for (ipoib::Run run; coalescer.next(run);) {
+    Gro gro(burst);
+    for (ipoib::Run run; gro.next(run);) {
       ByteVector bytes = ByteVector{} + Bytes(run.headers).first(run.headers_size);
       for (const rte_mbuf* packet : std::span(run.packets).first(run.count)) {
         bytes = std::move(bytes) + Bytes(contents_of(packet)).subspan(run.headers_size);
@@ -125,19 +125,18 @@ TEST_F(Offloads, AChainGivesTheSameWhereverItIsCut) {
     const ByteVector whole = flow.packet(0, between(128, 65000), 1, ack, true);
     VnetHeader request = flow.request(between(200, 9000));
     if (between(0, 3) == 0) request.segmentation = VnetHeader::none;
-    Segmenter segmenter(context());
-    segmenter.begin(request, chain_of(whole, [] { return between(1, 4000); }));
-    RC_ASSERT(take_all(segmenter, between(1, burst_size)) == segment(request, whole));
+    Gso gso(context());
+    gso.begin(request, chain_of(whole, [] { return between(1, 4000); }));
+    RC_ASSERT(take_all(gso, between(1, burst_size)) == segment(request, whole));
   });
 }
 
 TEST_F(Offloads, ASegmentThatFindsNoBufferIsTheOnlyOneLost) {
   const Flow flow;
   const Pool scarce = create_pool(1, 2048, SOCKET_ID_ANY, 0);
-  Segmenter segmenter({scarce.get(), &drops});
-  segmenter.begin(flow.request(3000),
-                  chain_of(flow.packet(0, 7000, 0, ack, true), [] { return 1001; }));
-  EXPECT_EQ(take_all(segmenter), std::vector<ByteVector>{flow.packet(6000, 1000, 2, ack)});
+  Gso gso({scarce.get(), &drops});
+  gso.begin(flow.request(3000), chain_of(flow.packet(0, 7000, 0, ack, true), [] { return 1001; }));
+  EXPECT_EQ(take_all(gso), std::vector<ByteVector>{flow.packet(6000, 1000, 2, ack)});
   EXPECT_EQ(drops[Drop::no_buffer], 2U);
 }
 

@@ -1,10 +1,10 @@
-#include "port/ipoib/pair_table.hpp"
+#include "infiniband/pair_table.hpp"
 
 #include <gtest/gtest.h>
 
 #include <deque>
 
-#include "hca/soft/fabric.hpp"
+#include "infiniband/soft/fabric.hpp"
 
 namespace ipoib {
 namespace {

@@ -1,4 +1,5 @@
-#include "port/shared/shared_nic.hpp"
+#include "built_in.hpp"
+#include "xdp/xdp_program.hpp"
 
 #include <gmock/gmock.h>
 #include <netpacket/packet.h>
@@ -49,7 +50,7 @@ class Sharing : public PoolTest {
   }
 
   void share(unsigned workers = 2, const std::string& device = "nic") {
-    port.emplace(EthernetSettings{.device = device, .workers = workers, .share = true});
+    port = make_ethernet_port({.device = device, .workers = workers, .share = true});
     port->add_interface(interface);
     port->start(std::vector(workers, context()));
     port->shared_nic()->program().set_route(IpPrefix::parse("10.0.0.0/8").value(), true);
@@ -87,7 +88,7 @@ class Sharing : public PoolTest {
 
   NetworkNamespace ns;
   FileDescriptor far;
-  std::optional<EthernetPort> port;
+  std::unique_ptr<EthernetPort> port;
   std::vector<ByteVector> arrived;
 };
 
@@ -191,7 +192,7 @@ TEST_F(Sharing, LeavesTheNicAsItWas) {
 
 TEST_F(Sharing, RefusalsSayWhy) {
   const auto expect_refusal = [&](const std::string& device, const char* words) {
-    EXPECT_THAT([&] { EthernetPort({.device = device, .share = true}); },
+    EXPECT_THAT([&] { make_ethernet_port({.device = device, .share = true}); },
                 ThrowsMessage<Error>(HasSubstr(words)));
   };
   expect_refusal("absent", "no kernel interface absent");

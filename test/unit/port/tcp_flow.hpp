@@ -1,8 +1,8 @@
 #pragma once
 
+#include "host/offload.hpp"
 #include "packets.hpp"
-#include "port/host/offload.hpp"
-#include "wire/ip.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 

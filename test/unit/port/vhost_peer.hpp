@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/time.hpp"
-#include "port/host/virtio_device.hpp"
+#include "host/virtio_device.hpp"
 #include "tcp_flow.hpp"
 
 namespace ipoib {

@@ -1,4 +1,4 @@
-#include "port/host/virtio_device.hpp"
+#include "host/virtio_device.hpp"
 #include "support/pool_test.hpp"
 #include "tcp_flow.hpp"
 #include "vhost_peer.hpp"

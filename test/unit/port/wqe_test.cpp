@@ -5,12 +5,12 @@
 #include <random>
 #include <set>
 
-#include "control/infiniband/address_handles.hpp"
+#include "control/link/address_handles.hpp"
+#include "device/infiniband/qp_states.hpp"
+#include "infiniband/queue.hpp"
 #include "libmlx5/adapters.hpp"
 #include "libmlx5/mock_kernel.hpp"
 #include "packets.hpp"
-#include "port/ipoib/ipoib_queue.hpp"
-#include "port/ipoib/qp_states.hpp"
 #include "support/pool_test.hpp"
 
 namespace ipoib {
@@ -38,7 +38,7 @@ struct Wqe {
 class SendRig : Pinned {
  public:
   SendRig(Backend backend, Case chosen, QueueContext context, rte_mempool* send_pool)
-      : send_pool_(send_pool), handles_(*hca_, backend, epochs_) {
+      : send_pool_(send_pool), handles_(*hca_, backend, rcu_) {
     fabric_.serve_rings_in_steps();
     memory_.add(*context.pool);
     memory_.add(*send_pool);
@@ -47,9 +47,8 @@ class SendRig : Pinned {
                                             .memory = memory_.ranges(),
                                             .depths = {8, 128, 64, 128, 1024},
                                             .style = {backend, chosen.inline_size}});
-    IpoibQueue::Transport connections =
-        queue_->create_connected_transport(context.pool, memory_.ranges());
-    queue_->adopt(connections);
+    queue_->prepare_connections(context.pool, memory_.ranges());
+    queue_->adopt_connections();
     pair_ = queue_->create_qp(0, chosen.type);
     ring_ = libmlx5::MockKernel::install().sq;
     pair_->is_datagram() ? address_peers() : connect_to_itself();
@@ -151,11 +150,11 @@ class SendRig : Pinned {
   hca::soft::Fabric fabric_{{.virtual_time = true}};
   std::unique_ptr<hca::Hca> hca_ = libmlx5::Adapters(fabric_).open(fabric_.find({"soft0"}));
   RegisteredMemory memory_{*hca_};
-  Epochs epochs_{0};
+  Rcu rcu_{0};
   AddressHandles handles_;
   AddressHandles::Slot local_{handles_};
   AddressHandles::Slot global_{handles_};
-  std::optional<IpoibQueue> queue_;
+  std::optional<RdmaQueue> queue_;
   std::unique_ptr<QueuePair> pair_;
   hca::SqRing ring_;
   std::array<NextHop, 2> hops_;

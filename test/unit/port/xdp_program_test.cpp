@@ -1,4 +1,4 @@
-#include "port/shared/xdp_program.hpp"
+#include "xdp/xdp_program.hpp"
 
 #include <bpf/bpf.h>
 #include <gtest/gtest.h>

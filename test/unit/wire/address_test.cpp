@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "packets.hpp"
-#include "wire/link_codec.hpp"
+#include "protocol/wire/link_codec.hpp"
 
 namespace ipoib::test {
 namespace {

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
 #include "packets.hpp"
-#include "wire/arp.hpp"
-#include "wire/nd.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/nd.hpp"
 
 namespace ipoib::test {
 namespace {

@@ -2,12 +2,12 @@
 #include <gtest/gtest.h>
 
 #include "packets.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/checksum.hpp"
+#include "protocol/wire/icmp.hpp"
+#include "protocol/wire/nd.hpp"
+#include "protocol/wire/tcp.hpp"
 #include "support/captures.hpp"
-#include "wire/arp.hpp"
-#include "wire/checksum.hpp"
-#include "wire/icmp.hpp"
-#include "wire/nd.hpp"
-#include "wire/tcp.hpp"
 
 namespace ipoib::test {
 namespace {

@@ -1,9 +1,9 @@
 #include <gtest/gtest.h>
 
 #include "packets.hpp"
-#include "wire/checksum.hpp"
-#include "wire/icmp.hpp"
-#include "wire/tcp.hpp"
+#include "protocol/wire/checksum.hpp"
+#include "protocol/wire/icmp.hpp"
+#include "protocol/wire/tcp.hpp"
 
 namespace ipoib::test {
 namespace {

@@ -3,9 +3,9 @@
 #include <random>
 #include <set>
 
+#include "protocol/wire/cm.hpp"
+#include "protocol/wire/sa.hpp"
 #include "support/captures.hpp"
-#include "wire/cm.hpp"
-#include "wire/sa.hpp"
 
 namespace ipoib {
 namespace {

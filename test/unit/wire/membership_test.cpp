@@ -1,4 +1,4 @@
-#include "wire/membership.hpp"
+#include "protocol/wire/membership.hpp"
 
 #include <gtest/gtest.h>
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "wire/ip.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib::test {
 

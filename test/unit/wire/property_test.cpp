@@ -2,12 +2,12 @@
 #include <rapidcheck/gtest.h>
 
 #include "packets.hpp"
-#include "wire/arp.hpp"
-#include "wire/checksum.hpp"
-#include "wire/icmp.hpp"
-#include "wire/link_codec.hpp"
-#include "wire/nd.hpp"
-#include "wire/tcp.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/checksum.hpp"
+#include "protocol/wire/icmp.hpp"
+#include "protocol/wire/link_codec.hpp"
+#include "protocol/wire/nd.hpp"
+#include "protocol/wire/tcp.hpp"
 
 namespace ipoib::test {
 namespace {

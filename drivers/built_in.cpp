@@ -1,0 +1,24 @@
+#include "built_in.hpp"
+
+#include "ethernet/framed_port.hpp"
+#include "infiniband/queue.hpp"
+#include "xdp/xdp.hpp"
+
+namespace ipoib {
+
+void require_built_in_support(const config::Config& config) {
+  for (const config::EthernetInterface& interface : config.ethernet) {
+    if (interface.share) require_xdp(interface.name);
+  }
+}
+
+std::unique_ptr<EthernetPort> make_ethernet_port(const EthernetSettings& settings) {
+  return make_framed_port(settings, settings.share ? make_xdp_device : make_own_device);
+}
+
+Drivers built_in_drivers(hca::Provider& adapters) {
+  return {infiniband_driver(adapters), require_built_in_support, make_ethernet_port,
+          make_host_port};
+}
+
+}  // namespace ipoib

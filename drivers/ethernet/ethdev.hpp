@@ -1,0 +1,62 @@
+#pragma once
+
+#include <rte_ethdev.h>
+
+#include <optional>
+#include <string>
+
+#include "device/queue.hpp"
+
+namespace ipoib {
+
+// The port of a PCI address, devargs or a port's own name, if it has been probed.
+std::optional<uint16_t> find_ethdev(const std::string& device);
+
+// Sole use of a DPDK port. At the end one that we made is removed, and any other is stopped.
+class Ethdev : Pinned {
+ public:
+  struct Plan {
+    uint16_t mtu = RTE_ETHER_MTU;  // what the driver is told
+    uint32_t longest_frame = 0;    // buffers are chained if this does not fit one
+    uint16_t receive_descriptors = 0;
+    uint16_t send_descriptors = 0;
+    // Every frame will be one unshared buffer of its queue's pool, if frees_fast() asks for that.
+    bool may_free_fast = false;
+  };
+
+  // Probes the device if need be. Throws Error.
+  explicit Ethdev(const std::string& device);
+  // Takes over a port that the caller has just made.
+  Ethdev(uint16_t id, std::string name);
+  ~Ethdev();
+
+  // Starts a pair of queues for each context. Returns the most segments that a frame may have.
+  uint16_t start(const Plan& plan, std::span<const QueueContext> owners);
+
+  uint16_t id() const { return id_; }
+  const std::string& name() const { return name_; }
+  bool frees_fast() const { return frees_fast_; }
+  rte_eth_dev_info info() const;
+  // Throws "cannot <action> <name>" if a call of DPDK's failed.
+  void check(int result, std::string_view action) const;
+
+ private:
+  void claim();
+
+  std::string name_;
+  uint16_t id_ = 0;
+  bool ours_ = true;
+  bool frees_fast_ = false;
+  uint64_t owner_ = 0;
+};
+
+// Returns how many frames the device took, and drops the rest.
+inline unsigned transmit(uint16_t port, uint16_t queue, Burst frames, Drops& drops) noexcept {
+  const unsigned sent = rte_eth_tx_burst(port, queue, frames.data(), frames.size());
+  if (sent < frames.size()) [[unlikely]] {
+    drops.drop(frames.subspan(sent), Drop::send_queue_full);
+  }
+  return sent;
+}
+
+}  // namespace ipoib

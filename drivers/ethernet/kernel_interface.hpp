@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ethernet/ethtool.hpp"
+#include "linux/netlink.hpp"
+#include "protocol/wire/link_address.hpp"
+
+namespace ipoib {
+
+// A kernel Ethernet interface, borrowed: it is up with our MTU, does not merge received frames,
+// and the kernel's own stack neither hears nor speaks on it. Packet sockets still do, if they
+// bypass the qdisc. All is put back at the end, also what a killed process left.
+class KernelInterface : Pinned {
+ public:
+  // Throws Error, also if the kernel or another process is using the interface.
+  KernelInterface(const std::string& name, uint16_t mtu);
+  ~KernelInterface() { restore(); }
+
+  void bring_up(uint16_t mtu);
+
+  const std::string& name() const { return name_; }
+  int index() const { return index_; }
+  const MacAddress& mac() const { return mac_; }
+  bool has_carrier();
+  uint32_t megabits() const { return ethtool().megabits(); }  // 0 if unknown
+
+ private:
+  // How we found it. The handle of our filters holds this, so that it outlives a killed process.
+  struct Original {
+    uint32_t mtu = 0;
+    bool up = false;
+    bool promiscuous = false;
+    bool gro = false;
+    bool lro = false;
+    bool had_qdisc = false;
+
+    uint32_t to_handle() const;
+    static std::optional<Original> from_handle(uint32_t handle);
+  };
+
+  void inspect();
+  void refuse_if_addressed();
+  void lock();
+  std::optional<Original> find_leftover();
+  void silence(bool resuming);
+  void set_merging(bool gro, bool lro) const;
+  void restore() noexcept;
+  Ethtool ethtool() const { return {netlink_.fd(), name_}; }
+
+  kernel::Netlink netlink_;
+  std::string name_;
+  int index_;
+  MacAddress mac_;
+  Original original_;
+  FileDescriptor lock_;
+};
+
+}  // namespace ipoib

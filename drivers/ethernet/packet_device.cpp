@@ -1,0 +1,174 @@
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <list>
+
+#include "device/buffers.hpp"
+#include "ethernet/device.hpp"
+#include "ethernet/packet_socket.hpp"
+#include "host/gso.hpp"
+
+namespace ipoib {
+namespace {
+
+// Each has a ring of 4 MB, and the kernel limits the rate long before this many workers do.
+constexpr unsigned most_sockets = 8;
+constexpr uint16_t smallest_socket_buffer = 2048;
+constexpr uint16_t most_frame_segments = 16;
+
+Drop reason_for_socket_error(int error) noexcept {
+  if (error == EAGAIN) return Drop::send_queue_full;
+  if (error == EMSGSIZE) return Drop::frame_too_long;
+  return error == ENETDOWN || error == ENXIO ? Drop::link_down : Drop::send_failed;
+}
+
+class PacketQueue final : public Queue {
+ public:
+  PacketQueue(PacketSocket& socket, QueueContext context, const Framer& framer)
+      : socket_(socket), context_(context), framer_(framer), gso_(context) {}
+
+  void receive(PacketBurst& burst) noexcept override {
+    rte_mbuf** const packets = burst.mbufs.data();
+    unsigned count = 0;
+    for (unsigned slots = 0; slots < burst_size && count < burst_size; ++slots) {
+      tpacket2_hdr* slot = socket_.peek();
+      if (slot == nullptr) break;
+      if (gso_.is_empty()) begin(*slot);
+      const unsigned taken = gso_.take({packets + count, burst_size - count});
+      if ((slot->tp_status & TP_STATUS_VLAN_VALID) != 0) note_tag({packets + count, taken}, *slot);
+      count += taken;
+      if (gso_.is_empty()) socket_.release();
+    }
+    burst.count = count;
+    framer_.strip(burst, context_);
+  }
+
+  PacketMask send(PacketBurst& burst) noexcept override {
+    const PacketMask framed = framer_.prepend(burst, context_, {most_frame_segments});
+    const unsigned count = std::popcount(framed);
+    const Burst packets(burst.mbufs.data(), count);
+    describe(packets);
+    unsigned sent = 0;
+    for (unsigned done = 0; done < count;) {
+      const int taken = sendmmsg(socket_.fd(), &messages_[done], count - done, 0);
+      if (taken > 0) {
+        sent += taken;
+        done += taken;
+      } else {
+        context_.drops->count(reason_for_socket_error(errno));
+        ++done;
+      }
+    }
+    rte_pktmbuf_free_bulk(packets.data(), count);
+    return first_of(framed, sent);
+  }
+
+ private:
+  void begin(tpacket2_hdr& slot) noexcept {
+    uint8_t* start = reinterpret_cast<uint8_t*>(&slot) + slot.tp_mac - sizeof(VnetHeader);
+    const size_t length = sizeof(VnetHeader) + slot.tp_len;
+    if ((slot.tp_status & TP_STATUS_COPY) != 0) {
+      start = read_whole() == ssize_t(length) ? whole_.data() : nullptr;
+    } else if (slot.tp_snaplen != slot.tp_len) {
+      start = nullptr;
+    }
+    if (start == nullptr) return context_.drops->count(Drop::receive_error);
+    if ((slot.tp_status & TP_STATUS_VLAN_TPID_VALID) != 0 &&
+        EtherType{slot.tp_vlan_tpid} != EtherType::vlan) {
+      return context_.drops->count(Drop::unknown_vlan);
+    }
+    gso_.begin({start, length});
+  }
+
+  ssize_t read_whole() noexcept {
+    const ssize_t length = recv(socket_.fd(), whole_.data(), whole_.size(), 0);
+    // The first call after the interface has been down reports only that.
+    if (length >= 0 || errno != ENETDOWN) return length;
+    return recv(socket_.fd(), whole_.data(), whole_.size(), 0);
+  }
+
+  // The kernel has taken the tag out of the frame.
+  static void note_tag(Burst frames, const tpacket2_hdr& slot) noexcept {
+    for (rte_mbuf* frame : frames) {
+      frame->ol_flags |= RTE_MBUF_F_RX_VLAN | RTE_MBUF_F_RX_VLAN_STRIPPED;
+      frame->vlan_tci = slot.tp_vlan_tci;
+    }
+  }
+
+  void describe(Burst frames) noexcept {
+    iovec* part = parts_.data();
+    mmsghdr* message = messages_.data();
+    for (const rte_mbuf* frame : frames) {
+      (message++)->msg_hdr = {.msg_iov = part, .msg_iovlen = size_t{1} + frame->nb_segs};
+      *part++ = {&no_offloads_, sizeof no_offloads_};
+      for (; frame != nullptr; frame = frame->next) *part++ = {data_of(frame), frame->data_len};
+    }
+  }
+
+  PacketSocket& socket_;
+  QueueContext context_;
+  const Framer& framer_;
+  Gso gso_;
+  VnetHeader no_offloads_;
+  PerPacket<mmsghdr> messages_{};
+  std::array<iovec, size_t{burst_capacity} * (1 + most_frame_segments)> parts_{};
+  Gso::Buffer whole_{};
+};
+
+class PacketDevice final : public EthernetDevice {
+ public:
+  explicit PacketDevice(const EthernetSettings& settings)
+      : interface_(settings.device, settings.mtu) {
+    sockets_.emplace_back(interface_, settings.mtu, nullptr).listen_to(PACKET_MR_ALLMULTI);
+    while (sockets_.size() < std::min(settings.workers, most_sockets)) {
+      sockets_.emplace_back(interface_, settings.mtu, &sockets_.front());
+    }
+  }
+
+  unsigned queue_count() const override { return sockets_.size(); }
+  unsigned buffers_needed() const override { return burst_capacity * most_frame_segments; }
+  uint16_t buffer_bytes_needed() const override { return smallest_socket_buffer; }
+
+  std::vector<std::unique_ptr<Queue>> start(std::span<const QueueContext> owners,
+                                            const Framer& framer) override {
+    std::vector<std::unique_ptr<Queue>> queues;
+    for (PacketSocket& socket : sockets_) {
+      queues.push_back(std::make_unique<PacketQueue>(socket, owners[queues.size()], framer));
+    }
+    return queues;
+  }
+
+  // A NIC filters out the VLANs that its kernel driver does not know of, unless promiscuous.
+  void accept_vlans() override { sockets_.front().listen_to(PACKET_MR_PROMISC); }
+
+  MacAddress mac() const override { return interface_.mac(); }
+
+  // Asking for the speed can take a driver milliseconds.
+  EthernetLink link() override {
+    const bool up = interface_.has_carrier();
+    if (up != link_.up) link_ = {up, up ? interface_.megabits() : 0};
+    return link_;
+  }
+
+  int numa_node() const override { return SOCKET_ID_ANY; }
+  std::string driver() const override { return "af_packet"; }
+
+  DeviceLosses losses() override {
+    for (const PacketSocket& socket : sockets_) missed_ += socket.take_missed();
+    return {.missed = missed_};
+  }
+
+ private:
+  KernelInterface interface_;
+  std::list<PacketSocket> sockets_;
+  EthernetLink link_;
+  uint64_t missed_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<EthernetDevice> make_packet_device(const EthernetSettings& settings) {
+  return std::make_unique<PacketDevice>(settings);
+}
+
+}  // namespace ipoib

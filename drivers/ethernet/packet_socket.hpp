@@ -1,0 +1,64 @@
+#pragma once
+
+#include <linux/if_packet.h>
+#include <sys/mman.h>
+
+#include <memory>
+#include <optional>
+
+#include "base/handle.hpp"
+#include "ethernet/kernel_interface.hpp"
+
+namespace ipoib {
+
+// A packet socket with a receive ring, so that an empty poll makes no system call. Every frame,
+// either way, has a VnetHeader before it. DPDK's net_af_packet has none, so it cannot tell which
+// frames of a veth peer still need their checksum or their segmentation.
+class PacketSocket : Pinned {
+ public:
+  // Sockets that name the same `sibling` share its frames, by flow. Throws Error.
+  PacketSocket(const KernelInterface& interface, uint16_t mtu, const PacketSocket* sibling);
+  ~PacketSocket() { munmap(ring_, ring_bytes); }
+
+  int fd() const noexcept { return socket_.get(); }
+
+  // The oldest frame, or null. It is ours until release().
+  tpacket2_hdr* peek() const noexcept {
+    tpacket2_hdr* frame = slot();
+    return (__atomic_load_n(&frame->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER) != 0 ? frame
+                                                                                        : nullptr;
+  }
+  void release() noexcept {
+    __atomic_store_n(&slot()->tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
+    offset_ += slot_bytes_;
+    // No slot straddles two blocks.
+    const size_t left = block_bytes - offset_ % block_bytes;
+    if (left < slot_bytes_) offset_ += left;
+    offset_ %= ring_bytes;
+  }
+
+  // PACKET_MR_PROMISC or PACKET_MR_ALLMULTI, for as long as the socket lives.
+  void listen_to(uint16_t kind);
+  // Frames that found the ring full since the last call.
+  unsigned take_missed() const;
+
+ private:
+  static constexpr size_t block_bytes = size_t{128} << 10;
+  static constexpr size_t ring_bytes = 32 * block_bytes;
+
+  tpacket2_hdr* slot() const noexcept { return reinterpret_cast<tpacket2_hdr*>(ring_ + offset_); }
+  template <typename T>
+  void set(int option, const T& value);
+  void join_fanout(const PacketSocket* sibling);
+  void map_ring();
+  void check(bool succeeded) const;
+
+  const KernelInterface& interface_;
+  FileDescriptor socket_;
+  uint32_t fanout_group_ = 0;
+  uint32_t slot_bytes_;
+  uint8_t* ring_ = nullptr;
+  size_t offset_ = 0;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,43 @@
+#include "host/host_frames.hpp"
+
+#include "device/buffers.hpp"
+#include "protocol/wire/ip.hpp"
+
+namespace ipoib {
+
+unsigned strip_host_frames(Burst frames, InterfaceId interface, Drops& drops) noexcept {
+  unsigned kept = 0;
+  for (rte_mbuf* frame : frames) {
+    if (frame->data_len < sizeof(EthernetHeader)) {
+      drops.drop(frame, Drop::truncated_frame);
+      continue;
+    }
+    const uint8_t* const header = data_of(frame);
+    const uint16_t type = load<Be16>(header + offsetof(EthernetHeader, ether_type));
+    const uint32_t kind = kind_of(EtherType{type});
+    if (kind != kind_ipv4 && kind != kind_ipv6) {
+      drops.drop(frame, Drop::unknown_ether_type);
+      continue;
+    }
+    rte_pktmbuf_adj(frame, sizeof(EthernetHeader));
+    frame->port = interface;
+    frame->packet_type =
+        load<MacAddress>(header).is_multicast() ? kind | kind_link_multicast : kind;
+    frames[kept++] = frame;
+  }
+  return kept;
+}
+
+void write_host_header(uint8_t* header, Bytes packet, uint32_t kind,
+                       const MacAddress& own) noexcept {
+  // The kernel must know a link broadcast for one, or it would answer with errors.
+  if ((kind & kind_link_multicast) != 0 && family_of(packet)) {
+    store(header, MacAddress::of_group(destination_of(packet)));
+  } else {
+    store(header, own);
+  }
+  store(header + offsetof(EthernetHeader, source), engine_mac);
+  store(header + offsetof(EthernetHeader, ether_type), Be16(uint16_t(ether_type_of(kind))));
+}
+
+}  // namespace ipoib

@@ -1,0 +1,18 @@
+host_needs = [ethernet]
+host = declare_dependency(
+  link_with: static_library(
+    'ipoib-host',
+    'gro.cpp',
+    'gso.cpp',
+    'host_frames.cpp',
+    'host_port.cpp',
+    'offload.cpp',
+    'tap_port.cpp',
+    'virtio_device.cpp',
+    'virtio_queue.cpp',
+    'virtio_user_port.cpp',
+    dependencies: host_needs,
+    cpp_args: per_packet_arguments,
+  ),
+  dependencies: host_needs,
+)

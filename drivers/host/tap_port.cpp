@@ -1,0 +1,167 @@
+#include <fcntl.h>
+#include <linux/if_tun.h>
+#include <net/if.h>
+#include <rte_cycles.h>
+#include <sys/ioctl.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "device/buffers.hpp"
+#include "ethernet/owners.hpp"
+#include "host/gro.hpp"
+#include "host/gso.hpp"
+#include "host/host_frames.hpp"
+#include "host/paths.hpp"
+#include "host/poll_pacer.hpp"
+#include "protocol/wire/ip.hpp"
+
+namespace ipoib {
+namespace {
+
+constexpr unsigned most_queues = 16;
+constexpr unsigned most_tap_segments = 64;
+
+Drop reason_for(int error) noexcept {
+  if (error == EIO) return Drop::interface_down;
+  return error == EAGAIN ? Drop::send_queue_full : Drop::send_failed;
+}
+
+class TapQueue final : public MbufQueue {
+ public:
+  TapQueue(int fd, const HostSettings& settings, QueueContext context)
+      : fd_(fd),
+        interface_(settings.interface),
+        mac_(settings.mac),
+        drops_(*context.drops),
+        pacer_(rte_get_tsc_hz()),
+        gso_(context) {}
+
+  unsigned receive(rte_mbuf** packets) noexcept override {
+    const uint64_t now = rte_rdtsc();
+    if (!pacer_.is_due(now)) return 0;
+    unsigned count = 0;
+    for (unsigned frames = 0; frames < burst_size && count < burst_size; ++frames) {
+      if (gso_.is_empty() && !read_frame(now)) break;
+      count += gso_.take({packets + count, burst_size - count});
+    }
+    return strip_host_frames({packets, count}, interface_, drops_);
+  }
+
+  unsigned send(InterfaceId /*interface*/, Burst packets,
+                const NextHop* /*hops*/) noexcept override {
+    Gro gro(packets);
+    unsigned sent = 0;
+    for (Run run; gro.next(run);) sent += write_run(run);
+    rte_pktmbuf_free_bulk(packets.data(), packets.size());
+    // The kernel often answers within the write.
+    pacer_.expect_packets();
+    return sent;
+  }
+
+ private:
+  bool read_frame(uint64_t now) noexcept {
+    const ssize_t length = read(fd_, buffer_.data(), buffer_.size());
+    if (length <= 0) {
+      pacer_.found_nothing(now);
+      return false;
+    }
+    pacer_.expect_packets();
+    gso_.begin(MutableBytes(buffer_).first(length));
+    return true;
+  }
+
+  unsigned write_run(Run& run) noexcept {
+    const rte_mbuf* first = run.packets[0];
+    if (first->nb_segs > most_tap_segments) {
+      drops_.count(Drop::too_many_segments);
+      return 0;
+    }
+    struct {
+      VnetHeader request;
+      std::array<uint8_t, sizeof(EthernetHeader)> ethernet;
+    } front{run.request};
+    write_host_header(front.ethernet.data(), first_segment(first), first->packet_type, mac_);
+    std::array<iovec, 2 + std::max(most_tap_segments, burst_size)> parts;
+    int used = 0;
+    parts[used++] = {&front, sizeof front};
+    parts[used++] = {run.headers.data(), run.headers_size};
+    for (const rte_mbuf* packet : std::span(run.packets).first(run.count)) {
+      for (; packet != nullptr; packet = packet->next) {
+        parts[used++] = {data_of(packet) + run.headers_size, packet->data_len - run.headers_size};
+      }
+    }
+    if (writev(fd_, parts.data(), used) >= 0) return run.count;
+    drops_.count(reason_for(errno), run.count);
+    return 0;
+  }
+
+  int fd_;
+  InterfaceId interface_;
+  MacAddress mac_;
+  Drops& drops_;
+  PollPacer pacer_;
+  Gso gso_;
+  Gso::Buffer buffer_{};
+};
+
+FileDescriptor open_queue(const std::string& name, bool first) {
+  FileDescriptor file(open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC));
+  if (!file) {
+    throw Error(
+        "cannot open /dev/net/tun for {} ({}): load the tun module and allow the device, or set "
+        "host = false",
+        name, error_text());
+  }
+  ifreq request{};
+  name.copy(request.ifr_name, IFNAMSIZ - 1);
+  request.ifr_flags =
+      short(IFF_TAP | IFF_NO_PI | IFF_VNET_HDR | IFF_MULTI_QUEUE | (first ? IFF_TUN_EXCL : 0));
+  constexpr unsigned long offloads = TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6 | TUN_F_TSO_ECN;
+  if (ioctl(file.get(), TUNSETIFF, &request) == 0 &&
+      ioctl(file.get(), TUNSETOFFLOAD, offloads) == 0) {
+    return file;
+  }
+  const int code = errno;
+  throw Error("cannot create the host interface {}: {}{}", name, error_text(code),
+              code == EPERM ? "; run as root or with CAP_NET_ADMIN, or set host = false" : "");
+}
+
+class TapPort final : public HostPort {
+ public:
+  explicit TapPort(const HostSettings& settings) : settings_(settings) {
+    const unsigned count = settings.small ? 1 : std::clamp(settings.workers, 1U, most_queues);
+    while (files_.size() < count) files_.push_back(open_queue(settings.name, files_.empty()));
+    ifindex_ = if_nametoindex(settings.name.c_str());
+  }
+
+  // It copies, and keeps none between calls.
+  unsigned buffers_needed() const override { return burst_size; }
+  uint16_t buffer_bytes_needed() const override { return smallest_host_buffer; }
+
+  void start(std::span<const QueueContext> workers) override {
+    for (const QueueContext& owner : queue_owners(workers, settings_.first_worker, queue_count())) {
+      queues_.push_back(std::make_unique<TapQueue>(files_[queues_.size()].get(), settings_, owner));
+    }
+  }
+
+  unsigned queue_count() const override { return files_.size(); }
+  MbufQueue& queue(unsigned index) override { return *queues_[index]; }
+  unsigned ifindex() const override { return ifindex_; }
+  HostPath kind() const override { return HostPath::tap; }
+
+ private:
+  HostSettings settings_;
+  std::vector<FileDescriptor> files_;
+  unsigned ifindex_ = 0;
+  std::vector<std::unique_ptr<TapQueue>> queues_;
+};
+
+}  // namespace
+
+std::unique_ptr<HostPort> make_tap_port(const HostSettings& settings) {
+  return std::make_unique<TapPort>(settings);
+}
+
+}  // namespace ipoib

@@ -1,0 +1,69 @@
+#include "host/virtio_device.hpp"
+
+#include <algorithm>
+
+#include "ethernet/owners.hpp"
+#include "host/paths.hpp"
+#include "host/virtio_queue.hpp"
+
+namespace ipoib {
+namespace {
+
+constexpr unsigned most_queue_pairs = 8;             // the driver's limit
+constexpr unsigned most_buffers_per_descriptor = 7;  // a longer chain takes a descriptor each
+constexpr unsigned used_before_freeing = 4;          // the least that the driver allows
+
+}  // namespace
+
+// Without in_order=0, the driver would run other code on a back end that offers that feature.
+VirtioDevice::VirtioDevice(std::string_view back_end, const HostSettings& settings)
+    : settings_(settings),
+      queue_count_(settings.small ? 1 : std::clamp(settings.workers, 1U, most_queue_pairs)),
+      descriptors_(settings.small ? 128 : 512),
+      device_(fmt::format("{},{},queues={},queue_size={},in_order=0,mac={}",
+                          unique_name("virtio_user_ipoib"), back_end, queue_count_, descriptors_,
+                          settings.mac)) {}
+
+unsigned VirtioDevice::buffers_needed() const {
+  const unsigned chain = settings_.mtu / smallest_host_buffer + 1;
+  // One of a super-packet's buffers is from the pool of headers, and another is counted in `chain`.
+  const unsigned merged = most_super_packets() * (most_buffers_per_descriptor - 2);
+  const unsigned sending =
+      std::min(descriptors_ * chain + merged, descriptors_ * most_buffers_per_descriptor);
+  return descriptors_ + sending + VirtioQueue::most_buffers_waiting;
+}
+
+void VirtioDevice::start(std::span<const QueueContext> workers) {
+  const auto owners = queue_owners(workers, settings_.first_worker, queue_count_);
+  configure();
+  // Left alone, the driver would keep sent buffers until its ring was nearly full of them.
+  rte_eth_txconf sending = device_.info().default_txconf;
+  sending.tx_free_thresh = descriptors_ - used_before_freeing;
+  const uint16_t port = device_.id();
+  for (const QueueContext& owner : owners) {
+    const auto index = uint16_t(queues_.size());
+    const int node = owner.pool->socket_id;
+    device_.check(rte_eth_rx_queue_setup(port, index, descriptors_, node, nullptr, owner.pool),
+                  "make a receive queue on");
+    device_.check(rte_eth_tx_queue_setup(port, index, descriptors_, node, &sending),
+                  "make a send queue on");
+    header_pools_.push_back(create_pool(most_super_packets(), Run::longest_headers, node, 0));
+    queues_.push_back(
+        std::make_unique<VirtioQueue>(port, index, settings_, owner, header_pools_.back().get()));
+  }
+  device_.check(rte_eth_dev_start(port), "start");
+}
+
+// The driver turns these into virtio features, and those into TUNSETOFFLOAD as it enables each
+// queue pair. It cannot be told of a large MTU, and need not be.
+void VirtioDevice::configure() {
+  rte_eth_conf conf{};
+  conf.rxmode.offloads = RTE_ETH_RX_OFFLOAD_SCATTER | RTE_ETH_RX_OFFLOAD_TCP_CKSUM |
+                         RTE_ETH_RX_OFFLOAD_UDP_CKSUM | RTE_ETH_RX_OFFLOAD_TCP_LRO;
+  conf.txmode.offloads =
+      RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OFFLOAD_TCP_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_TSO;
+  device_.check(rte_eth_dev_configure(device_.id(), queue_count_, queue_count_, &conf),
+                "switch on the offloads of");
+}
+
+}  // namespace ipoib

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "device/buffers.hpp"
+#include "device/host_port.hpp"
+#include "ethernet/ethdev.hpp"
+
+namespace ipoib {
+
+// A port of DPDK's virtio-user driver, with TSO, GRO and checksum offload on every queue.
+class VirtioDevice : Pinned {
+ public:
+  // `back_end` is the devargs that name vhost-net, or a vhost-user socket. Throws Error.
+  VirtioDevice(std::string_view back_end, const HostSettings& settings);
+
+  // These four are as in HostPort.
+  unsigned buffers_needed() const;
+  void start(std::span<const QueueContext> workers);
+  unsigned queue_count() const { return queue_count_; }
+  MbufQueue& queue(unsigned index) { return *queues_[index]; }
+
+ private:
+  unsigned most_super_packets() const { return descriptors_ / 4; }
+  void configure();
+
+  HostSettings settings_;
+  uint16_t queue_count_;
+  uint16_t descriptors_;
+  std::vector<Pool> header_pools_;  // they outlive the device, which frees into them
+  Ethdev device_;
+  std::vector<std::unique_ptr<MbufQueue>> queues_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "device/host_port.hpp"
+#include "host/gro.hpp"
+#include "host/gso.hpp"
+#include "host/host_sender.hpp"
+
+namespace ipoib {
+
+// One queue pair of a VirtioDevice.
+class VirtioQueue final : public MbufQueue {
+ public:
+  // Outside the rings: a burst each way, and the rest of a super-packet each way.
+  static constexpr unsigned most_buffers_waiting = 4 * burst_size;
+
+  // Each super-packet for the host takes a buffer of `header_pool`. Its size thus limits the
+  // buffers in the ring, which the descriptors do not: one may stand for a chain.
+  VirtioQueue(uint16_t port, uint16_t index, const HostSettings& settings, QueueContext context,
+              rte_mempool* header_pool);
+  ~VirtioQueue() override;
+
+  unsigned receive(rte_mbuf** packets) noexcept override;
+  unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override;
+
+ private:
+  bool begin_frame() noexcept;
+  rte_mbuf* chain(const Run& run) noexcept;
+  rte_mbuf* frame_alone(rte_mbuf* packet) noexcept;
+  void prepend_header(rte_mbuf* packet) const noexcept;
+
+  uint16_t port_;
+  uint16_t index_;
+  InterfaceId interface_;
+  MacAddress mac_;
+  QueueContext context_;
+  rte_mempool* header_pool_;
+  HostSender sender_;
+  Gso gso_;
+  std::array<rte_mbuf*, burst_size> received_{};
+  Burst waiting_;  // those of `received_` that the gso has yet to see
+};
+
+}  // namespace ipoib

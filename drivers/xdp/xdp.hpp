@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "ethernet/device.hpp"
+
+// Both throw Error. In a build without XDP they always do, and say so.
+namespace ipoib {
+
+void require_xdp(std::string_view interface);
+std::unique_ptr<EthernetDevice> make_xdp_device(const EthernetSettings& settings);
+
+}  // namespace ipoib

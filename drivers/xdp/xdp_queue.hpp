@@ -1,0 +1,35 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "ethernet/framer.hpp"
+#include "host/poll_pacer.hpp"
+#include "xdp/divert.h"
+#include "xdp/xdp_socket.hpp"
+
+namespace ipoib {
+
+// One worker's sockets on a shared NIC. It sends on the first.
+class XdpQueue final : public Queue {
+ public:
+  XdpQueue(QueueContext context, const Framer& framer);
+
+  // Safe while the worker runs, once it has one.
+  void add(XdpSocket& socket) noexcept;
+
+  void receive(PacketBurst& burst) noexcept override;
+  PacketMask send(PacketBurst& burst) noexcept override;
+
+ private:
+  unsigned flush() noexcept;
+
+  QueueContext context_;
+  const Framer& framer_;
+  PollPacer pacer_;
+  unsigned next_ = 0;
+  std::atomic<unsigned> count_ = 0;
+  std::array<XdpSocket*, divert_most_queues> sockets_{};
+};
+
+}  // namespace ipoib

@@ -1,0 +1,54 @@
+#include "control/ethernet/nic_port.hpp"
+
+#include <fmt/format.h>
+
+namespace ipoib {
+namespace {
+
+constexpr Duration link_poll_interval = 100ms;
+
+}  // namespace
+
+NicPort::NicPort(Core& core, const Drivers& drivers, const EthernetSettings& settings)
+    : core_(core), settings_(settings), port_(drivers.make_ethernet_port(settings)) {}
+
+std::string NicPort::name() const {
+  return settings_.members.empty() ? settings_.device
+                                   : fmt::format("bond of {}", fmt::join(settings_.members, "+"));
+}
+
+void NicPort::start() {
+  if (started_) return;
+  port_->start(core_.contexts_for(lease_.emplace(core_.pools, buffer_need())));
+  started_ = true;
+}
+
+uint64_t NicPort::lost(Drop reason) {
+  switch (reason) {
+    case Drop::receive_ring_full: return port_->losses().missed;
+    case Drop::no_buffer: return port_->losses().no_buffer;
+    case Drop::receive_error: return port_->losses().receive_errors;
+    default: return 0;
+  }
+}
+
+void NicPort::listen(const MacAddress& group, bool joined) {
+  if (joined ? ++groups_[group] == 1 : --groups_.at(group) == 0) groups_changed_ = true;
+}
+
+void NicPort::advance() {
+  if (!started_) return;
+  if (!queues_) queues_.emplace(core_.workers, queues_of(*port_), settings_.first_worker, false);
+  if (std::exchange(groups_changed_, false)) {
+    std::erase_if(groups_, [](const auto& group) { return group.second == 0; });
+    std::vector<MacAddress> wanted;
+    wanted.reserve(groups_.size());
+    for (const auto& [mac, users] : groups_) wanted.push_back(mac);
+    port_->set_multicast(wanted);
+  }
+  if (core_.now - link_read_ < link_poll_interval) return;
+  link_read_ = core_.now;
+  link_ = port_->link();
+}
+
+}  // namespace ipoib

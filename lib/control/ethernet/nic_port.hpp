@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "control/link/context.hpp"
+#include "device/drivers.hpp"
+
+namespace ipoib {
+
+// An Ethernet port in service, which the interfaces of its VLANs share.
+class NicPort : Pinned {
+ public:
+  // Claims the device, but does not start it.
+  NicPort(Core& core, const Drivers& drivers, const EthernetSettings& settings);
+
+  BufferNeed buffer_need() const { return {port_->buffers_needed(), port_->buffer_bytes_needed()}; }
+  // Frames wait in the device until the first advance(), by when their interfaces exist.
+  void start();
+  void advance();
+
+  const EthernetSettings& settings() const { return settings_; }
+  std::string name() const;
+  EthernetPort& port() { return *port_; }
+  bool has_carrier() const { return link_.up; }
+  const EthernetLink& link() const { return link_; }
+  // What the device itself has dropped.
+  uint64_t lost(Drop reason);
+  Outlet outlet_for(size_t worker) const noexcept { return queues_->outlet_for(worker); }
+
+  // Counted, since several groups and VLANs share a MAC.
+  void listen(const MacAddress& group, bool joined);
+
+ private:
+  Core& core_;
+  EthernetSettings settings_;
+  std::optional<Pools::Lease> lease_;
+  std::unique_ptr<EthernetPort> port_;
+  std::optional<PolledQueues> queues_;
+  EthernetLink link_;
+  Instant link_read_{};
+  std::map<MacAddress, unsigned> groups_;
+  bool started_ = false;
+  bool groups_changed_ = false;
+};
+
+}  // namespace ipoib

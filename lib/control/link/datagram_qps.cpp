@@ -1,0 +1,151 @@
+#include "control/link/datagram_qps.hpp"
+
+#include "base/error.hpp"
+
+namespace ipoib {
+namespace {
+
+constexpr Duration retry_interval = 200ms;
+constexpr Duration attach_retry_interval = 2s;
+
+}  // namespace
+
+DatagramQps::DatagramQps(Core& core, hca::Hca& hca, HcaQueues& queues, InterfaceId interface,
+                         std::string name)
+    : core_(core),
+      hca_(hca),
+      queues_(queues),
+      interface_(interface),
+      name_(std::move(name)),
+      members_(queues.size()) {}
+
+DatagramQps::~DatagramQps() {
+  for (size_t worker = 0; worker < members_.size(); ++worker) destroy(worker);
+}
+
+void DatagramQps::set_keys(std::optional<PartitionKeys> keys, uint16_t port_mtu) {
+  if (keys == keys_ && port_mtu == port_mtu_) return;
+  // The old index may stand for another partition by now, so all stop before any is reset.
+  for (Member& member : members_) {
+    if (!member.running) continue;
+    member.pair->allow_sending(keys == member.running ? QueuePair::Sending{keys->qkey, port_mtu}
+                                                      : QueuePair::Sending{});
+  }
+  keys_ = keys;
+  port_mtu_ = port_mtu;
+  retry_at_ = {};
+}
+
+void DatagramQps::on_failure(Qpn qpn) {
+  for (Member& member : members_) member.failed |= member.pair && (*member.pair)->qpn() == qpn;
+}
+
+void DatagramQps::destroy(size_t worker) {
+  Member& member = members_[worker];
+  if (worker == 0 && member.pair) {
+    for (auto& [mgid, attachment] : attachments_) {
+      if (std::exchange(attachment.done, false)) {
+        hca_.detach((*member.pair)->verbs(), mgid, attachment.mlid);
+      }
+    }
+    attachments_missing_ = true;
+    attach_at_ = {};
+  }
+  member = {};
+}
+
+// Empty if nothing is wrong.
+std::string_view DatagramQps::diagnose(size_t worker) {
+  Member& member = members_[worker];
+  const HcaQueues::Pair& pair = *member.pair;
+  if (member.failed) return "the HCA stopped it";
+  if (pair->has_failed()) return "a send or receive failed";
+  const bool is_stuck = member.stall.is_stuck(*pair, core_.workers.turns(worker), core_.now);
+  return is_stuck ? "its sends stopped completing" : "";
+}
+
+void DatagramQps::mend(size_t worker) {
+  Member& member = members_[worker];
+  if (member.running) {
+    const std::string_view cause = diagnose(worker);
+    if (cause.empty() && member.running == keys_) return;
+    if (!cause.empty()) {
+      repair_log_.warn(core_.now, "{}: resetting QP {}: {}", name_, (*member.pair)->qpn(), cause);
+    }
+    member.pair->reset();
+    member.running.reset();
+  }
+  if (!keys_) return;
+  if (!member.pair) {
+    member.pair = std::make_unique<HcaQueues::Pair>(queues_, worker, interface_, IBV_QPT_UD);
+    siblings_stale_ = true;
+  }
+  start_datagram_qp(hca_, (*member.pair)->verbs(), *keys_);
+  member.pair->allow_sending({keys_->qkey, port_mtu_});
+  member.running = keys_;
+  member.failed = false;
+  member.stall = {};
+}
+
+bool DatagramQps::advance() {
+  if (core_.now < retry_at_) return false;
+  fault_.clear();
+  for (size_t worker = 0; worker < members_.size(); ++worker) {
+    try {
+      mend(worker);
+    } catch (const Error& error) {
+      fault_ = error.what();
+      repair_log_.warn(core_.now, "{}: replacing a QP: {}", name_, fault_);
+      destroy(worker);
+      retry_at_ = core_.now + retry_interval;
+    }
+  }
+  const bool changed = siblings_stale_ && fault_.empty() && update_qpns();
+  if (attachments_missing_ && core_.now >= attach_at_) attach_missing();
+  return changed;
+}
+
+bool DatagramQps::update_qpns() {
+  std::vector<Qpn> current;
+  for (const Member& member : members_) {
+    if (!member.pair) return false;
+    current.push_back((*member.pair)->qpn());
+  }
+  members_[0].pair->set_siblings(current);
+  siblings_stale_ = false;
+  return std::exchange(qpns_, current) != current;
+}
+
+void DatagramQps::attach(const Gid& mgid, Lid mlid) {
+  const auto known = attachments_.find(mgid);
+  if (known != attachments_.end() && known->second.mlid == mlid) return;
+  detach(mgid);
+  attachments_.emplace(mgid, Attachment{mlid});
+  attachments_missing_ = true;
+}
+
+void DatagramQps::detach(const Gid& mgid) {
+  const auto known = attachments_.extract(mgid);
+  if (known && known.mapped().done) {
+    hca_.detach((*members_[0].pair)->verbs(), mgid, known.mapped().mlid);
+  }
+}
+
+void DatagramQps::attach_missing() {
+  if (!members_[0].running) return;
+  attachments_missing_ = false;
+  for (auto& [mgid, attachment] : attachments_) {
+    if (attachment.done) continue;
+    try {
+      hca_.attach((*members_[0].pair)->verbs(), mgid, attachment.mlid);
+      attachment.done = true;
+    } catch (const Error& error) {
+      attach_log_.warn(core_.now, "{}: cannot hear group {} (the HCA takes {} groups): {}", name_,
+                       mgid, hca_.limits().attached_groups, error.what());
+      attachments_missing_ = true;
+      attach_at_ = core_.now + attach_retry_interval;
+    }
+  }
+}
+
+}  // namespace ipoib

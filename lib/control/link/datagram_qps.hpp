@@ -1,0 +1,75 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/rare_log.hpp"
+#include "control/link/hca_queues.hpp"
+#include "control/link/stall_watch.hpp"
+#include "device/infiniband/qp_states.hpp"
+
+namespace ipoib {
+
+// An interface's UD QPs, one for each worker, kept in working order. The first hears multicast.
+class DatagramQps : Pinned {
+ public:
+  DatagramQps(Core& core, hca::Hca& hca, HcaQueues& queues, InterfaceId interface,
+              std::string name);
+  ~DatagramQps();
+
+  // Nothing while the partition cannot be used. Either way the QPNs stay.
+  void set_keys(std::optional<PartitionKeys> keys, uint16_t port_mtu);
+  void on_failure(Qpn qpn);
+  // For as long as the worker's queue is closed.
+  void destroy(size_t worker);
+  // Returns whether qpns() has changed.
+  bool advance();
+
+  // Empty until every worker has had a QP.
+  const std::vector<Qpn>& qpns() const { return qpns_; }
+  // Why a QP cannot be made to work. Empty if all do.
+  const std::string& fault() const { return fault_; }
+
+  void attach(const Gid& mgid, Lid mlid);
+  void detach(const Gid& mgid);
+
+ private:
+  struct Member {
+    std::unique_ptr<HcaQueues::Pair> pair;
+    std::optional<PartitionKeys> running;  // nothing in RESET
+    bool failed = false;
+    StallWatch stall;
+  };
+  struct Attachment {
+    Lid mlid{};
+    bool done = false;
+  };
+
+  std::string_view diagnose(size_t worker);
+  void mend(size_t worker);
+  void attach_missing();
+  bool update_qpns();
+
+  Core& core_;
+  hca::Hca& hca_;
+  HcaQueues& queues_;
+  InterfaceId interface_;
+  std::string name_;
+  std::optional<PartitionKeys> keys_;
+  uint16_t port_mtu_ = 0;
+  std::vector<Member> members_;
+  std::vector<Qpn> qpns_;
+  std::map<Gid, Attachment> attachments_;
+  bool attachments_missing_ = false;
+  bool siblings_stale_ = false;
+  Instant retry_at_{};
+  Instant attach_at_{};
+  std::string fault_;
+  RareLog repair_log_;
+  RareLog attach_log_;
+};
+
+}  // namespace ipoib

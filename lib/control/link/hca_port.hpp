@@ -1,0 +1,134 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/rare_log.hpp"
+#include "config/config.hpp"
+#include "control/link/hca_queues.hpp"
+#include "control/link/loopback_check.hpp"
+#include "protocol/fabric/connections.hpp"
+#include "protocol/fabric/sa_client.hpp"
+#include "protocol/fabric/traps.hpp"
+
+namespace ipoib {
+
+// An HCA port in service, which the interfaces of its partitions share. It follows the port's
+// state, and reopens a device that has vanished.
+class HcaPort : Pinned {
+ public:
+  class User {
+   public:
+    virtual void on_port_opened() = 0;
+    // Let go of everything that came from it.
+    virtual void on_port_closing() = 0;
+    // With `forgotten`, memberships and paths must be asked for again.
+    virtual void on_port_status(bool forgotten) = 0;
+    virtual void on_trap(Trap trap, const Gid& gid) = 0;
+    virtual void on_qp_failure(Qpn qpn) = 0;
+    // Destroy the QPs of this worker.
+    virtual void on_queue_closing(size_t worker) = 0;
+    virtual void on_lid_sample(const IpAddress& source, Lid lid) = 0;
+
+   protected:
+    ~User() = default;
+  };
+
+  // Opens the device, but gives it no memory yet. Throws Error.
+  HcaPort(Core& core, const InfinibandDriver& driver, hca::Identity identity);
+  ~HcaPort();
+
+  // Before start(), which may be called again after each.
+  void want_connections() { wants_connections_ = true; }
+  void want_queues(const config::QueueSettings& settings);
+  // Receives into an application's pools, and takes none of the Core's.
+  void borrow(std::vector<QueueSupply> supplies) { supplies_ = std::move(supplies); }
+  BufferNeed buffer_need() const;
+  void start();
+  void advance();
+
+  // The user hears on_port_opened() at once if it is open.
+  void add_user(InterfaceId interface, User& user);
+  void remove_user(InterfaceId interface) { users_.erase(interface); }
+
+  const hca::Identity& identity() const { return identity_; }
+  std::string name() const;
+  const hca::PortStatus& status() const { return status_; }
+  // The index of a full membership, or else of a limited one.
+  std::optional<uint16_t> pkey_index(Pkey pkey) const;
+  // Why nothing can use the port. Empty if something can.
+  std::string obstacle() const;
+  ibv_ah_attr address_for(const PathRecord& path) const;
+  ibv_ah_attr address_for(const McMemberRecord& group) const;
+
+  // Why an adapter that has direct queues is driven by verbs, unasked. Empty if it is not.
+  const std::string& fallback() const { return fallback_; }
+
+  bool is_open() const { return open_ && open_->queues; }
+  // Only while it is open.
+  hca::Hca& hca() const { return *open_->hca; }
+  HcaQueues& queues() const { return *open_->queues; }
+  fabric::SaClient& sa() const { return open_->sa; }
+  fabric::Connections& connections() const { return open_->connections; }
+  bool owns_cm() const { return open_->owns_cm; }
+
+ private:
+  struct Open {
+    Open(HcaPort& port, std::unique_ptr<hca::Hca> device);
+
+    std::unique_ptr<hca::Hca> hca;
+    std::optional<HcaQueues> queues;
+    std::optional<LoopbackCheck> test;
+    bool is_proven = false;
+    fabric::SaClient sa;
+    fabric::Traps traps;
+    fabric::Connections connections;
+    bool owns_cm = false;
+    std::list<EventLoop::Watch> watches;
+  };
+
+  QueueStyle wanted_style() const;
+  void open_queues();
+  void replace_queues();
+  bool awaits_proof() const;
+  void prove_queues(const hca::PortStatus& status);
+  void fall_back(std::string_view cause);
+  void close(std::string_view cause);
+  void reopen();
+  void serve();
+  bool handle(const hca::Event& event);
+  void read_status(bool forgotten);
+  void log_change(const hca::PortStatus& before) const;
+  void replace_broken_queues();
+  void read_lid_samples();
+  void read_mads();
+  void send_to_sa(const Mad& mad);
+  void send_to_peer(const fabric::CmAddress& to, const Mad& mad);
+  void on_sa_state(fabric::SaState state);
+
+  Core& core_;
+  InfinibandDriver driver_;
+  hca::Identity identity_;
+  bool wants_connections_ = false;
+  config::QueueSettings wanted_queues_;
+  std::string fallback_;
+  std::optional<Pools::Lease> lease_;
+  std::optional<Pools::Lease> connected_lease_;
+  std::vector<QueueSupply> supplies_;
+  hca::PortStatus status_;
+  std::map<InterfaceId, User*> users_;
+  std::unique_ptr<Open> open_;
+  std::string closed_because_;
+  Instant next_look_{};
+  Instant next_slice_{};
+  unsigned slice_ = 0;
+  bool sa_was_mute_ = false;
+  RareLog queue_log_;
+  RareLog sa_log_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,185 @@
+#include "control/link/interface.hpp"
+
+#include "base/log.hpp"
+
+namespace ipoib {
+namespace {
+
+constexpr Duration conflict_memory = 5min;
+
+}  // namespace
+
+Interface::Interface(Core& core, const config::Interface& settings, LinkType link,
+                     Placement placement)
+    : core_(core),
+      id_(placement.id),
+      name_(settings.name),
+      vrf_(settings.vrf),
+      link_type_(link),
+      routes_(placement.routes),
+      next_hops_(core, placement.id, link,
+                 placement.routes != nullptr ? &placement.routes->peers : nullptr),
+      resolver_(link, *this) {}
+
+void Interface::close() {
+  enabled_ = up_ = false;
+  host_queues_ = nullptr;
+  tell_workers();
+}
+
+void Interface::add_address(const IpPrefix& address) {
+  if (!addresses_.insert(address).second) return;
+  resolver_.add_address(address, core_.now);
+  view_is_stale_ = core_.addresses_changed = true;
+}
+
+void Interface::remove_address(const IpPrefix& address) {
+  if (addresses_.erase(address) == 0) return;
+  resolver_.remove_address(address);
+  conflicts_.erase(address.address);
+  on_address_removed();
+  view_is_stale_ = core_.addresses_changed = true;
+}
+
+void Interface::join(const IpAddress& group) {
+  ++group_changes_;
+  if (groups_[group]++ == 0) on_group(group, true);
+}
+
+void Interface::leave(const IpAddress& group) {
+  ++group_changes_;
+  const auto found = groups_.find(group);
+  if (found == groups_.end() || --found->second > 0) return;
+  groups_.erase(found);
+  on_group(group, false);
+}
+
+void Interface::set_isolated(const std::bitset<max_interfaces>& isolated) {
+  if (std::exchange(isolated_, isolated) != isolated) tell_workers();
+}
+
+void Interface::set_services(const ServiceView& services) {
+  if (std::exchange(services_, services) != services) tell_workers();
+}
+
+void Interface::set_host_state(bool enabled, uint16_t mtu) {
+  if (enabled == enabled_ && mtu == host_mtu_) return;
+  enabled_ = enabled;
+  host_mtu_ = mtu;
+  refresh();
+}
+
+void Interface::set_host_queues(const PolledQueues* queues) {
+  host_queues_ = queues;
+  tell_workers();
+}
+
+void Interface::set_borrowed_sources(const IpAddress& ipv4, const IpAddress& ipv6) {
+  view_is_stale_ |= ipv4 != borrowed_ipv4_ || ipv6 != borrowed_ipv6_;
+  borrowed_ipv4_ = ipv4;
+  borrowed_ipv6_ = ipv6;
+}
+
+std::optional<IpAddress> Interface::preferred_address(Family family) const {
+  for (const IpPrefix& own : addresses_) {
+    if (own.address.family() == family && !own.address.is_link_local()) return own.address;
+  }
+  return std::nullopt;
+}
+
+void Interface::refresh() {
+  const bool was_up = std::exchange(up_, enabled_ && has_carrier());
+  tell_workers();
+  if (std::exchange(published_mtu_, mtu()) != mtu()) on_mtu_changed();
+  if (up_ == was_up) return;
+  if (up_) {
+    log::info("{}: up, MTU {}", name_, mtu());
+  } else {
+    log::warning("{}: down: {}", name_, enabled_ ? obstacle() : "set down on the host");
+  }
+  resolver_.set_link(up_, core_.now);
+  core_.routers_changed = true;
+}
+
+InterfaceView Interface::view() const {
+  const IpAddress ipv6_fallback = borrowed_ipv6_.is_unspecified() ? link_local() : borrowed_ipv6_;
+  return {.routes = enabled_ ? routes_ : nullptr,
+          .mtu = mtu(),
+          .link = link_type_,
+          .has_host = host_queues_ != nullptr,
+          .isolated = isolated_,
+          .ipv4_source = preferred_address(Family::ipv4).value_or(borrowed_ipv4_),
+          .ipv6_source = preferred_address(Family::ipv6).value_or(ipv6_fallback),
+          .link_local = link_local(),
+          .services = services_};
+}
+
+void Interface::tell_workers() {
+  view_is_stale_ = false;
+  core_.workers.run_on_all([this, current = view()](Worker& worker) {
+    const size_t index = worker.index();
+    worker.forwarder().set_view(id_, current);
+    worker.egress().set_outlet(link_exit(id_), up_ ? outlet_for(index) : Outlet{});
+    worker.egress().set_outlet(
+        host_exit(id_), host_queues_ != nullptr ? host_queues_->outlet_for(index) : Outlet{});
+  });
+}
+
+void Interface::on_neighbour_message(const NeighbourMessage& message) {
+  const Bytes bytes = Bytes(message.bytes).first(message.length);
+  if (!(message.is_arp ? resolver_.on_arp(bytes, core_.now) : resolver_.on_nd(bytes, core_.now))) {
+    core_.drops.count(Drop::bad_neighbour_message);
+  }
+}
+
+void Interface::on_waiting_packet(size_t worker, const WaitingPacket& waiting) {
+  core_.held.hold(worker, waiting, core_.now);
+  resolve(waiting.next_hop);
+}
+
+void Interface::resolve(const IpAddress& next_hop) {
+  if (!up_) return core_.held.fail(id_, next_hop, Drop::link_down);
+  next_hop.is_unicast() ? resolve_unicast(next_hop) : resolve_group(next_hop);
+}
+
+void Interface::resolve_unicast(const IpAddress& next_hop) {
+  switch (resolver_.resolve(next_hop, core_.now)) {
+    case neighbour::Resolution::known:
+      if (const auto link = resolver_.find(next_hop)) bind(next_hop, *link);
+      break;
+    case neighbour::Resolution::pending: break;
+    case neighbour::Resolution::failed: failed(next_hop); break;
+    case neighbour::Resolution::full:
+      core_.held.fail(id_, next_hop, Drop::neighbour_table_full);
+      break;
+  }
+}
+
+void Interface::removed(const IpAddress& ip) {
+  next_hops_.withdraw(ip);
+  unbind(ip);
+}
+
+void Interface::conflict(const IpAddress& own, const LinkAddress& other) {
+  if (!conflicts().contains(own)) {
+    log::warning("{}: {} is also claimed by {}: give one of the two another address", name_, own,
+                 to_string(other));
+  }
+  conflicts_.insert_or_assign(own, Conflict{other, core_.now});
+}
+
+std::map<IpAddress, LinkAddress> Interface::conflicts() const {
+  std::map<IpAddress, LinkAddress> recent;
+  for (const auto& [address, conflict] : conflicts_) {
+    if (core_.now - conflict.heard < conflict_memory) recent.emplace(address, conflict.claimant);
+  }
+  return recent;
+}
+
+void Interface::advance() {
+  advance_link();
+  resolver_.advance(core_.now);
+  if (view_is_stale_) tell_workers();
+}
+
+}  // namespace ipoib

@@ -1,0 +1,147 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "config/config.hpp"
+#include "control/link/context.hpp"
+#include "control/link/next_hops.hpp"
+#include "protocol/neighbour/resolver.hpp"
+
+namespace ipoib {
+
+// An IP interface of the engine, whatever its link: its addresses, its neighbours, and what the
+// workers know of it.
+class Interface : Pinned, private neighbour::Listener {
+ public:
+  struct Placement {
+    InterfaceId id;
+    RoutingDomain* routes;
+  };
+
+  InterfaceId id() const { return id_; }
+  const std::string& name() const { return name_; }
+  const std::string& vrf() const { return vrf_; }
+  LinkType link_type() const { return link_type_; }
+  const std::set<IpPrefix>& addresses() const { return addresses_; }
+  // Addresses of ours that someone else has claimed lately, and who.
+  std::map<IpAddress, LinkAddress> conflicts() const;
+  NextHops& next_hops() { return next_hops_; }
+  const NextHops& next_hops() const { return next_hops_; }
+  neighbour::Resolver& resolver() { return resolver_; }
+  const neighbour::Resolver& resolver() const { return resolver_; }
+
+  // The link's, or less if the host interface was given less.
+  uint16_t mtu() const { return std::min(link_mtu(), host_mtu_); }
+  bool is_enabled() const { return enabled_; }
+  bool is_up() const { return up_; }
+
+  virtual std::string device() const = 0;
+  virtual IpAddress link_local() const = 0;
+  virtual uint16_t link_mtu() const = 0;
+  // Why the link cannot carry traffic, and what to do about it. Empty if it can.
+  virtual std::string obstacle() const = 0;
+  virtual bool has_carrier() const = 0;
+  // Without carrier, but so briefly that the host need not know.
+  virtual bool is_failing_over() const { return false; }
+  // In order of address.
+  virtual std::vector<neighbour::Neighbour> neighbours() const {
+    return resolver_.neighbours(core_.now);
+  }
+
+  void add_address(const IpPrefix& address);
+  void remove_address(const IpPrefix& address);
+  // Counted: each join needs its own leave.
+  void join(const IpAddress& group);
+  void leave(const IpAddress& group);
+  const std::map<IpAddress, unsigned>& groups() const { return groups_; }
+  // Rises with every join and leave.
+  uint64_t group_changes() const { return group_changes_; }
+  void set_isolated(const std::bitset<max_interfaces>& isolated);
+  bool is_isolated_from(const Interface& other) const { return isolated_[other.id()]; }
+  void set_services(const ServiceView& services);
+  // What the host interface is set to.
+  void set_host_state(bool enabled, uint16_t mtu);
+  // Null if there is none.
+  void set_host_queues(const PolledQueues* queues);
+  // For ICMP errors in a family in which it has no address itself.
+  void set_borrowed_sources(const IpAddress& ipv4, const IpAddress& ipv6);
+  std::optional<IpAddress> preferred_address(Family family) const;
+
+  void on_neighbour_message(const NeighbourMessage& message);
+  void on_waiting_packet(size_t worker, const WaitingPacket& waiting);
+  // Starts to find the next hop, or publishes it again if it is known.
+  void resolve(const IpAddress& next_hop);
+  void advance();
+
+ protected:
+  Interface(Core& core, const config::Interface& settings, LinkType link, Placement placement);
+  // A derived destructor calls it first: the workers let go of the interface.
+  void close();
+  // Call it after anything that has_carrier(), link_mtu() or outlet_for() depends on has changed.
+  void refresh();
+
+  virtual Outlet outlet_for(size_t worker) const noexcept = 0;
+  virtual void send_frame(const neighbour::Frame& frame) = 0;
+  // Publishes the neighbour's hop, now or once it can.
+  virtual void bind(const IpAddress& address, const LinkAddress& link) = 0;
+  virtual void unbind(const IpAddress& address) = 0;
+  virtual void resolve_unicast(const IpAddress& next_hop);
+  virtual void resolve_group(const IpAddress& group) = 0;
+  virtual void on_group(const IpAddress& group, bool joined) = 0;
+  virtual void on_probe_unanswered(const LinkAddress& /*link*/) {}
+  virtual void on_mtu_changed() = 0;
+  virtual void on_address_removed() {}
+  virtual void advance_link() = 0;
+
+  Core& core() const { return core_; }
+
+ private:
+  struct Conflict {
+    LinkAddress claimant;
+    Instant heard;
+  };
+
+  void transmit(const neighbour::Frame& frame) override { send_frame(frame); }
+  void resolved(const IpAddress& ip, const LinkAddress& link) override { bind(ip, link); }
+  void removed(const IpAddress& ip) override;
+  void failed(const IpAddress& ip) override { next_hops_.fail(ip, Drop::neighbour_unreachable); }
+  bool was_used(const IpAddress& ip) override {
+    return next_hops_.take_used(ip, NextHops::Asker::resolver);
+  }
+  void probe_unanswered(const IpAddress& /*ip*/, const LinkAddress& link) override {
+    on_probe_unanswered(link);
+  }
+  void conflict(const IpAddress& own, const LinkAddress& other) override;
+  void listen(const IpAddress& group) override { join(group); }
+  void unlisten(const IpAddress& group) override { leave(group); }
+
+  InterfaceView view() const;
+  void tell_workers();
+
+  Core& core_;
+  InterfaceId id_;
+  std::string name_;
+  std::string vrf_;
+  LinkType link_type_;
+  const RoutingDomain* routes_;
+  bool enabled_ = true;
+  bool up_ = false;
+  bool view_is_stale_ = true;
+  uint16_t host_mtu_ = UINT16_MAX;
+  uint16_t published_mtu_ = 0;
+  const PolledQueues* host_queues_ = nullptr;
+  std::bitset<max_interfaces> isolated_ = std::bitset<max_interfaces>().set();  // until it is told
+  IpAddress borrowed_ipv4_ = IpAddress::any(Family::ipv4);
+  IpAddress borrowed_ipv6_;
+  std::set<IpPrefix> addresses_;
+  std::map<IpAddress, unsigned> groups_;
+  uint64_t group_changes_ = 0;
+  ServiceView services_;
+  std::map<IpAddress, Conflict> conflicts_;
+  NextHops next_hops_;
+  neighbour::Resolver resolver_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,267 @@
+#include "control/link/ipoib_interface.hpp"
+
+#include "protocol/fabric/refusal.hpp"
+
+namespace ipoib {
+namespace {
+
+// For a port that looks well but cannot join, before the other has its turn.
+constexpr Duration port_patience = 3s;
+// A move takes milliseconds. One that takes this long has failed, and the host must know.
+constexpr Duration failover_grace = 1s;
+
+}  // namespace
+
+IpoibInterface::Link::Link(const LinkContext& context)
+    : qps(context.core, context.port.hca(), context.port.queues(), context.interface.id(),
+          context.interface.name()),
+      multicast(context, qps),
+      peers(context) {}
+
+IpoibInterface::IpoibInterface(Core& core, const config::InfinibandInterface& settings,
+                               std::vector<HcaPort*> ports, Placement placement)
+    : Interface(core, settings, LinkType::infiniband, placement),
+      ports_(std::move(ports)),
+      port_(ports_[0]),
+      tried_since_(core.now),
+      pkey_(settings.pkey),
+      wants_connections_(settings.mode == config::Mode::connected),
+      wanted_mtu_(settings.mtu) {
+  port_->add_user(id(), *this);
+  mtu_ = possible_mtu();
+  refresh();
+}
+
+IpoibInterface::~IpoibInterface() {
+  close();
+  port_->remove_user(id());
+}
+
+void IpoibInterface::on_port_opened() {
+  link_ = std::make_unique<Link>(context());
+  start_connected_mode();
+  if (!fallback().empty()) log::warning("{}: {}", name(), fallback());
+  for (const auto& [group, users] : groups()) link_->multicast.listen(group, true);
+  on_port_status(/*forgotten=*/true);
+}
+
+void IpoibInterface::start_connected_mode() {
+  if (!wants_connections_ || link_->connected || !port_->owns_cm()) return;
+  link_->connected.emplace(context(), link_->peers);
+  outlet_changed_ = true;
+  advertise();
+  link_->peers.publish_all();
+}
+
+std::string IpoibInterface::fallback() const {
+  if (!wants_connections_ || !link_ || link_->connected) return {};
+  return fmt::format(
+      "in datagram mode, because the kernel's ib_cm (or another program) receives the connection "
+      "requests of {}: unload it with `modprobe -r rdma_ucm ib_ipoib ib_cm`, then reload",
+      port_->name());
+}
+
+uint16_t IpoibInterface::possible_mtu() const {
+  // While the device is away, nothing is known that would change it.
+  if (!link_) return mtu_;
+  const uint16_t largest =
+      link_->connected ? ConnectedMode::largest_mtu(port_->hca().limits()) : datagram_mtu_;
+  return std::min(largest, wanted_mtu_.value_or(UINT16_MAX));
+}
+
+void IpoibInterface::on_qp_failure(Qpn qpn) {
+  link_->qps.on_failure(qpn);
+  if (link_->connected) link_->connected->on_qp_failure(qpn);
+}
+
+void IpoibInterface::on_port_closing() {
+  set_state(false, mtu_);
+  link_.reset();
+}
+
+void IpoibInterface::on_port_status(bool forgotten) {
+  if (!link_) return;
+  const Instant now = core().now;
+  const std::optional<uint16_t> index = port_->pkey_index(pkey_);
+  std::optional<Pkey> membership;
+  if (index && port_->status().state == hca::LinkState::active) {
+    membership = port_->status().pkeys[*index];
+  }
+  set_keys();
+  // A connection keeps the index that it was made with.
+  if (std::exchange(link_->pkey_index, index) != index && link_->connected)
+    link_->connected->close_all();
+  const std::optional<Pkey> before = std::exchange(link_->membership, membership);
+  fabric::Groups& groups = link_->multicast.groups();
+  groups.set_port_ability({port_->status().mtu, port_->status().megabits_per_second});
+  if (!membership) {
+    if (before) groups.stop(now);
+    if (!before && !index && port_->obstacle().empty())
+      log::warning("{}: waiting: {}", name(), obstacle());
+    return;
+  }
+  if (membership == before && !forgotten) return;
+  before ? groups.refresh(now) : groups.start(now);
+  link_->multicast.scanner().sweep_soon();
+  link_->peers.paths().refresh_all(now);
+  // The subnet prefix is part of our address, and a peer learns a new LID by hearing from it.
+  advertise();
+  if (before) resolver().announce(now);
+}
+
+void IpoibInterface::set_keys() {
+  const std::optional<uint16_t> index = port_->pkey_index(pkey_);
+  link_->qps.set_keys(
+      index && link_->qkey ? std::optional(PartitionKeys{*index, *link_->qkey}) : std::nullopt,
+      port_->status().mtu);
+}
+
+void IpoibInterface::on_trap(Trap trap, const Gid& gid) {
+  if (trap == Trap::port_in_service || trap == Trap::port_out_of_service) {
+    link_->peers.paths().suspect(gid, core().now);
+  } else {
+    link_->multicast.groups().on_trap(trap, gid, core().now);
+    link_->multicast.scanner().on_trap(trap, gid, core().now);
+  }
+}
+
+void IpoibInterface::on_queue_closing(size_t worker) {
+  outlet_changed_ = true;
+  core().workers.run_on(worker,
+                        [this](Worker& self) { self.egress().set_outlet(link_exit(id()), {}); });
+  if (link_->connected) link_->connected->close_all();
+  link_->qps.destroy(worker);
+}
+
+void IpoibInterface::advance_link() {
+  if (link_) {
+    link_->multicast.groups().advance(core().now);
+    link_->multicast.scanner().want(all_multicast_, core().now);
+    link_->multicast.scanner().advance(core().now);
+    link_->peers.advance();
+    start_connected_mode();
+    if (link_->connected) link_->connected->advance();
+    follow_broadcast_group();
+    if (link_->qps.advance()) advertise();
+    resolver().keep_silent_neighbours(port_->sa().state() != fabric::SaState::answering);
+  }
+  const bool carrier = link_ && link_->multicast.groups().broadcast() != nullptr &&
+                       !link_->qps.qpns().empty() && link_->qps.fault().empty();
+  set_state(carrier, possible_mtu());
+  if (carrier) last_up_ = tried_since_ = core().now;
+  if (!carrier && ports_.size() > 1) consider_backup();
+}
+
+void IpoibInterface::consider_backup() {
+  const auto looks_well = [this](const HcaPort* port) {
+    return port->obstacle().empty() && port->pkey_index(pkey_);
+  };
+  HcaPort* other = ports_[port_ == ports_[0] ? 1 : 0];
+  if (!looks_well(other) || (looks_well(port_) && core().now - tried_since_ < port_patience))
+    return;
+  move_log_.warn(core().now, "{}: moving from {} to {}", name(), port_->name(), other->name());
+  port_->remove_user(id());
+  on_port_closing();
+  port_ = other;
+  tried_since_ = core().now;
+  port_->add_user(id(), *this);
+}
+
+bool IpoibInterface::is_failing_over() const {
+  return ports_.size() > 1 && link_ && link_->membership && core().now - last_up_ < failover_grace;
+}
+
+void IpoibInterface::follow_broadcast_group() {
+  const McMemberRecord* group = link_->multicast.groups().broadcast();
+  if (group == nullptr) return;
+  link_->peers.paths().set_traffic_class(group->traffic_class);
+  if (std::exchange(link_->qkey, group->qkey) != group->qkey) set_keys();
+  link_->peers.set_datagram_mtu(ip_mtu(group->mtu));
+  if (std::exchange(datagram_mtu_, ip_mtu(group->mtu)) != ip_mtu(group->mtu)) on_mtu_changed();
+}
+
+void IpoibInterface::advertise() {
+  if (link_->connected) link_->connected->set_datagram_qpns(link_->qps.qpns());
+  // A Linux host in connected mode sends to a flagged address by connection or not at all.
+  const uint8_t flags = link_->connected ? IpoibAddress::accepts_connections : 0;
+  std::vector<LinkAddress> own;
+  for (const Qpn qpn : link_->qps.qpns())
+    own.emplace_back(IpoibAddress{flags, qpn, port_->status().gid});
+  if (own.empty()) return;
+  on_address_removed();
+  resolver().set_own_addresses(std::move(own), core().now);
+}
+
+void IpoibInterface::set_state(bool carrier, uint16_t mtu) {
+  const bool outlet_changed = std::exchange(outlet_changed_, false);
+  if (carrier == carrier_ && mtu == mtu_ && !outlet_changed) return;
+  if (carrier && !wants_connections_ && wanted_mtu_ > mtu) {
+    log::warning("{}: {}", name(), fabric::explain_small_group(mtu, *wanted_mtu_));
+  }
+  carrier_ = carrier;
+  mtu_ = mtu;
+  refresh();
+}
+
+std::string IpoibInterface::obstacle() const {
+  if (carrier_) return {};
+  if (std::string cause = port_->obstacle(); !cause.empty() || !link_) return cause;
+  if (!link_->membership) {
+    return fmt::format(
+        "P_Key {} is not in the table of {}: add the port's GUID {} to that partition "
+        "in the subnet manager's partitions.conf",
+        pkey_, port_->name(), port_->identity().port_guid);
+  }
+  if (!link_->qps.fault().empty()) return link_->qps.fault();
+  if (const auto& refusal = link_->multicast.groups().broadcast_refusal()) {
+    return "cannot join the broadcast group: " + to_string(*refusal);
+  }
+  if (port_->sa().state() == fabric::SaState::silent ||
+      port_->sa().state() == fabric::SaState::busy) {
+    return fmt::format("the subnet administrator at LID {} is {}: check that opensm runs there",
+                       port_->status().sm_lid, to_string(port_->sa().state()));
+  }
+  return "joining the broadcast group";
+}
+
+Outlet IpoibInterface::outlet_for(size_t worker) const noexcept {
+  return {port_->queues().queue(worker), uint16_t(worker), is_connected()};
+}
+
+void IpoibInterface::send_frame(const neighbour::Frame& frame) {
+  if (!link_) return core().drops.count(Drop::link_down);
+  if (const auto* group = std::get_if<IpAddress>(&frame.destination)) {
+    return link_->multicast.send(frame, *group);
+  }
+  link_->peers.send(frame, std::get<IpoibAddress>(std::get<LinkAddress>(frame.destination)));
+}
+
+void IpoibInterface::bind(const IpAddress& address, const LinkAddress& link) {
+  if (link_) link_->peers.bind(address, std::get<IpoibAddress>(link));
+}
+
+void IpoibInterface::unbind(const IpAddress& address) {
+  if (link_) link_->peers.unbind(address);
+}
+
+void IpoibInterface::on_group(const IpAddress& group, bool joined) {
+  if (link_) link_->multicast.listen(group, joined);
+}
+
+void IpoibInterface::on_probe_unanswered(const LinkAddress& link) {
+  if (link_) link_->peers.paths().suspect(std::get<IpoibAddress>(link).gid, core().now);
+}
+
+void IpoibInterface::on_mtu_changed() {
+  if (!link_) return;
+  link_->peers.publish_all();
+  link_->multicast.publish_all();
+}
+
+void IpoibInterface::on_address_removed() {
+  if (!link_) return;
+  link_->peers.drop_waiting_frames();
+  link_->multicast.drop_waiting_frames();
+}
+
+}  // namespace ipoib

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <memory>
+
+#include "control/link/connected_mode.hpp"
+#include "control/link/datagram_qps.hpp"
+#include "control/link/multicast.hpp"
+#include "control/link/peers.hpp"
+
+namespace ipoib {
+
+// One partition of an HCA port, as an IP interface: RFC 4391. Given a backup port, it moves there
+// when its own fails, and stays until that one does.
+class IpoibInterface final : public Interface, private HcaPort::User {
+ public:
+  // All that comes from the device, and goes if the device does. Neighbours stay.
+  struct Link {
+    explicit Link(const LinkContext& context);
+
+    DatagramQps qps;
+    Multicast multicast;
+    Peers peers;
+    std::optional<ConnectedMode> connected;
+    std::optional<uint16_t> pkey_index;
+    std::optional<Pkey> membership;  // while groups are joined with it
+    std::optional<uint32_t> qkey;    // from the last broadcast join
+  };
+
+  IpoibInterface(Core& core, const config::InfinibandInterface& settings,
+                 std::vector<HcaPort*> ports, Placement placement);
+  ~IpoibInterface() override;
+
+  // The one in use.
+  HcaPort& port() const { return *port_; }
+  const std::vector<HcaPort*>& ports() const { return ports_; }
+  Pkey pkey() const { return pkey_; }
+  // Null while the port is closed.
+  const Link* link() const { return link_.get(); }
+  Link* link() { return link_.get(); }
+  bool is_connected() const { return link_ && link_->connected; }
+  // Why it runs in datagram mode against the file's wish. Empty if it does not.
+  std::string fallback() const;
+  void set_mtu(std::optional<uint16_t> mtu) { wanted_mtu_ = mtu; }
+  void set_all_multicast(fabric::AllMulticast groups) { all_multicast_ = std::move(groups); }
+  std::vector<IpAddress> take_new_solicited_groups() {
+    return link_ ? link_->multicast.scanner().take_new_solicited() : std::vector<IpAddress>{};
+  }
+
+  std::string device() const override { return port_->name(); }
+  IpAddress link_local() const override {
+    return link_local_address(ports_[0]->identity().port_guid);
+  }
+  uint16_t link_mtu() const override { return mtu_; }
+  std::string obstacle() const override;
+  bool has_carrier() const override { return carrier_; }
+  bool is_failing_over() const override;
+
+ private:
+  Outlet outlet_for(size_t worker) const noexcept override;
+  void send_frame(const neighbour::Frame& frame) override;
+  void bind(const IpAddress& address, const LinkAddress& link) override;
+  void unbind(const IpAddress& address) override;
+  void resolve_group(const IpAddress& group) override { link_->multicast.resolve(group); }
+  void on_group(const IpAddress& group, bool joined) override;
+  void on_probe_unanswered(const LinkAddress& link) override;
+  void on_mtu_changed() override;
+  void on_address_removed() override;
+  void advance_link() override;
+
+  void on_port_opened() override;
+  void on_port_closing() override;
+  void on_port_status(bool forgotten) override;
+  void on_trap(Trap trap, const Gid& gid) override;
+  void on_qp_failure(Qpn qpn) override;
+  void on_queue_closing(size_t worker) override;
+  void on_lid_sample(const IpAddress& source, Lid lid) override {
+    link_->peers.on_lid_sample(source, lid);
+  }
+
+  LinkContext context() { return {core(), *port_, *this, pkey_}; }
+  uint16_t possible_mtu() const;
+  void start_connected_mode();
+  void consider_backup();
+  void follow_broadcast_group();
+  void set_keys();
+  void advertise();
+  void set_state(bool carrier, uint16_t mtu);
+
+  std::vector<HcaPort*> ports_;
+  HcaPort* port_;
+  Instant last_up_{};
+  Instant tried_since_;  // when it last had carrier, or moved
+  Pkey pkey_;
+  bool wants_connections_;
+  std::optional<uint16_t> wanted_mtu_;
+  uint16_t datagram_mtu_ = 2044;  // OpenSM's default, until the broadcast group says
+  uint16_t mtu_ = datagram_mtu_;
+  fabric::AllMulticast all_multicast_;
+  bool carrier_ = false;
+  bool outlet_changed_ = false;
+  RareLog move_log_;
+  std::unique_ptr<Link> link_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,23 @@
+# All that net_ipoib needs of the control plane.
+link_layer_needs = [config_values, fabric, neighbour, datapath]
+link_layer = declare_dependency(
+  link_with: static_library(
+    'ipoib-link-layer',
+    'address_handles.cpp',
+    'connected_mode.cpp',
+    'context.cpp',
+    'datagram_qps.cpp',
+    'hca_port.cpp',
+    'hca_queues.cpp',
+    'held_packets.cpp',
+    'interface.cpp',
+    'ipoib_interface.cpp',
+    'loopback_check.cpp',
+    'multicast.cpp',
+    'next_hops.cpp',
+    'peers.cpp',
+    'pools.cpp',
+    dependencies: link_layer_needs,
+  ),
+  dependencies: link_layer_needs,
+)

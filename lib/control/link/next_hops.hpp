@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "control/link/context.hpp"
+
+namespace ipoib {
+
+// One interface's share of the workers' neighbour table.
+class NextHops : Pinned {
+ public:
+  // `peers` is that of the interface's VRF, if it has one.
+  NextHops(Core& core, InterfaceId interface, LinkType link, PeerIndex* peers)
+      : core_(core), interface_(interface), link_(link), peers_(peers) {}
+  ~NextHops();
+
+  // Also sends on the packets that waited for it.
+  void publish(const IpAddress& address, NextHop hop);
+  // The next packet comes to the control core.
+  void withdraw(const IpAddress& address);
+  // The same, and the packets that waited are dropped.
+  void fail(const IpAddress& address, Drop reason);
+
+  NextHop find(const IpAddress& address) const;
+  // Whether a worker has sent to it since that asker last asked.
+  enum class Asker : uint8_t { resolver, link };
+  bool take_used(const IpAddress& address, Asker asker);
+
+  // A route keeps its router's index valid, resolved or not. Nothing if the table is full.
+  std::optional<uint32_t> pin(const IpAddress& address);
+  void unpin(const IpAddress& address);
+  bool is_pinned(const IpAddress& address) const;
+  // Of a pinned address: whether it has failed since it was last published.
+  bool is_dead(const IpAddress& address) const { return entries_.at(address).dead; }
+
+ private:
+  struct Entry {
+    uint32_t index = 0;
+    uint32_t pins = 0;
+    bool dead = false;
+    std::array<bool, 2> used{};  // by Asker
+  };
+  using Entries = std::unordered_map<IpAddress, Entry, BytewiseHash>;
+
+  Entry* find_or_add(const IpAddress& address);
+  void erase_record(const IpAddress& address, const Entry& entry);
+  void erase_if_needless(Entries::iterator entry);
+  Neighbour& record(const Entry& entry) const { return core_.tables.neighbours[entry.index]; }
+
+  Core& core_;
+  InterfaceId interface_;
+  LinkType link_;
+  PeerIndex* peers_;
+  Entries entries_;
+};
+
+}  // namespace ipoib

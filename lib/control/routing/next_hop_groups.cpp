@@ -1,0 +1,109 @@
+#include "control/routing/next_hop_groups.hpp"
+
+#include <algorithm>
+
+namespace ipoib {
+namespace {
+
+constexpr Duration dead_router_retry = 2s;
+
+bool is_alive(const RouteHop& hop) {
+  return hop.interface->is_up() && !hop.interface->next_hops().is_dead(*hop.router);
+}
+
+// Each candidate as often as its weight says, spread evenly over `count` places.
+std::vector<size_t> share_out(const std::vector<RouteHop>& routers,
+                              const std::vector<size_t>& candidates, size_t count) {
+  uint64_t total = 0;
+  for (const size_t candidate : candidates) total += routers[candidate].weight;
+  std::vector<size_t> places;
+  uint64_t weight_so_far = 0;
+  for (const size_t candidate : candidates) {
+    weight_so_far += routers[candidate].weight;
+    places.resize(weight_so_far * count / std::max<uint64_t>(total, 1), candidate);
+  }
+  return places;
+}
+
+}  // namespace
+
+NextHopGroups::Group::Group(NextHopGroups& owner, std::vector<RouteHop> hops)
+    : owner_(owner), hops_(std::move(hops)) {
+  for (const RouteHop& hop : hops_) {
+    const auto index = hop.router ? hop.interface->next_hops().pin(*hop.router) : std::nullopt;
+    if (!index) continue;
+    routers_.push_back(hop);
+    neighbours_.push_back(*index);
+  }
+  if (routers_.empty()) {
+    target_ = hops_[0].router ? FibEntry(FibEntry::Kind::unreachable)
+                              : FibEntry(FibEntry::Kind::on_link, hops_[0].interface->id());
+    return;
+  }
+  target_ = {FibEntry::Kind::neighbour, neighbours_[0]};
+  const auto index =
+      routers_.size() > 1 ? owner_.core_.tables.ecmp_groups.allocate() : std::nullopt;
+  if (!index) return;
+  target_ = {FibEntry::Kind::multipath, *index};
+  owner_.multipath_.emplace(*index, this);
+  rebalance();
+}
+
+NextHopGroups::Group::~Group() {
+  Tables& tables = owner_.core_.tables;
+  if (target_.kind() == FibEntry::Kind::multipath) {
+    owner_.multipath_.erase(target_.index());
+    tables.rcu.retire([&tables, index = target_.index()] { tables.ecmp_groups.release(index); });
+  }
+  for (const RouteHop& hop : routers_) hop.interface->next_hops().unpin(*hop.router);
+  owner_.groups_.erase(key_of(hops_));
+}
+
+void NextHopGroups::Group::rebalance() const {
+  auto& buckets = owner_.core_.tables.ecmp_groups[target_.index()].neighbours;
+  std::vector<size_t> all;
+  std::vector<size_t> alive;
+  for (size_t i = 0; i < routers_.size(); ++i) {
+    all.push_back(i);
+    if (is_alive(routers_[i])) alive.push_back(i);
+  }
+  if (alive.empty()) alive = all;
+
+  const std::vector<size_t> owners = share_out(routers_, all, buckets.size());
+  const auto is_orphan = [&](size_t router) { return !std::ranges::binary_search(alive, router); };
+  const std::vector<size_t> heirs =
+      share_out(routers_, alive, std::ranges::count_if(owners, is_orphan));
+  auto heir = heirs.begin();
+  for (size_t i = 0; i < owners.size(); ++i) {
+    buckets[i].store(neighbours_[is_orphan(owners[i]) ? *heir++ : owners[i]]);
+  }
+}
+
+NextHopGroups::Key NextHopGroups::key_of(const std::vector<RouteHop>& hops) {
+  Key key;
+  for (const RouteHop& hop : hops) key.emplace_back(hop.interface->id(), hop.router, hop.weight);
+  return key;
+}
+
+std::shared_ptr<const NextHopGroups::Group> NextHopGroups::get(const std::vector<RouteHop>& hops) {
+  std::weak_ptr<const Group>& known = groups_[key_of(hops)];
+  std::shared_ptr<const Group> group = known.lock();
+  if (!group) known = group = std::make_shared<const Group>(*this, hops);
+  return group;
+}
+
+// No traffic goes to a router that is being skipped, so nothing else would find it again.
+void NextHopGroups::advance() {
+  if (core_.now - retried_ >= dead_router_retry) {
+    retried_ = core_.now;
+    for (const auto& [index, group] : multipath_) {
+      for (const RouteHop& hop : group->routers_) {
+        if (!is_alive(hop)) hop.interface->resolve(*hop.router);
+      }
+    }
+  }
+  if (!std::exchange(core_.routers_changed, false)) return;
+  for (const auto& [index, group] : multipath_) group->rebalance();
+}
+
+}  // namespace ipoib

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "control/routing/next_hop_groups.hpp"
+
+namespace ipoib {
+
+enum class RouteSource : uint8_t {
+  address,
+  kernel_local,
+  file,
+  kernel,
+  // The file's copy of a route that it installed in the kernel. It counts only where the kernel
+  // prefers one by an interface of its own, as with a default route on the management network.
+  standby,
+  proxy,  // to a host that proxy ARP has found
+};
+
+struct Route {
+  RouteSource source = RouteSource::file;
+  uint32_t metric = 0;
+  FibEntry::Kind kind = FibEntry::Kind::none;  // unless it has next hops
+  std::shared_ptr<const NextHopGroups::Group> via;
+
+  FibEntry target() const { return via ? via->target() : FibEntry(kind); }
+};
+
+// Null if none of them counts.
+const Route* best_of(const std::vector<Route>& candidates);
+
+// The routes of one VRF from every source. The best for each prefix goes to the workers.
+class Vrf : Pinned {
+ public:
+  class Observer {
+   public:
+    virtual ~Observer() = default;
+    // After the workers have it. Null if the prefix has no route now.
+    virtual void on_best_route(const IpPrefix& prefix, const Route* best) = 0;
+  };
+
+  Vrf(Core& core, std::string name);
+  ~Vrf();
+
+  const std::string& name() const { return name_; }
+  RoutingDomain& domain() const { return *domain_; }
+
+  // Replaces what the same source said of the prefix.
+  void set(const IpPrefix& prefix, Route route);
+  void erase(const IpPrefix& prefix, RouteSource source);
+  // Before these interfaces go. A multipath route keeps its other hops.
+  void forget(const std::bitset<max_interfaces>& interfaces, NextHopGroups& next_hop_groups);
+
+  const std::map<IpPrefix, std::vector<Route>>& routes() const { return routes_; }
+  void add_observer(Observer& observer) { observers_.push_back(&observer); }
+  void remove_observer(Observer& observer) { std::erase(observers_, &observer); }
+
+ private:
+  void replace(const IpPrefix& prefix, RouteSource source, std::optional<Route> route);
+
+  Core& core_;
+  std::string name_;
+  std::shared_ptr<RoutingDomain> domain_;
+  std::map<IpPrefix, std::vector<Route>> routes_;
+  std::vector<Observer*> observers_;
+  bool reported_full_ = false;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "control/link/interface.hpp"
+#include "linux/neighbours.hpp"
+
+namespace ipoib {
+
+// Gives the workers the kernel's neighbours on a shared NIC. The kernel never sees what they send,
+// so it is told which neighbours they need, and which they are still using.
+class KernelNeighbours : Pinned {
+ public:
+  // The kernel's table holds 1,024 by default, and a scan must leave room for the host's own.
+  static constexpr size_t most_unresolved = 256;
+
+  KernelNeighbours(Core& core, Interface& interface, int ifindex);
+
+  void resolve(const IpAddress& address);
+  // After the interface's MTU has changed.
+  void publish_all();
+  void advance();
+  std::vector<neighbour::Neighbour> list() const;
+
+ private:
+  void on_entry(const IpAddress& address, const std::optional<kernel::Neighbour>& entry);
+  void publish(const IpAddress& address, const MacAddress& mac);
+
+  Core& core_;
+  Interface& interface_;
+  kernel::Neighbours kernel_;
+  EventLoop::Watch watch_;
+  std::map<IpAddress, Instant> asked_;
+  std::map<IpAddress, Instant> changed_;
+  std::set<IpAddress> stale_;
+  Instant reviewed_{};
+};
+
+}  // namespace ipoib

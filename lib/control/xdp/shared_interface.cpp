@@ -1,0 +1,62 @@
+#include "control/xdp/shared_interface.hpp"
+
+#include "base/log.hpp"
+#include "device/shared_nic.hpp"
+
+namespace ipoib {
+
+SharedInterface::SharedInterface(Core& core, const config::EthernetInterface& settings,
+                                 NicPort& nic, Placement placement, Vrf& vrf)
+    : EthernetInterface(core, settings, nic, placement),
+      shared_(*nic.port().shared_nic()),
+      neighbours_(core, *this, shared_.ifindex()),
+      xdp_routes_(std::in_place, vrf, shared_.program()) {
+  follow_mtu();
+  log::info("{}: shares {} with the kernel, by {}", name(), nic.name(), nic.port().driver());
+}
+
+int SharedInterface::ifindex() const { return shared_.ifindex(); }
+
+bool SharedInterface::is_outdated() const { return shared_.was_replaced(); }
+
+IpAddress SharedInterface::link_local() const {
+  for (const IpPrefix& own : addresses()) {
+    if (!own.address.is_v4() && own.address.is_link_local()) return own.address;
+  }
+  return EthernetInterface::link_local();
+}
+
+std::string SharedInterface::obstacle() const {
+  const SharedNic::State& state = shared_.state();
+  if (!state.exists) return fmt::format("{} is gone: reload once it is back", device());
+  if (!state.up) return fmt::format("{0} is set down: run `ip link set {0} up`", device());
+  if (xdp_routes_ && !xdp_routes_->failure().empty()) return xdp_routes_->failure();
+  if (state.mtu > SharedNic::largest_mtu) {
+    return fmt::format(
+        "{} has an MTU of {}, but AF_XDP carries {} at most, and longer packets for InfiniBand "
+        "count as receive_error: lower the MTU",
+        device(), state.mtu, SharedNic::largest_mtu);
+  }
+  if (nic().has_carrier() && !sees_carrier()) return "the kernel's routes are still being read";
+  return EthernetInterface::obstacle();
+}
+
+// So that "up" means that traffic crosses.
+bool SharedInterface::sees_carrier() const {
+  return nic().has_carrier() && xdp_routes_ && xdp_routes_->is_active();
+}
+
+void SharedInterface::follow_mtu() {
+  if (std::exchange(nic_mtu_, shared_.state().mtu) == shared_.state().mtu) return;
+  set_mtu(std::min<uint32_t>(nic_mtu_, SharedNic::largest_mtu));
+  if (nic_mtu_ > SharedNic::largest_mtu) log::error("{}: {}", name(), obstacle());
+}
+
+void SharedInterface::advance_link() {
+  follow_mtu();
+  if (xdp_routes_) xdp_routes_->advance(has_every_route_);
+  neighbours_.advance();
+  EthernetInterface::advance_link();
+}
+
+}  // namespace ipoib

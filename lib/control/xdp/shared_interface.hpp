@@ -1,0 +1,42 @@
+#pragma once
+
+#include "control/ethernet/ethernet_interface.hpp"
+#include "control/xdp/kernel_neighbours.hpp"
+#include "control/xdp/xdp_routes.hpp"
+
+namespace ipoib {
+
+// An interface on a NIC that the kernel keeps. It follows the NIC's MTU and carrier, and its
+// resolver has no link address, so it never sends ARP or ND.
+class SharedInterface final : public EthernetInterface {
+ public:
+  SharedInterface(Core& core, const config::EthernetInterface& settings, NicPort& nic,
+                  Placement placement, Vrf& vrf);
+
+  int ifindex() const;
+  // Whether its NIC is gone, and another has that name.
+  bool is_outdated() const;
+  // The VRF has heard of every route that the kernel had when this interface came.
+  void on_routes_mirrored() { has_every_route_ = true; }
+  // Before its routes are taken out of the VRF.
+  void stop_diverting() { xdp_routes_.reset(); }
+
+  IpAddress link_local() const override;
+  std::string obstacle() const override;
+  std::vector<neighbour::Neighbour> neighbours() const override { return neighbours_.list(); }
+
+ private:
+  bool sees_carrier() const override;
+  void resolve_unicast(const IpAddress& next_hop) override { neighbours_.resolve(next_hop); }
+  void on_mtu_changed() override { neighbours_.publish_all(); }
+  void advance_link() override;
+  void follow_mtu();
+
+  SharedNic& shared_;
+  KernelNeighbours neighbours_;
+  std::optional<XdpRoutes> xdp_routes_;
+  bool has_every_route_ = false;
+  uint32_t nic_mtu_ = 0;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,17 @@
+hyperscan = dependency('libhs', include_type: 'system', required: get_option('hyperscan'))
+summary('hyperscan', hyperscan.found(), bool_yn: true)
+
+policy_needs = [config, datapath, hyperscan]
+policy = declare_dependency(
+  link_with: static_library(
+    'ipoib-policy',
+    'classifier.cpp',
+    'headers.cpp',
+    'policy.cpp',
+    'rule_matcher.cpp',
+    'rule_set.cpp',
+    hyperscan.found() ? 'patterns.cpp' : 'patterns_left_out.cpp',
+    dependencies: policy_needs,
+  ),
+  dependencies: policy_needs,
+)

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "base/handle.hpp"
+
+namespace ipoib {
+
+// Read-copy-update with quiescent states. Unlike rte_rcu_qsbr, a worker reads the epoch before a
+// turn and reports it afterwards, so a report also covers what was queued for it until then.
+class Rcu : Pinned {
+ public:
+  explicit Rcu(size_t workers) : reports_(workers) {}
+
+  // For workers.
+  uint64_t current() const noexcept { return current_.load(std::memory_order_acquire); }
+  void report(size_t worker, uint64_t epoch) noexcept {
+    reports_[worker].epoch.store(epoch, std::memory_order_release);
+  }
+
+  // For the control core: runs `release` once no worker can still see what was just unpublished.
+  void retire(std::function<void()> release);
+  // The same for an owner that may not live that long: has_passed(mark()) says when.
+  uint64_t mark();
+  bool has_passed(uint64_t epoch) const { return passed_ >= epoch; }
+  void collect();
+  // Only while no worker is in a turn.
+  void release_all();
+
+ private:
+  struct alignas(64) Report {
+    std::atomic<uint64_t> epoch{0};
+  };
+  struct Retired {
+    uint64_t epoch;
+    std::function<void()> release;
+  };
+
+  void release_through(uint64_t epoch);
+
+  alignas(64) std::atomic<uint64_t> current_{0};
+  alignas(64) std::vector<Report> reports_;
+  uint64_t passed_ = 0;
+  std::deque<Retired> retired_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,99 @@
+#include "datapath/workers.hpp"
+
+#include <rte_launch.h>
+#include <rte_lcore.h>
+
+#include <thread>
+
+#include "base/error.hpp"
+
+namespace ipoib {
+
+Workers::Workers(const Settings& settings, Tables& tables)
+    : application_(settings.application), inline_(settings.lcores.empty()), bell_(inline_) {
+  for (size_t i = 0; i < settings.count(); ++i) {
+    handoff_rings_.push_back(
+        create_handoff_ring(int(rte_lcore_to_socket_id(settings.lcore_of(i)))));
+  }
+  for (size_t i = 0; i < settings.count(); ++i) {
+    members_.push_back(std::make_unique<Member>(*this, i, settings.lcore_of(i), tables));
+  }
+  if (inline_) return;
+  for (const auto& member : members_) {
+    member->running.store(true);
+    if (rte_eal_remote_launch(work, member.get(), member->lcore) == 0) continue;
+    member->running.store(false);
+    stop();
+    throw Error("lcore {} is busy: give the engine lcores of its own", member->lcore);
+  }
+}
+
+unsigned Workers::Settings::lcore_of(size_t worker) const {
+  return lcores.empty() ? rte_get_main_lcore() : lcores[worker];
+}
+
+int Workers::work(void* member) {
+  Member& self = *static_cast<Member*>(member);
+  while (self.running.load() && !self.workers.stopping_.load(std::memory_order_relaxed)) {
+    const Duration pause = self.meter.after_turn(self.worker.turn());
+    if (pause != Duration{} && !self.workers.polls_constantly()) std::this_thread::sleep_for(pause);
+  }
+  self.running.store(false);
+  return 0;
+}
+
+bool Workers::turn() {
+  bool worked = false;
+  for (const auto& member : members_) worked |= member->worker.turn();
+  return worked;
+}
+
+void Workers::await(Worker& worker) const {
+  while (!worker.is_done()) {
+    if (inline_) {
+      worker.turn();
+    } else {
+      std::this_thread::sleep_for(10us);
+    }
+  }
+}
+
+void Workers::run_on(size_t index, const Worker::Task& task) {
+  if (application_ != nullptr) return application_->run_on((*this)[index], task);
+  (*this)[index].assign(task);
+  await((*this)[index]);
+}
+
+void Workers::run_on_all(const Worker::Task& task) {
+  if (application_ != nullptr) {
+    for (const auto& member : members_) application_->run_on(member->worker, task);
+    return;
+  }
+  for (const auto& member : members_) member->worker.assign(task);
+  for (const auto& member : members_) await(member->worker);
+}
+
+void Workers::poll(size_t index, Queue& queue) {
+  run_on(index, [&](Worker& worker) {
+    application_ != nullptr ? application_->set_queue(index, &queue)
+                            : worker.poll(queue, /*is_host=*/false);
+  });
+}
+
+void Workers::stop_polling(size_t index, const Queue& queue) {
+  run_on(index, [&](Worker& worker) {
+    application_ != nullptr ? application_->set_queue(index, nullptr) : worker.stop_polling(queue);
+  });
+}
+
+void Workers::stop() {
+  stopping_.store(true);
+  for (const auto& member : members_) {
+    while (member->running.load()) std::this_thread::sleep_for(100us);
+    if (!inline_) rte_eal_wait_lcore(member->lcore);
+  }
+  inline_ = true;
+  for (const auto& member : members_) member->worker.discard_queued();
+}
+
+}  // namespace ipoib

@@ -1,0 +1,82 @@
+#include "device/eal.hpp"
+
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_lcore.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+
+namespace ipoib {
+namespace {
+
+// DPDK explains one failure in several lines, none with a remedy, and some bypass its own log.
+class CapturedErrors : Pinned {
+ public:
+  CapturedErrors() { dup2(text_.get(), STDERR_FILENO); }
+  ~CapturedErrors() { dup2(original_.get(), STDERR_FILENO); }
+
+  std::vector<std::string> lines() const {
+    std::vector<std::string> lines;
+    std::ifstream text(fmt::format("/proc/self/fd/{}", text_.get()));
+    for (std::string line; std::getline(text, line);) {
+      if (!line.empty() && !line.starts_with("TELEMETRY: No legacy")) lines.push_back(line);
+    }
+    return lines;
+  }
+
+ private:
+  FileDescriptor original_{dup(STDERR_FILENO)};
+  FileDescriptor text_{memfd_create("eal-errors", MFD_CLOEXEC)};
+};
+
+std::string_view remedy_for(int code) {
+  if (code == EACCES || code == ENOMEM) {
+    return "too little memory: reserve hugepages (`dpdk-hugepages.py --setup 1G`) and run as root, "
+           "or pass `--no-huge -m 768`";
+  }
+  return "check the EAL options before `--`, and that each lcore is a CPU of this machine";
+}
+
+}  // namespace
+
+Eal::Eal(std::vector<std::string> arguments) : arguments_(std::move(arguments)) {
+  // Before the user's options, which so win. Without shared files, nothing is left on the host and
+  // two daemons need no --file-prefix.
+  const bool no_huge = std::ranges::count(arguments_, "--no-huge") != 0;
+  arguments_.insert(arguments_.begin() + 1,
+                    {"--log-level=*:warning", no_huge ? "--no-shconf" : "--in-memory"});
+  std::vector<char*> pointers;
+  pointers.reserve(arguments_.size());
+  for (std::string& argument : arguments_) pointers.push_back(argument.data());
+  // DPDK leaves its folder behind. This runs after its own handler has emptied it.
+  std::atexit([] { rmdir(rte_eal_get_runtime_dir()); });
+
+  int error = 0;
+  std::vector<std::string> said;
+  {
+    const CapturedErrors captured;
+    if (rte_eal_init(int(pointers.size()), pointers.data()) < 0) error = std::max(rte_errno, 1);
+    said = captured.lines();
+  }
+  if (error != 0) {
+    throw Error("DPDK cannot start ({}): {}", said.empty() ? error_text(error) : said.front(),
+                remedy_for(error));
+  }
+  for (const std::string& line : said) log::write(log::Level::info, line);
+}
+
+Eal::~Eal() { rte_eal_cleanup(); }
+
+std::vector<unsigned> Eal::worker_lcores() {
+  std::vector<unsigned> lcores;
+  unsigned lcore = 0;
+  RTE_LCORE_FOREACH_WORKER(lcore) lcores.push_back(lcore);
+  return lcores;
+}
+
+}  // namespace ipoib

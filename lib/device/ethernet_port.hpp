@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "device/queue.hpp"
+
+namespace ipoib {
+
+struct EthernetSettings {
+  // A PCI address, DPDK devargs, the name of a DPDK port that exists, or a kernel interface.
+  std::string device;
+  std::vector<std::string> members;  // in place of `device`, they make an LACP bond
+  uint16_t mtu = 1500;
+  unsigned workers = 1;
+  unsigned first_worker = 0;
+  bool share = false;  // the kernel keeps `device`, and decides its MTU
+};
+
+struct EthernetLink {
+  bool up = false;
+  uint32_t megabits = 0;  // 0 if unknown
+};
+
+// Frames that the device lost, unseen by any worker.
+struct DeviceLosses {
+  uint64_t missed = 0;  // the receive ring was full
+  uint64_t no_buffer = 0;
+  uint64_t receive_errors = 0;
+};
+
+class SharedNic;
+
+// One Ethernet device, which carries an interface for each VLAN. All of it but the queues belongs
+// to the control core. Destroy it after the workers stop and before their pools go.
+class EthernetPort : Pinned {
+ public:
+  virtual ~EthernetPort() = default;
+
+  // The most mbufs that one queue can hold.
+  virtual unsigned buffers_needed() const = 0;
+  // The least that a buffer must hold after its headroom.
+  virtual uint16_t buffer_bytes_needed() const = 0;
+
+  // Takes the context of every worker. Throws Error.
+  virtual void start(std::span<const QueueContext> workers) = 0;
+
+  // Known before start(), and at most the number of workers.
+  virtual unsigned queue_count() const = 0;
+  // After start(). It belongs to worker (first_worker + index) % workers.
+  virtual Queue& queue(unsigned index) = 0;
+
+  // Safe while workers run. Throws Error if the VLAN is taken or invalid.
+  virtual void add_interface(InterfaceId interface, std::optional<uint16_t> vlan = {}) = 0;
+  virtual void remove_interface(InterfaceId interface) = 0;
+
+  // After start(). Replaces the groups to receive; a device may deliver others too.
+  virtual void set_multicast(std::span<const MacAddress> groups) = 0;
+  // For good: a proxy must hear groups that it has not joined.
+  virtual void hear_all_groups() = 0;
+
+  virtual MacAddress mac() const = 0;
+  // A bond is up once LACP lets a member carry traffic.
+  virtual EthernetLink link() = 0;
+  bool link_up() { return link().up; }
+  virtual int numa_node() const = 0;  // or SOCKET_ID_ANY
+  virtual std::string driver() const = 0;
+  virtual DeviceLosses losses() = 0;
+  // Null unless the settings say `share`.
+  virtual SharedNic* shared_nic() const = 0;
+};
+
+}  // namespace ipoib

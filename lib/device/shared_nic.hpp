@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+
+#include "protocol/wire/link_address.hpp"
+
+namespace ipoib {
+
+// Which of a shared NIC's frames go to the engine, and not to the kernel. Calls throw Error.
+class RedirectTable {
+ public:
+  // Until then the kernel has them all.
+  virtual void set_enabled(bool enabled) = 0;
+  // The longest prefix that holds a frame's destination decides. Without one, the kernel has it.
+  virtual void set_route(const IpPrefix& prefix, bool diverted) = 0;
+  virtual void erase_route(const IpPrefix& prefix) = 0;
+
+ protected:
+  ~RedirectTable() = default;
+};
+
+// An Ethernet device that the kernel keeps, and goes on using.
+class SharedNic {
+ public:
+  // What fits an AF_XDP frame.
+  static constexpr uint16_t largest_mtu = 3826;
+
+  // As the kernel had it at the port's latest link().
+  struct State {
+    bool exists = false;
+    bool up = false;
+    bool carrier = false;
+    uint32_t mtu = 0;
+    MacAddress mac;
+  };
+
+  virtual int ifindex() const = 0;
+  virtual const State& state() const = 0;
+  virtual RedirectTable& program() = 0;
+  // Whether it is gone, and another has its name.
+  virtual bool was_replaced() const = 0;
+
+ protected:
+  ~SharedNic() = default;
+};
+
+}  // namespace ipoib

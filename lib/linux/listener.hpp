@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "linux/route.hpp"
+#include "protocol/wire/ip_address.hpp"
+
+namespace ipoib::kernel {
+
+struct Link {
+  int ifindex = 0;
+  bool up = false;  // as the administrator set it, whatever the carrier
+  uint32_t mtu = 0;
+  int master = 0;  // the ifindex of its VRF, bridge or bond, or 0
+  bool gone = false;
+
+  bool operator==(const Link&) const = default;
+};
+
+// Hears of differences only, from within Mirror::process() and Mirror::advance().
+class Listener {
+ public:
+  virtual ~Listener() = default;
+
+  virtual void on_link(const Link& link) = 0;
+  // The prefix keeps its host bits.
+  virtual void on_address(int ifindex, const IpPrefix& address, bool added) = 0;
+  // The best route that has a live hop, or none. Its hops are sorted. Link-local IPv6 prefixes,
+  // which every interface repeats, and multicast prefixes are never reported.
+  virtual void on_route(uint32_t table, const IpPrefix& prefix,
+                        const std::optional<Route>& route) = 0;
+  virtual void on_membership(int ifindex, const IpAddress& group, bool joined) = 0;
+};
+
+}  // namespace ipoib::kernel

@@ -1,0 +1,191 @@
+#include "linux/netlink.hpp"
+
+#include <libmnl/libmnl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.hpp"
+
+namespace ipoib::kernel {
+namespace {
+
+// The kernel fills at most 32 KiB for a dump, unless a single message needs more.
+constexpr size_t largest_datagram = 128 * 1024;
+
+uint16_t attribute_length(size_t size) {
+  if (size > std::numeric_limits<uint16_t>::max()) {
+    throw Error("a netlink attribute of {} bytes is over the kernel's limit of 65535", size);
+  }
+  return uint16_t(size);
+}
+
+Attributes extended_ack(const Message& message) {
+  if ((message.flags & NLM_F_ACK_TLVS) == 0) return Attributes();
+  return message.type == NLMSG_DONE ? message.attributes<int>() : message.attributes<nlmsgerr>();
+}
+
+}  // namespace
+
+void Request::start(uint16_t type, uint16_t flags, Bytes family_header) {
+  buffer_.resize(256 + family_header.size());
+  nlmsghdr* message = mnl_nlmsg_put_header(buffer_.data());
+  message->nlmsg_type = type;
+  message->nlmsg_flags = flags | NLM_F_REQUEST;
+  std::memcpy(mnl_nlmsg_put_extra_header(message, family_header.size()), family_header.data(),
+              family_header.size());
+}
+
+void Request::make_room(size_t size) {
+  buffer_.resize(std::max(buffer_.size(), header().nlmsg_len + MNL_ALIGN(size)));
+}
+
+Request& Request::put_bytes(uint16_t type, Bytes value) {
+  make_room(attribute_length(MNL_ATTR_HDRLEN + value.size()));
+  mnl_attr_put(&header(), type, value.size(), value.empty() ? buffer_.data() : value.data());
+  return *this;
+}
+
+Request& Request::put_string(uint16_t type, const std::string& value) {
+  return put_bytes(type, {reinterpret_cast<const uint8_t*>(value.c_str()), value.size() + 1});
+}
+
+Request& Request::nest(uint16_t type, const std::function<void()>& fill) {
+  return record(bytes_of(nlattr{.nla_type = uint16_t(type | NLA_F_NESTED)}), fill);
+}
+
+Request& Request::record(Bytes record_header, const std::function<void()>& fill) {
+  make_room(record_header.size());
+  const size_t offset = header().nlmsg_len;  // not a pointer: `fill` may move the buffer
+  std::memcpy(mnl_nlmsg_put_extra_header(&header(), record_header.size()), record_header.data(),
+              record_header.size());
+  fill();
+  store(&buffer_[offset], attribute_length(header().nlmsg_len - offset));
+  return *this;
+}
+
+std::optional<Bytes> Attributes::find(uint16_t type) const {
+  Bytes rest = bytes_;
+  while (true) {
+    const auto* attribute = reinterpret_cast<const nlattr*>(rest.data());
+    if (!mnl_attr_ok(attribute, int(rest.size()))) return std::nullopt;
+    if (mnl_attr_get_type(attribute) == type) {
+      return rest.subspan(MNL_ATTR_HDRLEN, mnl_attr_get_payload_len(attribute));
+    }
+    rest = rest.subspan(std::min<size_t>(rest.size(), MNL_ALIGN(attribute->nla_len)));
+  }
+}
+
+std::string_view Attributes::string(uint16_t type) const {
+  const Bytes value = find(type).value_or(Bytes{});
+  const std::string_view text(reinterpret_cast<const char*>(value.data()), value.size());
+  return text.substr(0, text.find('\0'));
+}
+
+Attributes Message::attributes_after(size_t size) const {
+  return Attributes(payload.subspan(std::min<size_t>(payload.size(), MNL_ALIGN(size))));
+}
+
+std::optional<Message> take_message(Bytes& datagram) {
+  // mnl_nlmsg_ok() accepts a length of 2 GiB or more, which it takes for negative.
+  const auto header = read_at<nlmsghdr>(datagram);
+  if (!header || header->nlmsg_len < sizeof(nlmsghdr) || header->nlmsg_len > datagram.size()) {
+    return std::nullopt;
+  }
+  const Bytes payload = datagram.first(header->nlmsg_len).subspan(sizeof(nlmsghdr));
+  datagram = datagram.subspan(std::min<size_t>(datagram.size(), MNL_ALIGN(header->nlmsg_len)));
+  return Message{header->nlmsg_type, header->nlmsg_flags, header->nlmsg_seq, header->nlmsg_pid,
+                 payload};
+}
+
+std::optional<Outcome> parse_outcome(const Message& message) {
+  if (message.type != NLMSG_ERROR && message.type != NLMSG_DONE) return std::nullopt;
+  const int code = message.header<int>().value_or(0);
+  if (code >= 0) return Outcome{};
+  Outcome outcome{.error = -std::max(code, -std::numeric_limits<int>::max())};
+  outcome.text = error_text(outcome.error);
+  const std::string_view reason = extended_ack(message).string(NLMSGERR_ATTR_MSG);
+  if (!reason.empty()) outcome.text += fmt::format(" ({})", reason);
+  return outcome;
+}
+
+void refuse(std::string_view action, const Outcome& outcome) {
+  throw Error("cannot {}: {}{}", action, outcome.text,
+              outcome.error == EPERM ? "; run as root or with CAP_NET_ADMIN" : "");
+}
+
+Netlink::Netlink(int protocol)
+    : socket_(mnl_socket_open2(protocol, SOCK_CLOEXEC | SOCK_NONBLOCK)), buffer_(largest_datagram) {
+  if (!socket_ || mnl_socket_bind(socket_.get(), 0, MNL_SOCKET_AUTOPID) != 0) {
+    throw Error("cannot open a netlink socket: {}", error_text());
+  }
+  int on = 1;
+  for (const int option : {NETLINK_EXT_ACK, NETLINK_CAP_ACK}) {
+    if (mnl_socket_setsockopt(socket_.get(), option, &on, sizeof on) != 0) {
+      throw Error("cannot ask netlink for explanations: {}", error_text());
+    }
+  }
+}
+
+void Netlink::close(mnl_socket* socket) { mnl_socket_close(socket); }
+
+int Netlink::fd() const { return mnl_socket_get_fd(socket_.get()); }
+
+uint32_t Netlink::port() const { return mnl_socket_get_portid(socket_.get()); }
+
+void Netlink::join(int group) {
+  if (mnl_socket_setsockopt(socket_.get(), NETLINK_ADD_MEMBERSHIP, &group, sizeof group) != 0) {
+    throw Error("cannot join netlink group {}: {}", group, error_text());
+  }
+}
+
+uint32_t Netlink::send(Request request) {
+  nlmsghdr& header = request.header();
+  header.nlmsg_seq = ++sequence_;
+  if (mnl_socket_sendto(socket_.get(), &header, header.nlmsg_len) < 0) {
+    throw Error("cannot write to netlink: {}", error_text());
+  }
+  return sequence_;
+}
+
+Netlink::Received Netlink::receive() {
+  const ssize_t size = mnl_socket_recvfrom(socket_.get(), buffer_.data(), buffer_.size());
+  if (size >= 0) return {.datagram = Bytes(buffer_).first(size)};
+  if (errno == EAGAIN) return {};
+  if (errno == ENOBUFS || errno == ENOSPC) return {.overflowed = true};  // ENOSPC: cut short
+  throw Error("cannot read from netlink: {}", error_text());
+}
+
+// The kernel answers within the system call that asks, so there is never anything to wait for.
+Outcome Netlink::attempt(Request request, const Reader& reader) {
+  request.header().nlmsg_flags |= NLM_F_ACK;
+  const uint32_t sequence = send(std::move(request));
+  bool interrupted = false;
+  for (Bytes datagram = receive().datagram; !datagram.empty(); datagram = receive().datagram) {
+    while (const auto message = take_message(datagram)) {
+      if (message->sequence != sequence) continue;
+      interrupted |= (message->flags & NLM_F_DUMP_INTR) != 0;
+      if (auto outcome = parse_outcome(*message)) {
+        outcome->interrupted = interrupted;
+        return *outcome;
+      }
+      if (reader) reader(*message);
+    }
+  }
+  return {.error = ENOBUFS, .text = "the kernel's answer was lost"};
+}
+
+void Netlink::require(Request request, std::string_view action, const Reader& reader) {
+  const Outcome outcome = attempt(std::move(request), reader);
+  if (outcome.error != 0) refuse(action, outcome);
+}
+
+bool Netlink::dump(Request request, std::string_view action, const Reader& reader) {
+  request.header().nlmsg_flags |= NLM_F_DUMP;
+  const Outcome outcome = attempt(std::move(request), reader);
+  if (outcome.error != 0) refuse(action, outcome);
+  return !outcome.interrupted;
+}
+
+}  // namespace ipoib::kernel

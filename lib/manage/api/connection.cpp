@@ -1,0 +1,111 @@
+#include "manage/api/connection.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+
+#include "manage/api/server.hpp"
+
+namespace ipoib::api {
+
+Connection::Connection(EventLoop& loop, FileDescriptor socket, EventLoop::Handler on_ready)
+    : socket_(std::move(socket)), watch_(loop, socket_.get(), std::move(on_ready)) {}
+
+void Connection::pump() {
+  if (phase_ == Phase::reading) {
+    receive();
+  } else if (unsent() > 0) {
+    send();
+  } else if (phase_ == Phase::finishing || has_hung_up()) {
+    enter(Phase::closed);
+  }
+}
+
+void Connection::reply(std::string line) {
+  line += output_;
+  output_ = std::move(line);
+  enter(phase_ == Phase::streaming ? Phase::streaming : Phase::finishing);
+  send();
+}
+
+void Connection::refuse(std::string line) {
+  output_.clear();
+  phase_ = Phase::finishing;
+  reply(std::move(line));
+}
+
+bool Connection::write_stream(std::string_view bytes) {
+  if (phase_ != Phase::streaming || unsent() + bytes.size() > Server::max_stream_buffer) {
+    return false;
+  }
+  const bool was_idle = unsent() == 0;
+  output_ += bytes;
+  if (was_idle) watch();
+  return true;
+}
+
+void Connection::end_stream() {
+  if (phase_ == Phase::streaming) enter(Phase::finishing);
+}
+
+bool Connection::is_overdue(Instant now) {
+  if (phase_ == Phase::streaming && unsent() == 0) return false;
+  if (!waiting_since_) waiting_since_ = now;
+  return now - *waiting_since_ >=
+         (phase_ == Phase::reading ? Server::request_timeout : Server::reply_timeout);
+}
+
+void Connection::enter(Phase phase) {
+  phase_ = phase;
+  waiting_since_.reset();
+  watch();
+}
+
+void Connection::watch() {
+  // epoll reports a hang-up whatever the mask.
+  uint32_t events = 0;
+  if (phase_ == Phase::finishing || unsent() > 0) events = EPOLLOUT;
+  watch_.set_events(events);
+}
+
+void Connection::receive() {
+  std::array<char, max_request_size + 1> block;
+  const ssize_t count = recv(socket_.get(), block.data(), block.size() - input_.size(), 0);
+  if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
+  if (count < 0 || (count == 0 && input_.empty())) {
+    enter(Phase::closed);
+    return;
+  }
+  const std::string_view received(block.data(), count);
+  const size_t newline = received.find('\n');
+  input_ += received.substr(0, newline);
+  // An overlong request is queued too, to be refused in words.
+  if (count == 0 || newline != std::string_view::npos || input_.size() > max_request_size) {
+    enter(Phase::queued);
+  }
+}
+
+void Connection::send() {
+  const ssize_t count = ::send(socket_.get(), &output_[sent_], unsent(), MSG_NOSIGNAL);
+  if (count < 0) {
+    if (errno != EAGAIN && errno != EINTR) enter(Phase::closed);
+    return;
+  }
+  sent_ += count;
+  if (phase_ == Phase::finishing) {
+    if (unsent() == 0) enter(Phase::closed);
+    return;
+  }
+  if (sent_ >= unsent()) output_.erase(0, std::exchange(sent_, 0));
+  // A stream lasts for as long as its reader makes progress.
+  enter(Phase::streaming);
+}
+
+bool Connection::has_hung_up() const {
+  pollfd query{.fd = socket_.get()};
+  return poll(&query, 1, 0) > 0;
+}
+
+}  // namespace ipoib::api

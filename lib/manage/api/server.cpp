@@ -1,0 +1,210 @@
+#include "manage/api/server.hpp"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <ranges>
+
+#include "base/error.hpp"
+#include "base/token_bucket.hpp"
+#include "manage/api/connection.hpp"
+#include "manage/api/listener.hpp"
+
+namespace ipoib::api {
+
+namespace {
+
+using Phase = Connection::Phase;
+
+class ConnectionStream final : public Stream {
+ public:
+  explicit ConnectionStream(const std::shared_ptr<Connection>& connection)
+      : connection_(connection) {
+    connection->start_stream();
+  }
+  ~ConnectionStream() override {
+    if (const auto connection = connection_.lock()) connection->end_stream();
+  }
+
+  bool write(std::string_view bytes) override {
+    const auto connection = connection_.lock();
+    return connection && connection->write_stream(bytes);
+  }
+  bool is_open() const override {
+    const auto connection = connection_.lock();
+    return connection && connection->phase() == Phase::streaming;
+  }
+
+ private:
+  std::weak_ptr<Connection> connection_;
+};
+
+class ConnectionCall final : public Call {
+ public:
+  ConnectionCall(std::shared_ptr<Connection> connection, size_t open_streams)
+      : connection_(std::move(connection)),
+        request_(parse_request(connection_->request())),
+        open_streams_(open_streams) {}
+
+  const Request& request() const override { return request_; }
+  std::unique_ptr<Stream> open_stream() override {
+    if (open_streams_ >= Server::max_streams) {
+      throw Error("{} clients are streaming already; stop one", open_streams_);
+    }
+    return std::make_unique<ConnectionStream>(connection_);
+  }
+
+ private:
+  std::shared_ptr<Connection> connection_;
+  Request request_;
+  size_t open_streams_;
+};
+
+}  // namespace
+
+class Server::State : Pinned {
+ public:
+  State(EventLoop& loop, const std::string& path, Handler handler, Aside aside)
+      : loop_(loop),
+        handler_(std::move(handler)),
+        aside_(std::move(aside)),
+        listener_(path),
+        watch_(loop, listener_.fd(), [this] { accept_client(); }) {}
+
+  void advance(Instant now) {
+    now_ = now;
+    std::erase_if(clients_, [now](const auto& client) { return client.second->is_overdue(now); });
+    serve_queued();
+    if (std::exchange(is_paused_, false)) watch_.set_events(EPOLLIN);
+  }
+
+ private:
+  // By order of arrival.
+  using Clients = std::map<uint64_t, std::shared_ptr<Connection>>;
+
+  Clients::iterator oldest(Phase phase) {
+    return std::ranges::find(clients_, phase,
+                             [](const auto& client) { return client.second->phase(); });
+  }
+
+  bool drop_oldest(Phase phase) {
+    const auto found = oldest(phase);
+    if (found == clients_.end()) return false;
+    clients_.erase(found);
+    return true;
+  }
+
+  // Those that neither ask nor listen give way, so they cannot lock a real client out.
+  bool make_room_for_client() {
+    return clients_.size() < max_clients || drop_oldest(Phase::reading) ||
+           drop_oldest(Phase::finishing);
+  }
+
+  void make_room_for_reply(size_t size) {
+    if (size > max_buffered_replies) {
+      throw Error("the reply is larger than {} MiB; ask for less", max_buffered_replies >> 20);
+    }
+    // Newest first, so that the oldest are the ones to go.
+    std::vector<uint64_t> stuck;
+    for (const auto& [id, client] : std::views::reverse(clients_)) {
+      if (client->phase() != Phase::finishing) continue;
+      size += client->unsent();
+      if (size > max_buffered_replies) stuck.push_back(id);
+    }
+    for (const uint64_t id : stuck) clients_.erase(id);
+  }
+
+  // Until the next advance(). Meanwhile clients wait in the kernel's backlog.
+  void pause() {
+    is_paused_ = true;
+    watch_.set_events(0);
+  }
+
+  void accept_client() {
+    if (!connections_.allows(now_) || !make_room_for_client()) {
+      pause();
+      return;
+    }
+    connections_.book(now_);
+    FileDescriptor socket(accept4(listener_.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!socket) {
+      pause();
+      return;
+    }
+    const uint64_t id = next_id_++;
+    try {
+      clients_.emplace(
+          id, std::make_shared<Connection>(loop_, std::move(socket), [this, id] { on_ready(id); }));
+    } catch (const Error&) {  // epoll is full: the client sees its connection close
+      pause();
+      return;
+    }
+    on_ready(id);
+  }
+
+  void on_ready(uint64_t id) {
+    const auto found = clients_.find(id);
+    if (found == clients_.end()) return;  // it left while its answer was being made
+    Connection& connection = *found->second;
+    connection.pump();
+    if (connection.phase() == Phase::closed) {
+      clients_.erase(id);
+    } else if (connection.phase() == Phase::queued) {
+      serve_queued();
+    }
+  }
+
+  // One at a time, so that the control core's other work comes in between.
+  void serve_queued() {
+    const auto next = oldest(Phase::queued);
+    if (is_serving_ || next == clients_.end() || !requests_.take(now_)) return;
+    const auto [id, connection] = *next;
+    is_serving_ = true;
+    try {
+      std::string line = answer(connection);
+      requests_.book(now_, int(line.size() / reply_bytes_per_request));
+      make_room_for_reply(line.size());
+      connection->reply(std::move(line));
+    } catch (const std::exception& error) {
+      connection->refuse(encode_error(error.what()));
+    }
+    is_serving_ = false;
+    if (connection->phase() == Phase::closed) clients_.erase(id);
+  }
+
+  std::string answer(const std::shared_ptr<Connection>& connection) {
+    const auto is_stream = [](const auto& client) {
+      return client.second->phase() == Phase::streaming;
+    };
+    ConnectionCall call(connection, std::ranges::count_if(clients_, is_stream));
+    const Json result = handler_(call);
+    if (!call.later) return encode_result(result);
+    std::string line;
+    aside_([&line, &later = call.later] { line = encode_result(std::exchange(later, {})()); });
+    return line;
+  }
+
+  EventLoop& loop_;
+  Handler handler_;
+  Aside aside_;
+  Listener listener_;
+  EventLoop::Watch watch_;
+  bool is_paused_ = false;
+  bool is_serving_ = false;  // a slow handler may run the event loop meanwhile
+  TokenBucket connections_{connections_per_second, int{max_clients}};
+  TokenBucket requests_{requests_per_second, request_burst};
+  Instant now_;  // of the last advance()
+  Clients clients_;
+  uint64_t next_id_ = 0;
+};
+
+Server::Server(EventLoop& loop, const std::string& path, Handler handler, Aside aside)
+    : state_(std::make_unique<State>(loop, path, std::move(handler), std::move(aside))) {}
+
+Server::~Server() = default;
+
+void Server::advance(Instant now) { state_->advance(now); }
+
+}  // namespace ipoib::api

@@ -1,0 +1,55 @@
+#include "manage/daemon/service_manager.hpp"
+
+#include <systemd/sd-daemon.h>
+
+#include "base/log.hpp"
+#include "datapath/workers.hpp"
+
+namespace ipoib {
+namespace {
+
+constexpr int looks_per_timeout = 4;
+
+}  // namespace
+
+ServiceManager::ServiceManager() {
+  uint64_t timeout = 0;
+  if (sd_watchdog_enabled(0, &timeout) > 0) {
+    period_ = std::chrono::microseconds(timeout) / looks_per_timeout;
+  }
+}
+
+void ServiceManager::ready() { sd_notify(0, "READY=1"); }
+
+void ServiceManager::reloading() {
+  const auto began = Clock::now().time_since_epoch() / 1us;
+  sd_notify(0, fmt::format("RELOADING=1\nMONOTONIC_USEC={}", began).c_str());
+}
+
+void ServiceManager::stopping() { sd_notify(0, "STOPPING=1"); }
+
+void ServiceManager::advance(Instant now, const Workers& workers) {
+  if (!period_ || now < next_look_) return;
+  next_look_ = now + *period_;
+  turns_.resize(workers.size());
+  if (const std::optional<size_t> worker = stuck_worker(workers)) {
+    // In time to explain the restart that follows.
+    if (++hungry_looks_ == looks_per_timeout - 1) {
+      log::error("worker {} has stopped turning: see what else runs on lcore {}", *worker,
+                 workers.lcore_of(*worker));
+    }
+    return;
+  }
+  hungry_looks_ = 0;
+  for (size_t i = 0; i < workers.size(); ++i) turns_[i] = workers[i].turns();
+  sd_notify(0, "WATCHDOG=1");
+}
+
+std::optional<size_t> ServiceManager::stuck_worker(const Workers& workers) const {
+  for (size_t i = 0; i < workers.size(); ++i) {
+    if (workers[i].turns() == turns_[i]) return i;
+  }
+  return std::nullopt;
+}
+
+}  // namespace ipoib

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/time.hpp"
+
+namespace ipoib {
+
+class Workers;
+
+// Speaks to systemd, if that started the process.
+class ServiceManager {
+ public:
+  ServiceManager();
+
+  static void ready();
+  static void reloading();
+  static void stopping();
+  // Feeds the watchdog, but only if every worker has turned since it was last fed.
+  void advance(Instant now, const Workers& workers);
+
+ private:
+  std::optional<size_t> stuck_worker(const Workers& workers) const;
+
+  std::optional<Duration> period_;  // none without a watchdog
+  Instant next_look_;
+  std::vector<uint64_t> turns_;  // when it was last fed
+  int hungry_looks_ = 0;
+};
+
+}  // namespace ipoib

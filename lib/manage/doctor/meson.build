@@ -1,0 +1,26 @@
+# What dpdk-ipoib-ctl can find out by itself.
+doctor_needs = [config, inventory, json]
+doctor = declare_dependency(
+  link_with: static_library(
+    'ipoib-doctor',
+    'finding.cpp',
+    'host.cpp',
+    'idle_host.cpp',
+    'ports.cpp',
+    'system_files.cpp',
+    dependencies: doctor_needs,
+    override_options: unhurried,
+  ),
+  dependencies: doctor_needs,
+)
+
+engine_doctor_needs = [doctor, control]
+engine_doctor = declare_dependency(
+  link_with: static_library(
+    'ipoib-engine-doctor',
+    'running_engine.cpp',
+    'running_fabric.cpp',
+    dependencies: engine_doctor_needs,
+  ),
+  dependencies: engine_doctor_needs,
+)

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "control/engine.hpp"
+#include "datapath/trace_record.hpp"
+#include "manage/api/protocol.hpp"
+
+namespace ipoib::inspect {
+
+// A trace in words, with what the control core knows of its routes, neighbours and paths:
+//   {"packet": TEXT, "steps": [{"stage": NAME, "detail": TEXT}, ...], "verdict": WORD, "reason":
+//   NAME}
+api::Json format_trace(Engine& engine, const TraceRecord& trace);
+
+}  // namespace ipoib::inspect

@@ -1,0 +1,82 @@
+#include "manage/inspect/inspector.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "manage/inspect/capture.hpp"
+#include "manage/inspect/trace.hpp"
+
+namespace ipoib::inspect {
+
+class Inspector::WorkerTap final : public Tap {
+ public:
+  explicit WorkerTap(size_t worker) : worker_(worker) {}
+
+  // Returns whether it has anything to look out for.
+  bool copy_from(const Inspector& inspector) noexcept {
+    std::ranges::transform(inspector.captures_, captures_.begin(), &std::unique_ptr<Capture>::get);
+    trace_ = inspector.trace_.get();
+    return trace_ != nullptr || std::ranges::count(captures_, nullptr) != most_captures;
+  }
+
+  void see(InterfaceId interface, Direction direction, rte_mbuf* packet) noexcept override {
+    for (Capture* capture : captures_) {
+      if (capture != nullptr) capture->see(worker_, interface, direction, packet);
+    }
+  }
+  TraceRecord* follow(rte_mbuf* packet, bool from_host) noexcept override {
+    return trace_ != nullptr ? trace_->follow(worker_, packet, from_host) : nullptr;
+  }
+  void arrived() noexcept override { trace_->arrived(worker_); }
+
+ private:
+  size_t worker_;
+  std::array<Capture*, most_captures> captures_{};
+  Trace* trace_ = nullptr;
+};
+
+Inspector::Inspector(Engine& engine) : engine_(engine), taps_(engine.core().workers.size()) {
+  for (size_t i = 0; i < taps_.size(); ++i) taps_[i] = std::make_unique<WorkerTap>(i);
+}
+
+Inspector::~Inspector() {
+  engine_.core().workers.run_on_all([](Worker& worker) { worker.forwarder().set_tap(nullptr); });
+}
+
+api::Json Inspector::capture(api::Call& call) {
+  auto* place = std::ranges::find_if(captures_, std::logical_not{});
+  if (place == captures_.end()) throw Error("{} captures are running: stop one", most_captures);
+  Arguments arguments(call.request().arguments);
+  *place = std::make_unique<Capture>(engine_.topology(), taps_.size(), call, arguments.text(),
+                                     arguments);
+  tell_workers();
+  return (*place)->description();
+}
+
+api::Json Inspector::trace(api::Call& call) {
+  if (trace_) throw Error("another trace is running: wait for it, or stop it");
+  Arguments arguments(call.request().arguments);
+  trace_ = std::make_unique<Trace>(engine_, call, arguments.text(), arguments);
+  tell_workers();
+  return api::Json::object();
+}
+
+// What has ended lives on until the workers have let go of it.
+void Inspector::advance() {
+  const auto retire = [this](auto& session) {
+    const auto ended = std::move(session);
+    tell_workers();
+  };
+  for (std::unique_ptr<Capture>& capture : captures_) {
+    if (capture && !capture->advance(engine_.topology())) retire(capture);
+  }
+  if (trace_ && !trace_->advance(engine_)) retire(trace_);
+}
+
+void Inspector::tell_workers() {
+  engine_.core().workers.run_on_all([this](Worker& worker) {
+    WorkerTap& tap = *taps_[worker.index()];
+    worker.forwarder().set_tap(tap.copy_from(*this) ? &tap : nullptr);
+  });
+}
+
+}  // namespace ipoib::inspect

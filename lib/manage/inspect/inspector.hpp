@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "control/engine.hpp"
+#include "manage/api/server.hpp"
+
+namespace ipoib::inspect {
+
+class Capture;
+class Trace;
+
+// The captures and the trace that are running. While there is none, the workers know nothing of it.
+class Inspector : Pinned {
+ public:
+  static constexpr size_t most_captures = 4;
+
+  explicit Inspector(Engine& engine);
+  ~Inspector();
+
+  // Both answer the command of their name, and throw Error to refuse it.
+  api::Json capture(api::Call& call);
+  api::Json trace(api::Call& call);
+  // After each step of the engine.
+  void advance();
+
+ private:
+  class WorkerTap;
+
+  void tell_workers();
+
+  Engine& engine_;
+  std::vector<std::unique_ptr<WorkerTap>> taps_;  // one for each worker
+  std::array<std::unique_ptr<Capture>, most_captures> captures_;
+  std::unique_ptr<Trace> trace_;
+};
+
+}  // namespace ipoib::inspect

@@ -1,0 +1,5 @@
+subdir('api')
+subdir('doctor')
+subdir('inspect')
+subdir('metrics')
+subdir('daemon')

@@ -1,0 +1,70 @@
+#include "manage/metrics/monitor.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+
+namespace ipoib::monitoring {
+namespace {
+
+// Loopback may be down yet, and the engine has still to install its addresses.
+bool may_come_later(const config::Config& config) {
+  const IpAddress& address = config.metrics.address;
+  const auto has_it = [&](const config::Interface& interface) {
+    return interface.host &&
+           std::ranges::count(interface.addresses, address, &IpPrefix::address) != 0;
+  };
+  return address.is_loopback() || std::ranges::any_of(config.infiniband, has_it) ||
+         std::ranges::any_of(config.ethernet, has_it);
+}
+
+}  // namespace
+
+Monitor::Monitor(const config::Config& config, std::optional<uint16_t> default_port)
+    : default_port_(default_port) {
+  reload(config, [] {});
+}
+
+std::optional<Endpoint> Monitor::endpoint_for(const config::Metrics& settings) const {
+  const std::optional<uint16_t> port = settings.port ? settings.port : default_port_;
+  if (!settings.enabled || !port) return std::nullopt;
+  return Endpoint{settings.address, *port};
+}
+
+void Monitor::reload(const config::Config& config, const std::function<void()>& rest) {
+  const std::optional<Endpoint> wanted = endpoint_for(config.metrics);
+  const Listener* current = server_ ? &server_->listener() : nullptr;
+  if (current != nullptr && current->endpoint == wanted) return rest();
+
+  std::unique_ptr<HttpServer> next;
+  std::string complaint;
+  // What nobody asked for must not keep a gateway from running.
+  try {
+    if (wanted)
+      next = std::make_unique<HttpServer>(listen_on(*wanted, may_come_later(config), current));
+  } catch (const PortTaken& error) {
+    if (config.metrics.port) throw;
+    complaint = error.what();
+  } catch (const Error& error) {
+    if (config.metrics != config::Metrics{}) throw;
+    complaint = error.what();
+  }
+  rest();
+  server_ = std::move(next);
+  has_news_ |= server_ != nullptr || complaint != complaint_;
+  complaint_ = complaint;
+}
+
+void Monitor::log_state() const {
+  if (server_) log::info("metrics at http://{}/metrics", to_string(server_->listener().endpoint));
+  if (!complaint_.empty()) log::warning("{}", complaint_);
+}
+
+void Monitor::advance(Engine& engine) {
+  // Only now, so that a start which fails prints nothing but its cause.
+  if (std::exchange(has_news_, false)) log_state();
+  if (server_) server_->advance(engine);
+  telemetry_.advance(engine);
+}
+
+}  // namespace ipoib::monitoring

@@ -1,0 +1,89 @@
+#include "manage/metrics/telemetry.hpp"
+
+#include <rte_telemetry.h>
+
+#include <algorithm>
+#include <charconv>
+#include <mutex>
+
+namespace ipoib::monitoring {
+namespace {
+
+// DPDK's callbacks take no context and cannot be withdrawn. It runs one thread for each client.
+struct TelemetrySource {
+  std::mutex mutex;
+  Sampler* sampler = nullptr;
+};
+
+TelemetrySource& telemetry_source() {
+  static TelemetrySource source;
+  return source;
+}
+
+int list_metrics(const char* /*command*/, const char* /*parameters*/, rte_tel_data* reply) {
+  rte_tel_data_start_array(reply, RTE_TEL_STRING_VAL);
+  for (const Metric& metric : metrics()) {
+    rte_tel_data_add_array_string(reply, std::string(metric.name).c_str());
+  }
+  return 0;
+}
+
+// Keyed by position, since DPDK allows few characters in a key, and has no arrays of objects.
+void add_sample(rte_tel_data* reply, size_t position, const Metric& metric, const Sample& sample) {
+  rte_tel_data* entry = rte_tel_data_alloc();
+  if (entry == nullptr) return;
+  rte_tel_data_start_dict(entry);
+  for (size_t i = 0; i < metric.labels.size(); ++i) {
+    rte_tel_data_add_dict_string(entry, metric.labels[i], sample.labels.at(i).c_str());
+  }
+  rte_tel_data_add_dict_u64(entry, metric.is_time() ? "nanoseconds" : "value", sample.value);
+  rte_tel_data_add_dict_container(reply, std::to_string(position).c_str(), entry, 0);
+}
+
+int show_metric(const char* /*command*/, const char* parameters, rte_tel_data* reply) {
+  const std::string_view words = parameters != nullptr ? parameters : "";
+  const std::string_view name = words.substr(0, words.find(','));
+  const auto metric = std::ranges::find(metrics(), name, &Metric::name);
+  if (metric == metrics().end()) return -EINVAL;
+  uint32_t first = 0;
+  if (name != words) {
+    const char* end = words.data() + words.size();
+    const auto [stop, error] = std::from_chars(words.data() + name.size() + 1, end, first);
+    if (error != std::errc() || stop != end) return -EINVAL;
+  }
+
+  TelemetrySource& source = telemetry_source();
+  const std::scoped_lock lock(source.mutex);
+  const Snapshot* snapshot = source.sampler != nullptr ? source.sampler->fetch() : nullptr;
+  if (snapshot == nullptr) return -EAGAIN;
+  const Samples& samples = snapshot->at(metric - metrics().begin());
+  const size_t last = std::min(samples.size(), first + Telemetry::samples_per_reply);
+  rte_tel_data_start_dict(reply);
+  for (size_t i = first; i < last; ++i) add_sample(reply, i, *metric, samples[i]);
+  if (last < samples.size()) rte_tel_data_add_dict_u64(reply, "next", last);
+  return 0;
+}
+
+}  // namespace
+
+Telemetry::Telemetry() {
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    rte_telemetry_register_cmd("/ipoib/list", list_metrics,
+                               "Returns the names of the metrics. Takes no parameters");
+    rte_telemetry_register_cmd("/ipoib/metric", show_metric,
+                               "Returns a metric's samples. Parameters: name[,first]");
+  });
+  TelemetrySource& source = telemetry_source();
+  const std::scoped_lock lock(source.mutex);
+  if (source.sampler == nullptr) source.sampler = &sampler_;
+}
+
+Telemetry::~Telemetry() {
+  sampler_.close();
+  TelemetrySource& source = telemetry_source();
+  const std::scoped_lock lock(source.mutex);
+  if (source.sampler == &sampler_) source.sampler = nullptr;
+}
+
+}  // namespace ipoib::monitoring

@@ -1,0 +1,4 @@
+subdir('wire')
+subdir('fabric')
+subdir('neighbour')
+subdir('services')

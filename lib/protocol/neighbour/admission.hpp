@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/time.hpp"
+#include "base/token_bucket.hpp"
+#include "protocol/wire/ip_address.hpp"
+
+namespace ipoib::neighbour {
+
+// Decides which unknown addresses are worth a broadcast. Only those that stay silent use up the
+// budget, so real hosts resolve at any rate. When a scan has used it up, a reserve serves addresses
+// that are wanted again shortly after a refusal, as a real sender's are.
+class Admission {
+ public:
+  bool admit(const IpAddress& ip, Instant now);
+  void on_answer() { budget_.give_back(); }
+  void advance(Instant now);
+
+ private:
+  struct Refusal {
+    uint16_t tick = 0;
+    uint16_t fingerprint = 0;
+    enum class Kind : uint8_t { none, waiting, served } kind = Kind::none;
+  };
+
+  bool admit_from_reserve(const IpAddress& ip, Instant now);
+
+  TokenBucket budget_{250, 4096};
+  TokenBucket reserve_{250, 256};
+  std::vector<Refusal> refusals_;  // indexed by hash, and allocated only during a scan
+  Instant forget_at_;
+};
+
+}  // namespace ipoib::neighbour

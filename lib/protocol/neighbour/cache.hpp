@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "base/time.hpp"
+#include "base/token_bucket.hpp"
+#include "protocol/neighbour/admission.hpp"
+#include "protocol/neighbour/listener.hpp"
+#include "protocol/neighbour/neighbour.hpp"
+#include "protocol/neighbour/own_addresses.hpp"
+#include "protocol/neighbour/sender.hpp"
+#include "protocol/neighbour/steering.hpp"
+
+namespace ipoib::neighbour {
+
+// What a packet shows about its sender's link address.
+enum class Evidence : uint8_t {
+  overheard,  // updates an entry
+  request,    // for an address of ours: also creates one
+  answer,     // to a request of ours: also proves that we are heard
+};
+
+// The neighbours, with resolution and unreachability detection (RFC 4861 section 7.3).
+class Cache {
+ public:
+  Cache(const Settings& settings, Listener& listener, Sender& sender, Steering& steering,
+        const OwnAddresses& own)
+      : settings_(settings), listener_(listener), sender_(sender), steering_(steering), own_(own) {}
+
+  Resolution resolve(const IpAddress& ip, Instant now);
+  // The same, but a known neighbour is asked again.
+  Resolution verify(const IpAddress& ip, Instant now);
+  // Returns whether the peer may not know its worker's address.
+  bool record(const IpAddress& ip, const LinkAddress& link, Evidence evidence, Instant now);
+  void keep_silent_neighbours(bool keep) { keeps_silent_ = keep; }
+  void advance(Instant now);
+
+  std::optional<LinkAddress> find(const IpAddress& ip) const;
+  // In no particular order.
+  std::vector<Neighbour> list(Instant now) const;
+  size_t size() const { return entries_.size(); }
+
+ private:
+  using Timers = std::multimap<Instant, IpAddress>;
+
+  struct Entry {
+    std::optional<LinkAddress> link;
+    State state = State::incomplete;
+    uint8_t tries = 0;
+    Instant heard;
+    Instant needed;
+    Timers::iterator timer;  // every entry has exactly one
+  };
+
+  Entry& create(const IpAddress& ip, Instant now);
+  void erase(const IpAddress& ip);
+  bool may_learn(const IpAddress& ip) const;
+  void set_link(Entry& entry, const std::optional<LinkAddress>& link);
+  void enter(Entry& entry, State state, Instant until);
+
+  void on_timer(const IpAddress& ip, Entry& entry, Instant now);
+  void try_resolving(const IpAddress& ip, Entry& entry, Instant now);
+  void check_use(const IpAddress& ip, Entry& entry, Instant now);
+  void try_probing(const IpAddress& ip, Entry& entry, Instant now);
+  void rest(Entry& entry, Instant now);
+  void fail(const IpAddress& ip, Entry& entry, Instant now);
+  void ask_everyone(const IpAddress& ip, int attempt, Instant now);
+  void ask_peer(const IpAddress& ip, const LinkAddress& link);
+
+  Settings settings_;
+  Listener& listener_;
+  Sender& sender_;
+  Steering& steering_;
+  const OwnAddresses& own_;
+
+  std::unordered_map<IpAddress, Entry, BytewiseHash> entries_;
+  Timers timers_;
+  size_t unresolved_ = 0;
+  bool keeps_silent_ = false;
+  Admission admission_;
+  TokenBucket probes_{2000, 32};
+  TokenBucket broadcast_probes_{250, 256};
+};
+
+}  // namespace ipoib::neighbour

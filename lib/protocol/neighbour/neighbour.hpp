@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "base/time.hpp"
+#include "protocol/wire/ip_address.hpp"
+#include "protocol/wire/link_address.hpp"
+
+namespace ipoib::neighbour {
+
+struct Settings {
+  bool is_router = true;
+  size_t most_entries = 131072;
+  // Of those entries. Neighbours learnt from their own requests leave this much room.
+  size_t most_unresolved = 8192;
+};
+
+enum class Resolution : uint8_t {
+  known,
+  pending,  // resolved() or failed() follows
+  failed,   // within the last second, or no neighbour can have this address
+  full,     // too many entries, or too many unanswered requests of late
+};
+
+// RFC 4861 section 7.3.2. In `delay`, a neighbour in use waits for its turn to be probed.
+enum class State : uint8_t { incomplete, reachable, stale, delay, probe, failed };
+
+std::string_view to_string(State state);
+
+struct Neighbour {
+  IpAddress ip;
+  std::optional<LinkAddress> link;
+  State state = State::incomplete;
+  size_t worker = 0;
+  Duration age{};  // since it was last heard, or else first asked for
+};
+
+}  // namespace ipoib::neighbour

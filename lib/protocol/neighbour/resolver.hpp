@@ -1,0 +1,84 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/handle.hpp"
+#include "base/time.hpp"
+#include "protocol/neighbour/cache.hpp"
+#include "protocol/neighbour/listener.hpp"
+#include "protocol/neighbour/neighbour.hpp"
+#include "protocol/neighbour/own_addresses.hpp"
+#include "protocol/neighbour/sender.hpp"
+#include "protocol/neighbour/spreader.hpp"
+#include "protocol/neighbour/steering.hpp"
+
+namespace ipoib::neighbour {
+
+struct Receipt {
+  bool is_well_formed = false;
+  // The link address of whoever sent the packet, if known and not our own.
+  std::optional<LinkAddress> sender;
+
+  explicit operator bool() const { return is_well_formed; }
+};
+
+// ARP and IPv6 neighbour discovery for one interface. It sends nothing until the link is up and it
+// has a link address. The caller holds packets that await resolution, and frames that await a path.
+class Resolver : Pinned {
+ public:
+  Resolver(LinkType link_type, Listener& listener, const Settings& settings = {});
+
+  // Neighbours outlive a loss of link. Coming up announces every address.
+  void set_link(bool is_up, Instant now);
+  // One MAC, or one IPoIB address for each worker, starting with the QP that hears multicast.
+  // Any change is announced.
+  void set_own_addresses(std::vector<LinkAddress> links, Instant now);
+  // Repeating either call does nothing. The caller adds the IPv6 link-local address too.
+  void add_address(const IpPrefix& prefix, Instant now) { own_.add(prefix, now); }
+  void remove_address(const IpPrefix& prefix) { own_.remove(prefix); }
+  // Announces every address again, for instance after our LID has changed.
+  void announce(Instant now) { own_.announce_all(now); }
+  // While set, a known neighbour never fails. For when the subnet administrator is silent: a peer
+  // that cannot look up its path to us cannot answer, yet still receives.
+  void keep_silent_neighbours(bool keep) { cache_.keep_silent_neighbours(keep); }
+
+  // The bytes start after the link header.
+  Receipt on_arp(Bytes bytes, Instant now);
+  Receipt on_nd(Bytes ipv6_packet, Instant now);
+  Resolution resolve(const IpAddress& ip, Instant now) { return cache_.resolve(ip, now); }
+  void advance(Instant now);
+
+  // For a proxy. While it is one, it marks its messages and disbelieves those sent on behalf.
+  void set_proxying(bool is_proxying);
+  // Asks for the address, even if it is known. False if no answer can be expected.
+  bool verify(const IpAddress& ip, Instant now);
+  void answer_for(const IpAddress& host, const IpAddress& asker, const LinkAddress& asker_link,
+                  Instant now);
+  void announce_for(const IpAddress& host, bool overrides);
+
+  bool owns(const IpAddress& ip) const { return own_.contains(ip); }
+  std::optional<LinkAddress> find(const IpAddress& ip) const { return cache_.find(ip); }
+  // The worker whose QPN the peer is told.
+  size_t worker_of(const LinkAddress& peer) const { return steering_.worker_of(peer); }
+  // In order of address.
+  std::vector<Neighbour> neighbours(Instant now) const;
+  size_t size() const { return cache_.size(); }
+
+ private:
+  std::optional<LinkAddress> on_solicitation(const NdPacket& packet, Instant now);
+  std::optional<LinkAddress> on_advertisement(const NdPacket& packet, Instant now);
+  void on_claim(const IpAddress& ip, const LinkAddress& link, Evidence evidence, Instant now);
+
+  bool is_hearsay(Bytes message, EtherType type) const;
+
+  LinkType link_type_;
+  bool is_proxying_ = false;
+  Steering steering_;
+  Sender sender_;
+  OwnAddresses own_;
+  Cache cache_;
+  Spreader spreader_;
+};
+
+}  // namespace ipoib::neighbour

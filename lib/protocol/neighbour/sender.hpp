@@ -1,0 +1,54 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "protocol/neighbour/listener.hpp"
+#include "protocol/neighbour/steering.hpp"
+#include "protocol/wire/arp.hpp"
+#include "protocol/wire/nd.hpp"
+#include "protocol/wire/proxy_mark.hpp"
+
+namespace ipoib::neighbour {
+
+// Words each message in the family of its addresses. A message to one peer carries, and is sent
+// from, the link address of that peer's worker; any other uses the first. Silent unless ready.
+class Sender {
+ public:
+  Sender(Listener& listener, const Steering& steering, bool is_router)
+      : listener_(listener), steering_(steering), is_router_(is_router) {}
+
+  void set_link(bool is_up) { is_up_ = is_up; }
+  void set_links(std::vector<LinkAddress> links) { links_ = std::move(links); }
+  void set_mark(ProxyMark mark) { mark_ = mark; }
+  const std::vector<LinkAddress>& links() const { return links_; }
+  bool is_ready() const { return is_up_ && !links_.empty(); }
+  bool is_own(const LinkAddress& link) const;
+
+  // Asks `peer`, or else everyone, who has `target`. The source may be unspecified.
+  void solicit(const IpAddress& source, const IpAddress& target,
+               const std::optional<LinkAddress>& peer = std::nullopt);
+  void answer(const IpAddress& own, const IpAddress& asker, const LinkAddress& asker_link);
+  // Unasked, and overriding what the receivers know.
+  void announce(const IpAddress& own);
+  void announce_to(const IpAddress& own, const IpAddress& peer, const LinkAddress& peer_link);
+  // The same two for a host on another link. `source` is an address of ours.
+  void answer_for(const IpAddress& host, const IpAddress& source, const IpAddress& asker,
+                  const LinkAddress& asker_link);
+  void announce_for(const IpAddress& host, const IpAddress& source, bool overrides);
+
+ private:
+  size_t worker_for(const Destination& destination) const;
+  NdPacket advertisement(const IpAddress& own, const IpAddress& destination) const;
+  void send(ArpPacket packet, const Destination& destination, bool on_behalf = false);
+  void send(NdPacket packet, const Destination& destination, bool on_behalf = false);
+
+  Listener& listener_;
+  const Steering& steering_;
+  bool is_router_;
+  bool is_up_ = false;
+  ProxyMark mark_ = ProxyMark::none;
+  std::vector<LinkAddress> links_;
+};
+
+}  // namespace ipoib::neighbour

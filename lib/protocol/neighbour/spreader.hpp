@@ -1,0 +1,36 @@
+#pragma once
+
+#include <set>
+
+#include "base/time.hpp"
+#include "base/token_bucket.hpp"
+#include "protocol/neighbour/cache.hpp"
+#include "protocol/neighbour/own_addresses.hpp"
+#include "protocol/neighbour/sender.hpp"
+#include "protocol/neighbour/steering.hpp"
+
+namespace ipoib::neighbour {
+
+// Tells peers, by unicast, the address of their worker: one at once, or all of them after a pull.
+class Spreader {
+ public:
+  Spreader(Sender& sender, Steering& steering, const OwnAddresses& own, const Cache& cache)
+      : sender_(sender), steering_(steering), own_(own), cache_(cache) {}
+
+  // Returns the number of frames it took.
+  size_t steer(const IpAddress& peer, const LinkAddress& link);
+  void advance(Instant now);
+
+ private:
+  IpAddress take_next();
+
+  Sender& sender_;
+  Steering& steering_;
+  const OwnAddresses& own_;
+  const Cache& cache_;
+  std::set<IpAddress> waiting_;
+  IpAddress last_;
+  TokenBucket frames_{2000, 32};
+};
+
+}  // namespace ipoib::neighbour

@@ -1,0 +1,75 @@
+#include "protocol/neighbour/steering.hpp"
+
+#include <algorithm>
+
+namespace ipoib::neighbour {
+namespace {
+
+// Long enough that no unicast overtakes the broadcast it corrects.
+constexpr Duration spread_delay = 400ms;
+// An address in constant demand has a retry in any period this long.
+constexpr Duration naming_period = 3500ms;
+// Between such periods there is time to spread every peer, and to profit from it.
+constexpr Duration naming_pause = 20s;
+constexpr Duration naming_pause_per_peer = 2ms;
+
+}  // namespace
+
+void Steering::set_worker_count(size_t count) {
+  count = std::max<size_t>(count, 1);
+  if (count == loads_.size()) return;
+  loads_.assign(count, 0);
+  for (auto& [gid, assignment] : peers_) assignment.worker = take_least_loaded();
+}
+
+uint32_t Steering::take_least_loaded() {
+  const auto least = std::ranges::min_element(loads_);
+  ++*least;
+  return uint32_t(least - loads_.begin());
+}
+
+void Steering::add_peer(const LinkAddress& link) {
+  const auto* ipoib = std::get_if<IpoibAddress>(&link);
+  if (ipoib == nullptr) return;
+  Assignment& assignment = peers_[ipoib->gid];
+  if (assignment.addresses++ == 0) assignment.worker = take_least_loaded();
+}
+
+void Steering::remove_peer(const LinkAddress& link) {
+  const auto* ipoib = std::get_if<IpoibAddress>(&link);
+  if (ipoib == nullptr) return;
+  Assignment& assignment = peers_.at(ipoib->gid);
+  if (--assignment.addresses != 0) return;
+  --loads_[assignment.worker];
+  peers_.erase(ipoib->gid);
+}
+
+size_t Steering::worker_of(const LinkAddress& link) const {
+  const auto* ipoib = std::get_if<IpoibAddress>(&link);
+  if (ipoib == nullptr || !is_active()) return 0;
+  const auto found = peers_.find(ipoib->gid);
+  return found == peers_.end() ? 0 : found->second.worker;
+}
+
+void Steering::note_pull(Instant now) {
+  if (is_active() && !spread_at_) spread_at_ = now + spread_delay;
+}
+
+bool Steering::take_due_spread(Instant now) {
+  if (!spread_at_ || now < *spread_at_) return false;
+  spread_at_.reset();
+  return true;
+}
+
+bool Steering::allow_named_request(bool is_retry, bool is_last_try, Instant now) {
+  if (!is_active()) return true;
+  if (is_last_try && now >= naming_may_resume_) {
+    naming_ends_ = now + naming_period;
+    naming_may_resume_ = naming_ends_ + naming_pause + naming_pause_per_peer * int(peers_.size());
+  }
+  if (!is_retry || now >= naming_ends_) return false;
+  note_pull(now);
+  return true;
+}
+
+}  // namespace ipoib::neighbour

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "base/time.hpp"
+#include "protocol/wire/link_address.hpp"
+
+namespace ipoib::neighbour {
+
+// Assigns each peer port to a worker, whose QPN that peer is then told. Any broadcast that carries
+// an IP address of ours "pulls" all peers onto the first QP, and they must be spread again.
+class Steering {
+ public:
+  // A new count assigns every peer afresh.
+  void set_worker_count(size_t count);
+  bool is_active() const { return loads_.size() > 1; }
+
+  // Once for each IP address of the peer.
+  void add_peer(const LinkAddress& link);
+  void remove_peer(const LinkAddress& link);
+  size_t worker_of(const LinkAddress& link) const;
+
+  void note_pull(Instant now);
+  // True once, shortly after one or more pulls.
+  bool take_due_spread(Instant now);
+
+  // Whether a broadcast ARP request may name our address in place of 0.0.0.0, which proxies ignore.
+  // That is a pull, so it is kept for retries, and for short periods far apart.
+  bool allow_named_request(bool is_retry, bool is_last_try, Instant now);
+
+ private:
+  struct Assignment {
+    uint32_t worker = 0;
+    uint32_t addresses = 0;
+  };
+
+  uint32_t take_least_loaded();
+
+  std::map<Gid, Assignment> peers_;
+  std::vector<size_t> loads_{0};
+  std::optional<Instant> spread_at_;
+  Instant naming_ends_;
+  Instant naming_may_resume_;
+};
+
+}  // namespace ipoib::neighbour

@@ -1,0 +1,105 @@
+#include "protocol/wire/nd.hpp"
+
+#include <algorithm>
+
+#include "protocol/wire/icmp.hpp"
+#include "protocol/wire/link_codec.hpp"
+
+namespace ipoib {
+namespace {
+
+struct NdHeader {
+  uint8_t type;
+  uint8_t code;
+  Be16 checksum;
+  uint8_t flags;
+  Be24 reserved;
+  IpAddress target;
+};
+static_assert(sizeof(NdHeader) == 24);
+
+constexpr uint8_t solicited_flag = 0x40;
+constexpr uint8_t override_flag = 0x20;
+
+constexpr uint8_t link_option_type(NdPacket::Type type) {
+  return type == NdPacket::Type::solicitation ? 1 : 2;
+}
+
+bool read_options(Bytes options, LinkType link, NdPacket& packet) {
+  while (!options.empty()) {
+    const size_t size = options.size() < 2 ? 0 : options[1] * nd_format::option_unit;
+    if (size == 0 || size > options.size()) return false;
+    if (options[0] == link_option_type(packet.type) && !packet.link_address) {
+      if (size != nd_format::link_option_size(link)) return false;
+      packet.link_address =
+          std::optional(load_link_address(&options[size - link_address_size(link)], link));
+    }
+    options = options.subspan(size);
+  }
+  return true;
+}
+
+bool has_valid_addresses(const NdPacket& packet) {
+  if (packet.source.is_v4() || packet.destination.is_v4() || packet.target.is_v4()) return false;
+  if (!packet.target.is_unicast()) return false;
+  if (packet.source.is_unspecified()) {
+    return packet.type == NdPacket::Type::solicitation && !packet.link_address &&
+           packet.destination == solicited_node(packet.destination);
+  }
+  return packet.source.is_unicast() && !(packet.solicited && packet.destination.is_multicast());
+}
+
+}  // namespace
+
+std::optional<NdPacket> NdPacket::parse(Bytes ipv6_packet, LinkType link) noexcept {
+  if (family_of(ipv6_packet) != Family::ipv6 || !is_neighbour_message(ipv6_packet)) {
+    return std::nullopt;
+  }
+  const auto ip = load<Ipv6Header>(ipv6_packet.data());
+  if (ip.hop_limit != nd_format::never_forwarded || ip.payload_length < sizeof(NdHeader) ||
+      length_of(ipv6_packet) > ipv6_packet.size()) {
+    return std::nullopt;
+  }
+  const Bytes message = ipv6_packet.subspan(sizeof ip, ip.payload_length);
+  const auto header = load<NdHeader>(message.data());
+  const uint8_t flags = Type{header.type} == Type::advertisement ? header.flags : 0;
+  NdPacket packet{.type = Type{header.type},
+                  .source = ip.source,
+                  .destination = ip.destination,
+                  .target = header.target,
+                  .router = (flags & nd_format::router_flag) != 0,
+                  .solicited = (flags & solicited_flag) != 0,
+                  .overrides = (flags & override_flag) != 0};
+  if (header.code != 0 || !read_options(message.subspan(sizeof header), link, packet) ||
+      !has_valid_addresses(packet) ||
+      !icmp_sum(packet.source, packet.destination, message).is_valid()) {
+    return std::nullopt;
+  }
+  return packet;
+}
+
+size_t NdPacket::write(MutableBytes out) const noexcept {
+  const size_t option_size =
+      link_address ? nd_format::link_option_size(link_type_of(*link_address)) : 0;
+  const size_t message_size = sizeof(NdHeader) + option_size;
+  if (out.size() < sizeof(Ipv6Header) + message_size) return 0;
+
+  write_ip_header(out, {source, destination, ip_protocol::icmpv6, nd_format::never_forwarded,
+                        uint16_t(message_size)});
+  const MutableBytes message = out.subspan(sizeof(Ipv6Header), message_size);
+  const auto flags = uint8_t((router ? nd_format::router_flag : 0) |
+                             (solicited ? solicited_flag : 0) | (overrides ? override_flag : 0));
+  store(message.data(), NdHeader{uint8_t(type), 0, 0, flags, 0, target});
+  if (link_address) {
+    const MutableBytes option = message.last(option_size);
+    std::ranges::fill(option, 0);
+    option[0] = link_option_type(type);
+    option[1] = uint8_t(option_size / nd_format::option_unit);
+    store_link_address(option.last(link_address_size(link_type_of(*link_address))).data(),
+                       *link_address);
+  }
+  store(&message[offsetof(NdHeader, checksum)], icmp_sum(source, destination, message).finish());
+  return sizeof(Ipv6Header) + message_size;
+}
+
+}  // namespace ipoib
