@@ -25,7 +25,7 @@ Attachment::~Attachment() {
 
 Interface* Attachment::candidate() const {
   const Topology::Member* member = engine_.topology().find(name_);
-  return member != nullptr && !member->common().host ? member->interface.get() : nullptr;
+  return member != nullptr && !member->common().host ? member->interface : nullptr;
 }
 
 void Attachment::before_removing(const Interface& interface) {
@@ -44,16 +44,16 @@ void Attachment::follow() {
 }
 
 void Attachment::attach(Interface& interface) {
-  Core& core = engine_.core();
+  Context& context = engine_.context();
   std::vector<Queue*> queues;
-  queues.reserve(core.workers.size());
-  for (unsigned worker = 0; worker < core.workers.size(); ++worker) {
-    const QueueContext context{core.pools.general(worker), &core.workers[worker].drops()};
+  queues.reserve(context.workers().size());
+  for (unsigned worker = 0; worker < context.workers().size(); ++worker) {
+    const QueueContext lent{context.pools().general(worker), &context.workers()[worker].drops()};
     queues.push_back(
-        &queues_.emplace_back(host_, worker, interface.id(), interface.link_local(), context));
+        &queues_.emplace_back(host_, worker, interface.id(), interface.link_local(), lent));
   }
   interface_ = &interface;
-  interface.set_host_queues(&polled_.emplace(core.workers, queues, 0, /*is_host=*/true));
+  interface.set_host_queues(&polled_.emplace(context.workers(), queues, 0, /*is_host=*/true));
 }
 
 void Attachment::detach() {
@@ -61,7 +61,7 @@ void Attachment::detach() {
   interface_->set_host_queues(nullptr);
   interface_ = nullptr;
   polled_.reset();
-  for (HostQueue& queue : queues_) queue.discard(engine_.core().drops);
+  for (HostQueue& queue : queues_) queue.discard(engine_.context().drops());
   queues_.clear();
 }
 

@@ -73,7 +73,7 @@ struct Engine::State {
 
   const ipoib::Interface* find(std::string_view name) {
     const ipoib::Topology::Member* member = daemon.engine().topology().find(name);
-    return member != nullptr ? member->interface.get() : nullptr;
+    return member != nullptr ? member->interface : nullptr;
   }
 
   ipoib::library::ApplicationStage stage;
@@ -105,7 +105,7 @@ void Engine::stop() noexcept { state_->daemon.stop(); }
 
 void Engine::reload() { state_->daemon.reload(); }
 
-unsigned Engine::workers() const { return state_->daemon.engine().core().workers.size(); }
+unsigned Engine::workers() const { return state_->daemon.engine().context().workers().size(); }
 
 bool Engine::is_up(std::string_view interface) const {
   const ipoib::Interface* found = state_->find(interface);

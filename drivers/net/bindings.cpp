@@ -17,8 +17,9 @@ constexpr size_t reviews_at_once = 512;
 
 }  // namespace
 
-Bindings::Bindings(Core& core, IpoibInterface& interface, Directory& directory)
-    : core_(core), interface_(interface), directory_(directory) {
+Bindings::Bindings(const Instant& now, HeldPackets& held, IpoibInterface& interface,
+                   Directory& directory)
+    : now_(now), held_(held), interface_(interface), directory_(directory) {
   interface_.port().add_user(bindings_user, *this);
 }
 
@@ -33,7 +34,7 @@ std::optional<IpoibAddress> Bindings::link_of(const MacAddress& mac) const {
 
 void Bindings::resolve(const MacAddress& mac, std::optional<IpAddress> destination) {
   if (!interface_.is_up()) {
-    core_.held.fail(only_interface, hop_key(mac), Drop::link_down);
+    held_.fail(only_interface, hop_key(mac), Drop::link_down);
   } else if (const std::optional<IpoibAddress> link = link_of(mac)) {
     bind(mac, *link);
   } else if (const std::optional<Origin> stranger = stranger_at(mac)) {
@@ -41,18 +42,17 @@ void Bindings::resolve(const MacAddress& mac, std::optional<IpAddress> destinati
   } else if (mac.bytes[0] == peer_mac_prefix && destination && destination->is_v4()) {
     probe(mac, *destination);
   } else {
-    core_.held.fail(only_interface, hop_key(mac), Drop::neighbour_unreachable);
+    held_.fail(only_interface, hop_key(mac), Drop::neighbour_unreachable);
   }
 }
 
 void Bindings::bind(const MacAddress& mac, const IpoibAddress& link) {
   if (interface_.link() == nullptr) return;
   if (bindings_.size() == capacity && !bindings_.contains(mac)) {
-    return core_.held.fail(only_interface, hop_key(mac), Drop::neighbour_table_full);
+    return held_.fail(only_interface, hop_key(mac), Drop::neighbour_table_full);
   }
   Binding& binding =
-      bindings_
-          .try_emplace(mac, Binding{.used = core_.now, .next_check = core_.now + check_interval})
+      bindings_.try_emplace(mac, Binding{.used = now_, .next_check = now_ + check_interval})
           .first->second;
   binding.link = link;
   interface_.link()->peers.bind(hop_key(mac), link);
@@ -61,35 +61,29 @@ void Bindings::bind(const MacAddress& mac, const IpoibAddress& link) {
 void Bindings::on_heard(const Directory::Peer& peer) {
   const auto bound = bindings_.find(peer.mac);
   if (bound != bindings_.end()) {
-    bound->second.next_check = core_.now + check_interval;
+    bound->second.next_check = now_ + check_interval;
     bound->second.unanswered = 0;
   }
   if (bound != bindings_.end() ? bound->second.link != peer.link
-                               : core_.held.has(only_interface, hop_key(peer.mac))) {
+                               : held_.has(only_interface, hop_key(peer.mac))) {
     bind(peer.mac, peer.link);
   }
   if (interface_.link() == nullptr || peer.lid == Lid{}) return;
   // A host that asks for us from a new LID must get its answer there.
-  fabric::Paths& paths = interface_.link()->peers.paths();
-  const PathRecord* path = paths.find(peer.link.gid);
-  const uint8_t lmc = interface_.port().status().lmc;
-  if (path != nullptr ? (uint16_t(path->dlid) ^ uint16_t(peer.lid)) >> lmc != 0
-                      : paths.state(peer.link.gid) == fabric::PathState::failed) {
-    paths.suspect(peer.link.gid, core_.now);
-  }
+  interface_.link()->peers.on_heard_from(peer.link.gid, peer.lid);
 }
 
 // Null if it was asked about lately, or too many were.
 Bindings::Question* Bindings::new_question(const MacAddress& mac) {
   if (!interface_.is_up() || questions_.size() == most_questions) return nullptr;
-  const auto [question, is_new] = questions_.try_emplace(mac, Question{.asked = core_.now});
+  const auto [question, is_new] = questions_.try_emplace(mac, Question{.asked = now_});
   return is_new ? &question->second : nullptr;
 }
 
 // For an application that was told the MAC and never asks: the answer fills the directory in.
 void Bindings::probe(const MacAddress& mac, const IpAddress& address) {
-  if (!address.is_unicast() || !probes_.allows(core_.now) || new_question(mac) == nullptr) return;
-  probes_.book(core_.now);
+  if (!address.is_unicast() || !probes_.allows(now_) || new_question(mac) == nullptr) return;
+  probes_.book(now_);
   ask_for(address, std::nullopt);
 }
 
@@ -100,19 +94,13 @@ void Bindings::check(const MacAddress& mac, Binding& binding) {
   if (peer == nullptr || !interface_.is_up()) return;
   const auto address = std::find_if(peer->addresses.rbegin(), peer->addresses.rend(),
                                     std::mem_fn(&IpAddress::is_v4));
-  if (address == peer->addresses.rend() || !checks_.take(core_.now)) return;
+  if (address == peer->addresses.rend() || !checks_.take(now_)) return;
   ask_for(*address, binding.unanswered == 0 ? std::optional(binding.link) : std::nullopt);
-  binding.next_check = core_.now + question_interval * (1U << std::min(binding.unanswered++, 5U));
+  binding.next_check = now_ + question_interval * (1U << std::min(binding.unanswered++, 5U));
 }
 
 void Bindings::ask_for(const IpAddress& address, std::optional<IpoibAddress> peer) {
-  IpoibInterface::Link& link = *interface_.link();
-  const ArpPacket request{
-      .sender_link = IpoibAddress{0, link.qps.qpns().front(), interface_.port().status().gid},
-      .target_ip = address};
-  std::array<uint8_t, ArpPacket::largest_size> bytes{};
-  const neighbour::Frame frame{EtherType::arp, Bytes(bytes).first(request.write(bytes))};
-  peer ? link.peers.send(frame, *peer) : link.multicast.send(frame, IpAddress::limited_broadcast());
+  interface_.resolver().sender().solicit(IpAddress::any(Family::ipv4), address, peer);
 }
 
 void Bindings::identify(Origin stranger) {
@@ -125,8 +113,7 @@ void Bindings::identify(Origin stranger) {
     if (answer.status != MadStatus::ok) return;
     on_identified(stranger, std::get<PathRecord>(answer.record).dgid);
   };
-  question->ticket =
-      interface_.port().sa().submit(fabric::Priority::path, query, on_answer, core_.now);
+  question->ticket = interface_.port().sa().submit(fabric::Priority::path, query, on_answer, now_);
 }
 
 void Bindings::on_identified(Origin stranger, const Gid& gid) {
@@ -135,7 +122,7 @@ void Bindings::on_identified(Origin stranger, const Gid& gid) {
   if (!is_unicast(link)) return;
   questions_.at(mac).answer = link;
   on_heard(directory_.locate(gid, stranger));
-  if (bindings_.contains(mac) || core_.held.has(only_interface, hop_key(mac))) bind(mac, link);
+  if (bindings_.contains(mac) || held_.has(only_interface, hop_key(mac))) bind(mac, link);
 }
 
 // Returns whether it is still needed.
@@ -143,10 +130,10 @@ bool Bindings::review(const MacAddress& mac, Binding& binding) {
   const IpAddress key = hop_key(mac);
   Peers& peers = interface_.link()->peers;
   if (interface_.next_hops().take_used(key, NextHops::Asker::resolver)) {
-    binding.used = core_.now;
-    if (core_.now >= binding.next_check) check(mac, binding);
+    binding.used = now_;
+    if (now_ >= binding.next_check) check(mac, binding);
   }
-  if (core_.now - binding.used >= idle_lifetime) {
+  if (now_ - binding.used >= idle_lifetime) {
     interface_.next_hops().withdraw(key);
     peers.unbind(key);
     return false;
@@ -159,12 +146,12 @@ bool Bindings::review(const MacAddress& mac, Binding& binding) {
 }
 
 void Bindings::advance() {
-  if (core_.now < next_review_ || interface_.link() == nullptr) return;
-  next_review_ = core_.now + review_interval;
+  if (now_ < next_review_ || interface_.link() == nullptr) return;
+  next_review_ = now_ + review_interval;
   directory_.set_lmc(interface_.port().status().lmc);
   std::erase_if(questions_, [this](const auto& entry) {
     const Question& question = entry.second;
-    return core_.now - question.asked >=
+    return now_ - question.asked >=
            (question.ticket.pending() ? HeldPackets::longest_wait : question_interval);
   });
   auto next = bindings_.upper_bound(last_reviewed_);

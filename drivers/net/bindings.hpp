@@ -16,7 +16,7 @@ class Bindings : Pinned, private HcaPort::User {
   static constexpr size_t capacity = Directory::default_capacity;
   static constexpr size_t most_questions = 1024;
 
-  Bindings(Core& core, IpoibInterface& interface, Directory& directory);
+  Bindings(const Instant& now, HeldPackets& held, IpoibInterface& interface, Directory& directory);
   ~Bindings();
 
   // For packets that wait, one of them for `destination`. Publishes the hop, now or once it can.
@@ -60,7 +60,8 @@ class Bindings : Pinned, private HcaPort::User {
   void on_queue_closing(size_t /*worker*/) override {}
   void on_lid_sample(const IpAddress& /*source*/, Lid /*lid*/) override {}
 
-  Core& core_;
+  const Instant& now_;
+  HeldPackets& held_;
   IpoibInterface& interface_;
   Directory& directory_;
   std::map<MacAddress, Binding> bindings_;

@@ -96,7 +96,7 @@ void EthdevPort::stop() noexcept {
   const std::lock_guard hold(mutex_);
   if (!session_) return;
   session_->stop();
-  of_past_sessions_.add(session_->core());
+  of_past_sessions_.add(session_->context());
   session_.reset();
   link_mtu_.store(0);
 }
@@ -104,7 +104,7 @@ void EthdevPort::stop() noexcept {
 Statistics EthdevPort::totals() const {
   Statistics all = of_past_sessions_;
   all.add(state_);
-  if (session_) all.add(session_->core());
+  if (session_) all.add(session_->context());
   return all;
 }
 

@@ -14,14 +14,6 @@ constexpr Duration polling_patience = 1s;
 constexpr unsigned announcement_rounds = 3;
 constexpr Duration announcement_interval = 1s;
 
-// Returns whether some are left.
-bool read_ring(auto& ring, const auto& handle) {
-  for (unsigned i = 0; i < punt_batch && ring.front() != nullptr; ++i, ring.pop()) {
-    handle(*ring.front());
-  }
-  return ring.front() != nullptr;
-}
-
 // Only multicast is sure to have a GRH.
 std::optional<Gid> gid_of_sender(const rte_mbuf* packet) {
   if ((packet->packet_type & kind_link_multicast) == 0) return std::nullopt;
@@ -38,29 +30,30 @@ std::optional<bool> is_from_router(Bytes ipv6_packet) {
 
 }  // namespace
 
-L2Emulation::L2Emulation(Core& core, IpoibInterface& interface, PortState& state,
+L2Emulation::L2Emulation(Context& context, IpoibInterface& interface, PortState& state,
                          size_t receive_queues)
-    : core_(core),
+    : context_(context),
       interface_(interface),
       state_(state),
-      bindings_(core, interface, state.directory),
+      bindings_(context.now(), context.held(), interface, state.directory),
       activity_(receive_queues) {}
 
 bool L2Emulation::read_punts() {
   bool more = false;
-  for (size_t index = 0; index < core_.workers.size(); ++index) {
+  for (size_t index = 0; index < context_.workers().size(); ++index) {
     PmdQueue& queue = state_.queues[index];
-    more |= read_ring(queue.rx.for_control, [&](rte_mbuf* packet) { receive(queue.rx, packet); });
-    more |= read_ring(queue.rx.strangers, [this](Origin origin) {
+    more |= queue.rx.for_control.drain(punt_batch,
+                                       [&](rte_mbuf* packet) { receive(queue.rx, packet); });
+    more |= queue.rx.strangers.drain(punt_batch, [this](Origin origin) {
       if (!state_.shared.sources.find(origin)) bindings_.identify(origin);
     });
-    more |= read_ring(queue.tx.for_control, [&](rte_mbuf* packet) {
+    more |= queue.tx.for_control.drain(punt_batch, [&](rte_mbuf* packet) {
       carries_link_addresses(ether_type_of(packet->packet_type), first_segment(packet))
           ? send_message(packet)
           : send_report(index, packet);
     });
-    more |= read_ring(core_.workers[index].rings().waiting_packets,
-                      [&](const WaitingPacket& waiting) { hold(index, waiting); });
+    more |= context_.workers()[index].rings().waiting_packets.drain(
+        punt_batch, [&](const WaitingPacket& waiting) { hold(index, waiting); });
   }
   return more;
 }
@@ -123,14 +116,14 @@ void L2Emulation::send_message(rte_mbuf* packet) {
                                    if (!mention.is_sender && mac != header.source)
                                      return bindings_.link_of(mac);
                                    if (mention.is_sender)
-                                     state_.claims.add(mention.address, core_.now);
+                                     state_.claims.add(mention.address, context_.now());
                                    return own_address(queue);
                                  });
-  if (!message) return core_.drops.count(Drop::bad_neighbour_message);
+  if (!message) return context_.drops().count(Drop::bad_neighbour_message);
   if (is_unicast(header.source)) state_.shared.spoken_mac.store(word_of(header.source));
   const bool is_ipv6 = type == EtherType::ipv6;
   if (is_ipv6) state_.claims.is_router = is_from_router(bytes).value_or(state_.claims.is_router);
-  if (!interface_.is_up()) return core_.drops.count(Drop::link_down);
+  if (!interface_.is_up()) return context_.drops().count(Drop::link_down);
 
   const neighbour::Frame frame{
       .ether_type = type,
@@ -144,7 +137,7 @@ void L2Emulation::send_message(rte_mbuf* packet) {
   } else if (const std::optional<IpoibAddress> link = bindings_.link_of(header.destination)) {
     interface_.link()->peers.send(frame, *link);
   } else {
-    core_.drops.count(Drop::neighbour_unreachable);
+    context_.drops().count(Drop::neighbour_unreachable);
   }
 }
 
@@ -153,7 +146,7 @@ void L2Emulation::send_report(size_t queue, rte_mbuf* packet) {
   const Bytes bytes = first_segment(packet);
   const std::optional<MembershipMessage> report = MembershipMessage::parse(bytes);
   if (report && !state_.subscriptions.on_report(*report)) {
-    report_log_.warn(core_.now,
+    report_log_.warn(context_.now(),
                      "{}: cannot join more than {} reported groups: enable allmulticast mode",
                      interface_.name(), Subscriptions::most_reported_groups);
   }
@@ -164,7 +157,7 @@ void L2Emulation::send_report(size_t queue, rte_mbuf* packet) {
 void L2Emulation::hold(size_t queue, const WaitingPacket& waiting) {
   const Bytes bytes = first_segment(waiting.packet);
   const auto destination = family_of(bytes) ? std::optional(destination_of(bytes)) : std::nullopt;
-  core_.held.hold(queue, waiting, core_.now);
+  context_.held().hold(queue, waiting, context_.now());
   if (waiting.next_hop.is_unicast()) {
     bindings_.resolve(mac_of_hop_key(waiting.next_hop), destination);
   } else {
@@ -178,7 +171,7 @@ size_t L2Emulation::queue_for(const MacAddress& peer) const {
   if (known == nullptr) return 0;
   std::vector<size_t> polled;
   for (size_t queue = 0; queue < activity_.size(); ++queue) {
-    if (core_.now - activity_[queue].polled < polling_patience) polled.push_back(queue);
+    if (context_.now() - activity_[queue].polled < polling_patience) polled.push_back(queue);
   }
   return polled.empty() ? 0 : polled[known->ordinal % polled.size()];
 }
@@ -191,7 +184,8 @@ IpoibAddress L2Emulation::own_address(size_t queue) const {
 void L2Emulation::advance() {
   for (size_t queue = 0; queue < activity_.size(); ++queue) {
     const uint64_t polls = state_.queues[queue].rx.polls.value();
-    if (std::exchange(activity_[queue].polls, polls) != polls) activity_[queue].polled = core_.now;
+    if (std::exchange(activity_[queue].polls, polls) != polls)
+      activity_[queue].polled = context_.now();
   }
   bindings_.advance();
   follow_subscriptions();
@@ -223,30 +217,14 @@ void L2Emulation::follow_own_address() {
   if (identity_ != identity) {
     identity_ = identity;
     announcements_left_ = state_.claims.all().empty() ? 0 : announcement_rounds;
-    next_announcement_ = core_.now;
+    next_announcement_ = context_.now();
   }
-  if (announcements_left_ == 0 || core_.now < next_announcement_) return;
+  if (announcements_left_ == 0 || context_.now() < next_announcement_) return;
   --announcements_left_;
-  next_announcement_ = core_.now + announcement_interval;
-  for (const auto& [address, used] : state_.claims.all()) announce(address);
-}
-
-void L2Emulation::announce(const IpAddress& address) {
-  std::array<uint8_t, NdPacket::largest_size> buffer{};
-  Multicast& multicast = interface_.link()->multicast;
-  if (address.is_v4()) {
-    const ArpPacket arp{.sender_link = own_address(0), .sender_ip = address, .target_ip = address};
-    return multicast.send({EtherType::arp, Bytes(buffer).first(arp.write(buffer))},
-                          IpAddress::limited_broadcast());
+  next_announcement_ = context_.now() + announcement_interval;
+  for (const auto& [address, used] : state_.claims.all()) {
+    interface_.resolver().sender().announce(address, state_.claims.is_router);
   }
-  const NdPacket advertisement{.type = NdPacket::Type::advertisement,
-                               .source = address,
-                               .destination = all_nodes,
-                               .target = address,
-                               .link_address = own_address(0),
-                               .router = state_.claims.is_router,
-                               .overrides = true};
-  multicast.send({EtherType::ipv6, Bytes(buffer).first(advertisement.write(buffer))}, all_nodes);
 }
 
 }  // namespace ipoib::net

@@ -13,7 +13,7 @@ namespace ipoib::net {
 // burst calls cannot, and speaks for the application when our link address changes.
 class L2Emulation : Pinned {
  public:
-  L2Emulation(Core& core, IpoibInterface& interface, PortState& state, size_t receive_queues);
+  L2Emulation(Context& context, IpoibInterface& interface, PortState& state, size_t receive_queues);
 
   // Returns whether it left some for the next step.
   bool read_punts();
@@ -34,9 +34,8 @@ class L2Emulation : Pinned {
   IpoibAddress own_address(size_t queue) const;
   void follow_subscriptions();
   void follow_own_address();
-  void announce(const IpAddress& address);
 
-  Core& core_;
+  Context& context_;
   IpoibInterface& interface_;
   PortState& state_;
   Bindings bindings_;

@@ -45,7 +45,6 @@ class PmdQueues final : public Workers::Application {
     (*this)[worker].rx.set_queue(static_cast<RdmaQueue*>(queue));
     (*this)[worker].tx.set_queue(static_cast<RdmaQueue*>(queue));
   }
-  uint64_t turns(size_t worker) const noexcept override { return (*this)[worker].tx.turns.value(); }
 
  private:
   PortShared& shared_;

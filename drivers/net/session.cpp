@@ -15,38 +15,33 @@ constexpr Duration short_tick = 1ms;
 // These are the application's buffers, and it has not allowed for many.
 constexpr unsigned most_held_buffers = 512;
 
-CoreSettings core_settings(const Session::Settings& settings, PmdQueues& queues) {
-  CoreSettings core{.seed = std::random_device()()};
-  core.workers.inline_workers = settings.supplies.size();
-  core.workers.application = &queues;
-  core.allowance.held = most_held_buffers;
-  for (const QueueSupply& supply : settings.supplies) {
-    core.depths.datagram_receives =
-        std::max(core.depths.datagram_receives, supply.depths.datagram_receives);
-  }
-  return core;
+Context::Settings context_settings(const Session::Settings& session, PmdQueues& queues) {
+  Context::Settings settings{.seed = std::random_device()()};
+  settings.workers.inline_workers = session.supplies.size();
+  settings.workers.application = &queues;
+  settings.allowance.held = most_held_buffers;
+  return settings;
 }
 
 }  // namespace
 
 Session::Session(Settings settings, Adapters& adapters, EmbeddedLoad& load, PortState& state)
     : settings_(std::move(settings)),
-      adapters_(adapters),
       load_(load),
       state_(state),
       bell_watch_(loop_, state.shared.bell.fd(), [this] { state_.shared.bell.clear(); }),
-      core_(loop_, core_settings(settings_, state.queues), Clock::now()) {
+      context_(loop_, context_settings(settings_, state.queues), Clock::now()),
+      ports_(context_, infiniband_driver(adapters)) {
   try {
     start_queues();
     // By GUID, since a device may have come back under another name.
-    port_.emplace(core_, infiniband_driver(adapters),
-                  adapters.find({to_string(settings_.port.port_guid)}));
+    port_ = &ports_.open(adapters.find({to_string(settings_.port.port_guid)}));
     port_->borrow(settings_.supplies);
     port_->want_queues(settings_.interface.queues);
     port_->start();
-    interface_.emplace(core_, settings_.interface, std::vector{&*port_},
+    interface_.emplace(context_, settings_.interface, std::vector{port_},
                        Interface::Placement{only_interface, nullptr});
-    l2_.emplace(core_, *interface_, state_, settings_.receive_queues);
+    l2_.emplace(context_, *interface_, state_, settings_.receive_queues);
     start_thread();
   } catch (...) {
     stop();
@@ -65,7 +60,7 @@ void Session::start_queues() {
     const size_t next = index + settings_.receive_queues;
     queue.rx.next.store(next < count ? &state_.queues[next].rx : nullptr);
     const std::lock_guard sending(queue.tx.gate);
-    queue.tx.start({&core_.workers[index], &core_.tables, std::move(pools)});
+    queue.tx.start({&context_.workers()[index], &context_.tables(), std::move(pools)});
   }
 }
 
@@ -90,15 +85,15 @@ void Session::stop() noexcept {
   state_.shared.is_up.store(false);
   l2_.reset();
   interface_.reset();
-  port_.reset();
-  for (size_t index = 0; index < core_.workers.size(); ++index) {
+  ports_.all().clear();
+  for (size_t index = 0; index < context_.workers().size(); ++index) {
     PmdQueue& queue = state_.queues[index];
     const std::lock_guard receiving(queue.rx.gate);
     const std::lock_guard sending(queue.tx.gate);
     queue.rx.discard_queued();
     queue.tx.stop();
   }
-  core_.workers.stop();
+  context_.workers().stop();
 }
 
 void Session::run() noexcept {
@@ -107,7 +102,7 @@ void Session::run() noexcept {
     try {
       patience = step();
     } catch (const std::exception& error) {
-      error_log_.warn(core_.now, "{}: {}", settings_.interface.name, error.what());
+      error_log_.warn(context_.now(), "{}: {}", settings_.interface.name, error.what());
     }
     loop_.run_once(patience);
   }
@@ -115,28 +110,31 @@ void Session::run() noexcept {
 
 // Returns how long the next step can wait.
 Duration Session::step() {
-  core_.now = Clock::now();
-  state_.shared.bell.answer();
+  bool has_punts = false;
+  context_.step(Clock::now(), [&] {
+    state_.shared.bell.answer();
+    aim_load();
+    ports_.advance();
+    interface_->advance();
+    follow_link();
+    has_punts = l2_->read_punts();
+    l2_->advance();
+  });
+  bool has_packets = false;
+  for (size_t index = 0; index < context_.workers().size(); ++index) {
+    has_packets |= state_.queues[index].tx.tend();
+  }
+  if (has_punts) return {};
+  return has_packets ? short_tick : tick;
+}
+
+void Session::aim_load() {
   std::vector<Qpn> receiving;
   if (interface_->is_up()) {
     const std::vector<Qpn>& qpns = interface_->link()->qps.qpns();
     receiving.assign(qpns.begin(), qpns.begin() + ptrdiff_t(settings_.receive_queues));
   }
-  adapters_.step(core_.now);
   load_.aim_at(port_->identity(), receiving);
-  port_->advance();
-  interface_->advance();
-  follow_link();
-  const bool has_punts = l2_->read_punts();
-  l2_->advance();
-  core_.held.advance(core_.now);
-  core_.tables.rcu.collect();
-  bool has_packets = false;
-  for (size_t index = 0; index < core_.workers.size(); ++index) {
-    has_packets |= state_.queues[index].tx.tend();
-  }
-  if (has_punts) return {};
-  return has_packets ? short_tick : tick;
 }
 
 void Session::follow_link() {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "control/link/hca_ports.hpp"
 #include "net/embedded_load.hpp"
 #include "net/l2_emulation.hpp"
 #include "net/statistics.hpp"
@@ -37,25 +38,26 @@ class Session : Pinned {
   Session(Settings settings, Adapters& adapters, EmbeddedLoad& load, PortState& state);
   ~Session() { stop(); }
 
-  // Gives back every mbuf. Only core() is of use afterwards, for its counters.
+  // Gives back every mbuf. Only context() is of use afterwards, for its counters.
   void stop() noexcept;
-  const Core& core() const { return core_; }
+  const Context& context() const { return context_; }
 
  private:
   void start_queues();
   void start_thread();
   void run() noexcept;
   Duration step();
+  void aim_load();
   void follow_link();
 
   Settings settings_;
-  Adapters& adapters_;
   EmbeddedLoad& load_;
   PortState& state_;
   EventLoop loop_;
   EventLoop::Watch bell_watch_;
-  Core core_;
-  std::optional<HcaPort> port_;
+  Context context_;
+  HcaPorts ports_;
+  HcaPort* port_ = nullptr;
   std::optional<IpoibInterface> interface_;
   std::optional<L2Emulation> l2_;
   LinkStatus link_;

@@ -54,13 +54,13 @@ void Statistics::add(const PortState& state) {
   }
 }
 
-void Statistics::add(const Core& core) {
-  add_drops(send_drops, core.drops);
-  for (size_t worker = 0; worker < core.workers.size(); ++worker) {
+void Statistics::add(const Context& context) {
+  add_drops(send_drops, context.drops());
+  for (size_t worker = 0; worker < context.workers().size(); ++worker) {
     for (size_t reason = 0; reason < drop_reason_count; ++reason) {
       const bool was_sending = std::ranges::count(queue_send_reasons, Drop(reason)) != 0;
       (was_sending ? send_drops : receive_drops)[reason] +=
-          core.workers[worker].drops()[Drop(reason)];
+          context.workers()[worker].drops()[Drop(reason)];
     }
   }
 }

@@ -22,7 +22,7 @@ struct Statistics {
 
   void add(const PortState& state);
   // The drops of the engine's parts, which last from a start to its stop.
-  void add(const Core& core);
+  void add(const Context& context);
   void subtract(const Statistics& earlier);
 
   void fill(rte_eth_stats& stats) const;

@@ -29,7 +29,7 @@ uint16_t Transmitter::burst(rte_mbuf** frames, uint16_t count) noexcept {
   if (!gate.try_enter()) [[unlikely]]
     return defer({frames, count});
   size_t taken = 0;
-  if (context_.worker != nullptr && catch_up(/*drop_excess=*/false)) {
+  if (setup_.worker != nullptr && catch_up(/*drop_excess=*/false)) {
     while (taken < count) {
       const size_t offered = std::min<size_t>(count - taken, burst_capacity);
       const size_t accepted = take({frames + taken, offered});
@@ -50,58 +50,41 @@ uint16_t Transmitter::defer(Burst frames) noexcept {
 
 bool Transmitter::tend() noexcept {
   const auto has_packets = [this] {
-    return context_.worker->rings().injections.front() != nullptr || deferred_.front() != nullptr;
+    return setup_.worker->rings().injections.front() != nullptr || deferred_.front() != nullptr;
   };
-  const bool has_chores = has_sends_in_flight_.load(std::memory_order_relaxed) ||
-                          reported_epoch_.load() != context_.tables->rcu.current();
-  const bool is_idle = turns.value() == turns_when_tended_;
+  const bool has_chores =
+      has_sends_in_flight_.load(std::memory_order_relaxed) || setup_.worker->owes_report();
+  const bool is_idle = setup_.worker->turns() == turns_when_tended_;
   if ((has_packets() || (has_chores && is_idle)) && gate.try_enter()) {
     catch_up(/*drop_excess=*/false);
     gate.leave();
   }
-  turns_when_tended_ = turns.value();
+  turns_when_tended_ = setup_.worker->turns();
   return has_packets();
 }
 
 // What a worker does between bursts. Returns whether no earlier packet is left waiting.
 bool Transmitter::catch_up(bool drop_excess) noexcept {
-  turns.add();
-  Rcu& rcu = context_.tables->rcu;
-  // Read before the mail, so that all that was injected earlier is dealt with first.
-  const uint64_t epoch = rcu.current();
   if (queue_ != nullptr && queue_->datagrams_in_flight() != 0) queue_->reap_sends();
   has_sends_in_flight_.store(queue_ != nullptr && queue_->datagrams_in_flight() != 0,
                              std::memory_order_relaxed);
-  if (!serve_injections(drop_excess)) return false;
-  if (epoch != reported_epoch_.load(std::memory_order_relaxed)) [[unlikely]] {
-    rcu.report(context_.worker->index(), epoch);
-    reported_epoch_.store(epoch);
-  }
+  const auto send = [&](const Injection& injection) { return inject(injection, drop_excess); };
+  if (!setup_.worker->frame_turn(send, [] {})) return false;
   for (unsigned left = deferred_.capacity(); deferred_.front() != nullptr; deferred_.pop()) {
     if (left-- == 0 || take({deferred_.front(), 1}) == 0) return false;
   }
   return true;
 }
 
-bool Transmitter::serve_injections(bool drop_excess) noexcept {
-  auto& ring = context_.worker->rings().injections;
-  for (unsigned left = ring.capacity(); ring.front() != nullptr; ring.pop()) {
-    Injection& injection = *ring.front();
-    const uint32_t length = injection.packet->pkt_len;
-    if (left-- == 0) return false;
-    if (injection.action == Injection::Action::unreachable) {
-      refuse(injection.packet, injection.reason);
-    } else if (!room()) {
-      refuse(injection.packet, Drop::link_down);
-    } else if (length > injection.hop.mtu()) {
-      refuse(injection.packet, Drop::frame_too_long);
-    } else if (room() == 0U && !drop_excess) {
-      return false;
-    } else {
-      batch_.add(PacketBurst::Entry::of(injection.packet, only_interface, injection.hop));
-      post();
-    }
-  }
+// False if it must wait for room.
+bool Transmitter::inject(const Injection& injection, bool drop_excess) noexcept {
+  rte_mbuf* const packet = injection.packet;
+  if (injection.action == Injection::Action::unreachable) return refuse(packet, injection.reason);
+  if (!room()) return refuse(packet, Drop::link_down);
+  if (packet->pkt_len > injection.hop.mtu()) return refuse(packet, Drop::frame_too_long);
+  if (room() == 0U && !drop_excess) return false;
+  batch_.add(PacketBurst::Entry::of(packet, only_interface, injection.hop));
+  post();
   return true;
 }
 
@@ -128,7 +111,7 @@ size_t Transmitter::take(Burst frames) noexcept {
 // Takes unicast IP for peers that have a path, up to the first frame that is anything else.
 [[gnu::noinline]] size_t Transmitter::take_plain(Burst frames) noexcept {
   // In locals, because the stores below could otherwise alias them.
-  const NeighbourTable::Reader neighbours = context_.tables->neighbours.reader();
+  const NeighbourTable::Reader neighbours = setup_.tables->neighbours.reader();
   if (batch_.plain() == 0) batch_.pool = recent_pool_;
   const rte_mempool* const pool = batch_.pool;
   const uint32_t mtu = shared_.mtu.load(std::memory_order_relaxed);
@@ -192,10 +175,10 @@ bool Transmitter::take_unusual(rte_mbuf* frame, bool is_up) noexcept {
 }
 
 bool Transmitter::route(rte_mbuf* frame, EtherType type, const IpAddress& key) noexcept {
-  const NeighbourTable& table = context_.tables->neighbours;
+  const NeighbourTable& table = setup_.tables->neighbours;
   const Neighbour& neighbour = table[table.reader().find(only_interface, key)];
   const NextHop hop = neighbour.hop.load(std::memory_order_acquire);
-  auto& waiting = context_.worker->rings().waiting_packets;
+  auto& waiting = setup_.worker->rings().waiting_packets;
   if (!hop.is_resolved() && waiting.back() == nullptr) return false;
   if (hop.is_resolved() && frame->pkt_len - ethernet_header_size > hop.mtu()) {
     return refuse(frame, Drop::frame_too_long);
@@ -220,7 +203,7 @@ bool Transmitter::can_send_in_place(rte_mbuf* frame) noexcept {
   }
   for (rte_mbuf* part = frame; part != nullptr; part = part->next) {
     const rte_mbuf* owner = RTE_MBUF_CLONED(part) ? rte_mbuf_from_indirect(part) : part;
-    if (RTE_MBUF_HAS_EXTBUF(owner) || std::ranges::count(context_.pools, owner->pool) == 0) {
+    if (RTE_MBUF_HAS_EXTBUF(owner) || std::ranges::count(setup_.pools, owner->pool) == 0) {
       return false;
     }
   }
@@ -231,7 +214,7 @@ bool Transmitter::can_send_in_place(rte_mbuf* frame) noexcept {
 // Gives the packet within the frame, in a buffer that we may change. Null if it was dropped.
 rte_mbuf* Transmitter::strip(rte_mbuf* frame, EtherType type, bool in_one_buffer) noexcept {
   if (!can_send_in_place(frame) || (in_one_buffer && frame->nb_segs > 1)) {
-    rte_mbuf* const copy = rte_pktmbuf_alloc(context_.pools[0]);
+    rte_mbuf* const copy = rte_pktmbuf_alloc(setup_.pools[0]);
     if (copy == nullptr) {
       refuse(frame, Drop::no_buffer);
       return nullptr;
@@ -274,9 +257,8 @@ void Transmitter::stop() noexcept {
   };
   discard(for_control);
   discard(deferred_);
-  context_ = {};
+  setup_ = {};
   recent_pool_ = nullptr;
-  reported_epoch_.store(0);
 }
 
 }  // namespace ipoib::net

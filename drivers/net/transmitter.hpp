@@ -16,7 +16,7 @@ class Transmitter : Pinned {
   static constexpr uint16_t most_segments = 4;
 
   // What it has while the port is started.
-  struct Context {
+  struct Setup {
     Worker* worker = nullptr;
     Tables* tables = nullptr;
     // The HCA can read these. A frame in any other is copied into the first.
@@ -33,14 +33,13 @@ class Transmitter : Pinned {
   bool tend() noexcept;
 
   // With the gate locked.
-  void start(Context context) { context_ = std::move(context); }
+  void start(Setup setup) { setup_ = std::move(setup); }
   void stop() noexcept;
   void set_queue(RdmaQueue* queue) noexcept { queue_ = queue; }
   // Leaves nothing that was injected, since a task may take its next hop away.
   void take_turn() noexcept { catch_up(/*drop_excess=*/true); }
 
   Gate gate;
-  Counter turns;
   Traffic sent;
   Counter copied;
   Drops drops;
@@ -51,7 +50,7 @@ class Transmitter : Pinned {
 
  private:
   bool catch_up(bool drop_excess) noexcept;
-  bool serve_injections(bool drop_excess) noexcept;
+  bool inject(const Injection& injection, bool drop_excess) noexcept;
   uint16_t defer(Burst frames) noexcept;
   std::optional<uint32_t> room() const noexcept;
   size_t take(Burst frames) noexcept;
@@ -64,11 +63,10 @@ class Transmitter : Pinned {
   bool refuse(rte_mbuf* frame, Drop reason) noexcept;
 
   PortShared& shared_;
-  Context context_;
+  Setup setup_;
   RdmaQueue* queue_ = nullptr;
   rte_mempool* recent_pool_ = nullptr;  // one of the context's
   PacketBurst batch_;                   // for the next post()
-  std::atomic<uint64_t> reported_epoch_{0};
   std::atomic<bool> has_sends_in_flight_{false};
   // Frames that came while the control thread had the gate.
   SpscRing<rte_mbuf*, 256> deferred_;

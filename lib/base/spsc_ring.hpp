@@ -35,6 +35,12 @@ class SpscRing {
   }
   void pop() noexcept { advance(head_); }
 
+  // Hands over up to `most` values. Returns whether some are left.
+  bool drain(uint32_t most, const auto& handle) {
+    for (; most > 0 && front() != nullptr; --most, pop()) handle(*front());
+    return front() != nullptr;
+  }
+
   uint32_t size() const noexcept {
     return tail_.load(std::memory_order_relaxed) - head_.load(std::memory_order_relaxed);
   }

@@ -19,20 +19,21 @@ bool checks_reverse_path(const config::Interface& interface) {
 
 }  // namespace
 
-Engine::Engine(EventLoop& loop, const Drivers& drivers, const CoreSettings& settings,
+Engine::Engine(EventLoop& loop, const Drivers& drivers, const Context::Settings& settings,
                const config::Config& config, Instant now)
     : started_(now),
       config_(config),
-      core_(loop, settings, now),
-      bell_watch_(loop, core_.workers.bell().fd(), [this] { core_.workers.bell().clear(); }),
-      policy_(core_.workers, core_.tables),
-      topology_(core_, drivers),
-      services_(core_, topology_) {
+      context_(loop, settings, now),
+      bell_watch_(loop, context_.workers().bell().fd(),
+                  [this] { context_.workers().bell().clear(); }),
+      policy_(context_.workers(), context_.tables()),
+      topology_(context_, drivers),
+      services_(context_, topology_) {
   apply(config, policy_.compile(config.rules));
 }
 
 // With the workers stopped, taking everything apart needs no round trips to them.
-Engine::~Engine() { core_.workers.stop(); }
+Engine::~Engine() { context_.workers().stop(); }
 
 void Engine::apply(const config::Config& config, Rules rules) {
   topology_.apply(config, [&] {
@@ -43,10 +44,10 @@ void Engine::apply(const config::Config& config, Rules rules) {
     }
   });
   enforce(std::move(rules));
-  core_.workers.run_on_all(
+  context_.workers().run_on_all(
       [&](Worker& worker) { worker.forwarder().policer().set_enabled(config.engine.policing); });
   services_.apply(config);
-  core_.workers.set_constant_polling(config.engine.polling == config::Polling::constant);
+  context_.workers().set_constant_polling(config.engine.polling == config::Polling::constant);
 }
 
 void Engine::enforce(Rules rules) {
@@ -61,12 +62,12 @@ void Engine::enforce(Rules rules) {
 // Their IDs are still in unread mail, in held packets, in injections and in the policy.
 void Engine::purge_removed_interfaces() {
   for (unsigned i = 0; i < most_punt_batches && read_punts(); ++i) {
-    core_.workers.run_on_all([](Worker&) {});  // a worker serves its injections before a task
+    context_.workers().run_on_all([](Worker&) {});  // a worker serves its injections before a task
   }
   std::bitset<max_interfaces> unused;
   for (size_t id = 0; id < max_interfaces; ++id)
     unused[id] = topology_.find(InterfaceId(id)) == nullptr;
-  core_.held.discard_from(unused);
+  context_.held().discard_from(unused);
   enforce(rules_);  // which is a task too
 }
 
@@ -87,66 +88,57 @@ void Engine::reload(const config::Config& config, Rules rules) {
 }
 
 int64_t Engine::transit_packets() {
-  uint64_t packets = -core_.frames_sent;
-  for (size_t i = 0; i < core_.workers.size(); ++i) {
+  uint64_t packets = -context_.injector().frames_sent();
+  for (size_t i = 0; i < context_.workers().size(); ++i) {
     for (size_t id = 0; id < max_interfaces; ++id) {
-      packets += core_.workers[i].egress().sent(link_exit(id)).packets.value() -
-                 core_.workers[i].forwarder().received(host_exit(id)).packets.value();
+      packets += context_.workers()[i].egress().sent(link_exit(id)).packets.value() -
+                 context_.workers()[i].forwarder().received(host_exit(id)).packets.value();
     }
   }
   return int64_t(packets);
 }
 
 uint64_t Engine::dropped(Drop reason) {
-  uint64_t total = core_.dropped(reason);
+  uint64_t total = context_.dropped(reason);
   for (NicPort& nic : topology_.nic_ports()) total += nic.lost(reason);
   return total;
 }
 
 void Engine::step(Instant now) {
-  core_.now = now;
-  core_.tables.now.store(now, std::memory_order_relaxed);
-  ControlBell& bell = core_.workers.bell();
-  if (bell.answer() && read_punts()) bell.ring();
-  topology_.advance();
-  services_.advance();
-  core_.held.advance(now);
-  core_.tables.rcu.collect();
+  context_.step(now, [this] {
+    ControlBell& bell = context_.workers().bell();
+    if (bell.answer() && read_punts()) bell.ring();
+    topology_.advance();
+    services_.advance();
+  });
 }
 
 // Returns whether it left some for the next step.
 bool Engine::read_punts() {
   bool more = false;
-  for (size_t worker = 0; worker < core_.workers.size(); ++worker) more |= read_punts(worker);
+  for (size_t worker = 0; worker < context_.workers().size(); ++worker) more |= read_punts(worker);
   return more;
 }
 
 bool Engine::read_punts(size_t worker) {
-  PuntRings& rings = core_.workers[worker].rings();
-  auto& messages = rings.neighbour_messages;
-  for (unsigned i = 0; i < punt_batch && messages.front() != nullptr; ++i, messages.pop()) {
-    if (Interface* interface = topology_.find(messages.front()->interface)) {
-      interface->on_neighbour_message(*messages.front());
-      services_.on_neighbour_message(*interface, *messages.front());
-    } else {
-      core_.drops.count(Drop::shutdown);
-    }
-  }
-  auto& waiting = rings.waiting_packets;
-  for (unsigned i = 0; i < punt_batch && waiting.front() != nullptr; ++i, waiting.pop()) {
-    if (Interface* interface = topology_.find(waiting.front()->interface)) {
-      const IpAddress destination = destination_of(first_segment(waiting.front()->packet));
-      interface->on_waiting_packet(worker, *waiting.front());
-      if (destination == waiting.front()->next_hop)
-        services_.on_unresolved(*interface, destination);
-    } else {
-      core_.drops.drop(waiting.front()->packet, Drop::shutdown);
-    }
-  }
+  PuntRings& rings = context_.workers()[worker].rings();
+  bool more = rings.neighbour_messages.drain(punt_batch, [&](const NeighbourMessage& message) {
+    Interface* interface = topology_.find(message.interface);
+    if (interface == nullptr) return context_.drops().count(Drop::shutdown);
+    interface->on_neighbour_message(message);
+    services_.on_neighbour_message(*interface, message);
+  });
+  more |= rings.waiting_packets.drain(punt_batch, [&](const WaitingPacket& waiting) {
+    Interface* interface = topology_.find(waiting.interface);
+    if (interface == nullptr) return context_.drops().drop(waiting.packet, Drop::shutdown);
+    const IpAddress destination = destination_of(first_segment(waiting.packet));
+    interface->on_waiting_packet(worker, waiting);
+    if (destination == waiting.next_hop) services_.on_unresolved(*interface, destination);
+  });
   if (rings.memberships_changed.exchange(false) && topology_.host_stack() != nullptr) {
     topology_.host_stack()->memberships_may_have_changed();
   }
-  return services_.read_punts(rings) || messages.front() != nullptr || waiting.front() != nullptr;
+  return services_.read_punts(rings) || more;
 }
 
 }  // namespace ipoib

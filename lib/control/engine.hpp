@@ -18,7 +18,7 @@ class Engine : Pinned {
   static constexpr Duration tick = 20ms;
 
   // Starts the workers. Throws Error, with cause and remedy.
-  Engine(EventLoop& loop, const Drivers& drivers, const CoreSettings& settings,
+  Engine(EventLoop& loop, const Drivers& drivers, const Context::Settings& settings,
          const config::Config& config, Instant now);
   ~Engine();
 
@@ -36,7 +36,7 @@ class Engine : Pinned {
 
   const config::Config& configuration() const { return config_; }
   Instant started() const { return started_; }
-  Core& core() { return core_; }
+  Context& context() { return context_; }
   Topology& topology() { return topology_; }
   const Services& services() const { return services_; }
   const policy::Policy& policy() const { return policy_; }
@@ -50,7 +50,7 @@ class Engine : Pinned {
 
   Instant started_;
   config::Config config_;
-  Core core_;
+  Context context_;
   EventLoop::Watch bell_watch_;
   policy::Policy policy_;
   Rules rules_;  // in force

@@ -6,6 +6,7 @@ control = declare_dependency(
     'ipoib-control',
     'engine.cpp',
     'file_routes.cpp',
+    'polled_queues.cpp',
     'runner.cpp',
     'topology.cpp',
     'ethernet/ethernet_interface.cpp',

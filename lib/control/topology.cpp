@@ -22,9 +22,6 @@ const config::EthernetInterface* ethernet(const Member& member) {
   return std::get_if<config::EthernetInterface>(&member.settings);
 }
 
-bool same_port(const hca::Identity& a, const hca::Identity& b) {
-  return a.port_guid == b.port_guid;
-}
 bool same_device(const auto& a, const auto& b) {
   return a.device == b.device && a.members == b.members;
 }
@@ -50,7 +47,7 @@ bool can_become(const Member& running, const Member& wanted) {
 
 // Whether a running Ethernet interface's port cannot carry the wanted one as it is.
 bool must_restart(const Member& running, const config::EthernetInterface& wanted) {
-  const EthernetSettings& nic = running.ethernet()->nic().settings();
+  const EthernetSettings& nic = running.ethernet->nic().settings();
   // A port's buffers are sized when it starts.
   return same_device(nic, wanted) &&
          (nic.mtu < wanted.mtu || nic.share != wanted.share ||
@@ -152,25 +149,11 @@ void Topology::apply(const config::Config& config, const std::function<void()>& 
         std::ranges::find_if(kept, [&](const Member& other) { return can_become(member, other); });
     update(member, changed != kept.end() ? changed->settings : Settings(member.settings));
   }
-  install_routes(config.routes, names);
+  file_routes_.install(*this, config.routes, names);
   remove_if(is_unwanted);
   remove_unused_ports();
   remove_unused_vrfs();
   isolate();
-}
-
-std::vector<hca::Identity> Topology::find_ports(const InfinibandInterface& settings) {
-  std::vector ports{
-      drivers_.infiniband.adapters.find({settings.selector.device, settings.selector.port})};
-  if (!settings.backup) return ports;
-  const std::string& device = settings.backup->device;
-  ports.push_back(drivers_.infiniband.adapters.find(
-      {device.empty() ? ports[0].device : device, settings.backup->port}));
-  if (same_port(ports[0], ports[1])) {
-    throw Error("the backup of {} is its own port: name another in backup_device or backup_port",
-                settings.name);
-  }
-  return ports;
 }
 
 std::list<Member> Topology::plan(const config::Config& config) {
@@ -183,7 +166,7 @@ std::list<Member> Topology::plan(const config::Config& config) {
     const bool is_known = running != nullptr && infiniband(*running) != nullptr &&
                           infiniband(*running)->selector == settings.selector &&
                           infiniband(*running)->backup == settings.backup;
-    Member member{settings, is_known ? running->ports : find_ports(settings)};
+    Member member{settings, is_known ? running->ports : hca_ports_.find(settings)};
     for (const Member& other : wanted) {
       if (!same_link(member, other)) continue;
       throw Error("{} and {} are both partition {} on one port: remove one of them",
@@ -197,7 +180,7 @@ std::list<Member> Topology::plan(const config::Config& config) {
 
 void Topology::remove_in_the_way_of(const std::list<Member>& wanted) {
   const auto blocks = [](const Member& running, const Member& other) {
-    if (running.ethernet() != nullptr && ethernet(other) != nullptr) {
+    if (running.ethernet != nullptr && ethernet(other) != nullptr) {
       if (must_restart(running, *ethernet(other))) return true;
     }
     return !can_become(running, other) &&
@@ -211,7 +194,7 @@ void Topology::remove_in_the_way_of(const std::list<Member>& wanted) {
 
 void Topology::create(std::list<Member>& missing, const config::Config& config,
                       const PortQueues& queues) {
-  const size_t hca_ports_before = hca_ports_.size();
+  const size_t hca_ports_before = hca_ports_.all().size();
   const size_t nic_ports_before = nic_ports_.size();
   std::vector<BufferNeed> needs;
   // DPDK has few ports to give, and each virtio-user port has a kernel thread.
@@ -220,7 +203,7 @@ void Topology::create(std::list<Member>& missing, const config::Config& config,
   for (Member& member : missing) {
     HostSettings host{.name = member.common().name,
                       .interface = member.id,
-                      .workers = unsigned(core_.workers.size()),
+                      .workers = unsigned(context_.workers().size()),
                       .path = host_path_of(config.engine.host_path, many),
                       .small = many};
     if (const InfinibandInterface* settings = infiniband(member)) {
@@ -232,24 +215,26 @@ void Topology::create(std::list<Member>& missing, const config::Config& config,
       host.mac = nic_port_for(*ethernet(member), port_mtu(config, *ethernet(member))).port().mac();
     }
     if (!member.common().host) continue;
-    if (!host_stack_) host_stack_.emplace(core_, groups_, vrf(""));
+    if (!host_stack_) host_stack_.emplace(context_.loop(), context_.now(), groups_, vrf(""));
     if (ethernet(member) != nullptr && ethernet(member)->share) continue;
     host.first_worker = next_first_worker();
-    member.host = std::make_unique<HostInterface>(core_, host_stack_->links(), drivers_, host);
+    member.host = std::make_unique<HostInterface>(context_.workers(), context_.pools(),
+                                                  host_stack_->links(), drivers_, host);
     needs.push_back(member.host->buffer_need());
   }
-  for (auto port = std::next(hca_ports_.begin(), hca_ports_before); port != hca_ports_.end();
-       ++port) {
+  for (auto port = std::next(hca_ports_.all().begin(), hca_ports_before);
+       port != hca_ports_.all().end(); ++port) {
     needs.push_back(port->buffer_need());
   }
   for (auto nic = std::next(nic_ports_.begin(), nic_ports_before); nic != nic_ports_.end(); ++nic) {
     needs.push_back(nic->buffer_need());
   }
-  core_.pools.expect(needs);
-  core_.workers.run_on_all(
-      [this](Worker& worker) { worker.forwarder().set_pool(core_.pools.general(worker.index())); });
+  context_.pools().expect(needs);
+  context_.workers().run_on_all([this](Worker& worker) {
+    worker.forwarder().set_pool(context_.pools().general(worker.index()));
+  });
   for (NicPort& nic : nic_ports_) nic.start();
-  for (HcaPort& port : hca_ports_) {
+  for (HcaPort& port : hca_ports_.all()) {
     const auto wanted = queues.find(port.identity().port_guid);
     if (wanted != queues.end()) port.want_queues(wanted->second);
     port.start();
@@ -268,25 +253,27 @@ void Topology::create(std::list<Member>& missing, const config::Config& config,
 void Topology::make_interface(Member& member) {
   const Interface::Placement placement{member.id, &vrf(member.common().vrf).domain()};
   if (const InfinibandInterface* settings = infiniband(member)) {
-    member.interface =
-        std::make_unique<IpoibInterface>(core_, *settings, hca_ports_for(member), placement);
+    member.ipoib =
+        std::make_unique<IpoibInterface>(context_, *settings, hca_ports_for(member), placement);
   } else if (ethernet(member)->share) {
     auto interface = std::make_unique<SharedInterface>(
-        core_, *ethernet(member), nic_port_for(*ethernet(member)), placement, vrf(""));
+        context_, *ethernet(member), nic_port_for(*ethernet(member)), placement, vrf(""));
     member.shared = std::make_unique<SharedLink>(host_stack_->links(), *interface);
-    member.interface = std::move(interface);
+    member.ethernet = std::move(interface);
   } else {
-    member.interface = std::make_unique<EthernetInterface>(
-        core_, *ethernet(member), nic_port_for(*ethernet(member)), placement);
+    member.ethernet = std::make_unique<EthernetInterface>(
+        context_, *ethernet(member), nic_port_for(*ethernet(member)), placement);
   }
-  by_id_[member.id] = member.interface.get();
+  member.interface =
+      member.ipoib ? static_cast<Interface*>(member.ipoib.get()) : member.ethernet.get();
+  by_id_[member.id] = member.interface;
 }
 
 void Topology::update(Member& member, const Settings& settings) {
   member.settings = settings;
   if (member.shared) return member.shared->set_addresses(member.common().addresses);
-  if (member.ipoib() != nullptr) member.ipoib()->set_mtu(infiniband(member)->mtu);
-  if (member.ethernet() != nullptr) member.ethernet()->set_mtu(ethernet(member)->mtu);
+  if (member.ipoib != nullptr) member.ipoib->set_mtu(infiniband(member)->mtu);
+  if (member.ethernet != nullptr) member.ethernet->set_mtu(ethernet(member)->mtu);
 
   std::vector<IpPrefix> addresses = member.common().addresses;
   if (member.host) return member.host->set_addresses(addresses);
@@ -317,20 +304,21 @@ void Topology::remove_if(const std::function<bool(const Member&)>& is_unwanted) 
     return true;
   });
   isolate();
+  lend_addresses();
 }
 
 void Topology::remove_unused_ports() {
   const auto is_unused = [this](const auto& is_user) {
     return std::ranges::none_of(members_, is_user);
   };
-  hca_ports_.remove_if([&](const HcaPort& port) {
+  hca_ports_.close_if([&](const HcaPort& port) {
     return is_unused([&](const Member& m) {
-      return m.ipoib() != nullptr && std::ranges::count(m.ipoib()->ports(), &port) != 0;
+      return m.ipoib != nullptr && std::ranges::count(m.ipoib->ports(), &port) != 0;
     });
   });
   nic_ports_.remove_if([&](const NicPort& nic) {
     return is_unused(
-        [&](const Member& m) { return m.ethernet() != nullptr && &m.ethernet()->nic() == &nic; });
+        [&](const Member& m) { return m.ethernet != nullptr && &m.ethernet->nic() == &nic; });
   });
 }
 
@@ -377,18 +365,13 @@ void Topology::assign_ids(std::list<Member>& missing) {
 }
 
 Vrf& Topology::vrf(const std::string& name) {
-  return vrfs_.try_emplace(name, core_, name).first->second;
+  return vrfs_.try_emplace(name, context_.tables(), name).first->second;
 }
 
 std::vector<HcaPort*> Topology::hca_ports_for(const Member& member) {
   std::vector<HcaPort*> ports;
-  for (const hca::Identity& identity : member.ports) {
-    const auto open = std::ranges::find_if(
-        hca_ports_, [&](const HcaPort& port) { return same_port(port.identity(), identity); });
-    ports.push_back(open != hca_ports_.end()
-                        ? &*open
-                        : &hca_ports_.emplace_back(core_, drivers_.infiniband, identity));
-  }
+  ports.reserve(member.ports.size());
+  for (const hca::Identity& identity : member.ports) ports.push_back(&hca_ports_.open(identity));
   return ports;
 }
 
@@ -396,23 +379,29 @@ NicPort& Topology::nic_port_for(const config::EthernetInterface& settings, uint1
   for (NicPort& nic : nic_ports_) {
     if (same_device(nic.settings(), settings)) return nic;
   }
-  return nic_ports_.emplace_back(core_, drivers_,
+  return nic_ports_.emplace_back(context_.workers(), context_.pools(), drivers_,
                                  EthernetSettings{.device = settings.device,
                                                   .members = settings.members,
                                                   .mtu = mtu,
-                                                  .workers = unsigned(core_.workers.size()),
+                                                  .workers = unsigned(context_.workers().size()),
                                                   .first_worker = next_first_worker(),
                                                   .share = settings.share});
 }
 
+bool Topology::take_from_all(bool (Interface::*changed)()) {
+  bool any = false;
+  for (const Member& member : members_) any |= (member.interface->*changed)();
+  return any;
+}
+
 void Topology::advance() {
-  drivers_.infiniband.adapters.step(core_.now);
-  for (HcaPort& port : hca_ports_) port.advance();
-  for (NicPort& nic : nic_ports_) nic.advance();
-  if (std::exchange(core_.addresses_changed, false)) lend_addresses();
+  hca_ports_.advance();
+  for (NicPort& nic : nic_ports_) nic.advance(context_.now());
+  if (take_from_all(&Interface::take_addresses_changed)) lend_addresses();
   for (const Member& member : members_) member.interface->advance();
-  if (host_stack_) host_stack_->advance();
-  groups_.advance();
+  if (host_stack_) host_stack_->advance(draining_);
+  groups_.advance(context_.now());
+  if (take_from_all(&Interface::take_routers_changed)) groups_.rebalance();
 }
 
 }  // namespace ipoib

@@ -22,6 +22,10 @@ class Rcu : Pinned {
     reports_[worker].epoch.store(epoch, std::memory_order_release);
   }
 
+  uint64_t reported(size_t worker) const noexcept {
+    return reports_[worker].epoch.load(std::memory_order_relaxed);
+  }
+
   // For the control core: runs `release` once no worker can still see what was just unpublished.
   void retire(std::function<void()> release);
   // The same for an owner that may not live that long: has_passed(mark()) says when.

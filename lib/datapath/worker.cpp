@@ -13,11 +13,26 @@ Worker::Worker(unsigned index, Tables& tables, std::span<const HandoffRing> hand
 }
 
 bool Worker::turn() noexcept {
-  // Read before the mail, so that all that was sent earlier is dealt with first.
-  const uint64_t epoch = rcu_.current();
+  // Read first, so that all that was injected before the task is sent before it runs.
   const Task* task = task_.load(std::memory_order_acquire);
-  unsigned handled = serve_injections() + egress_.serve_handoffs();
+  unsigned handled = 0;
+  frame_turn(
+      [&](const Injection& injection) {
+        forwarder_.from_control(injection);
+        ++handled;
+        return true;
+      },
+      [&] { handled += poll_queues(); });
+  if (task != nullptr) [[unlikely]] {
+    (*task)(*this);
+    task_.store(nullptr, std::memory_order_release);
+  }
+  return handled != 0 || task != nullptr;
+}
 
+// Returns how many packets it handled.
+[[gnu::always_inline]] inline unsigned Worker::poll_queues() noexcept {
+  unsigned handled = egress_.serve_handoffs();
   bool is_behind = false;
   for (const Source& source : sources_) {
     source.queue->receive(burst_);
@@ -33,23 +48,7 @@ bool Worker::turn() noexcept {
   forwarder_.policer().set_behind(is_behind);
 
   if (forwarder_.take_punted()) bell_.ring();
-  if (epoch != reported_epoch_) rcu_.report(index_, reported_epoch_ = epoch);
-  if (task != nullptr) [[unlikely]] {
-    (*task)(*this);
-    task_.store(nullptr, std::memory_order_release);
-  }
-  turns_.add();
-  return handled != 0 || task != nullptr;
-}
-
-unsigned Worker::serve_injections() noexcept {
-  auto& ring = rings_.injections;
-  unsigned count = 0;
-  for (; count < ring.capacity() && ring.front() != nullptr; ++count) {
-    forwarder_.from_control(*ring.front());
-    ring.pop();
-  }
-  return count;
+  return handled;
 }
 
 void Worker::stop_polling(const Queue& queue) noexcept {
@@ -58,7 +57,8 @@ void Worker::stop_polling(const Queue& queue) noexcept {
 
 void Worker::discard_queued() noexcept {
   const auto discard = [this](auto& ring) {
-    for (; ring.front() != nullptr; ring.pop()) drops_.drop(ring.front()->packet, Drop::shutdown);
+    ring.drain(ring.capacity(),
+               [this](const auto& item) { drops_.drop(item.packet, Drop::shutdown); });
   };
   discard(rings_.injections);
   discard(rings_.waiting_packets);

@@ -25,6 +25,24 @@ class Worker : Pinned {
   // Polls every queue once. Returns whether there was anything to do.
   bool turn() noexcept;
 
+  // What every turn has, also where an application polls in the worker's place: `inject` gets each
+  // of the control core's packets, `work` runs, and the worker reports a quiescent state to RCU.
+  // If `inject` returns false, that packet stays for the next turn, and so this returns false too.
+  bool frame_turn(const auto& inject, const auto& work) noexcept {
+    // Read first, so that a report covers all that was injected before this epoch.
+    const uint64_t epoch = rcu_.current();
+    turns_.add();
+    auto& ring = rings_.injections;
+    for (unsigned left = ring.capacity(); left > 0 && ring.front() != nullptr; --left, ring.pop()) {
+      if (!inject(*ring.front())) return false;
+    }
+    work();
+    if (epoch != rcu_.reported(index_)) rcu_.report(index_, epoch);
+    return true;
+  }
+  // Whether the control core is waiting for a turn, to free something.
+  bool owes_report() const noexcept { return rcu_.current() != rcu_.reported(index_); }
+
   // For the control core. The task must neither throw nor allocate, and must live until it is done.
   void assign(const Task& task) noexcept { task_.store(&task, std::memory_order_release); }
   bool is_done() const noexcept { return task_.load(std::memory_order_acquire) == nullptr; }
@@ -49,12 +67,11 @@ class Worker : Pinned {
     bool is_host;
   };
 
-  unsigned serve_injections() noexcept;
+  unsigned poll_queues() noexcept;
 
   unsigned index_;
   Rcu& rcu_;
   ControlBell& bell_;
-  uint64_t reported_epoch_ = 0;
   std::vector<Source> sources_;
   Counter turns_;
   Counter bursts_;

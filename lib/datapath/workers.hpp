@@ -13,14 +13,13 @@ namespace ipoib {
 class Workers : Pinned {
  public:
   // A program that polls the queues from lcores of its own, and may stop at any time. Its workers
-  // never take a turn: they only hold mail and counters.
+  // poll nothing: it calls their frame_turn().
   class Application {
    public:
     // Does what a turn would, then runs the task while no lcore is using the worker's queue.
     virtual void run_on(Worker& worker, const Worker::Task& task) = 0;
     // Within a task. Null takes the queue away.
     virtual void set_queue(size_t worker, Queue* queue) noexcept = 0;
-    virtual uint64_t turns(size_t worker) const noexcept = 0;
 
    protected:
     ~Application() = default;
@@ -58,11 +57,6 @@ class Workers : Pinned {
   // For a link's queue.
   void poll(size_t index, Queue& queue);
   void stop_polling(size_t index, const Queue& queue);
-  // How often the worker has had the chance to reap its sends.
-  uint64_t turns(size_t index) const {
-    return application_ != nullptr ? application_->turns(index) : (*this)[index].turns();
-  }
-
   // From here on the workers are inline.
   void stop();
 

@@ -20,12 +20,12 @@ class Host {
   Host(EventLoop& loop, hca::Provider& fabric, const char* name_space, const char* config_file)
       : name_space_(open(name_space, O_RDONLY | O_CLOEXEC)) {
     enter();
-    engine_.emplace(loop, built_in_drivers(fabric), CoreSettings{}, config::load(config_file),
+    engine_.emplace(loop, built_in_drivers(fabric), Context::Settings{}, config::load(config_file),
                     Clock::now());
   }
   ~Host() { setns(name_space_.get(), CLONE_NEWNET); }
 
-  void turn() { engine_->core().workers.turn(); }
+  void turn() { engine_->context().workers().turn(); }
   void step(Instant now) {
     enter();
     engine_->step(now);

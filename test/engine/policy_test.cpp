@@ -157,7 +157,7 @@ void flood_with_arp(Site& site, uint32_t count, bool forge_senders) {
         .sender_link = mac, .sender_ip = ip("198.51.100.200"), .target_ip = ip("198.51.100.201")}
         .write(MutableBytes(frame).subspan(sizeof(EthernetHeader)));
     site.ethernet.send_frame(frame);
-    site.engine().core().workers.turn();
+    site.engine().context().workers().turn();
   }
 }
 
@@ -167,11 +167,11 @@ bool resolves_in_a_flood(Site& site, const IpAddress& station) {
   site.at_ethernet.clear();
   site.fabric.host_send(0, udp(site.address_of(0), station));
   site.fabric.advance(site.now());
-  site.engine().core().workers.turn();
+  site.engine().context().workers().turn();
   site.engine().step(site.now());
   flood_with_arp(site, 3000, true);
   site.ethernet.serve([](const auto&) {});
-  site.engine().core().workers.turn();
+  site.engine().context().workers().turn();
   site.run(100ms);
   return site.at_ethernet.size() == 1;
 }
@@ -259,7 +259,7 @@ TEST_F(Policies, AFloodForTheHostDoesNotStarveVrrp) {
   // Of about a hundred, after the flood has been noticed.
   const auto adverts_that_arrive = [&] {
     Interface& uplink = *site.engine().topology().find("uplink0")->interface;
-    Workers& workers = site.engine().core().workers;
+    Workers& workers = site.engine().context().workers();
     Flood flood(site.pool(), uplink.id());
     Kernel kernel(flood);
     const PolledQueues host(workers, {&kernel}, 0, true);
@@ -294,7 +294,7 @@ TEST_F(Policies, AStageComesBeforeRoutesAndRules) {
   } stage;
   Site& site = running({.more = rule("second", "count", "to = '2001:db8:1::3'")});
   const uint64_t before = hits_of(site, "second").packets;
-  Forwarder& forwarder = site.engine().core().workers[0].forwarder();
+  Forwarder& forwarder = site.engine().context().workers()[0].forwarder();
   forwarder.set_stage(&stage);
   site.at_hosts.clear();
   for (uint32_t i = 0; i < 10; ++i) {

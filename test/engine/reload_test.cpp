@@ -63,7 +63,7 @@ TEST_F(Reload, OldAndNewInterfacesMayOutnumberTheIds) {
     site.reload(base + vlan(1000, "red", "198.51.100.1/24") + vlans(1001, added) +
                 vlan(2000, "blue", "10.9.0.1/24"));
     for (const Topology::Member& member : site.engine().topology().members()) {
-      ASSERT_EQ(site.engine().topology().find(member.id), member.interface.get()) << added;
+      ASSERT_EQ(site.engine().topology().find(member.id), member.interface) << added;
     }
     site.at_hosts.clear();
     site.ethernet.send(udp(Site::station(), site.address_of(0)), 1000);
@@ -82,7 +82,7 @@ TEST_F(Reload, APacketThatWaitsDoesNotPassToTheNextHolderOfItsInterfacesId) {
   site.run(100ms);
   site.ethernet.send(udp(Site::station(), ip("10.8.0.9")), 10);
   site.settle();
-  ASSERT_TRUE(site.engine().core().held.has(named(site, "eth11").id(), ip("10.8.0.9")));
+  ASSERT_TRUE(site.engine().context().held().has(named(site, "eth11").id(), ip("10.8.0.9")));
 
   site.reload(site.configuration() + vlan(10, "blue", "198.51.100.1/24"));
   ASSERT_EQ(named(site, "eth10").id(), id);
@@ -102,9 +102,9 @@ TEST_F(Reload, UnreadMailDoesNotPassToTheNextHolderOfItsInterfacesId) {
   // More than the control core reads before the new interface is up.
   for (int i = 0; i < 400; ++i) {
     site.ethernet.send(udp(ip("10.8.0.2"), Site::station()), 11);
-    site.engine().core().workers.turn();
+    site.engine().context().workers().turn();
   }
-  ASSERT_EQ(site.engine().core().workers[0].rings().waiting_packets.size(), 400U);
+  ASSERT_EQ(site.engine().context().workers()[0].rings().waiting_packets.size(), 400U);
 
   site.reload(site.configuration() + vlan(10, "blue", "198.51.100.1/24"));
   ASSERT_EQ(named(site, "eth10").id(), id);

@@ -94,7 +94,7 @@ std::string Site::configuration() const {
 }
 
 void Site::start_gateway() {
-  CoreSettings settings;
+  Context::Settings settings;
   settings.workers.inline_workers = options_.workers;
   settings.seed = options_.fabric.seed + ++serial_;
   if (!options_.full_size) {
@@ -106,7 +106,7 @@ void Site::start_gateway() {
   ethernet.use_pool(pool());
 }
 
-rte_mempool* Site::pool() const { return engine_->core().pools.general(0); }
+rte_mempool* Site::pool() const { return engine_->context().pools().general(0); }
 
 void Site::reload(const std::string& toml) { engine_->reload(config::parse(toml, "site.toml")); }
 
@@ -115,16 +115,16 @@ void Site::stop_gateway() {
   engine_->reload({});
   settle();
   ethernet.discard_frames();
-  Core& core = engine_->core();
+  Context& context = engine_->context();
   const auto expect_none = [this](size_t count, std::string_view what) {
     if (count != 0) violations.push_back(fmt::format("leaked {} {}", count, what));
   };
-  for (const rte_mempool* pool : core.pools.all())
+  for (const rte_mempool* pool : context.pools().all())
     expect_none(rte_mempool_in_use_count(pool), "mbufs");
-  core.tables.rcu.release_all();
-  expect_none(core.tables.neighbours.size(), "neighbours");
-  expect_none(core.tables.trie_nodes.in_use(), "trie nodes");
-  expect_none(core.tables.ecmp_groups.in_use(), "path groups");
+  context.tables().rcu.release_all();
+  expect_none(context.tables().neighbours.size(), "neighbours");
+  expect_none(context.tables().trie_nodes.in_use(), "trie nodes");
+  expect_none(context.tables().ecmp_groups.in_use(), "path groups");
   engine_.reset();
 
   const soft::Resources left = fabric.resources(0);
@@ -180,7 +180,7 @@ void Site::settle() {
     fabric.advance(now_);
     if (!engine_) return;
     engine_->step(now_);
-    busy = engine_->core().workers.turn();
+    busy = engine_->context().workers().turn();
     ethernet.serve(
         [this](EthernetPeers::Arrival arrival) { at_ethernet.push_back(std::move(arrival)); });
   }

@@ -9,8 +9,8 @@
 namespace ipoib::bench::cost {
 namespace {
 
-CoreSettings on_every_lcore() {
-  CoreSettings settings;
+Context::Settings on_every_lcore() {
+  Context::Settings settings;
   settings.workers.lcores = Eal::worker_lcores();
   if (settings.workers.lcores.empty()) {
     throw Error("cost needs an lcore for control and one for each worker: try -l 0-1");

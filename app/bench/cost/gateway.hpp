@@ -21,7 +21,7 @@ class Gateway : Pinned {
 
   hca::soft::Fabric& fabric() { return fabric_; }
   Engine& engine() { return engine_; }
-  Workers& workers() { return engine_.core().workers; }
+  Workers& workers() { return engine_.context().workers(); }
   Interface& interface(std::string_view name) { return *engine_.topology().find(name)->interface; }
 
   // One round of the control core.

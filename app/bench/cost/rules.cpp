@@ -91,7 +91,7 @@ void fill_buffers_at_random(Gateway& gateway) {
     fill_at_random({static_cast<uint8_t*>(buffer->buf_addr), buffer->buf_len},
                    *static_cast<std::mt19937_64*>(source));
   };
-  for (rte_mempool* pool : gateway.engine().core().pools.all()) {
+  for (rte_mempool* pool : gateway.engine().context().pools().all()) {
     rte_mempool_obj_iter(pool, fill, &random);
   }
 }

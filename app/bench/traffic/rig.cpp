@@ -12,8 +12,8 @@ namespace {
 // For each worker: enough to fill the send queues of two ports.
 constexpr BufferNeed test_buffers{4096};
 
-CoreSettings core_settings() {
-  CoreSettings settings;
+Context::Settings context_settings() {
+  Context::Settings settings;
   settings.workers.lcores = Eal::worker_lcores();
   settings.seed = std::random_device()();
   settings.allowance.held = 1024;  // there are only two next hops to wait for
@@ -25,11 +25,11 @@ CoreSettings core_settings() {
 Rig::Rig(const EalOptions& eal, const config::Config& config)
     : eal_(eal),
       signal_watch_(loop_, signals_.fd(), [this] { interrupted_ |= signals_.next().has_value(); }),
-      engine_(loop_, built_in_drivers(adapters_), core_settings(), config, Clock::now()),
-      lease_(engine_.core().pools, test_buffers) {
+      engine_(loop_, built_in_drivers(adapters_), context_settings(), config, Clock::now()),
+      lease_(engine_.context().pools(), test_buffers) {
   // Registers the lease's memory with the HCAs.
   for (const Topology::Member& member : engine_.topology().members()) {
-    if (member.ipoib() != nullptr) member.ipoib()->port().start();
+    if (member.ipoib != nullptr) member.ipoib->port().start();
   }
 }
 

@@ -30,9 +30,9 @@ class Rig : Pinned {
   Rig(const EalOptions& eal, const config::Config& config);
 
   Engine& engine() { return engine_; }
-  Workers& workers() { return engine_.core().workers; }
+  Workers& workers() { return engine_.context().workers(); }
   Interface& interface(std::string_view name) { return *engine_.topology().find(name)->interface; }
-  std::vector<QueueContext> contexts() { return engine_.core().contexts_for(lease_); }
+  std::vector<QueueContext> contexts() { return contexts_for(workers(), lease_); }
   std::string describe(std::string_view name);
 
   // Runs the control core until `is_done` or the deadline. Returns whether it is done.

@@ -45,7 +45,7 @@ class RunningTrial : Pinned {
       : rig_(rig), plan_(plan), sinks_(rig.workers().size()) {
     for (const Stream& stream : plan.streams) {
       traffic_.emplace_back(stream, plan, rig.workers().size(),
-                            uint16_t(rig.engine().core().random()));
+                            uint16_t(rig.engine().context().random()));
       for (size_t i = 0; i < sinks_.size(); ++i) sinks_[i].add(traffic_.back().receivers[i]);
     }
     for (const Drop reason : send_drops) earlier_drops_[reason] = rig.engine().dropped(reason);
@@ -85,7 +85,7 @@ class RunningTrial : Pinned {
         const bool sends = sending && i < each.senders.size();
         each.stream.from->queues()[i].send_from(
             sends ? &each.senders[i] : nullptr, start_,
-            {&worker.egress(), &rig_.engine().core().tables.neighbours, each.stream.next_hop});
+            {&worker.egress(), &rig_.engine().context().tables().neighbours, each.stream.next_hop});
         each.stream.to->queues()[i].receive_into(receiving ? &each.receivers[i] : nullptr);
       }
     });
@@ -132,7 +132,7 @@ class RunningTrial : Pinned {
                 .own_drop_reasons = drop_reasons()};
     trial.sent = generated() - trial.send_drops;
     // A receive queue is topped up in batches, so it is seldom quite full.
-    const uint64_t safe_backlog = rig_.engine().core().depths.datagram_receives * 3 / 4;
+    const uint64_t safe_backlog = rig_.engine().context().depths().datagram_receives * 3 / 4;
     Histogram latency;
     Seconds length = plan_.length;
     for (const Traffic& each : traffic_) {

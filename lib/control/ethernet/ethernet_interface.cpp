@@ -2,15 +2,15 @@
 
 namespace ipoib {
 
-EthernetInterface::EthernetInterface(Core& core, const config::EthernetInterface& settings,
+EthernetInterface::EthernetInterface(Context& context, const config::EthernetInterface& settings,
                                      NicPort& nic, Placement placement)
-    : Interface(core, settings, LinkType::ethernet, placement),
+    : Interface(context, settings, LinkType::ethernet, placement),
       nic_(nic),
       mac_(nic.port().mac()),
       vlan_(settings.vlan),
       mtu_(settings.mtu) {
   nic_.port().add_interface(id(), vlan_);
-  if (!settings.share) resolver().set_own_addresses({mac_}, core.now);
+  if (!settings.share) resolver().set_own_addresses({mac_}, context.now());
   refresh();
 }
 
@@ -36,8 +36,8 @@ void EthernetInterface::send_frame(const neighbour::Frame& frame) {
   const MacAddress to = group != nullptr
                             ? MacAddress::of_group(*group)
                             : std::get<MacAddress>(std::get<LinkAddress>(frame.destination));
-  core().send(outlet_for(0).owner, id(), frame.ether_type, frame.payload,
-              NextHop::ethernet(to, mtu()));
+  context().injector().send(outlet_for(0).owner, id(), frame.ether_type, frame.payload,
+                            NextHop::ethernet(to, mtu()));
 }
 
 void EthernetInterface::bind(const IpAddress& address, const LinkAddress& link) {
@@ -54,7 +54,7 @@ void EthernetInterface::on_group(const IpAddress& group, bool joined) {
 }
 
 void EthernetInterface::on_mtu_changed() {
-  for (const neighbour::Neighbour& known : resolver().neighbours(core().now)) {
+  for (const neighbour::Neighbour& known : resolver().neighbours(context().now())) {
     if (known.link) bind(known.ip, *known.link);
   }
 }

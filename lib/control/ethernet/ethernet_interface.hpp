@@ -7,7 +7,7 @@ namespace ipoib {
 
 class EthernetInterface : public Interface {
  public:
-  EthernetInterface(Core& core, const config::EthernetInterface& settings, NicPort& nic,
+  EthernetInterface(Context& context, const config::EthernetInterface& settings, NicPort& nic,
                     Placement placement);
   ~EthernetInterface() override;
 

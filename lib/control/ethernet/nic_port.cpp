@@ -9,8 +9,12 @@ constexpr Duration link_poll_interval = 100ms;
 
 }  // namespace
 
-NicPort::NicPort(Core& core, const Drivers& drivers, const EthernetSettings& settings)
-    : core_(core), settings_(settings), port_(drivers.make_ethernet_port(settings)) {}
+NicPort::NicPort(Workers& workers, Pools& pools, const Drivers& drivers,
+                 const EthernetSettings& settings)
+    : workers_(workers),
+      pools_(pools),
+      settings_(settings),
+      port_(drivers.make_ethernet_port(settings)) {}
 
 std::string NicPort::name() const {
   return settings_.members.empty() ? settings_.device
@@ -19,7 +23,7 @@ std::string NicPort::name() const {
 
 void NicPort::start() {
   if (started_) return;
-  port_->start(core_.contexts_for(lease_.emplace(core_.pools, buffer_need())));
+  port_->start(contexts_for(workers_, lease_.emplace(pools_, buffer_need())));
   started_ = true;
 }
 
@@ -36,9 +40,9 @@ void NicPort::listen(const MacAddress& group, bool joined) {
   if (joined ? ++groups_[group] == 1 : --groups_.at(group) == 0) groups_changed_ = true;
 }
 
-void NicPort::advance() {
+void NicPort::advance(Instant now) {
   if (!started_) return;
-  if (!queues_) queues_.emplace(core_.workers, queues_of(*port_), settings_.first_worker, false);
+  if (!queues_) queues_.emplace(workers_, queues_of(*port_), settings_.first_worker, false);
   if (std::exchange(groups_changed_, false)) {
     std::erase_if(groups_, [](const auto& group) { return group.second == 0; });
     std::vector<MacAddress> wanted;
@@ -46,8 +50,8 @@ void NicPort::advance() {
     for (const auto& [mac, users] : groups_) wanted.push_back(mac);
     port_->set_multicast(wanted);
   }
-  if (core_.now - link_read_ < link_poll_interval) return;
-  link_read_ = core_.now;
+  if (now - link_read_ < link_poll_interval) return;
+  link_read_ = now;
   link_ = port_->link();
 }
 

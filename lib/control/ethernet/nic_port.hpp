@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "control/link/context.hpp"
+#include "control/polled_queues.hpp"
 #include "device/drivers.hpp"
 
 namespace ipoib {
@@ -12,12 +12,12 @@ namespace ipoib {
 class NicPort : Pinned {
  public:
   // Claims the device, but does not start it.
-  NicPort(Core& core, const Drivers& drivers, const EthernetSettings& settings);
+  NicPort(Workers& workers, Pools& pools, const Drivers& drivers, const EthernetSettings& settings);
 
   BufferNeed buffer_need() const { return {port_->buffers_needed(), port_->buffer_bytes_needed()}; }
   // Frames wait in the device until the first advance(), by when their interfaces exist.
   void start();
-  void advance();
+  void advance(Instant now);
 
   const EthernetSettings& settings() const { return settings_; }
   std::string name() const;
@@ -32,7 +32,8 @@ class NicPort : Pinned {
   void listen(const MacAddress& group, bool joined);
 
  private:
-  Core& core_;
+  Workers& workers_;
+  Pools& pools_;
   EthernetSettings settings_;
   std::optional<Pools::Lease> lease_;
   std::unique_ptr<EthernetPort> port_;

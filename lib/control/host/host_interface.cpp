@@ -20,9 +20,10 @@ void tolerate(const auto& change) {
 
 }  // namespace
 
-HostInterface::HostInterface(Core& core, kernel::Links& links, const Drivers& drivers,
-                             const HostSettings& settings)
-    : core_(core),
+HostInterface::HostInterface(Workers& workers, Pools& pools, kernel::Links& links,
+                             const Drivers& drivers, const HostSettings& settings)
+    : workers_(workers),
+      pools_(pools),
       links_(links),
       first_worker_(settings.first_worker),
       port_(drivers.make_host_port(settings)) {}
@@ -32,12 +33,12 @@ HostInterface::~HostInterface() {
 }
 
 void HostInterface::start(Interface& interface, int vrf_ifindex) {
-  port_->start(core_.contexts_for(lease_.emplace(core_.pools, buffer_need())));
+  port_->start(contexts_for(workers_, lease_.emplace(pools_, buffer_need())));
   link_mtu_ = interface.link_mtu();
   links_.prepare(ifindex(), {.mtu = link_mtu_, .master = vrf_ifindex});
   interface_ = &interface;
   interface.set_host_queues(
-      &queues_.emplace(core_.workers, queues_of(*port_), first_worker_, /*is_host=*/true));
+      &queues_.emplace(workers_, queues_of(*port_), first_worker_, /*is_host=*/true));
 }
 
 void HostInterface::set_addresses(const std::vector<IpPrefix>& addresses) {
@@ -71,7 +72,7 @@ bool HostInterface::on_link(const kernel::Link& link) {
   return true;
 }
 
-void HostInterface::advance() {
+void HostInterface::advance(bool draining) {
   if (std::exchange(link_mtu_, interface_->link_mtu()) != interface_->link_mtu()) {
     tolerate([this] { links_.set_mtu(ifindex(), link_mtu_); });
   }
@@ -79,7 +80,7 @@ void HostInterface::advance() {
   const bool had_carrier = std::exchange(carrier_, carrier);
   if (carrier && !had_carrier) tolerate([this] { links_.set_carrier(ifindex(), true); });
   // The kernel may sit on news of a carrier for a second, but tells of dormancy at once.
-  const bool dormant = core_.draining || !carrier;
+  const bool dormant = draining || !carrier;
   if (std::exchange(dormant_, dormant) != dormant) {
     tolerate([this] { links_.set_dormant(ifindex(), dormant_); });
   }

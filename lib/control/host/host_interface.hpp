@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "control/link/interface.hpp"
+#include "control/polled_queues.hpp"
 #include "device/drivers.hpp"
 #include "linux/links.hpp"
 #include "linux/listener.hpp"
@@ -15,7 +15,7 @@ namespace ipoib {
 class HostInterface : Pinned {
  public:
   // Creates the kernel interface, but does not start it.
-  HostInterface(Core& core, kernel::Links& links, const Drivers& drivers,
+  HostInterface(Workers& workers, Pools& pools, kernel::Links& links, const Drivers& drivers,
                 const HostSettings& settings);
   ~HostInterface();
 
@@ -26,7 +26,7 @@ class HostInterface : Pinned {
   void set_addresses(const std::vector<IpPrefix>& addresses);
   // Returns whether it has just been set up again, and so has lost its routes.
   bool on_link(const kernel::Link& link);
-  void advance();
+  void advance(bool draining);
 
   int ifindex() const { return int(port_->ifindex()); }
   HostPath kind() const { return port_->kind(); }
@@ -35,7 +35,8 @@ class HostInterface : Pinned {
  private:
   void add_addresses();
 
-  Core& core_;
+  Workers& workers_;
+  Pools& pools_;
   kernel::Links& links_;
   unsigned first_worker_;
   std::optional<Pools::Lease> lease_;

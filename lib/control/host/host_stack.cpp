@@ -30,11 +30,12 @@ bool is_on_link_group(const IpAddress& group) {
 
 }  // namespace
 
-HostStack::HostStack(Core& core, NextHopGroups& next_hop_groups, Vrf& default_vrf)
-    : core_(core),
+HostStack::HostStack(EventLoop& loop, const Instant& now, NextHopGroups& next_hop_groups,
+                     Vrf& default_vrf)
+    : now_(now),
       groups_(next_hop_groups),
       mirror_(*this),
-      watch_(core.loop, mirror_.fd(), [this] { mirror_.process(core_.now); }),
+      watch_(loop, mirror_.fd(), [this] { mirror_.process(now_); }),
       tables_{{kernel::main_table, {&default_vrf, {.table = kernel::main_table}}}} {}
 
 const kernel::Vrf& HostStack::device_of(Vrf& vrf) {
@@ -117,9 +118,9 @@ void HostStack::reinstall_routes(int ifindex) {
   }
 }
 
-void HostStack::advance() {
-  for (const auto& [ifindex, host] : hosts_) host->advance();
-  mirror_.advance(core_.now);
+void HostStack::advance(bool draining) {
+  for (const auto& [ifindex, host] : hosts_) host->advance(draining);
+  mirror_.advance(now_);
   if (!mirror_.has_caught_up()) return;
   for (const auto& [ifindex, shared] : shared_) shared->interface().on_routes_mirrored();
 }

@@ -23,7 +23,7 @@ class HostStack : Pinned, private kernel::Listener {
     kernel::Route route;
   };
 
-  HostStack(Core& core, NextHopGroups& next_hop_groups, Vrf& default_vrf);
+  HostStack(EventLoop& loop, const Instant& now, NextHopGroups& next_hop_groups, Vrf& default_vrf);
 
   kernel::Links& links() { return links_; }
   void attach(HostInterface& host, Interface& interface, Vrf& vrf);
@@ -34,7 +34,7 @@ class HostStack : Pinned, private kernel::Listener {
   // Installs the difference.
   void set_routes(const std::vector<FileRoute>& routes);
   void memberships_may_have_changed() { mirror_.memberships_may_have_changed(); }
-  void advance();
+  void advance(bool draining);
 
  private:
   struct MirroredVrf {
@@ -56,7 +56,7 @@ class HostStack : Pinned, private kernel::Listener {
   Route translate(const kernel::Route& route, RouteSource source);
   void reinstall_routes(int ifindex);
 
-  Core& core_;
+  const Instant& now_;
   NextHopGroups& groups_;
   kernel::Links links_;
   kernel::Mirror mirror_;

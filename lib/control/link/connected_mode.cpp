@@ -58,10 +58,9 @@ NextHop ConnectedMode::hop_for(const IpAddress& address, const IpoibAddress& lin
   const fabric::Peer peer{link.gid, link.qpn};
   auto rc_peer = rc_peers_.find(peer);
   if (rc_peer == rc_peers_.end()) {
-    Core& core = context_.core;
-    if (!core.held.has(context_.interface.id(), address)) return dormant(datagram);
+    if (!context_.interface.next_hops().is_awaited(address)) return dormant(datagram);
     const bool may_connect =
-        cm_.connect(handle_, peer, core.now) != fabric::Reachability::datagram_only;
+        cm_.connect(handle_, peer, context_.now) != fabric::Reachability::datagram_only;
     rc_peer = rc_peers_.emplace(peer, RcPeer{may_connect}).first;
   }
   const NextHop connection = rc_peer->second.connection;
@@ -74,19 +73,17 @@ NextHop ConnectedMode::hop_for(const IpAddress& address, const IpoibAddress& lin
 
 void ConnectedMode::release(const IpoibAddress& link) {
   const fabric::Peer peer{link.gid, link.qpn};
-  if (rc_peers_.erase(peer) != 0) cm_.disconnect(handle_, peer, context_.core.now);
+  if (rc_peers_.erase(peer) != 0) cm_.disconnect(handle_, peer, context_.now);
 }
 
-void ConnectedMode::on_path_changed(const Gid& gid) {
-  cm_.reset_peer(handle_, gid, context_.core.now);
-}
+void ConnectedMode::on_path_changed(const Gid& gid) { cm_.reset_peer(handle_, gid, context_.now); }
 
 bool ConnectedMode::attempt(const std::function<void()>& verbs) {
   try {
     verbs();
     return true;
   } catch (const Error& error) {
-    log_.warn(context_.core.now, "{}: cannot set up a connection: {}", context_.interface.name(),
+    log_.warn(context_.now, "{}: cannot set up a connection: {}", context_.interface.name(),
               error.what());
     return false;
   }
@@ -177,24 +174,22 @@ void ConnectedMode::connection_closed(const fabric::Peer& peer, std::string_view
 
 void ConnectedMode::on_qp_failure(Qpn qpn) {
   const auto found = by_qpn_.find(qpn);
-  if (found != by_qpn_.end()) cm_.on_qp_error(found->second, context_.core.now);
+  if (found != by_qpn_.end()) cm_.on_qp_error(found->second, context_.now);
 }
 
 void ConnectedMode::advance() {
-  Core& core = context_.core;
-  if (core.now < next_check_) return;
-  next_check_ = core.now + check_interval;
+  if (context_.now < next_check_) return;
+  next_check_ = context_.now + check_interval;
   std::vector<CommId> failed;
   for (auto& [id, connection] : connections_) {
     const HcaQueues::Pair& pair = *connection.pair;
     const bool has_failed =
-        pair->has_failed() ||
-        connection.stall.is_stuck(*pair, core.workers[pair.worker()].turns(), core.now);
+        pair->has_failed() || connection.stall.is_stuck(*pair, pair.worker_turns(), context_.now);
     if (has_failed && !std::exchange(connection.reported_failed, true)) failed.push_back(id);
   }
-  for (const CommId id : failed) cm_.on_qp_error(id, core.now);
-  if (core.now < next_second_) return;
-  next_second_ = core.now + 1s;
+  for (const CommId id : failed) cm_.on_qp_error(id, context_.now);
+  if (context_.now < next_second_) return;
+  next_second_ = context_.now + 1s;
   renew_mute_connections();
 }
 
@@ -229,7 +224,7 @@ void ConnectedMode::renew_mute_connections() {
     if (++connection.unanswered_seconds < limit) continue;
     limit = std::min(2 * limit, longest_limit);
     connection.opened_by.reset();
-    cm_.renew(id, context_.core.now);
+    cm_.renew(id, context_.now);
   }
 }
 

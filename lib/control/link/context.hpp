@@ -12,66 +12,53 @@
 
 namespace ipoib {
 
-struct CoreSettings {
-  Workers::Settings workers;
-  uint64_t seed = 1;
-  IpoibDepths depths;
-  Pools::Allowance allowance;
-  Stage* stage = nullptr;  // must outlive the engine
-};
+// Owns what the control plane shares with the workers, in the engine and in net_ipoib alike. The
+// parts that put others together take it, and hand each of those only what it uses.
+class Context : Pinned {
+ public:
+  struct Settings {
+    Workers::Settings workers;
+    uint64_t seed = 1;
+    IpoibDepths depths;
+    Pools::Allowance allowance;
+    Stage* stage = nullptr;  // must outlive the engine
+  };
 
-// What every part of the control plane works with.
-struct Core : Pinned {
-  Core(EventLoop& event_loop, const CoreSettings& settings, Instant start);
+  Context(EventLoop& loop, const Settings& settings, Instant start);
 
-  std::vector<QueueContext> contexts_for(const Pools::Lease& lease) const;
-  // Has a worker send a frame of the control core's own making.
-  void send(size_t worker, InterfaceId interface, EtherType type, Bytes payload, NextHop hop);
-  // The same for an IP packet, whose next hop the worker finds.
-  void originate(InterfaceId interface, Bytes ip_packet, Injection::Action action);
+  // One step of the control core: sets the time, does the work, then ends waits that are overdue
+  // and frees what no worker can see any more.
+  void step(Instant now, const std::function<void()>& work);
+
+  // That of the present step. A part may keep the reference.
+  const Instant& now() const { return now_; }
+  uint64_t random() { return random_(); }
+  const IpoibDepths& depths() const { return depths_; }
+  // The control core's own.
+  Drops& drops() { return drops_; }
+  const Drops& drops() const { return drops_; }
   // Of every thread.
   uint64_t dropped(Drop reason) const;
 
-  EventLoop& loop;
-  Instant now;
-  IpoibDepths depths;
-  std::mt19937_64 random;
-  Drops drops;
-  Tables tables;
-  Pools pools;
-  Workers workers;
-  HeldPackets held;
-  // A router that some route depends on has died or come back.
-  bool routers_changed = false;
-  bool addresses_changed = false;
-  // Host interfaces are dormant, so that keepalived and routing daemons hand their traffic over.
-  bool draining = false;
-  uint64_t frames_sent = 0;  // by send() and originate()
-};
-
-// Has the workers poll the queues of an Ethernet or host port for as long as it lives.
-class PolledQueues : Pinned {
- public:
-  // Queue i belongs to worker (first_worker + i) % workers.
-  PolledQueues(Workers& workers, std::vector<Queue*> queues, unsigned first_worker, bool is_host);
-  ~PolledQueues();
-
-  Outlet outlet_for(size_t worker) const noexcept;
+  EventLoop& loop() { return loop_; }
+  Tables& tables() { return tables_; }
+  Pools& pools() { return pools_; }
+  Workers& workers() { return workers_; }
+  const Workers& workers() const { return workers_; }
+  Injector& injector() { return injector_; }
+  HeldPackets& held() { return held_; }
 
  private:
-  size_t index_for(size_t worker) const noexcept;
-
-  Workers& workers_;
-  std::vector<Queue*> queues_;
-  unsigned first_worker_;
+  EventLoop& loop_;
+  Instant now_;
+  IpoibDepths depths_;
+  std::mt19937_64 random_;
+  Drops drops_;
+  Tables tables_;
+  Pools pools_;
+  Workers workers_;
+  Injector injector_{workers_, pools_, tables_, drops_};
+  HeldPackets held_;
 };
-
-template <typename Port>
-std::vector<Queue*> queues_of(Port& port) {
-  std::vector<Queue*> queues;
-  queues.reserve(port.queue_count());
-  for (unsigned i = 0; i < port.queue_count(); ++i) queues.push_back(&port.queue(i));
-  return queues;
-}
 
 }  // namespace ipoib

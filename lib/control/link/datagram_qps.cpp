@@ -10,10 +10,8 @@ constexpr Duration attach_retry_interval = 2s;
 
 }  // namespace
 
-DatagramQps::DatagramQps(Core& core, hca::Hca& hca, HcaQueues& queues, InterfaceId interface,
-                         std::string name)
-    : core_(core),
-      hca_(hca),
+DatagramQps::DatagramQps(hca::Hca& hca, HcaQueues& queues, InterfaceId interface, std::string name)
+    : hca_(hca),
       queues_(queues),
       interface_(interface),
       name_(std::move(name)),
@@ -55,22 +53,22 @@ void DatagramQps::destroy(size_t worker) {
 }
 
 // Empty if nothing is wrong.
-std::string_view DatagramQps::diagnose(size_t worker) {
+std::string_view DatagramQps::diagnose(size_t worker, Instant now) {
   Member& member = members_[worker];
   const HcaQueues::Pair& pair = *member.pair;
   if (member.failed) return "the HCA stopped it";
   if (pair->has_failed()) return "a send or receive failed";
-  const bool is_stuck = member.stall.is_stuck(*pair, core_.workers.turns(worker), core_.now);
+  const bool is_stuck = member.stall.is_stuck(*pair, pair.worker_turns(), now);
   return is_stuck ? "its sends stopped completing" : "";
 }
 
-void DatagramQps::mend(size_t worker) {
+void DatagramQps::mend(size_t worker, Instant now) {
   Member& member = members_[worker];
   if (member.running) {
-    const std::string_view cause = diagnose(worker);
+    const std::string_view cause = diagnose(worker, now);
     if (cause.empty() && member.running == keys_) return;
     if (!cause.empty()) {
-      repair_log_.warn(core_.now, "{}: resetting QP {}: {}", name_, (*member.pair)->qpn(), cause);
+      repair_log_.warn(now, "{}: resetting QP {}: {}", name_, (*member.pair)->qpn(), cause);
     }
     member.pair->reset();
     member.running.reset();
@@ -87,21 +85,21 @@ void DatagramQps::mend(size_t worker) {
   member.stall = {};
 }
 
-bool DatagramQps::advance() {
-  if (core_.now < retry_at_) return false;
+bool DatagramQps::advance(Instant now) {
+  if (now < retry_at_) return false;
   fault_.clear();
   for (size_t worker = 0; worker < members_.size(); ++worker) {
     try {
-      mend(worker);
+      mend(worker, now);
     } catch (const Error& error) {
       fault_ = error.what();
-      repair_log_.warn(core_.now, "{}: replacing a QP: {}", name_, fault_);
+      repair_log_.warn(now, "{}: replacing a QP: {}", name_, fault_);
       destroy(worker);
-      retry_at_ = core_.now + retry_interval;
+      retry_at_ = now + retry_interval;
     }
   }
   const bool changed = siblings_stale_ && fault_.empty() && update_qpns();
-  if (attachments_missing_ && core_.now >= attach_at_) attach_missing();
+  if (attachments_missing_ && now >= attach_at_) attach_missing(now);
   return changed;
 }
 
@@ -131,7 +129,7 @@ void DatagramQps::detach(const Gid& mgid) {
   }
 }
 
-void DatagramQps::attach_missing() {
+void DatagramQps::attach_missing(Instant now) {
   if (!members_[0].running) return;
   attachments_missing_ = false;
   for (auto& [mgid, attachment] : attachments_) {
@@ -140,10 +138,10 @@ void DatagramQps::attach_missing() {
       hca_.attach((*members_[0].pair)->verbs(), mgid, attachment.mlid);
       attachment.done = true;
     } catch (const Error& error) {
-      attach_log_.warn(core_.now, "{}: cannot hear group {} (the HCA takes {} groups): {}", name_,
-                       mgid, hca_.limits().attached_groups, error.what());
+      attach_log_.warn(now, "{}: cannot hear group {} (the HCA takes {} groups): {}", name_, mgid,
+                       hca_.limits().attached_groups, error.what());
       attachments_missing_ = true;
-      attach_at_ = core_.now + attach_retry_interval;
+      attach_at_ = now + attach_retry_interval;
     }
   }
 }

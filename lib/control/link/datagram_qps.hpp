@@ -16,8 +16,7 @@ namespace ipoib {
 // An interface's UD QPs, one for each worker, kept in working order. The first hears multicast.
 class DatagramQps : Pinned {
  public:
-  DatagramQps(Core& core, hca::Hca& hca, HcaQueues& queues, InterfaceId interface,
-              std::string name);
+  DatagramQps(hca::Hca& hca, HcaQueues& queues, InterfaceId interface, std::string name);
   ~DatagramQps();
 
   // Nothing while the partition cannot be used. Either way the QPNs stay.
@@ -26,7 +25,7 @@ class DatagramQps : Pinned {
   // For as long as the worker's queue is closed.
   void destroy(size_t worker);
   // Returns whether qpns() has changed.
-  bool advance();
+  bool advance(Instant now);
 
   // Empty until every worker has had a QP.
   const std::vector<Qpn>& qpns() const { return qpns_; }
@@ -48,12 +47,11 @@ class DatagramQps : Pinned {
     bool done = false;
   };
 
-  std::string_view diagnose(size_t worker);
-  void mend(size_t worker);
-  void attach_missing();
+  std::string_view diagnose(size_t worker, Instant now);
+  void mend(size_t worker, Instant now);
+  void attach_missing(Instant now);
   bool update_qpns();
 
-  Core& core_;
   hca::Hca& hca_;
   HcaQueues& queues_;
   InterfaceId interface_;

@@ -22,7 +22,7 @@ constexpr Guid sa_guid{0x0200000000000002};
 
 HcaPort::Open::Open(HcaPort& port, std::unique_ptr<hca::Hca> device)
     : hca(std::move(device)),
-      sa([&port](const Mad& mad) { port.send_to_sa(mad); }, port.core_.random(),
+      sa([&port](const Mad& mad) { port.send_to_sa(mad); }, port.context_.random(),
          [&port](fabric::SaState state) { port.on_sa_state(state); }),
       traps(sa, hca->claim_sa_reports(),
             [&port](Trap trap, const Gid& gid, Instant) {
@@ -30,37 +30,37 @@ HcaPort::Open::Open(HcaPort& port, std::unique_ptr<hca::Hca> device)
             }),
       connections(
           [&port](const fabric::CmAddress& to, const Mad& mad) { port.send_to_peer(to, mad); },
-          port.core_.random()) {
+          port.context_.random()) {
   // Waking is enough: every step looks for events and MADs.
-  for (const int fd : hca->descriptors()) watches.emplace_back(port.core_.loop, fd, [] {});
+  for (const int fd : hca->descriptors()) watches.emplace_back(port.context_.loop(), fd, [] {});
 }
 
-HcaPort::HcaPort(Core& core, const InfinibandDriver& driver, hca::Identity identity)
-    : core_(core),
+HcaPort::HcaPort(Context& context, const InfinibandDriver& driver, hca::Identity identity)
+    : context_(context),
       driver_(driver),
       identity_(std::move(identity)),
       open_(std::make_unique<Open>(*this, driver.adapters.open(identity_))) {}
 
 HcaPort::~HcaPort() {
-  if (open_) open_->traps.unsubscribe(core_.now);
+  if (open_) open_->traps.unsubscribe(context_.now());
 }
 
 std::string HcaPort::name() const { return fmt::format("{}/{}", identity_.device, identity_.port); }
 
 BufferNeed HcaPort::buffer_need() const {
-  return {core_.depths.datagram_receives +
-          (wants_connections_ ? core_.depths.connected_buffers() : 0)};
+  return {context_.depths().datagram_receives +
+          (wants_connections_ ? context_.depths().connected_buffers() : 0)};
 }
 
 void HcaPort::start() {
   if (supplies_.empty()) {
-    lease_.emplace(core_.pools, BufferNeed{core_.depths.datagram_receives});
-    for (size_t worker = 0; worker < core_.workers.size(); ++worker) {
-      supplies_.push_back({lease_->pool_of(worker), core_.pools.reserve(), core_.depths});
+    lease_.emplace(context_.pools(), BufferNeed{context_.depths().datagram_receives});
+    for (size_t worker = 0; worker < context_.workers().size(); ++worker) {
+      supplies_.push_back({lease_->pool_of(worker), context_.pools().reserve(), context_.depths()});
     }
   }
   if (wants_connections_ && !connected_lease_) {
-    connected_lease_.emplace(core_.pools, BufferNeed{core_.depths.connected_buffers()});
+    connected_lease_.emplace(context_.pools(), BufferNeed{context_.depths().connected_buffers()});
   }
   if (!open_) return;
   if (open_->queues && queues().style() != wanted_style()) return replace_queues();
@@ -84,11 +84,13 @@ QueueStyle HcaPort::wanted_style() const {
 void HcaPort::open_queues() {
   if (!open_->queues) {
     try {
-      open_->queues.emplace(core_, driver_, hca(), supplies_, wanted_style());
+      open_->queues.emplace(context_.workers(), context_.pools(), context_.tables().rcu, driver_,
+                            hca(), supplies_, wanted_style());
     } catch (const Error& error) {
       if (!awaits_proof()) throw;
       // If verbs fail too, the rings were not the cause.
-      open_->queues.emplace(core_, driver_, hca(), supplies_,
+      open_->queues.emplace(context_.workers(), context_.pools(), context_.tables().rcu, driver_,
+                            hca(), supplies_,
                             QueueStyle{Backend::verbs, wanted_queues_.inline_size});
       fall_back(error.what());
     }
@@ -121,9 +123,9 @@ bool HcaPort::awaits_proof() const {
 
 void HcaPort::prove_queues(const hca::PortStatus& status) {
   if (!open_->test || open_->test->port() != status) {
-    open_->test.emplace(hca(), queues(), status, core_.now);
+    open_->test.emplace(hca(), queues(), status, context_.now());
   }
-  const LoopbackCheck::State state = open_->test->advance(core_.now);
+  const LoopbackCheck::State state = open_->test->advance(context_.now());
   if (state == LoopbackCheck::State::failed) fall_back(open_->test->fault());
   open_->is_proven = state == LoopbackCheck::State::passed;
   if (state != LoopbackCheck::State::running) open_->test.reset();
@@ -142,7 +144,7 @@ void HcaPort::add_user(InterfaceId interface, User& user) {
 
 void HcaPort::advance() {
   try {
-    if (!open_ && core_.now >= next_look_) reopen();
+    if (!open_ && context_.now() >= next_look_) reopen();
     if (is_open() && queues().style() != wanted_style()) replace_queues();
     if (is_open()) serve();
   } catch (const Error& error) {
@@ -158,7 +160,7 @@ void HcaPort::close(std::string_view cause) {
   status_ = {};
   for (const auto& [interface, user] : users_) user->on_port_closing();
   open_.reset();
-  next_look_ = core_.now + reopen_interval;
+  next_look_ = context_.now() + reopen_interval;
 }
 
 // By GUID, since a device may come back under another name.
@@ -174,7 +176,7 @@ void HcaPort::reopen() {
 }
 
 void HcaPort::serve() {
-  bool look = core_.now >= next_look_ || open_->test;
+  bool look = context_.now() >= next_look_ || open_->test;
   bool forgotten = false;
   while (const std::optional<hca::Event> event = queues().next_event()) {
     look |= handle(*event);
@@ -184,9 +186,9 @@ void HcaPort::serve() {
   replace_broken_queues();
   read_lid_samples();
   read_mads();
-  open_->traps.advance(core_.now);
-  sa().advance(core_.now);
-  connections().advance(core_.now);
+  open_->traps.advance(context_.now());
+  sa().advance(context_.now());
+  connections().advance(context_.now());
   queues().address_handles().collect();
 }
 
@@ -213,7 +215,7 @@ bool HcaPort::handle(const hca::Event& event) {
 }
 
 void HcaPort::read_status(bool forgotten) {
-  next_look_ = core_.now + status_interval;
+  next_look_ = context_.now() + status_interval;
   hca::PortStatus status = hca().query_port();
   if (status.state != LinkState::active || !awaits_proof()) {
     open_->test.reset();
@@ -230,11 +232,11 @@ void HcaPort::read_status(bool forgotten) {
   const bool is_active = status_.state == LinkState::active;
   sa().set_port(
       is_active ? std::optional(fabric::SaPort{status_.gid, status_.sm_lid}) : std::nullopt,
-      core_.now);
+      context_.now());
   const fabric::CmPort cm_port{identity_.node_guid, status_.gid, status_.lid, status_.mtu,
                                status_.requires_grh};
-  connections().set_port(is_active ? std::optional(cm_port) : std::nullopt, core_.now);
-  if (forgotten) open_->traps.refresh(core_.now);
+  connections().set_port(is_active ? std::optional(cm_port) : std::nullopt, context_.now());
+  if (forgotten) open_->traps.refresh(context_.now());
   for (const auto& [interface, user] : users_) user->on_port_status(forgotten);
 }
 
@@ -253,8 +255,8 @@ void HcaPort::log_change(const hca::PortStatus& before) const {
 void HcaPort::replace_broken_queues() {
   for (size_t worker = 0; worker < queues().size(); ++worker) {
     if (!queues().queue(worker)->is_broken()) continue;
-    queue_log_.warn(core_.now, "{}: replacing the failed completion queues of worker {}", name(),
-                    worker);
+    queue_log_.warn(context_.now(), "{}: replacing the failed completion queues of worker {}",
+                    name(), worker);
     for (const auto& [interface, user] : users_) user->on_queue_closing(worker);
     queues().close(worker);
     queues().open(worker);
@@ -262,9 +264,9 @@ void HcaPort::replace_broken_queues() {
 }
 
 void HcaPort::read_lid_samples() {
-  const bool forget = core_.now >= next_slice_;
+  const bool forget = context_.now() >= next_slice_;
   if (forget) {
-    next_slice_ = core_.now + sample_cycle / LidSamples::slices;
+    next_slice_ = context_.now() + sample_cycle / LidSamples::slices;
     slice_ = (slice_ + 1) % LidSamples::slices;
   }
   for (size_t worker = 0; worker < queues().size(); ++worker) {
@@ -284,10 +286,10 @@ void HcaPort::read_mads() {
     const hca::MadPeer& from = mad->from;
     const std::optional<MadHeader> header = decode_mad_header(mad->bytes);
     if (!header || header->management_class != MadClass::communication_management) {
-      sa().on_mad(from.lid, mad->bytes, core_.now);
+      sa().on_mad(from.lid, mad->bytes, context_.now());
     } else if (from.pkey_index < status_.pkeys.size()) {
       connections().on_mad({from.lid, from.sl, status_.pkeys[from.pkey_index], from.gid},
-                           mad->bytes, core_.now);
+                           mad->bytes, context_.now());
     }
   }
 }
@@ -306,8 +308,8 @@ void HcaPort::on_sa_state(fabric::SaState state) {
   const bool is_mute = state == fabric::SaState::silent || state == fabric::SaState::busy;
   if (is_mute && !sa_was_mute_) {
     sa_was_mute_ = sa_log_.warn(
-        core_.now, "{}: the subnet administrator at LID {} is {}; known paths stay in use", name(),
-        status_.sm_lid, to_string(state));
+        context_.now(), "{}: the subnet administrator at LID {} is {}; known paths stay in use",
+        name(), status_.sm_lid, to_string(state));
   } else if (state == fabric::SaState::answering && std::exchange(sa_was_mute_, false)) {
     log::info("{}: the subnet administrator answers again", name());
   }

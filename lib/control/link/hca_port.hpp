@@ -9,6 +9,7 @@
 
 #include "base/rare_log.hpp"
 #include "config/config.hpp"
+#include "control/link/context.hpp"
 #include "control/link/hca_queues.hpp"
 #include "control/link/loopback_check.hpp"
 #include "protocol/fabric/connections.hpp"
@@ -39,13 +40,13 @@ class HcaPort : Pinned {
   };
 
   // Opens the device, but gives it no memory yet. Throws Error.
-  HcaPort(Core& core, const InfinibandDriver& driver, hca::Identity identity);
+  HcaPort(Context& context, const InfinibandDriver& driver, hca::Identity identity);
   ~HcaPort();
 
   // Before start(), which may be called again after each.
   void want_connections() { wants_connections_ = true; }
   void want_queues(const config::QueueSettings& settings);
-  // Receives into an application's pools, and takes none of the Core's.
+  // Receives into an application's pools, and takes none of the engine's.
   void borrow(std::vector<QueueSupply> supplies) { supplies_ = std::move(supplies); }
   BufferNeed buffer_need() const;
   void start();
@@ -110,7 +111,7 @@ class HcaPort : Pinned {
   void send_to_peer(const fabric::CmAddress& to, const Mad& mad);
   void on_sa_state(fabric::SaState state);
 
-  Core& core_;
+  Context& context_;
   InfinibandDriver driver_;
   hca::Identity identity_;
   bool wants_connections_ = false;

@@ -8,29 +8,30 @@
 namespace ipoib {
 
 HcaQueues::Member::Member(HcaQueues& owner, size_t index)
-    : workers(owner.core_.workers), worker(index), queue(owner.make_queue(owner.setup_for(index))) {
+    : workers(owner.workers_), worker(index), queue(owner.make_queue(owner.setup_for(index))) {
   workers.poll(worker, *queue);
 }
 
 HcaQueues::Member::~Member() { workers.stop_polling(worker, *queue); }
 
-HcaQueues::HcaQueues(Core& core, const InfinibandDriver& driver, hca::Hca& hca,
-                     std::vector<QueueSupply> supplies, QueueStyle style)
-    : core_(core),
+HcaQueues::HcaQueues(Workers& workers, const Pools& pools, Rcu& rcu, const InfinibandDriver& driver,
+                     hca::Hca& hca, std::vector<QueueSupply> supplies, QueueStyle style)
+    : workers_(workers),
+      pools_(pools),
       driver_(driver),
       hca_(hca),
       supplies_(std::move(supplies)),
       style_(style),
       memory_(hca),
-      handles_(hca, style.backend, core.tables.rcu),
-      members_(core.workers.size()) {
+      handles_(hca, style.backend, rcu),
+      members_(workers.size()) {
   register_new_pools();
   for (size_t worker = 0; worker < size(); ++worker) open(worker);
 }
 
 IpoibQueue::Setup HcaQueues::setup_for(size_t worker) const {
   const QueueSupply& supply = supplies_[worker];
-  return {.context = {supply.pool, &core_.workers[worker].drops()},
+  return {.context = {supply.pool, &workers_[worker].drops()},
           .reserve = supply.reserve,
           .addresses = handles_.table(),
           .memory = memory_.ranges(),
@@ -45,13 +46,13 @@ void HcaQueues::open(size_t worker) {
 
 void HcaQueues::register_new_pools() {
   bool added = false;
-  for (rte_mempool* pool : core_.pools.all()) added |= memory_.add(*pool);
+  for (rte_mempool* pool : pools_.all()) added |= memory_.add(*pool);
   for (const QueueSupply& supply : supplies_) added |= memory_.add(*supply.pool);
   if (!added) return;
   for (size_t worker = 0; worker < size(); ++worker) {
     if (queue(worker) == nullptr) continue;
     std::vector<KeyedRange> ranges = memory_.ranges();
-    core_.workers.run_on(worker, [&](Worker&) { queue(worker)->exchange_memory(ranges); });
+    workers_.run_on(worker, [&](Worker&) { queue(worker)->exchange_memory(ranges); });
   }
 }
 
@@ -66,7 +67,7 @@ void HcaQueues::add_connected_ring(size_t worker) {
   if (connected_lease_ == nullptr || target == nullptr || target->takes_connections()) return;
   rte_mempool* pool = connected_lease_->pool_of(worker);
   target->prepare_connections(pool, memory_.ranges());
-  core_.workers.run_on(worker, [&](Worker&) { target->adopt_connections(); });
+  workers_.run_on(worker, [&](Worker&) { target->adopt_connections(); });
 }
 
 void HcaQueues::read_events() {
@@ -101,7 +102,7 @@ HcaQueues::Pair::Pair(HcaQueues& queues, size_t worker, InterfaceId interface, i
   }
   pair_ = queue->create_qp(interface, type);
   bool added = false;
-  queues.core_.workers.run_on(worker, [&](Worker&) { added = queue->add(*pair_); });
+  queues.workers_.run_on(worker, [&](Worker&) { added = queue->add(*pair_); });
   if (pair_->is_datagram()) queues.handles_.watch(*pair_);
   if (added) return;
   queues.handles_.unwatch(*pair_);
@@ -117,11 +118,11 @@ HcaQueues::Pair::~Pair() {
 }
 
 void HcaQueues::Pair::allow_sending(QueuePair::Sending sending) {
-  queues_.core_.workers.run_on(worker_, [&](Worker&) { pair_->sending = sending; });
+  queues_.workers_.run_on(worker_, [&](Worker&) { pair_->sending = sending; });
 }
 
 void HcaQueues::Pair::set_siblings(std::vector<Qpn> siblings) {
-  queues_.core_.workers.run_on(worker_, [&](Worker&) { pair_->siblings.swap(siblings); });
+  queues_.workers_.run_on(worker_, [&](Worker&) { pair_->siblings.swap(siblings); });
 }
 
 void HcaQueues::Pair::reset() {
@@ -129,8 +130,7 @@ void HcaQueues::Pair::reset() {
   try {
     move_qp(queues_.hca_, pair_->verbs(), IBV_QPS_RESET);
   } catch (const Error&) {
-    queues_.core_.workers.run_on(worker_,
-                                 [&](Worker&) { queues_.queue(worker_)->set_paused(false); });
+    queues_.workers_.run_on(worker_, [&](Worker&) { queues_.queue(worker_)->set_paused(false); });
     throw;
   }
   resume(/*keep=*/true);
@@ -149,12 +149,12 @@ void HcaQueues::Pair::flush_and_pause() {
   } catch (const Error&) {
     queue.mark_broken();
   }
-  const IpoibDepths& depths = queues_.core_.depths;
+  const IpoibDepths& depths = queues_.supplies_[worker_].depths;
   // Under a flood the CQ is never empty, but by then this many turns have passed the QP's share.
   unsigned turns_left = (depths.datagram_receives + depths.connected_receives) / burst_size + 2;
-  queues_.core_.workers.run_on(worker_, [](Worker&) {});
+  queues_.workers_.run_on(worker_, [](Worker&) {});
   for (bool paused = false; !paused;) {
-    queues_.core_.workers.run_on(worker_, [&](Worker&) {
+    queues_.workers_.run_on(worker_, [&](Worker&) {
       paused = queue.is_drained() || --turns_left == 0;
       queue.set_paused(paused);
     });
@@ -163,7 +163,7 @@ void HcaQueues::Pair::flush_and_pause() {
 
 void HcaQueues::Pair::resume(bool keep) {
   IpoibQueue& queue = *queues_.queue(worker_);
-  queues_.core_.workers.run_on(worker_, [&](Worker&) {
+  queues_.workers_.run_on(worker_, [&](Worker&) {
     queue.reclaim(*pair_);
     if (!keep) queue.remove(*pair_);
     queue.set_paused(false);

@@ -6,8 +6,10 @@
 #include <set>
 #include <vector>
 
+#include <set>
 #include "control/link/address_handles.hpp"
-#include "control/link/context.hpp"
+#include "control/link/pools.hpp"
+#include "datapath/workers.hpp"
 #include "device/infiniband/ipoib_queue.hpp"
 
 namespace ipoib {
@@ -16,7 +18,7 @@ namespace ipoib {
 struct QueueSupply {
   rte_mempool* pool = nullptr;
   rte_mempool* reserve = nullptr;  // may be null
-  IpoibDepths depths;              // at most the Core's
+  IpoibDepths depths;
 };
 
 // The workers' queues on one open HCA port, and the care that it takes to change them under
@@ -33,6 +35,8 @@ class HcaQueues : Pinned {
     QueuePair* operator->() const { return pair_.get(); }
     QueuePair& operator*() const { return *pair_; }
     size_t worker() const { return worker_; }
+    // How often that worker has had the chance to reap its sends.
+    uint64_t worker_turns() const { return queues_.workers_[worker_].turns(); }
     void allow_sending(QueuePair::Sending sending);
     void stop_sending() { allow_sending({}); }
     void set_siblings(std::vector<Qpn> siblings);
@@ -49,8 +53,8 @@ class HcaQueues : Pinned {
   };
 
   // A supply for each worker. Throws Error.
-  HcaQueues(Core& core, const InfinibandDriver& driver, hca::Hca& hca,
-            std::vector<QueueSupply> supplies, QueueStyle style);
+  HcaQueues(Workers& workers, const Pools& pools, Rcu& rcu, const InfinibandDriver& driver,
+            hca::Hca& hca, std::vector<QueueSupply> supplies, QueueStyle style);
 
   const QueueStyle& style() const { return style_; }
   IpoibQueue::Setup setup_for(size_t worker) const;
@@ -89,7 +93,8 @@ class HcaQueues : Pinned {
   void await_last_receive(Qpn qpn);
   void read_events();
 
-  Core& core_;
+  Workers& workers_;
+  const Pools& pools_;
   InfinibandDriver driver_;
   hca::Hca& hca_;
   std::vector<QueueSupply> supplies_;

@@ -25,7 +25,7 @@ void HeldPackets::release(InterfaceId interface, const IpAddress& next_hop, Next
   std::erase_if(packets, [&](const Held& held) {
     if (oversize_waits && held.packet->pkt_len > hop.mtu()) return false;
     buffers_ -= held.packet->nb_segs;
-    inject(held.worker, {held.packet, hop, interface, Injection::Action::resume});
+    injector_.inject(held.worker, {held.packet, hop, interface, Injection::Action::resume});
     return true;
   });
   if (packets.empty()) take(found->second);
@@ -35,7 +35,8 @@ void HeldPackets::fail(InterfaceId interface, const IpAddress& next_hop, Drop re
   const auto found = by_hop_.find({interface, next_hop});
   if (found == by_hop_.end()) return;
   for (const Held& held : take(found->second)) {
-    inject(held.worker, {held.packet, {}, interface, Injection::Action::unreachable, reason});
+    injector_.inject(held.worker,
+                     {held.packet, {}, interface, Injection::Action::unreachable, reason});
   }
 }
 
@@ -43,7 +44,7 @@ void HeldPackets::reroute(InterfaceId interface, const IpAddress& next_hop) {
   const auto found = by_hop_.find({interface, next_hop});
   if (found == by_hop_.end()) return;
   for (const Held& held : take(found->second)) {
-    inject(held.worker, {held.packet, {}, interface, Injection::Action::reroute});
+    injector_.inject(held.worker, {held.packet, {}, interface, Injection::Action::reroute});
   }
 }
 
@@ -85,12 +86,6 @@ std::vector<HeldPackets::Held> HeldPackets::take(Position wait) {
 
 void HeldPackets::discard(Position wait, Drop reason) {
   for (const Held& held : take(wait)) drops_.drop(held.packet, reason);
-}
-
-void HeldPackets::inject(size_t worker, const Injection& injection) {
-  if (!workers_[worker].rings().injections.try_push(injection)) {
-    drops_.drop(injection.packet, Drop::control_queue_full);
-  }
 }
 
 }  // namespace ipoib

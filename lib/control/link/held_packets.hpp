@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/time.hpp"
-#include "datapath/workers.hpp"
+#include "control/link/injector.hpp"
 
 namespace ipoib {
 
@@ -17,8 +17,8 @@ class HeldPackets : Pinned {
   static constexpr unsigned most_for_one_hop = 64;
   static constexpr Duration longest_wait = 5s;
 
-  HeldPackets(Workers& workers, Drops& drops, unsigned most_buffers)
-      : workers_(workers), drops_(drops), most_buffers_(most_buffers) {}
+  HeldPackets(Injector& injector, Drops& drops, unsigned most_buffers)
+      : injector_(injector), drops_(drops), most_buffers_(most_buffers) {}
 
   void hold(size_t worker, const WaitingPacket& waiting, Instant now);
   bool has(InterfaceId interface, const IpAddress& next_hop) const {
@@ -50,9 +50,8 @@ class HeldPackets : Pinned {
 
   std::vector<Held> take(Position wait);
   void discard(Position wait, Drop reason);
-  void inject(size_t worker, const Injection& injection);
 
-  Workers& workers_;
+  Injector& injector_;
   Drops& drops_;
   unsigned most_buffers_;
   unsigned buffers_ = 0;

@@ -9,15 +9,15 @@ constexpr Duration conflict_memory = 5min;
 
 }  // namespace
 
-Interface::Interface(Core& core, const config::Interface& settings, LinkType link,
+Interface::Interface(Context& context, const config::Interface& settings, LinkType link,
                      Placement placement)
-    : core_(core),
+    : context_(context),
       id_(placement.id),
       name_(settings.name),
       vrf_(settings.vrf),
       link_type_(link),
       routes_(placement.routes),
-      next_hops_(core, placement.id, link,
+      next_hops_(context.tables().neighbours, context.held(), placement.id, link,
                  placement.routes != nullptr ? &placement.routes->peers : nullptr),
       resolver_(link, *this) {}
 
@@ -29,8 +29,8 @@ void Interface::close() {
 
 void Interface::add_address(const IpPrefix& address) {
   if (!addresses_.insert(address).second) return;
-  resolver_.add_address(address, core_.now);
-  view_is_stale_ = core_.addresses_changed = true;
+  resolver_.add_address(address, context_.now());
+  view_is_stale_ = addresses_changed_ = true;
 }
 
 void Interface::remove_address(const IpPrefix& address) {
@@ -38,7 +38,7 @@ void Interface::remove_address(const IpPrefix& address) {
   resolver_.remove_address(address);
   conflicts_.erase(address.address);
   on_address_removed();
-  view_is_stale_ = core_.addresses_changed = true;
+  view_is_stale_ = addresses_changed_ = true;
 }
 
 void Interface::join(const IpAddress& group) {
@@ -69,7 +69,7 @@ void Interface::set_host_state(bool enabled, uint16_t mtu) {
   refresh();
 }
 
-void Interface::set_host_queues(const PolledQueues* queues) {
+void Interface::set_host_queues(const Outlets* queues) {
   host_queues_ = queues;
   tell_workers();
 }
@@ -97,8 +97,8 @@ void Interface::refresh() {
   } else {
     log::warning("{}: down: {}", name_, enabled_ ? obstacle() : "set down on the host");
   }
-  resolver_.set_link(up_, core_.now);
-  core_.routers_changed = true;
+  resolver_.set_link(up_, context_.now());
+  link_changed_ = true;
 }
 
 InterfaceView Interface::view() const {
@@ -116,7 +116,7 @@ InterfaceView Interface::view() const {
 
 void Interface::tell_workers() {
   view_is_stale_ = false;
-  core_.workers.run_on_all([this, current = view()](Worker& worker) {
+  context_.workers().run_on_all([this, current = view()](Worker& worker) {
     const size_t index = worker.index();
     worker.forwarder().set_view(id_, current);
     worker.egress().set_outlet(link_exit(id_), up_ ? outlet_for(index) : Outlet{});
@@ -127,30 +127,31 @@ void Interface::tell_workers() {
 
 void Interface::on_neighbour_message(const NeighbourMessage& message) {
   const Bytes bytes = Bytes(message.bytes).first(message.length);
-  if (!(message.is_arp ? resolver_.on_arp(bytes, core_.now) : resolver_.on_nd(bytes, core_.now))) {
-    core_.drops.count(Drop::bad_neighbour_message);
+  if (!(message.is_arp ? resolver_.on_arp(bytes, context_.now())
+                       : resolver_.on_nd(bytes, context_.now()))) {
+    context_.drops().count(Drop::bad_neighbour_message);
   }
 }
 
 void Interface::on_waiting_packet(size_t worker, const WaitingPacket& waiting) {
-  core_.held.hold(worker, waiting, core_.now);
+  context_.held().hold(worker, waiting, context_.now());
   resolve(waiting.next_hop);
 }
 
 void Interface::resolve(const IpAddress& next_hop) {
-  if (!up_) return core_.held.fail(id_, next_hop, Drop::link_down);
+  if (!up_) return context_.held().fail(id_, next_hop, Drop::link_down);
   next_hop.is_unicast() ? resolve_unicast(next_hop) : resolve_group(next_hop);
 }
 
 void Interface::resolve_unicast(const IpAddress& next_hop) {
-  switch (resolver_.resolve(next_hop, core_.now)) {
+  switch (resolver_.resolve(next_hop, context_.now())) {
     case neighbour::Resolution::known:
       if (const auto link = resolver_.find(next_hop)) bind(next_hop, *link);
       break;
     case neighbour::Resolution::pending: break;
     case neighbour::Resolution::failed: failed(next_hop); break;
     case neighbour::Resolution::full:
-      core_.held.fail(id_, next_hop, Drop::neighbour_table_full);
+      context_.held().fail(id_, next_hop, Drop::neighbour_table_full);
       break;
   }
 }
@@ -165,20 +166,21 @@ void Interface::conflict(const IpAddress& own, const LinkAddress& other) {
     log::warning("{}: {} is also claimed by {}: give one of the two another address", name_, own,
                  to_string(other));
   }
-  conflicts_.insert_or_assign(own, Conflict{other, core_.now});
+  conflicts_.insert_or_assign(own, Conflict{other, context_.now()});
 }
 
 std::map<IpAddress, LinkAddress> Interface::conflicts() const {
   std::map<IpAddress, LinkAddress> recent;
   for (const auto& [address, conflict] : conflicts_) {
-    if (core_.now - conflict.heard < conflict_memory) recent.emplace(address, conflict.claimant);
+    if (context_.now() - conflict.heard < conflict_memory)
+      recent.emplace(address, conflict.claimant);
   }
   return recent;
 }
 
 void Interface::advance() {
   advance_link();
-  resolver_.advance(core_.now);
+  resolver_.advance(context_.now());
   if (view_is_stale_) tell_workers();
 }
 

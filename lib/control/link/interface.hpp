@@ -11,6 +11,15 @@
 
 namespace ipoib {
 
+// Where each worker sends what is for one port.
+class Outlets {
+ public:
+  virtual Outlet outlet_for(size_t worker) const noexcept = 0;
+
+ protected:
+  ~Outlets() = default;
+};
+
 // An IP interface of the engine, whatever its link: its addresses, its neighbours, and what the
 // workers know of it.
 class Interface : Pinned, private neighbour::Listener {
@@ -47,7 +56,7 @@ class Interface : Pinned, private neighbour::Listener {
   virtual bool is_failing_over() const { return false; }
   // In order of address.
   virtual std::vector<neighbour::Neighbour> neighbours() const {
-    return resolver_.neighbours(core_.now);
+    return resolver_.neighbours(context_.now());
   }
 
   void add_address(const IpPrefix& address);
@@ -64,7 +73,7 @@ class Interface : Pinned, private neighbour::Listener {
   // What the host interface is set to.
   void set_host_state(bool enabled, uint16_t mtu);
   // Null if there is none.
-  void set_host_queues(const PolledQueues* queues);
+  void set_host_queues(const Outlets* queues);
   // For ICMP errors in a family in which it has no address itself.
   void set_borrowed_sources(const IpAddress& ipv4, const IpAddress& ipv6);
   std::optional<IpAddress> preferred_address(Family family) const;
@@ -74,9 +83,17 @@ class Interface : Pinned, private neighbour::Listener {
   // Starts to find the next hop, or publishes it again if it is known.
   void resolve(const IpAddress& next_hop);
   void advance();
+  // Each is whether that has happened since the last call: a change of address, and the death or
+  // return of the link or of a router on it.
+  bool take_addresses_changed() { return std::exchange(addresses_changed_, false); }
+  bool take_routers_changed() {
+    const bool of_routers = next_hops_.take_liveness_changed();
+    return std::exchange(link_changed_, false) || of_routers;
+  }
 
  protected:
-  Interface(Core& core, const config::Interface& settings, LinkType link, Placement placement);
+  Interface(Context& context, const config::Interface& settings, LinkType link,
+            Placement placement);
   // A derived destructor calls it first: the workers let go of the interface.
   void close();
   // Call it after anything that has_carrier(), link_mtu() or outlet_for() depends on has changed.
@@ -95,7 +112,7 @@ class Interface : Pinned, private neighbour::Listener {
   virtual void on_address_removed() {}
   virtual void advance_link() = 0;
 
-  Core& core() const { return core_; }
+  Context& context() const { return context_; }
 
  private:
   struct Conflict {
@@ -120,7 +137,7 @@ class Interface : Pinned, private neighbour::Listener {
   InterfaceView view() const;
   void tell_workers();
 
-  Core& core_;
+  Context& context_;
   InterfaceId id_;
   std::string name_;
   std::string vrf_;
@@ -129,9 +146,11 @@ class Interface : Pinned, private neighbour::Listener {
   bool enabled_ = true;
   bool up_ = false;
   bool view_is_stale_ = true;
+  bool addresses_changed_ = false;
+  bool link_changed_ = false;
   uint16_t host_mtu_ = UINT16_MAX;
   uint16_t published_mtu_ = 0;
-  const PolledQueues* host_queues_ = nullptr;
+  const Outlets* host_queues_ = nullptr;
   std::bitset<max_interfaces> isolated_ = std::bitset<max_interfaces>().set();  // until it is told
   IpAddress borrowed_ipv4_ = IpAddress::any(Family::ipv4);
   IpAddress borrowed_ipv6_;

@@ -12,18 +12,18 @@ constexpr Duration failover_grace = 1s;
 
 }  // namespace
 
-IpoibInterface::Link::Link(const LinkContext& context)
-    : qps(context.core, context.port.hca(), context.port.queues(), context.interface.id(),
+IpoibInterface::Link::Link(const LinkContext& context, uint64_t group_seed, uint64_t path_seed)
+    : qps(context.port.hca(), context.port.queues(), context.interface.id(),
           context.interface.name()),
-      multicast(context, qps),
-      peers(context) {}
+      multicast(context, qps, group_seed),
+      peers(context, path_seed) {}
 
-IpoibInterface::IpoibInterface(Core& core, const config::InfinibandInterface& settings,
+IpoibInterface::IpoibInterface(Context& context, const config::InfinibandInterface& settings,
                                std::vector<HcaPort*> ports, Placement placement)
-    : Interface(core, settings, LinkType::infiniband, placement),
+    : Interface(context, settings, LinkType::infiniband, placement),
       ports_(std::move(ports)),
       port_(ports_[0]),
-      tried_since_(core.now),
+      tried_since_(context.now()),
       pkey_(settings.pkey),
       wants_connections_(settings.mode == config::Mode::connected),
       wanted_mtu_(settings.mtu) {
@@ -38,7 +38,8 @@ IpoibInterface::~IpoibInterface() {
 }
 
 void IpoibInterface::on_port_opened() {
-  link_ = std::make_unique<Link>(context());
+  const uint64_t group_seed = context().random();
+  link_ = std::make_unique<Link>(link_context(), group_seed, context().random());
   start_connected_mode();
   if (!fallback().empty()) log::warning("{}: {}", name(), fallback());
   for (const auto& [group, users] : groups()) link_->multicast.listen(group, true);
@@ -47,7 +48,7 @@ void IpoibInterface::on_port_opened() {
 
 void IpoibInterface::start_connected_mode() {
   if (!wants_connections_ || link_->connected || !port_->owns_cm()) return;
-  link_->connected.emplace(context(), link_->peers);
+  link_->connected.emplace(link_context(), link_->peers);
   outlet_changed_ = true;
   advertise();
   link_->peers.publish_all();
@@ -81,7 +82,7 @@ void IpoibInterface::on_port_closing() {
 
 void IpoibInterface::on_port_status(bool forgotten) {
   if (!link_) return;
-  const Instant now = core().now;
+  const Instant now = context().now();
   const std::optional<uint16_t> index = port_->pkey_index(pkey_);
   std::optional<Pkey> membership;
   if (index && port_->status().state == hca::LinkState::active) {
@@ -118,37 +119,37 @@ void IpoibInterface::set_keys() {
 
 void IpoibInterface::on_trap(Trap trap, const Gid& gid) {
   if (trap == Trap::port_in_service || trap == Trap::port_out_of_service) {
-    link_->peers.paths().suspect(gid, core().now);
+    link_->peers.paths().suspect(gid, context().now());
   } else {
-    link_->multicast.groups().on_trap(trap, gid, core().now);
-    link_->multicast.scanner().on_trap(trap, gid, core().now);
+    link_->multicast.groups().on_trap(trap, gid, context().now());
+    link_->multicast.scanner().on_trap(trap, gid, context().now());
   }
 }
 
 void IpoibInterface::on_queue_closing(size_t worker) {
   outlet_changed_ = true;
-  core().workers.run_on(worker,
-                        [this](Worker& self) { self.egress().set_outlet(link_exit(id()), {}); });
+  context().workers().run_on(
+      worker, [this](Worker& self) { self.egress().set_outlet(link_exit(id()), {}); });
   if (link_->connected) link_->connected->close_all();
   link_->qps.destroy(worker);
 }
 
 void IpoibInterface::advance_link() {
   if (link_) {
-    link_->multicast.groups().advance(core().now);
-    link_->multicast.scanner().want(all_multicast_, core().now);
-    link_->multicast.scanner().advance(core().now);
+    link_->multicast.groups().advance(context().now());
+    link_->multicast.scanner().want(all_multicast_, context().now());
+    link_->multicast.scanner().advance(context().now());
     link_->peers.advance();
     start_connected_mode();
     if (link_->connected) link_->connected->advance();
     follow_broadcast_group();
-    if (link_->qps.advance()) advertise();
+    if (link_->qps.advance(context().now())) advertise();
     resolver().keep_silent_neighbours(port_->sa().state() != fabric::SaState::answering);
   }
   const bool carrier = link_ && link_->multicast.groups().broadcast() != nullptr &&
                        !link_->qps.qpns().empty() && link_->qps.fault().empty();
   set_state(carrier, possible_mtu());
-  if (carrier) last_up_ = tried_since_ = core().now;
+  if (carrier) last_up_ = tried_since_ = context().now();
   if (!carrier && ports_.size() > 1) consider_backup();
 }
 
@@ -157,18 +158,19 @@ void IpoibInterface::consider_backup() {
     return port->obstacle().empty() && port->pkey_index(pkey_);
   };
   HcaPort* other = ports_[port_ == ports_[0] ? 1 : 0];
-  if (!looks_well(other) || (looks_well(port_) && core().now - tried_since_ < port_patience))
+  if (!looks_well(other) || (looks_well(port_) && context().now() - tried_since_ < port_patience))
     return;
-  move_log_.warn(core().now, "{}: moving from {} to {}", name(), port_->name(), other->name());
+  move_log_.warn(context().now(), "{}: moving from {} to {}", name(), port_->name(), other->name());
   port_->remove_user(id());
   on_port_closing();
   port_ = other;
-  tried_since_ = core().now;
+  tried_since_ = context().now();
   port_->add_user(id(), *this);
 }
 
 bool IpoibInterface::is_failing_over() const {
-  return ports_.size() > 1 && link_ && link_->membership && core().now - last_up_ < failover_grace;
+  return ports_.size() > 1 && link_ && link_->membership &&
+         context().now() - last_up_ < failover_grace;
 }
 
 void IpoibInterface::follow_broadcast_group() {
@@ -189,7 +191,7 @@ void IpoibInterface::advertise() {
     own.emplace_back(IpoibAddress{flags, qpn, port_->status().gid});
   if (own.empty()) return;
   on_address_removed();
-  resolver().set_own_addresses(std::move(own), core().now);
+  resolver().set_own_addresses(std::move(own), context().now());
 }
 
 void IpoibInterface::set_state(bool carrier, uint16_t mtu) {
@@ -229,7 +231,7 @@ Outlet IpoibInterface::outlet_for(size_t worker) const noexcept {
 }
 
 void IpoibInterface::send_frame(const neighbour::Frame& frame) {
-  if (!link_) return core().drops.count(Drop::link_down);
+  if (!link_) return context().drops().count(Drop::link_down);
   if (const auto* group = std::get_if<IpAddress>(&frame.destination)) {
     return link_->multicast.send(frame, *group);
   }
@@ -249,7 +251,7 @@ void IpoibInterface::on_group(const IpAddress& group, bool joined) {
 }
 
 void IpoibInterface::on_probe_unanswered(const LinkAddress& link) {
-  if (link_) link_->peers.paths().suspect(std::get<IpoibAddress>(link).gid, core().now);
+  if (link_) link_->peers.paths().suspect(std::get<IpoibAddress>(link).gid, context().now());
 }
 
 void IpoibInterface::on_mtu_changed() {

@@ -15,7 +15,7 @@ class IpoibInterface final : public Interface, private HcaPort::User {
  public:
   // All that comes from the device, and goes if the device does. Neighbours stay.
   struct Link {
-    explicit Link(const LinkContext& context);
+    Link(const LinkContext& context, uint64_t group_seed, uint64_t path_seed);
 
     DatagramQps qps;
     Multicast multicast;
@@ -26,7 +26,7 @@ class IpoibInterface final : public Interface, private HcaPort::User {
     std::optional<uint32_t> qkey;    // from the last broadcast join
   };
 
-  IpoibInterface(Core& core, const config::InfinibandInterface& settings,
+  IpoibInterface(Context& context, const config::InfinibandInterface& settings,
                  std::vector<HcaPort*> ports, Placement placement);
   ~IpoibInterface() override;
 
@@ -77,7 +77,9 @@ class IpoibInterface final : public Interface, private HcaPort::User {
     link_->peers.on_lid_sample(source, lid);
   }
 
-  LinkContext context() { return {core(), *port_, *this, pkey_}; }
+  LinkContext link_context() {
+    return {context().now(), context().injector(), context().drops(), *port_, *this, pkey_};
+  }
   uint16_t possible_mtu() const;
   void start_connected_mode();
   void consider_backup();

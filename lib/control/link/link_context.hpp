@@ -7,7 +7,9 @@ namespace ipoib {
 
 // What the parts of an IPoIB interface work with, while its port is open.
 struct LinkContext {
-  Core& core;
+  const Instant& now;
+  Injector& injector;
+  Drops& drops;
   HcaPort& port;
   Interface& interface;
   Pkey pkey;

@@ -4,13 +4,11 @@
 
 namespace ipoib {
 
-Multicast::Multicast(const LinkContext& context, DatagramQps& qps)
-    : context_(context),
-      qps_(qps),
-      groups_(context.port.sa(), context.pkey, *this, context.core.random()) {}
+Multicast::Multicast(const LinkContext& context, DatagramQps& qps, uint64_t seed)
+    : context_(context), qps_(qps), groups_(context.port.sa(), context.pkey, *this, seed) {}
 
 Multicast::~Multicast() {
-  groups_.stop(context_.core.now);
+  groups_.stop(context_.now);
   while (!outlets_.empty()) close(Gid(outlets_.begin()->first));
 }
 
@@ -20,7 +18,7 @@ Gid Multicast::mgid_of(const IpAddress& group) const {
 }
 
 void Multicast::listen(const IpAddress& group, bool joined) {
-  const Instant now = context_.core.now;
+  const Instant now = context_.now;
   joined ? groups_.listen(mgid_of(group), now) : groups_.unlisten(mgid_of(group), now);
 }
 
@@ -30,14 +28,14 @@ void Multicast::resolve(const IpAddress& group) {
 }
 
 void Multicast::send(const neighbour::Frame& frame, const IpAddress& group) {
-  outlets_[mgid_of(group)].frames.add(context_.core, frame, multicast_qpn);
+  outlets_[mgid_of(group)].frames.add(context_.drops, frame, multicast_qpn);
   offer(mgid_of(group),
         frame.is_solicitation ? fabric::Purpose::solicitation : fabric::Purpose::data);
 }
 
 // Sends or drops what waits for the group, unless a join is under way.
 void Multicast::offer(const Gid& mgid, fabric::Purpose purpose) {
-  switch (groups_.want_to_send(mgid, purpose, context_.core.now)) {
+  switch (groups_.want_to_send(mgid, purpose, context_.now)) {
     case fabric::Readiness::ready:
       return outlets_.at(mgid).slot ? publish(outlets_.at(mgid)) : open(mgid, *groups_.find(mgid));
     case fabric::Readiness::pending: return;
@@ -52,7 +50,7 @@ void Multicast::open(const Gid& mgid, const McMemberRecord& record) {
     if (!group.slot) group.slot.emplace(context_.port.queues().address_handles());
     group.slot->set(context_.port.address_for(record));
   } catch (const Error& error) {
-    log_.warn(context_.core.now, "{}: cannot send to group {}: {}", context_.interface.name(), mgid,
+    log_.warn(context_.now, "{}: cannot send to group {}: {}", context_.interface.name(), mgid,
               error.what());
     return close(mgid);
   }
@@ -62,7 +60,7 @@ void Multicast::open(const Gid& mgid, const McMemberRecord& record) {
 
 void Multicast::publish(Group& group) {
   Interface& interface = context_.interface;
-  group.frames.send(context_.core, interface.id(), group.slot->index(), group.mtu);
+  group.frames.send(context_.injector, interface.id(), group.slot->index(), group.mtu);
   const NextHop hop =
       NextHop::datagram(group.slot->index(), multicast_qpn, std::min(group.mtu, interface.mtu()));
   for (const IpAddress& address : group.addresses) interface.next_hops().publish(address, hop);
@@ -80,12 +78,12 @@ void Multicast::close(const Gid& mgid) {
   for (const IpAddress& address : found->second.addresses) {
     context_.interface.next_hops().fail(address, Drop::no_group);
   }
-  found->second.frames.drop(context_.core, Drop::no_group);
+  found->second.frames.drop(context_.drops, Drop::no_group);
   outlets_.erase(found);
 }
 
 void Multicast::drop_waiting_frames() {
-  for (auto& [mgid, group] : outlets_) group.frames.drop(context_.core, Drop::no_group);
+  for (auto& [mgid, group] : outlets_) group.frames.drop(context_.drops, Drop::no_group);
 }
 
 void Multicast::group_joined(const Gid& mgid, const McMemberRecord& record, bool receives,
@@ -107,7 +105,7 @@ void Multicast::join_failed(const Gid& mgid, std::string_view cause, uint32_t fa
   if (mgid == groups_.broadcast_mgid()) {
     log::warning("{}: cannot join the broadcast group {}{}: {}", name, mgid, count, cause);
   } else {
-    log_.warn(context_.core.now, "{}: cannot join group {}{}: {}", name, mgid, count, cause);
+    log_.warn(context_.now, "{}: cannot join group {}{}: {}", name, mgid, count, cause);
   }
 }
 

@@ -14,7 +14,7 @@ namespace ipoib {
 // Turns an interface's memberships into QP attachments and next hops.
 class Multicast : Pinned, private fabric::Groups::Listener {
  public:
-  Multicast(const LinkContext& context, DatagramQps& qps);
+  Multicast(const LinkContext& context, DatagramQps& qps, uint64_t seed);
   ~Multicast();
 
   void listen(const IpAddress& group, bool joined);

@@ -3,18 +3,18 @@
 namespace ipoib {
 
 NextHops::~NextHops() {
-  core_.held.discard(interface_);
+  held_.discard(interface_);
   for (const auto& [address, entry] : entries_) erase_record(address, entry);
 }
 
 void NextHops::erase_record(const IpAddress& address, const Entry& entry) {
   if (peers_ != nullptr) peers_->remove(address, interface_);
-  core_.tables.neighbours.erase(entry.index);
+  table_.erase(entry.index);
 }
 
 NextHops::Entry* NextHops::find_or_add(const IpAddress& address) {
   if (const auto found = entries_.find(address); found != entries_.end()) return &found->second;
-  const std::optional<uint32_t> index = core_.tables.neighbours.insert(interface_, address);
+  const std::optional<uint32_t> index = table_.insert(interface_, address);
   if (!index) return nullptr;
   if (peers_ != nullptr) peers_->add(address, interface_, *index);
   return &entries_.emplace(address, Entry{*index}).first->second;
@@ -24,9 +24,9 @@ void NextHops::publish(const IpAddress& address, NextHop hop) {
   Entry* entry = find_or_add(address);
   if (entry == nullptr) return fail(address, Drop::neighbour_table_full);
   // The waiting packets go first, so that later ones do not overtake them.
-  core_.held.release(interface_, address, hop, link_);
+  held_.release(interface_, address, hop, link_);
   record(*entry).hop.store(hop, std::memory_order_release);
-  if (std::exchange(entry->dead, false)) core_.routers_changed = true;
+  if (std::exchange(entry->dead, false)) liveness_changed_ = true;
 }
 
 void NextHops::withdraw(const IpAddress& address) {
@@ -38,10 +38,10 @@ void NextHops::withdraw(const IpAddress& address) {
 
 void NextHops::fail(const IpAddress& address, Drop reason) {
   withdraw(address);
-  core_.held.fail(interface_, address, reason);
+  held_.fail(interface_, address, reason);
   const auto pinned = entries_.find(address);
   if (pinned != entries_.end() && !std::exchange(pinned->second.dead, true)) {
-    core_.routers_changed = true;
+    liveness_changed_ = true;
   }
 }
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "control/link/context.hpp"
+#include "control/link/held_packets.hpp"
 
 namespace ipoib {
 
@@ -11,8 +11,9 @@ namespace ipoib {
 class NextHops : Pinned {
  public:
   // `peers` is that of the interface's VRF, if it has one.
-  NextHops(Core& core, InterfaceId interface, LinkType link, PeerIndex* peers)
-      : core_(core), interface_(interface), link_(link), peers_(peers) {}
+  NextHops(NeighbourTable& table, HeldPackets& held, InterfaceId interface, LinkType link,
+           PeerIndex* peers)
+      : table_(table), held_(held), interface_(interface), link_(link), peers_(peers) {}
   ~NextHops();
 
   // Also sends on the packets that waited for it.
@@ -22,6 +23,9 @@ class NextHops : Pinned {
   // The same, and the packets that waited are dropped.
   void fail(const IpAddress& address, Drop reason);
 
+  // Has the workers route again the packets that wait for it.
+  void reroute(const IpAddress& address) { held_.reroute(interface_, address); }
+  bool is_awaited(const IpAddress& address) const { return held_.has(interface_, address); }
   NextHop find(const IpAddress& address) const;
   // Whether a worker has sent to it since that asker last asked.
   enum class Asker : uint8_t { resolver, link };
@@ -33,6 +37,8 @@ class NextHops : Pinned {
   bool is_pinned(const IpAddress& address) const;
   // Of a pinned address: whether it has failed since it was last published.
   bool is_dead(const IpAddress& address) const { return entries_.at(address).dead; }
+  // Whether any is_dead() has changed since the last call.
+  bool take_liveness_changed() { return std::exchange(liveness_changed_, false); }
 
  private:
   struct Entry {
@@ -46,13 +52,15 @@ class NextHops : Pinned {
   Entry* find_or_add(const IpAddress& address);
   void erase_record(const IpAddress& address, const Entry& entry);
   void erase_if_needless(Entries::iterator entry);
-  Neighbour& record(const Entry& entry) const { return core_.tables.neighbours[entry.index]; }
+  Neighbour& record(const Entry& entry) const { return table_[entry.index]; }
 
-  Core& core_;
+  NeighbourTable& table_;
+  HeldPackets& held_;
   InterfaceId interface_;
   LinkType link_;
   PeerIndex* peers_;
   Entries entries_;
+  bool liveness_changed_ = false;
 };
 
 }  // namespace ipoib

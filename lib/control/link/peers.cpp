@@ -12,8 +12,8 @@ constexpr Duration linger_time = 5s;
 
 }  // namespace
 
-Peers::Peers(const LinkContext& context)
-    : context_(context), paths_(context.port.sa(), context.pkey, *this, context.core.random()) {}
+Peers::Peers(const LinkContext& context, uint64_t seed)
+    : context_(context), paths_(context.port.sa(), context.pkey, *this, seed) {}
 
 Peers::~Peers() {
   for (const auto& [address, link] : links_) context_.interface.next_hops().withdraw(address);
@@ -22,7 +22,7 @@ Peers::~Peers() {
 
 Peers::Peer* Peers::find_or_add(const Gid& gid) {
   if (const auto found = peers_.find(gid); found != peers_.end()) return &found->second;
-  return paths_.acquire(gid, context_.core.now) ? &peers_[gid] : nullptr;
+  return paths_.acquire(gid, context_.now) ? &peers_[gid] : nullptr;
 }
 
 void Peers::bind(const IpAddress& address, const IpoibAddress& link) {
@@ -72,7 +72,7 @@ bool Peers::take_used(const Gid& gid, Qpn qpn) {
 
 void Peers::linger(const Gid& gid, Peer& peer) {
   if (!peer.addresses.empty()) return;
-  const Instant now = context_.core.now;
+  const Instant now = context_.now;
   // Once in the queue is enough, however many frames it is sent.
   if (peer.needed_until > now) return;
   peer.needed_until = now + linger_time;
@@ -81,18 +81,18 @@ void Peers::linger(const Gid& gid, Peer& peer) {
 
 void Peers::send(const neighbour::Frame& frame, const IpoibAddress& to) {
   Peer* peer = find_or_add(to.gid);
-  if (peer == nullptr) return context_.core.drops.count(Drop::no_path);
+  if (peer == nullptr) return context_.drops.count(Drop::no_path);
   linger(to.gid, *peer);
-  peer->frames.add(context_.core, frame, to.qpn);
+  peer->frames.add(context_.drops, frame, to.qpn);
   if (is_reachable(to.gid, *peer)) {
-    peer->frames.send(context_.core, context_.interface.id(), peer->slot->index(), peer->mtu);
+    peer->frames.send(context_.injector, context_.interface.id(), peer->slot->index(), peer->mtu);
   }
 }
 
 // Tries again for an address handle that the HCA refused earlier.
 bool Peers::is_reachable(const Gid& gid, Peer& peer) {
   const PathRecord* record = peer.slot ? nullptr : paths_.find(gid);
-  if (record != nullptr) path_ready(gid, *record, context_.core.now);
+  if (record != nullptr) path_ready(gid, *record, context_.now);
   return peer.slot.has_value();
 }
 
@@ -109,7 +109,7 @@ void Peers::path_ready(const Gid& gid, const PathRecord& record, Instant now) {
   if (transport_ != nullptr && before != Lid{} && before != record.dlid) {
     transport_->on_path_changed(gid);
   }
-  peer.frames.send(context_.core, context_.interface.id(), peer.slot->index(), peer.mtu);
+  peer.frames.send(context_.injector, context_.interface.id(), peer.slot->index(), peer.mtu);
   publish(gid);
 }
 
@@ -119,7 +119,7 @@ void Peers::path_failed(const Gid& gid, std::string_view cause, Instant now) {
   for (const IpAddress& address : peer.addresses) {
     context_.interface.next_hops().fail(address, Drop::no_path);
   }
-  peer.frames.drop(context_.core, Drop::no_path);
+  peer.frames.drop(context_.drops, Drop::no_path);
   peer.slot.reset();
   if (transport_ != nullptr && std::exchange(peer.lid, Lid{}) != Lid{}) {
     transport_->on_path_changed(gid);
@@ -145,31 +145,33 @@ void Peers::publish_all() {
 }
 
 void Peers::drop_waiting_frames() {
-  for (auto& [gid, peer] : peers_) peer.frames.drop(context_.core, Drop::no_path);
+  for (auto& [gid, peer] : peers_) peer.frames.drop(context_.drops, Drop::no_path);
 }
 
 void Peers::on_lid_sample(const IpAddress& source, Lid lid) {
   const auto link = links_.find(source);
-  if (link == links_.end()) return;
-  const Gid& gid = link->second.gid;
+  if (link != links_.end()) on_heard_from(link->second.gid, lid);
+}
+
+void Peers::on_heard_from(const Gid& gid, Lid lid) {
   const PathRecord* path = paths_.find(gid);
   // A port with an LMC sends from any of its LIDs.
   const bool is_expected =
       path != nullptr && (uint16_t(path->dlid) ^ uint16_t(lid)) >> context_.port.status().lmc == 0;
   if (!is_expected && paths_.state(gid) != fabric::PathState::resolving) {
-    paths_.suspect(gid, context_.core.now);
+    paths_.suspect(gid, context_.now);
   }
 }
 
 void Peers::advance() {
-  const Instant now = context_.core.now;
+  const Instant now = context_.now;
   for (; !lingering_.empty() && lingering_.front().first <= now; lingering_.pop_front()) {
     const auto found = peers_.find(lingering_.front().second);
     if (found == peers_.end() || !found->second.addresses.empty() ||
         found->second.needed_until > now) {
       continue;
     }
-    found->second.frames.drop(context_.core, Drop::no_path);
+    found->second.frames.drop(context_.drops, Drop::no_path);
     paths_.release(found->first);
     peers_.erase(found);
   }

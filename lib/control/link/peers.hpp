@@ -29,7 +29,7 @@ class Peers : Pinned, private fabric::Paths::Listener {
     ~Transport() = default;
   };
 
-  explicit Peers(const LinkContext& context);
+  Peers(const LinkContext& context, uint64_t seed);
   ~Peers();
 
   void bind(const IpAddress& address, const IpoibAddress& link);
@@ -46,6 +46,8 @@ class Peers : Pinned, private fabric::Paths::Listener {
   // They speak of addresses that may no longer be ours.
   void drop_waiting_frames();
   void on_lid_sample(const IpAddress& source, Lid lid);
+  // Has the path checked if it does not lead to that LID.
+  void on_heard_from(const Gid& gid, Lid lid);
   void advance();
 
   fabric::Paths& paths() { return paths_; }

@@ -43,6 +43,8 @@ class Pools : Pinned {
     rte_mempool* pool_of(size_t worker) const {
       return set_.by_socket.at(pools_.worker_sockets_[worker]).get();
     }
+    // Whether the engine has no other pool for data.
+    bool is_of_only_pool() const { return pools_.sets_.size() == 1 && set_.by_socket.size() == 1; }
 
    private:
     const Pools& pools_;
@@ -60,7 +62,6 @@ class Pools : Pinned {
     return sets_.empty() ? nullptr : sets_.front().by_socket.at(worker_sockets_[worker]).get();
   }
   rte_mempool* reserve() const { return reserve_.get(); }
-  bool has_one_for_data() const { return sets_.size() == 1 && sets_.front().by_socket.size() == 1; }
   // In order of creation.
   const std::vector<rte_mempool*>& all() const { return all_; }
 

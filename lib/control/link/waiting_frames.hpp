@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "control/link/context.hpp"
+#include "control/link/injector.hpp"
 #include "protocol/neighbour/listener.hpp"
 
 namespace ipoib {
@@ -11,25 +11,23 @@ namespace ipoib {
 // the SA does not use up the buffers that neighbours with paths need.
 class WaitingFrames {
  public:
-  void add(Core& core, const neighbour::Frame& frame, Qpn to) {
+  void add(Drops& drops, const neighbour::Frame& frame, Qpn to) {
     if (frames_.size() == capacity) {
-      core.drops.count(Drop::hold_queue_full);
+      drops.count(Drop::hold_queue_full);
       frames_.erase(frames_.begin());
     }
     frames_.push_back(
         {{frame.payload.begin(), frame.payload.end()}, frame.ether_type, to, frame.worker});
   }
 
-  void send(Core& core, InterfaceId interface, uint32_t slot, uint16_t mtu) {
+  void send(Injector& injector, InterfaceId interface, uint32_t slot, uint16_t mtu) {
     for (const Frame& frame : std::exchange(frames_, {})) {
-      core.send(frame.worker, interface, frame.type, frame.payload,
-                NextHop::datagram(slot, frame.to, mtu));
+      injector.send(frame.worker, interface, frame.type, frame.payload,
+                    NextHop::datagram(slot, frame.to, mtu));
     }
   }
 
-  void drop(Core& core, Drop reason) {
-    core.drops.count(reason, std::exchange(frames_, {}).size());
-  }
+  void drop(Drops& drops, Drop reason) { drops.count(reason, std::exchange(frames_, {}).size()); }
 
  private:
   static constexpr size_t capacity = 8;

@@ -41,8 +41,7 @@ NextHopGroups::Group::Group(NextHopGroups& owner, std::vector<RouteHop> hops)
     return;
   }
   target_ = {FibEntry::Kind::neighbour, neighbours_[0]};
-  const auto index =
-      routers_.size() > 1 ? owner_.core_.tables.ecmp_groups.allocate() : std::nullopt;
+  const auto index = routers_.size() > 1 ? owner_.tables_.ecmp_groups.allocate() : std::nullopt;
   if (!index) return;
   target_ = {FibEntry::Kind::multipath, *index};
   owner_.multipath_.emplace(*index, this);
@@ -50,7 +49,7 @@ NextHopGroups::Group::Group(NextHopGroups& owner, std::vector<RouteHop> hops)
 }
 
 NextHopGroups::Group::~Group() {
-  Tables& tables = owner_.core_.tables;
+  Tables& tables = owner_.tables_;
   if (target_.kind() == FibEntry::Kind::multipath) {
     owner_.multipath_.erase(target_.index());
     tables.rcu.retire([&tables, index = target_.index()] { tables.ecmp_groups.release(index); });
@@ -60,7 +59,7 @@ NextHopGroups::Group::~Group() {
 }
 
 void NextHopGroups::Group::rebalance() const {
-  auto& buckets = owner_.core_.tables.ecmp_groups[target_.index()].neighbours;
+  auto& buckets = owner_.tables_.ecmp_groups[target_.index()].neighbours;
   std::vector<size_t> all;
   std::vector<size_t> alive;
   for (size_t i = 0; i < routers_.size(); ++i) {
@@ -93,16 +92,18 @@ std::shared_ptr<const NextHopGroups::Group> NextHopGroups::get(const std::vector
 }
 
 // No traffic goes to a router that is being skipped, so nothing else would find it again.
-void NextHopGroups::advance() {
-  if (core_.now - retried_ >= dead_router_retry) {
-    retried_ = core_.now;
+void NextHopGroups::advance(Instant now) {
+  if (now - retried_ >= dead_router_retry) {
+    retried_ = now;
     for (const auto& [index, group] : multipath_) {
       for (const RouteHop& hop : group->routers_) {
         if (!is_alive(hop)) hop.interface->resolve(*hop.router);
       }
     }
   }
-  if (!std::exchange(core_.routers_changed, false)) return;
+}
+
+void NextHopGroups::rebalance() const {
   for (const auto& [index, group] : multipath_) group->rebalance();
 }
 

@@ -37,16 +37,18 @@ class NextHopGroups : Pinned {
     friend NextHopGroups;
   };
 
-  explicit NextHopGroups(Core& core) : core_(core) {}
+  explicit NextHopGroups(Tables& tables) : tables_(tables) {}
 
   std::shared_ptr<const Group> get(const std::vector<RouteHop>& hops);
-  void advance();
+  void advance(Instant now);
+  // After a router or a link has died or come back.
+  void rebalance() const;
 
  private:
   using Key = std::vector<std::tuple<InterfaceId, std::optional<IpAddress>, uint32_t>>;
   static Key key_of(const std::vector<RouteHop>& hops);
 
-  Core& core_;
+  Tables& tables_;
   std::map<Key, std::weak_ptr<const Group>> groups_;
   std::map<uint32_t, const Group*> multipath_;  // by index index
   Instant retried_{};

@@ -28,13 +28,13 @@ const Route* best_of(const std::vector<Route>& candidates) {
   return best;
 }
 
-Vrf::Vrf(Core& core, std::string name)
-    : core_(core),
+Vrf::Vrf(Tables& tables, std::string name)
+    : tables_(tables),
       name_(std::move(name)),
-      domain_(std::make_shared<RoutingDomain>(core.tables.trie_nodes, core.tables.rcu)) {}
+      domain_(std::make_shared<RoutingDomain>(tables.trie_nodes, tables.rcu)) {}
 
 Vrf::~Vrf() {
-  core_.tables.rcu.retire([domain = std::move(domain_)] {});
+  tables_.rcu.retire([domain = std::move(domain_)] {});
 }
 
 void Vrf::set(const IpPrefix& prefix, Route route) {

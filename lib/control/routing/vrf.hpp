@@ -42,7 +42,7 @@ class Vrf : Pinned {
     virtual void on_best_route(const IpPrefix& prefix, const Route* best) = 0;
   };
 
-  Vrf(Core& core, std::string name);
+  Vrf(Tables& tables, std::string name);
   ~Vrf();
 
   const std::string& name() const { return name_; }
@@ -61,7 +61,7 @@ class Vrf : Pinned {
  private:
   void replace(const IpPrefix& prefix, RouteSource source, std::optional<Route> route);
 
-  Core& core_;
+  Tables& tables_;
   std::string name_;
   std::shared_ptr<RoutingDomain> domain_;
   std::map<IpPrefix, std::vector<Route>> routes_;

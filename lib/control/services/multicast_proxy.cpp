@@ -15,12 +15,15 @@ std::optional<IpAddress> address_of(const Interface& interface, Family family) {
 
 }  // namespace
 
-MulticastProxy::MulticastProxy(Core& core, Topology& topology,
+MulticastProxy::MulticastProxy(Context& context, Topology& topology,
                                const config::MulticastProxy& settings)
-    : core_(core),
+    : now_(context.now()),
+      injector_(context.injector()),
+      drops_(context.drops()),
+      rcu_(context.tables().rcu),
       settings_(settings),
       upstream_(*topology.find(settings.upstream)->interface),
-      reporters_{make_reporter(), make_reporter()} {
+      reporters_{make_reporter(context.random()), make_reporter(context.random())} {
   for (const Family family : {Family::ipv4, Family::ipv6}) {
     upstream_.join(all_hosts(family));
     for (const std::string& name : settings.downstream) {
@@ -40,8 +43,8 @@ MulticastProxy::~MulticastProxy() {
   for (const Family family : {Family::ipv4, Family::ipv6}) upstream_.leave(all_hosts(family));
 }
 
-services::Reporter MulticastProxy::make_reporter() {
-  return {[this](const MembershipMessage& report) { send(upstream_, report); }, core_.random()};
+services::Reporter MulticastProxy::make_reporter(uint64_t seed) {
+  return {[this](const MembershipMessage& report) { send(upstream_, report); }, seed};
 }
 
 void MulticastProxy::add_downstream(Interface& interface, Family family) {
@@ -65,25 +68,25 @@ bool MulticastProxy::is_downstream(const Interface& interface) const {
 }
 
 void MulticastProxy::send(const Interface& interface, const MembershipMessage& message) {
-  core_.originate(interface.id(), message.write(), Injection::Action::send_on_link);
+  injector_.originate(interface.id(), message.write(), Injection::Action::send_on_link);
 }
 
 void MulticastProxy::on_message(const Interface& interface, Bytes packet) {
   const auto message = MembershipMessage::parse(packet);
-  if (!message) return core_.drops.count(Drop::bad_membership_message);
+  if (!message) return drops_.count(Drop::bad_membership_message);
   const Family family = message->source.family();
-  if (&interface == &upstream_) reporters_.at(size_t(family)).on_message(*message, core_.now);
+  if (&interface == &upstream_) reporters_.at(size_t(family)).on_message(*message, now_);
   for (Downstream& link : downstream_) {
     if (&link.interface != &interface || link.family != family) continue;
-    if (!link.querier.on_message(*message, core_.now)) {
-      core_.drops.count(Drop::membership_table_full);
+    if (!link.querier.on_message(*message, now_)) {
+      drops_.count(Drop::membership_table_full);
     }
   }
 }
 
 void MulticastProxy::on_channel(const services::Channel& channel, bool wanted) {
   const IpAddress& group = channel.first;
-  reporters_.at(size_t(group.family())).change(channel, wanted, core_.now);
+  reporters_.at(size_t(group.family())).change(channel, wanted, now_);
   is_stale_ = true;
   if (wanted && ++joined_upstream_[group] == 1) upstream_.join(group);
   if (!wanted && --joined_upstream_.at(group) == 0) {
@@ -93,7 +96,7 @@ void MulticastProxy::on_channel(const services::Channel& channel, bool wanted) {
 }
 
 void MulticastProxy::advance() {
-  const Instant now = core_.now;
+  const Instant now = now_;
   uint64_t group_changes = upstream_.group_changes();
   for (Downstream& link : downstream_) {
     link.querier.set_address(address_of(link.interface, link.family), now);
@@ -139,9 +142,9 @@ void MulticastProxy::publish() {
   std::ranges::sort(routes->listeners);
   std::ranges::sort(routes->own_host);
   is_stale_ = false;
-  next_publication_ = core_.now + rest_per_listener * std::ssize(routes->listeners);
+  next_publication_ = now_ + rest_per_listener * std::ssize(routes->listeners);
   published_.store(routes.get(), std::memory_order_release);
-  core_.tables.rcu.retire([old = std::exchange(routes_, routes)] {});
+  rcu_.retire([old = std::exchange(routes_, routes)] {});
 }
 
 }  // namespace ipoib

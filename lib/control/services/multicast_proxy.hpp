@@ -21,7 +21,7 @@ class MulticastProxy : Pinned {
     bool forwards = false;
   };
 
-  MulticastProxy(Core& core, Topology& topology, const config::MulticastProxy& settings);
+  MulticastProxy(Context& context, Topology& topology, const config::MulticastProxy& settings);
   ~MulticastProxy();
 
   const config::MulticastProxy& settings() const { return settings_; }
@@ -35,13 +35,16 @@ class MulticastProxy : Pinned {
 
  private:
   void add_downstream(Interface& interface, Family family);
-  services::Reporter make_reporter();
+  services::Reporter make_reporter(uint64_t seed);
   void send(const Interface& interface, const MembershipMessage& message);
   void on_channel(const services::Channel& channel, bool wanted);
   void list_own_host(const Interface& interface, MulticastRoutes& routes) const;
   void publish();
 
-  Core& core_;
+  const Instant& now_;
+  Injector& injector_;
+  Drops& drops_;
+  Rcu& rcu_;
   config::MulticastProxy settings_;
   Interface& upstream_;
   std::array<services::Reporter, 2> reporters_;  // by Family

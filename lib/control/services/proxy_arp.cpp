@@ -4,10 +4,10 @@
 
 namespace ipoib {
 
-ProxyArp::ProxyArp(Core& core, Topology& topology, const config::ProxyArp& settings)
-    : core_(core),
+ProxyArp::ProxyArp(Context& context, Topology& topology, const config::ProxyArp& settings)
+    : now_(context.now()),
       settings_(settings),
-      infiniband_(*topology.find(settings.infiniband)->ipoib()),
+      infiniband_(*topology.find(settings.infiniband)->ipoib),
       ethernet_(*topology.find(settings.ethernet)->interface),
       vrf_(topology.vrf_of(ethernet_)),
       groups_(topology.next_hop_groups()),
@@ -29,29 +29,29 @@ void ProxyArp::on_located(const IpAddress& ip, std::optional<LinkType> side) {
   vrf_.set(
       IpPrefix::host(ip),
       {.source = RouteSource::proxy, .metric = UINT32_MAX, .via = groups_.get({{&on(*side)}})});
-  core_.held.reroute(partner_of(on(*side)).id(), ip);
+  partner_of(on(*side)).next_hops().reroute(ip);
 }
 
 void ProxyArp::on_message(const Interface& interface, const NeighbourMessage& message) {
   proxy_.on_message(interface.link_type(), message.is_arp ? EtherType::arp : EtherType::ipv6,
-                    Bytes(message.bytes).first(message.length), core_.now);
+                    Bytes(message.bytes).first(message.length), now_);
 }
 
-void ProxyArp::on_unresolved(const Interface& interface, const IpAddress& destination) {
+void ProxyArp::on_unresolved(Interface& interface, const IpAddress& destination) {
   if (!proxy_.covers(destination)) return;
   const FibEntry across(FibEntry::Kind::on_link, partner_of(interface).id());
   // The host was found while the packet was on its way here.
   if (vrf_.domain().lookup(destination) == across) {
-    return core_.held.reroute(interface.id(), destination);
+    return interface.next_hops().reroute(destination);
   }
-  proxy_.on_miss(interface.link_type(), destination, core_.now);
+  proxy_.on_miss(interface.link_type(), destination, now_);
 }
 
 void ProxyArp::advance() {
   for (const IpAddress& group : infiniband_.take_new_solicited_groups()) {
-    proxy_.on_unheard_solicitation(group, core_.now);
+    proxy_.on_unheard_solicitation(group, now_);
   }
-  proxy_.advance(core_.now);
+  proxy_.advance(now_);
 }
 
 }  // namespace ipoib

@@ -9,7 +9,7 @@ namespace ipoib {
 // workers forward to it as they do to any other.
 class ProxyArp : Pinned {
  public:
-  ProxyArp(Core& core, Topology& topology, const config::ProxyArp& settings);
+  ProxyArp(Context& context, Topology& topology, const config::ProxyArp& settings);
   ~ProxyArp();
 
   const config::ProxyArp& settings() const { return settings_; }
@@ -24,13 +24,13 @@ class ProxyArp : Pinned {
   const services::NeighbourProxy& proxy() const { return proxy_; }
 
   void on_message(const Interface& interface, const NeighbourMessage& message);
-  void on_unresolved(const Interface& interface, const IpAddress& destination);
+  void on_unresolved(Interface& interface, const IpAddress& destination);
   void advance();
 
  private:
   void on_located(const IpAddress& ip, std::optional<LinkType> side);
 
-  Core& core_;
+  const Instant& now_;
   config::ProxyArp settings_;
   IpoibInterface& infiniband_;
   Interface& ethernet_;

@@ -8,7 +8,7 @@ namespace ipoib {
 // A DHCP relay on its clients' interface.
 class Relay : Pinned {
  public:
-  Relay(Core& core, Topology& topology, const config::DhcpRelay& settings);
+  Relay(Context& context, Topology& topology, const config::DhcpRelay& settings);
 
   const config::DhcpRelay& settings() const { return settings_; }
   const Interface& interface() const { return interface_; }
@@ -21,7 +21,9 @@ class Relay : Pinned {
  private:
   void carry_out(const services::DhcpRelay::Outcome& outcome, Injection::Action action);
 
-  Core& core_;
+  const Instant& now_;
+  Injector& injector_;
+  Drops& drops_;
   config::DhcpRelay settings_;
   const Interface& interface_;
   services::DhcpRelay agent_;

@@ -9,10 +9,11 @@ namespace {
 constexpr unsigned service_punt_batch = 16;
 
 template <typename Service>
-void add_missing(std::list<Service>& running, const auto& wanted, Core& core, Topology& topology) {
+void add_missing(std::list<Service>& running, const auto& wanted, Context& context,
+                 Topology& topology) {
   for (const auto& settings : wanted) {
     if (std::ranges::count(running, settings, &Service::settings) != 0) continue;
-    running.emplace_back(core, topology, settings);
+    running.emplace_back(context, topology, settings);
   }
 }
 
@@ -44,7 +45,7 @@ void Services::remove_if(const auto& is_unwanted) {
   if (!subnets.empty() || !relays.empty() || !proxies.empty()) assign_roles();
 }
 
-Services::Services(Core& core, Topology& topology) : core_(core), topology_(topology) {
+Services::Services(Context& context, Topology& topology) : context_(context), topology_(topology) {
   topology_.add_observer(*this);
 }
 
@@ -61,9 +62,9 @@ void Services::apply(const config::Config& config) {
   remove_if([&](const auto& service) {
     return std::ranges::count(wanted_like(service, config), service.settings()) == 0;
   });
-  add_missing(proxy_arps_, config.proxy_arp, core_, topology_);
-  add_missing(relays_, config.dhcp_relays, core_, topology_);
-  add_missing(multicast_proxies_, config.multicast_proxies, core_, topology_);
+  add_missing(proxy_arps_, config.proxy_arp, context_, topology_);
+  add_missing(relays_, config.dhcp_relays, context_, topology_);
+  add_missing(multicast_proxies_, config.multicast_proxies, context_, topology_);
   assign_roles();
 }
 
@@ -91,10 +92,10 @@ void Services::assign_roles() {
       all_multicast.routable = roles.multicast_proxy->is_downstream(interface);
     }
     interface.set_services(view);
-    if (member.ipoib() != nullptr) {
-      member.ipoib()->set_all_multicast(all_multicast);
+    if (member.ipoib != nullptr) {
+      member.ipoib->set_all_multicast(all_multicast);
     } else if (all_multicast != fabric::AllMulticast{}) {
-      member.ethernet()->nic().port().hear_all_groups();
+      member.ethernet->nic().port().hear_all_groups();
     }
   }
 }
@@ -106,13 +107,11 @@ void Services::advance() {
 
 bool Services::read_punts(PuntRings& rings) {
   const auto read = [this](auto& ring, const auto& handle) {
-    for (unsigned i = 0; i < service_punt_batch && ring.front() != nullptr; ++i, ring.pop()) {
-      const auto& copy = *ring.front();
+    return ring.drain(service_punt_batch, [&](const auto& copy) {
       const Interface* interface = topology_.find(copy.interface);
       interface != nullptr ? handle(*interface, Bytes(copy.bytes).first(copy.length))
-                           : core_.drops.count(Drop::shutdown);
-    }
-    return ring.front() != nullptr;
+                           : context_.drops().count(Drop::shutdown);
+    });
   };
   const bool more_dhcp =
       read(rings.dhcp_messages, [this](const Interface& on, Bytes packet) { on_dhcp(on, packet); });
@@ -120,17 +119,17 @@ bool Services::read_punts(PuntRings& rings) {
               [this](const Interface& on, Bytes packet) {
                 MulticastProxy* proxy = roles_[on.id()].multicast_proxy;
                 proxy != nullptr ? proxy->on_message(on, packet)
-                                 : core_.drops.count(Drop::shutdown);
+                                 : context_.drops().count(Drop::shutdown);
               }) ||
          more_dhcp;
 }
 
 void Services::on_dhcp(const Interface& interface, Bytes packet) {
   const auto message = DhcpMessage::parse(packet);
-  if (!message) return core_.drops.count(Drop::bad_dhcp_message);
+  if (!message) return context_.drops().count(Drop::bad_dhcp_message);
   if (message->header.operation == DhcpHeader::request) {
     Relay* relay = roles_[interface.id()].relay;
-    return relay != nullptr ? relay->on_request(*message) : core_.drops.count(Drop::shutdown);
+    return relay != nullptr ? relay->on_request(*message) : context_.drops().count(Drop::shutdown);
   }
   const IpAddress agent = IpAddress::v4(message->header.relay_address);
   // Two interfaces that share a subnet may have the same address, and the client may be on either.
@@ -142,7 +141,7 @@ void Services::on_dhcp(const Interface& interface, Bytes packet) {
     relay.on_reply(*message, source_of(packet), interface);
     is_ours = true;
   }
-  if (!is_ours) core_.drops.count(Drop::dhcp_stray_reply);
+  if (!is_ours) context_.drops().count(Drop::dhcp_stray_reply);
 }
 
 void Services::on_neighbour_message(const Interface& interface, const NeighbourMessage& message) {
@@ -151,7 +150,7 @@ void Services::on_neighbour_message(const Interface& interface, const NeighbourM
   }
 }
 
-void Services::on_unresolved(const Interface& interface, const IpAddress& destination) {
+void Services::on_unresolved(Interface& interface, const IpAddress& destination) {
   if (ProxyArp* subnet = roles_[interface.id()].proxy_arp) {
     subnet->on_unresolved(interface, destination);
   }

@@ -12,7 +12,7 @@ namespace ipoib {
 // The proxies and relays that a configuration asks for. Each goes before any of its interfaces.
 class Services : Pinned, private Topology::Observer {
  public:
-  Services(Core& core, Topology& topology);
+  Services(Context& context, Topology& topology);
   ~Services() override;
 
   // After the topology has had it. Changes only what differs.
@@ -23,7 +23,7 @@ class Services : Pinned, private Topology::Observer {
   bool read_punts(PuntRings& rings);
   // After the interface has had them.
   void on_neighbour_message(const Interface& interface, const NeighbourMessage& message);
-  void on_unresolved(const Interface& interface, const IpAddress& destination);
+  void on_unresolved(Interface& interface, const IpAddress& destination);
 
   const std::list<ProxyArp>& proxy_arps() const { return proxy_arps_; }
   const std::list<Relay>& relays() const { return relays_; }
@@ -41,7 +41,7 @@ class Services : Pinned, private Topology::Observer {
   void assign_roles();
   void on_dhcp(const Interface& interface, Bytes packet);
 
-  Core& core_;
+  Context& context_;
   Topology& topology_;
   std::list<ProxyArp> proxy_arps_;
   std::list<Relay> relays_;

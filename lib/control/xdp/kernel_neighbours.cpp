@@ -23,11 +23,12 @@ neighbour::State shown_state(KernelState state) {
 
 }  // namespace
 
-KernelNeighbours::KernelNeighbours(Core& core, Interface& interface, int ifindex)
-    : core_(core),
+KernelNeighbours::KernelNeighbours(EventLoop& loop, const Instant& now, Interface& interface,
+                                   int ifindex)
+    : now_(now),
       interface_(interface),
       kernel_(ifindex, std::bind_front(&KernelNeighbours::on_entry, this)),
-      watch_(core.loop, kernel_.fd(), [this] { kernel_.process(); }) {
+      watch_(loop, kernel_.fd(), [this] { kernel_.process(); }) {
   kernel_.process();
 }
 
@@ -48,9 +49,9 @@ void KernelNeighbours::on_entry(const IpAddress& address,
     changed_.erase(address);
     asked_.erase(address);
     interface_.next_hops().withdraw(address);
-    return core_.held.reroute(interface_.id(), address);
+    return interface_.next_hops().reroute(address);
   }
-  changed_[address] = core_.now;
+  changed_[address] = now_;
   if (entry->state == KernelState::incomplete) return interface_.next_hops().withdraw(address);
   asked_.erase(address);
   if (entry->state == KernelState::stale) stale_.insert(address);
@@ -72,18 +73,18 @@ void KernelNeighbours::resolve(const IpAddress& address) {
     return hops.fail(address,
                      error == ENOBUFS ? Drop::neighbour_table_full : Drop::neighbour_unreachable);
   }
-  asked_.emplace(address, core_.now);
+  asked_.emplace(address, now_);
 }
 
 void KernelNeighbours::advance() {
-  if (core_.now - reviewed_ < neighbour_review_interval) return;
-  reviewed_ = core_.now;
+  if (now_ - reviewed_ < neighbour_review_interval) return;
+  reviewed_ = now_;
   NextHops& hops = interface_.next_hops();
   for (const IpAddress& address : stale_) {
     if (hops.take_used(address, NextHops::Asker::link)) kernel_.use(address);
   }
   std::erase_if(asked_, [&](const auto& asked) {
-    const bool is_overdue = core_.now - asked.second >= kernel_answer_limit;
+    const bool is_overdue = now_ - asked.second >= kernel_answer_limit;
     if (is_overdue) hops.fail(asked.first, Drop::neighbour_unreachable);
     return is_overdue;
   });
@@ -93,11 +94,9 @@ std::vector<neighbour::Neighbour> KernelNeighbours::list() const {
   std::vector<neighbour::Neighbour> all;
   for (const auto& [address, entry] : kernel_.entries()) {
     if (asked_.contains(address)) continue;
-    all.push_back(
-        {address, entry.mac, shown_state(entry.state), 0, core_.now - changed_.at(address)});
+    all.push_back({address, entry.mac, shown_state(entry.state), 0, now_ - changed_.at(address)});
   }
-  for (const auto& [address, since] : asked_)
-    all.push_back({.ip = address, .age = core_.now - since});
+  for (const auto& [address, since] : asked_) all.push_back({.ip = address, .age = now_ - since});
   std::ranges::sort(all, {}, &neighbour::Neighbour::ip);
   return all;
 }

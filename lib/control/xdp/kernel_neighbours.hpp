@@ -15,7 +15,7 @@ class KernelNeighbours : Pinned {
   // The kernel's table holds 1,024 by default, and a scan must leave room for the host's own.
   static constexpr size_t most_unresolved = 256;
 
-  KernelNeighbours(Core& core, Interface& interface, int ifindex);
+  KernelNeighbours(EventLoop& loop, const Instant& now, Interface& interface, int ifindex);
 
   void resolve(const IpAddress& address);
   // After the interface's MTU has changed.
@@ -27,7 +27,7 @@ class KernelNeighbours : Pinned {
   void on_entry(const IpAddress& address, const std::optional<kernel::Neighbour>& entry);
   void publish(const IpAddress& address, const MacAddress& mac);
 
-  Core& core_;
+  const Instant& now_;
   Interface& interface_;
   kernel::Neighbours kernel_;
   EventLoop::Watch watch_;

@@ -5,11 +5,11 @@
 
 namespace ipoib {
 
-SharedInterface::SharedInterface(Core& core, const config::EthernetInterface& settings,
+SharedInterface::SharedInterface(Context& context, const config::EthernetInterface& settings,
                                  NicPort& nic, Placement placement, Vrf& vrf)
-    : EthernetInterface(core, settings, nic, placement),
+    : EthernetInterface(context, settings, nic, placement),
       shared_(*nic.port().shared_nic()),
-      neighbours_(core, *this, shared_.ifindex()),
+      neighbours_(context.loop(), context.now(), *this, shared_.ifindex()),
       xdp_routes_(std::in_place, vrf, shared_.program()) {
   follow_mtu();
   log::info("{}: shares {} with the kernel, by {}", name(), nic.name(), nic.port().driver());

@@ -10,7 +10,7 @@ namespace ipoib {
 // resolver has no link address, so it never sends ARP or ND.
 class SharedInterface final : public EthernetInterface {
  public:
-  SharedInterface(Core& core, const config::EthernetInterface& settings, NicPort& nic,
+  SharedInterface(Context& context, const config::EthernetInterface& settings, NicPort& nic,
                   Placement placement, Vrf& vrf);
 
   int ifindex() const;

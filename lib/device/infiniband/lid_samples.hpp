@@ -37,12 +37,7 @@ class LidSamples {
       seen.store(0, std::memory_order_relaxed);
     }
   }
-  void drain(const auto& handle) {
-    for (unsigned left = ring_.capacity(); left > 0 && ring_.front() != nullptr; --left) {
-      handle(*ring_.front());
-      ring_.pop();
-    }
-  }
+  void drain(const auto& handle) { ring_.drain(ring_.capacity(), handle); }
 
  private:
   static constexpr unsigned lids = 0x10000;

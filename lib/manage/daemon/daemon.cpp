@@ -16,8 +16,8 @@
 namespace ipoib {
 namespace {
 
-CoreSettings core_settings(const Daemon::Settings& daemon) {
-  CoreSettings settings;
+Context::Settings context_settings(const Daemon::Settings& daemon) {
+  Context::Settings settings;
   settings.workers.lcores = daemon.lcores.value_or(Eal::worker_lcores());
   settings.stage = daemon.stage;
   settings.seed = std::random_device()();
@@ -32,14 +32,14 @@ Daemon::Daemon(const Settings& settings, const Drivers& drivers, const Signals* 
       monitor_(settings.config, signals != nullptr
                                     ? std::optional(monitoring::Monitor::standard_port)
                                     : std::nullopt),
-      engine_(loop_, drivers, core_settings(settings), settings.config, Clock::now()) {
+      engine_(loop_, drivers, context_settings(settings), settings.config, Clock::now()) {
   if (signals != nullptr) {
     signal_watch_.emplace(loop_, signals->fd(), [this, signals] {
       while (const std::optional<int> signal = signals->next()) on_signal(*signal);
     });
     service_manager_.emplace();
   }
-  const size_t workers = engine_.core().workers.size();
+  const size_t workers = engine_.context().workers().size();
   log::info("version {} running with {} worker{}; control socket {}", IPOIB_VERSION, workers,
             workers == 1 ? "" : "s", server_ ? settings.socket_path : "off");
 }
@@ -49,9 +49,9 @@ void Daemon::run(std::function<void()> after_step) {
   if (service_manager_) ServiceManager::ready();
   while (!stopping_.load()) {
     step();
-    if (server_) server_->advance(engine_.core().now);
+    if (server_) server_->advance(engine_.context().now());
     if (std::exchange(has_had_sighup_, false)) reload_or_log();
-    await_work(loop_, engine_.core().workers);
+    await_work(loop_, engine_.context().workers());
   }
   after_step_ = {};
   if (service_manager_) ServiceManager::stopping();
@@ -68,7 +68,7 @@ void Daemon::step() {
     after_step_ = std::move(call);
   }
   monitor_.advance(engine_);
-  if (service_manager_) service_manager_->advance(now, engine_.core().workers);
+  if (service_manager_) service_manager_->advance(now, engine_.context().workers());
 }
 
 // Whatever can take long: ARP and the SA must not wait for it.
@@ -84,7 +84,7 @@ void Daemon::do_aside(const std::function<void()>& work) {
     });
     while (outcome.wait_for(0s) != std::future_status::ready) {
       step();
-      await_work(loop_, engine_.core().workers);
+      await_work(loop_, engine_.context().workers());
     }
   }
   outcome.get();
@@ -112,7 +112,8 @@ api::Json Daemon::answer(api::Call& call) {
 }
 
 api::Json Daemon::set_draining(bool draining) {
-  if (std::exchange(engine_.core().draining, draining) != draining) {
+  if (engine_.topology().is_draining() != draining) {
+    engine_.topology().set_draining(draining);
     log::info("{}", draining ? "draining: the host interfaces are dormant" : "resumed");
   }
   return {{"draining", draining}, {"transit_packets", engine_.transit_packets()}};

@@ -25,7 +25,7 @@ std::string problem_of(const Member& member) {
     if (problem.empty())
       problem = fmt::format("{} is also claimed by {}", address, to_string(claimant));
   }
-  return problem.empty() && member.ipoib() != nullptr ? member.ipoib()->fallback() : problem;
+  return problem.empty() && member.ipoib != nullptr ? member.ipoib->fallback() : problem;
 }
 
 Json interface_row(Workers& workers, const Member& member) {
@@ -34,14 +34,13 @@ Json interface_row(Workers& workers, const Member& member) {
   Json addresses = Json::array();
   for (const IpPrefix& address : interface.addresses()) addresses.push_back(to_string(address));
   Json row{{"name", interface.name()},
-           {"type", member.ipoib() != nullptr ? "infiniband" : "ethernet"},
+           {"type", member.ipoib != nullptr ? "infiniband" : "ethernet"},
            {"device", interface.device()}};
-  if (member.ipoib() != nullptr) {
-    row["pkey"] = to_string(member.ipoib()->pkey());
-    row["mode"] = member.ipoib()->is_connected() ? "connected" : "datagram";
+  if (member.ipoib != nullptr) {
+    row["pkey"] = to_string(member.ipoib->pkey());
+    row["mode"] = member.ipoib->is_connected() ? "connected" : "datagram";
   }
-  if (member.ethernet() != nullptr && member.ethernet()->vlan())
-    row["vlan"] = *member.ethernet()->vlan();
+  if (member.ethernet != nullptr && member.ethernet->vlan()) row["vlan"] = *member.ethernet->vlan();
   if (!interface.vrf().empty()) row["vrf"] = interface.vrf();
   row["state"] = interface.is_up() ? "up" : "down";
   row["mtu"] = interface.mtu();
@@ -72,14 +71,14 @@ Json port_row(const HcaPort& port) {
 Json status(Engine& engine) {
   Json interfaces = Json::array();
   for (const Member& member : engine.topology().members()) {
-    interfaces.push_back(interface_row(engine.core().workers, member));
+    interfaces.push_back(interface_row(engine.context().workers(), member));
   }
   Json ports = Json::array();
   for (const HcaPort& port : engine.topology().hca_ports()) ports.push_back(port_row(port));
   return {{"version", IPOIB_VERSION},
-          {"uptime_seconds", whole_seconds(engine.core().now - engine.started())},
-          {"workers", engine.core().workers.size()},
-          {"draining", engine.core().draining},
+          {"uptime_seconds", whole_seconds(engine.context().now() - engine.started())},
+          {"workers", engine.context().workers().size()},
+          {"draining", engine.topology().is_draining()},
           {"interfaces", std::move(interfaces)},
           {"infiniband_ports", std::move(ports)}};
 }
@@ -109,8 +108,8 @@ Report neighbours(Engine& engine) {
       NeighbourRow& item = items.emplace_back(
           NeighbourRow{interface.name(), known, interface.next_hops().find(known.ip).mtu()});
       const auto* link = known.link ? std::get_if<IpoibAddress>(&*known.link) : nullptr;
-      if (link == nullptr || member.ipoib()->link() == nullptr) continue;
-      const PathRecord* path = member.ipoib()->link()->peers.paths().find(link->gid);
+      if (link == nullptr || member.ipoib->link() == nullptr) continue;
+      const PathRecord* path = member.ipoib->link()->peers.paths().find(link->gid);
       if (path != nullptr) item.lid = path->dlid;
     }
   }
@@ -137,8 +136,8 @@ Report rows_of_links(Engine& engine, const auto& list, const auto& describe) {
   using Item = typename decltype(list(std::declval<IpoibInterface::Link&>()))::value_type;
   std::vector<std::pair<std::string, Item>> items;
   for (const Member& member : engine.topology().members()) {
-    if (member.ipoib() == nullptr || member.ipoib()->link() == nullptr) continue;
-    for (Item& item : list(*member.ipoib()->link())) {
+    if (member.ipoib == nullptr || member.ipoib->link() == nullptr) continue;
+    for (Item& item : list(*member.ipoib->link())) {
       items.emplace_back(member.interface->name(), std::move(item));
     }
   }
@@ -186,7 +185,7 @@ Report connections(Engine& engine) {
       [](const IpoibInterface::Link& link) {
         return link.connected ? link.connected->list() : std::vector<ConnectedMode::Row>{};
       },
-      [now = engine.core().now](const ConnectedMode::Row& connection, Json& row) {
+      [now = engine.context().now()](const ConnectedMode::Row& connection, Json& row) {
         const fabric::ConnectionInfo& info = connection.info;
         row["gid"] = to_string(info.peer.gid);
         row["direction"] = to_string(info.direction);
@@ -254,7 +253,7 @@ Json proxied_hosts(Engine& engine) {
     for (const auto& [ip, host] : subnet.proxy().hosts()) {
       rows.push_back({{"address", to_string(ip)},
                       {"interface", subnet.on(host.side).name()},
-                      {"age_seconds", whole_seconds(engine.core().now - host.heard)}});
+                      {"age_seconds", whole_seconds(engine.context().now() - host.heard)}});
     }
   }
   return rows;
@@ -289,7 +288,7 @@ Json service_tables(Engine& engine) {
         listeners.push_back({{"interface", link.interface.name()},
                              {"group", to_string(group)},
                              {"source", source.is_unspecified() ? "any" : to_string(source)},
-                             {"seconds_left", whole_seconds(lapses - engine.core().now)}});
+                             {"seconds_left", whole_seconds(lapses - engine.context().now())}});
       }
     }
   }
@@ -322,8 +321,8 @@ Report rules(Engine& engine) {
 }
 
 Json workers(Engine& engine) {
-  Workers& workers = engine.core().workers;
-  const Duration uptime = std::max<Duration>(engine.core().now - engine.started(), 1ms);
+  Workers& workers = engine.context().workers();
+  const Duration uptime = std::max<Duration>(engine.context().now() - engine.started(), 1ms);
   Json rows = Json::array();
   for (size_t i = 0; i < workers.size(); ++i) {
     const Worker& worker = workers[i];
@@ -341,7 +340,7 @@ Json workers(Engine& engine) {
 
 // From two of these, `status --watch` works out rates.
 Json counters(Engine& engine) {
-  const Workers& workers = engine.core().workers;
+  const Workers& workers = engine.context().workers();
   Json interfaces = Json::array();
   for (const Member& member : engine.topology().members()) {
     const TrafficTotal received = received_from(workers, link_exit(member.id));
@@ -364,8 +363,8 @@ Json counters(Engine& engine) {
   }
   // Not the engine's time, which is up to a tick old.
   return {{"nanoseconds", Clock::now().time_since_epoch() / 1ns},
-          {"uptime_seconds", whole_seconds(engine.core().now - engine.started())},
-          {"draining", engine.core().draining},
+          {"uptime_seconds", whole_seconds(engine.context().now() - engine.started())},
+          {"draining", engine.topology().is_draining()},
           {"interfaces", std::move(interfaces)},
           {"workers", std::move(loads)},
           {"drops", drops(engine)}};

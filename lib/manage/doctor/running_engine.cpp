@@ -17,7 +17,7 @@ using doctor::Problem;
 using doctor::Severity;
 
 void examine_host(Engine& engine, const doctor::Path& root, Findings& findings) {
-  const Workers& workers = engine.core().workers;
+  const Workers& workers = engine.context().workers();
   std::vector<doctor::PlacedCore> cores;
   cores.reserve(workers.size());
   for (size_t i = 0; i < workers.size(); ++i) {
@@ -34,7 +34,7 @@ void examine_host(Engine& engine, const doctor::Path& root, Findings& findings) 
   if (!has_adapter) return;
   std::vector<doctor::Partition> partitions;
   for (const Topology::Member& member : engine.topology().members()) {
-    if (member.ipoib() != nullptr) partitions.push_back(partition_of(*member.ipoib()));
+    if (member.ipoib != nullptr) partitions.push_back(partition_of(*member.ipoib));
   }
   doctor::check_kernel_interfaces(root, partitions, findings);
   doctor::check_memlock(root, findings);
@@ -49,7 +49,7 @@ void examine_addresses(const Topology::Member& member, Findings& findings) {
   const Interface& interface = *member.interface;
   for (const auto& [address, claimant] : interface.conflicts()) {
     const auto* peer = std::get_if<IpoibAddress>(&claimant);
-    const bool is_on_our_port = peer != nullptr && peer->gid == member.ipoib()->port().status().gid;
+    const bool is_on_our_port = peer != nullptr && peer->gid == member.ipoib->port().status().gid;
     // It may be in another network namespace, where sysfs does not show it.
     if (is_on_our_port && address == interface.link_local()) {
       findings.add(doctor::sharing_finding(
@@ -82,10 +82,10 @@ void examine_member(const Topology::Member& member, const doctor::Path& root, Fi
                   "it is set down on the host",
                   fmt::format("run `ip link set {} up`", interface.name())});
   }
-  if (member.ipoib() != nullptr) {
+  if (member.ipoib != nullptr) {
     examine_partition(member, root, findings);
   } else {
-    examine_ethernet(*member.ethernet(), findings);
+    examine_ethernet(*member.ethernet, findings);
   }
   examine_addresses(member, findings);
 }
@@ -103,8 +103,8 @@ void examine_mtus(Engine& engine, const std::string& vrf, Findings& findings) {
           one.interface->link_type() == other.interface->link_type()) {
         continue;
       }
-      wide = one.interface.get();
-      narrow = other.interface.get();
+      wide = one.interface;
+      narrow = other.interface;
       widest_gap = gap;
     }
   }
@@ -127,7 +127,7 @@ Findings examine(Engine& engine, const doctor::Path& root) {
     examine_member(member, root, findings);
   }
   for (const auto& [name, vrf] : engine.topology().vrfs()) examine_mtus(engine, name, findings);
-  if (engine.core().draining) {
+  if (engine.topology().is_draining()) {
     findings.add({Problem::draining, Severity::warning, "host",
                   "the host interfaces are dormant, so other gateways have the traffic",
                   "run `dpdk-ipoib-ctl resume`"});

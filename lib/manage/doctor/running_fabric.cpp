@@ -149,7 +149,7 @@ doctor::Partition partition_of(const IpoibInterface& interface) {
 
 void examine_partition(const Topology::Member& member, const doctor::Path& root,
                        Findings& findings) {
-  const IpoibInterface& interface = *member.ipoib();
+  const IpoibInterface& interface = *member.ipoib;
   examine_settings(interface, std::get<config::InfinibandInterface>(member.settings), root,
                    findings);
   if (!doctor::check_ports(partition_of(interface), findings)) return;

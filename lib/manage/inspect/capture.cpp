@@ -24,7 +24,7 @@ constexpr unsigned writes_in_one_step = 16;
 LinkType link_to_capture(const Topology& topology, const std::string& interface) {
   if (!interface.empty()) return member_named(topology, interface).interface->link_type();
   const bool has_infiniband = std::ranges::any_of(
-      topology.members(), [](const Topology::Member& member) { return member.ipoib() != nullptr; });
+      topology.members(), [](const Topology::Member& member) { return member.ipoib != nullptr; });
   return has_infiniband ? LinkType::infiniband : LinkType::ethernet;
 }
 

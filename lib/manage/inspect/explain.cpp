@@ -93,7 +93,7 @@ std::vector<uint8_t> packet_for(const Question& question) {
 
 // The interface that the target leaves by, if it leaves by one.
 Interface* interface_for(Engine& engine, FibEntry target) {
-  const Tables& tables = engine.core().tables;
+  const Tables& tables = engine.context().tables();
   uint32_t neighbour = target.index();
   switch (target.kind()) {
     case FibEntry::Kind::on_link: return engine.topology().find(InterfaceId(target.index()));
@@ -127,7 +127,7 @@ Entrance entrance_for(Engine& engine, const Question& question) {
     for (const Topology::Member& member : topology.members()) {
       if (in == nullptr && member.common().vrf == name &&
           member.interface->resolver().owns(question.source)) {
-        in = member.interface.get();
+        in = member.interface;
       }
     }
     if (in != nullptr) found.push_back({in->id(), is_own});
@@ -149,14 +149,14 @@ class Discard final : public MbufQueue {
 
 // Like the first worker's forwarder, with exits that lead nowhere.
 struct DryRun {
-  explicit DryRun(Engine& engine) : forwarder(engine.core().tables, egress, rings, drops) {
-    Worker& model = engine.core().workers[0];
+  explicit DryRun(Engine& engine) : forwarder(engine.context().tables(), egress, rings, drops) {
+    Worker& model = engine.context().workers()[0];
     for (size_t id = 0; id < max_interfaces; ++id)
       forwarder.set_view(id, model.forwarder().view(id));
     for (size_t exit = 0; exit < exit_count; ++exit) {
       if (model.egress().outlet(exit).queue != nullptr) egress.set_outlet(exit, {&nowhere});
     }
-    forwarder.set_pool(engine.core().pools.general(0));
+    forwarder.set_pool(engine.context().pools().general(0));
     rules = engine.policy().lend_to(forwarder);
   }
   ~DryRun() {
@@ -180,7 +180,7 @@ api::Json explain(Engine& engine, const std::vector<std::string>& words) {
   const std::vector<uint8_t> bytes = packet_for(question);
   const Entrance entrance = entrance_for(engine, question);
   const auto dry_run = std::make_unique<DryRun>(engine);
-  rte_mbuf* packet = make_packet(bytes, engine.core().pools.general(0));
+  rte_mbuf* packet = make_packet(bytes, engine.context().pools().general(0));
   if (packet == nullptr) throw Error("the packet pool is empty: see `drops`, and try again");
   packet->port = entrance.interface;
   packet->packet_type = question.source.is_v4() ? kind_ipv4 : kind_ipv6;

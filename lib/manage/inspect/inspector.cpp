@@ -34,12 +34,13 @@ class Inspector::WorkerTap final : public Tap {
   Trace* trace_ = nullptr;
 };
 
-Inspector::Inspector(Engine& engine) : engine_(engine), taps_(engine.core().workers.size()) {
+Inspector::Inspector(Engine& engine) : engine_(engine), taps_(engine.context().workers().size()) {
   for (size_t i = 0; i < taps_.size(); ++i) taps_[i] = std::make_unique<WorkerTap>(i);
 }
 
 Inspector::~Inspector() {
-  engine_.core().workers.run_on_all([](Worker& worker) { worker.forwarder().set_tap(nullptr); });
+  engine_.context().workers().run_on_all(
+      [](Worker& worker) { worker.forwarder().set_tap(nullptr); });
 }
 
 api::Json Inspector::capture(api::Call& call) {
@@ -73,7 +74,7 @@ void Inspector::advance() {
 }
 
 void Inspector::tell_workers() {
-  engine_.core().workers.run_on_all([this](Worker& worker) {
+  engine_.context().workers().run_on_all([this](Worker& worker) {
     WorkerTap& tap = *taps_[worker.index()];
     worker.forwarder().set_tap(tap.copy_from(*this) ? &tap : nullptr);
   });

@@ -9,11 +9,12 @@ namespace ipoib::inspect {
 
 Trace::Trace(Engine& engine, api::Call& call, const std::string& interface, Arguments& rest)
     : count_(rest.number("--count", 1, api::most_traced_packets).value_or(10)),
-      deadline_(engine.core().now + 1s * rest.number("--seconds", 1, api::longest_trace_seconds)
-                                             .value_or(api::longest_trace_seconds)),
+      deadline_(engine.context().now() +
+                1s * rest.number("--seconds", 1, api::longest_trace_seconds)
+                         .value_or(api::longest_trace_seconds)),
       selection_(engine.topology(), interface, std::nullopt, rest.text()),
       stream_(call.open_stream()),
-      shares_(engine.core().workers.size()) {
+      shares_(engine.context().workers().size()) {
   for (Share& share : shares_) {
     share.traces.resize(count_);
     share.numbers.resize(count_);
@@ -55,7 +56,7 @@ bool Trace::advance(Engine& engine) {
     ++told_;
   }
   const bool is_behind = std::ranges::any_of(shares_, has_next);
-  return stream_->is_open() && told_ < count_ && (is_behind || engine.core().now < deadline_);
+  return stream_->is_open() && told_ < count_ && (is_behind || engine.context().now() < deadline_);
 }
 
 }  // namespace ipoib::inspect

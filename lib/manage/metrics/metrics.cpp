@@ -25,7 +25,7 @@ Samples of_traffic(Engine& engine) {
   Samples samples;
   for (const Topology::Member& member : engine.topology().members()) {
     samples.push_back(
-        {{member.interface->name()}, Total(engine.core().workers, Side(member.id)).*Field});
+        {{member.interface->name()}, Total(engine.context().workers(), Side(member.id)).*Field});
   }
   return samples;
 }
@@ -34,8 +34,8 @@ template <auto Read>
 Samples of_links(Engine& engine) {
   Samples samples;
   for (const Topology::Member& member : engine.topology().members()) {
-    if (member.ipoib() == nullptr) continue;
-    const Link* link = member.ipoib()->link();
+    if (member.ipoib == nullptr) continue;
+    const Link* link = member.ipoib->link();
     samples.push_back({{member.interface->name()}, link != nullptr ? Read(*link) : 0});
   }
   return samples;
@@ -53,8 +53,8 @@ Samples of_ports(Engine& engine) {
 template <auto Read>
 Samples of_workers(Engine& engine) {
   Samples samples;
-  for (size_t i = 0; i < engine.core().workers.size(); ++i) {
-    samples.push_back({{std::to_string(i)}, uint64_t(Read(engine.core().workers, i))});
+  for (size_t i = 0; i < engine.context().workers().size(); ++i) {
+    samples.push_back({{std::to_string(i)}, uint64_t(Read(engine.context().workers(), i))});
   }
   return samples;
 }
@@ -62,7 +62,7 @@ Samples of_workers(Engine& engine) {
 template <auto Read>
 Samples of_pools(Engine& engine) {
   Samples samples;
-  for (const rte_mempool* pool : engine.core().pools.all()) {
+  for (const rte_mempool* pool : engine.context().pools().all()) {
     samples.push_back({{std::to_string(samples.size())}, Read(*pool)});
   }
   return samples;
@@ -83,7 +83,7 @@ Samples interface_info(Engine& engine) {
   Samples samples;
   for (const Topology::Member& member : engine.topology().members()) {
     const Interface& interface = *member.interface;
-    samples.push_back({{interface.name(), member.ipoib() != nullptr ? "infiniband" : "ethernet",
+    samples.push_back({{interface.name(), member.ipoib != nullptr ? "infiniband" : "ethernet",
                         interface.device(), interface.vrf()},
                        1});
   }
@@ -127,9 +127,9 @@ std::vector<Metric> make_table() {
     {"ipoib_build_info", {"version"}, "Always 1",
      [](Engine&) { return Samples{{{IPOIB_VERSION}, 1}}; }},
     {"ipoib_uptime_seconds", {}, "Time since the engine started",
-     [](Engine& engine) { return single((engine.core().now - engine.started()) / 1ns); }},
+     [](Engine& engine) { return single((engine.context().now() - engine.started()) / 1ns); }},
     {"ipoib_draining", {}, "1 between drain and resume",
-     [](Engine& engine) { return single(uint64_t(engine.core().draining)); }},
+     [](Engine& engine) { return single(uint64_t(engine.topology().is_draining())); }},
 
     {"ipoib_interface_info", {"interface", "type", "device", "vrf"}, "Always 1", interface_info},
     {"ipoib_interface_up", {"interface"}, "1 if the interface can carry traffic",

@@ -57,6 +57,9 @@ class Resolver : Pinned {
                   Instant now);
   void announce_for(const IpAddress& host, bool overrides);
 
+  // For a caller that keeps addresses and neighbours itself, and only needs the messages.
+  Sender& sender() { return sender_; }
+
   bool owns(const IpAddress& ip) const { return own_.contains(ip); }
   std::optional<LinkAddress> find(const IpAddress& ip) const { return cache_.find(ip); }
   // The worker whose QPN the peer is told.

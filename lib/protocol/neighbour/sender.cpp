@@ -44,11 +44,13 @@ void Sender::answer(const IpAddress& own, const IpAddress& asker, const LinkAddr
   }
 }
 
-void Sender::announce(const IpAddress& own) {
+void Sender::announce(const IpAddress& own, bool as_router) {
   if (own.is_v4()) {
     solicit(own, own);
   } else {
-    send(advertisement(own, all_nodes), all_nodes);
+    NdPacket packet = advertisement(own, all_nodes);
+    packet.router = as_router;
+    send(packet, all_nodes);
   }
 }
 

@@ -30,7 +30,8 @@ class Sender {
                const std::optional<LinkAddress>& peer = std::nullopt);
   void answer(const IpAddress& own, const IpAddress& asker, const LinkAddress& asker_link);
   // Unasked, and overriding what the receivers know.
-  void announce(const IpAddress& own);
+  void announce(const IpAddress& own) { announce(own, is_router_); }
+  void announce(const IpAddress& own, bool as_router);
   void announce_to(const IpAddress& own, const IpAddress& peer, const LinkAddress& peer_link);
   // The same two for a host on another link. `source` is an address of ours.
   void answer_for(const IpAddress& host, const IpAddress& source, const IpAddress& asker,

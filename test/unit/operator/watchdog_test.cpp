@@ -21,7 +21,7 @@ TEST_F(Watchdog, IsFedOnlyWhileEveryWorkerTurns) {
   unsetenv("WATCHDOG_PID");
 
   ServiceManager manager;
-  Workers& workers = site.engine().core().workers;
+  Workers& workers = site.engine().context().workers();
   Instant now = site.now();
   const auto feeds_in_4s = [&](size_t turning) {
     int feeds = 0;
