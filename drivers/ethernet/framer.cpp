@@ -30,7 +30,7 @@ class PlainFrames {
       : pool_(pool), offset_(buffer_offset(pool) + RTE_PKTMBUF_HEADROOM), mac_(mac << 16) {}
 
   uint8_t* start_of(rte_mbuf* mbuf) const noexcept {
-    return reinterpret_cast<uint8_t*>(mbuf) + offset_;
+    return beyond_mbuf(mbuf, offset_);
   }
   bool has(rte_mbuf* mbuf) const noexcept {
     return is_as_allocated(mbuf) && (mbuf->ol_flags & unusual_flags) == 0 && mbuf->pool == pool_ &&
@@ -107,7 +107,7 @@ void Framer::strip(PacketBurst& burst, const QueueContext& context) const noexce
       !read_ip_kind(load<uint16_t>(frames.start_of(burst.mbufs[0]) + type_offset), kind)) {
     return false;
   }
-  const auto first_mbuf = load<Sixteen>(&burst.mbufs[0]->rearm_data);
+  const auto first_mbuf = load<Sixteen>(rearm_and_flags(burst.mbufs[0]));
   const auto first_frame = load<Sixteen>(frames.start_of(burst.mbufs[0]));
   Sixteen in_mbufs{};
   Sixteen in_frames{};
@@ -117,7 +117,7 @@ void Framer::strip(PacketBurst& burst, const QueueContext& context) const noexce
     rte_mbuf* const mbuf = burst.mbufs[i];
     if (mbuf->pool != pool) [[unlikely]]
       return false;
-    in_mbufs |= load<Sixteen>(&mbuf->rearm_data) ^ first_mbuf;
+    in_mbufs |= load<Sixteen>(rearm_and_flags(mbuf)) ^ first_mbuf;
     in_frames |= load<Sixteen>(frames.start_of(mbuf)) ^ first_frame;
     burst.lengths[i] = mbuf->pkt_len;
   }

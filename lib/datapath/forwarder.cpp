@@ -1,362 +1,153 @@
 #include "datapath/forwarder.hpp"
-
-#include "datapath/flow_hash.hpp"
-#include "datapath/fragments.hpp"
 #include "datapath/ip_versions.hpp"
-#include "device/buffers.hpp"
-#include "protocol/wire/checksum.hpp"
-#include "protocol/wire/nd.hpp"
-#include "protocol/wire/tcp.hpp"
 
 namespace ipoib {
 namespace {
 
-using Kind = FibEntry::Kind;
-
-bool is_ipv4(const rte_mbuf* packet) noexcept {
-  return (packet->packet_type & kind_protocol_mask) == kind_ipv4;
+template <typename Version>
+void decrement_ttls(const PacketBurst& burst, PacketMask chosen) noexcept {
+  const auto decrement = [&](size_t i) { Version::decrement_ordinary_ttl(burst.headers[i]); };
+  if (chosen == 0) return;
+  chosen == burst.all() ? for_each_in<true>(chosen, decrement)
+                        : for_each_in<false>(chosen, decrement);
 }
 
-bool has(const rte_mbuf* packet, PacketKind flag) noexcept {
-  return (packet->packet_type & flag) != 0;
-}
-
-bool is_group(const IpAddress& address) noexcept {
-  return address.is_multicast() || address == IpAddress::limited_broadcast();
-}
-
-bool may_be_membership_report(Bytes packet) noexcept {
-  const auto transport = find_transport(packet);
-  return transport &&
-         (transport->protocol == ip_protocol::igmp || transport->protocol == ip_protocol::icmpv6);
-}
-
-std::optional<Drop> header_fault(const rte_mbuf* packet) noexcept {
-  const Bytes bytes = first_segment(packet);
-  const Family family = is_ipv4(packet) ? Family::ipv4 : Family::ipv6;
-  if (bytes.size() < ip_header_size(family)) return Drop::truncated_packet;
-  if (family_of(bytes) != family) return Drop::bad_ip_header;
-  if (length_of(bytes) > packet->pkt_len) return Drop::truncated_packet;
-  if (family == Family::ipv6) {
-    if (source_of(bytes).is_v4()) return Drop::martian_source;
-    if (destination_of(bytes).is_v4()) return Drop::martian_destination;
-    return std::nullopt;
+PacketMask fragments_among(const PacketBurst& burst, PacketMask ipv4) noexcept {
+  PacketMask fragments = 0;
+  for (const size_t i : Indices{ipv4}) {
+    if (Ipv4::is_fragment(burst.headers[i])) [[unlikely]]
+      fragments |= only_packet(i);
   }
-  const size_t header_size = load<Ipv4Header>(bytes.data()).size();
-  if (header_size < sizeof(Ipv4Header) || header_size > length_of(bytes)) {
-    return Drop::bad_ip_header;
-  }
-  if (!Checksum().add(bytes.first(header_size)).is_valid()) return Drop::bad_ip_checksum;
-  return std::nullopt;
+  return fragments;
 }
 
 }  // namespace
 
-bool Forwarder::validate(rte_mbuf* packet) noexcept {
-  if (const auto fault = header_fault(packet)) {
-    drops_.drop(packet, *fault);
-    return false;
+void Forwarder::route_from_link(PacketBurst& burst) noexcept {
+  count_traffic(burst, burst.all(), burst.ins, &received_[link_exit(0)]);
+  if (features_.any_before_routing()) [[unlikely]] {
+    features_.apply_before_routing(burst, vector_bits_);
+    if (burst.count == 0) return;
   }
-  truncate(packet, length_of(first_segment(packet)));
-  return true;
+  const OrdinaryPackets ordinary = check_headers(burst, vector_bits_);
+  PacketMask fast = without_isolated(burst, resolve(burst, ordinary));
+
+  PacketMask refused = 0;
+  if (features_.any_after_routing()) [[unlikely]] {
+    // Fragments must meet the rules in their order, and some need the slow path anyway.
+    fast &= ~fragments_among(burst, fast & ordinary.ipv4);
+    refused = features_.apply_after_routing(burst, fast);
+    fast ^= refused;
+  }
+
+  fib_.mark_used(burst, fast);
+  decrement_ttls<Ipv4>(burst, fast & ordinary.ipv4);
+  decrement_ttls<Ipv6>(burst, fast & ordinary.ipv6);
+  clamp_syns(burst, fast & ordinary.syns);
+  if (fast == burst.all()) [[likely]]
+    return egress_.send(burst);
+  for (const size_t i : Indices{burst.all() ^ refused}) {
+    (fast & only_packet(i)) != 0 ? egress_.push(link_exit(burst.outs[i]), burst.at(i))
+                                 : slow_path_.receive(burst.mbuf(i));
+  }
 }
 
-bool Forwarder::is_valid_ip(rte_mbuf* packet) noexcept {
-  if ((packet->packet_type & kind_protocol_mask) == kind_arp || header_fault(packet)) return false;
-  truncate(packet, length_of(first_segment(packet)));
-  return true;
-}
-
-FibEntry Forwarder::route(InterfaceId in, const IpAddress& destination) noexcept {
-  const FibEntry target = views_[in].routes->lookup(destination);
-  note({.kind = Step::Kind::route, .interface = in, .target = target, .address = destination});
-  return target;
-}
-
-void Forwarder::receive(rte_mbuf* packet) noexcept {
-  const InterfaceView& view = views_[packet->port];
-  if (view.routes == nullptr) return drops_.drop(packet, Drop::interface_down);
-  if ((packet->packet_type & kind_protocol_mask) == kind_arp) return punt_neighbour_message(packet);
-  if (!validate(packet)) return;
-  const Bytes bytes = first_segment(packet);
-  if (!is_ipv4(packet) && is_neighbour_message(bytes)) return punt_neighbour_message(packet);
-
-  const IpAddress source = source_of(bytes);
-  const IpAddress destination = destination_of(bytes);
-  // A host that has no address yet may still ask a group for one.
-  if (!source.is_unicast() && !(source.is_unspecified() && is_group(destination))) {
-    return drops_.drop(packet, Drop::martian_source);
-  }
-  if (is_group(destination)) return receive_for_group(packet);
-  if (!destination.is_unicast()) return drops_.drop(packet, Drop::martian_destination);
-
-  const bool is_scoped = !destination.is_v4() && destination.is_link_local();
-  const FibEntry target = is_scoped ? FibEntry(Kind::local) : route(packet->port, destination);
-  if (target.kind() == Kind::local || target.kind() == Kind::broadcast) {
-    if (!admits(packet, host_exit(packet->port)) || take_dhcp(packet)) return;
-    return target.kind() == Kind::local && !view.has_host ? answer_ping(packet) : deliver(packet);
-  }
-  if (has(packet, kind_link_multicast)) return drops_.drop(packet, Drop::link_broadcast);
-  if (source.is_link_local() || destination.is_link_local()) {
-    return reject(packet, Drop::beyond_scope, IcmpError::beyond_scope);
-  }
-  // The kernel's own rules decide what leaves by its own interfaces.
-  if (target.kind() != Kind::kernel) return forward(packet, target);
-  if (admits(packet, host_exit(packet->port))) deliver(packet);
-}
-
-void Forwarder::forward(rte_mbuf* packet, FibEntry target,
-                        std::optional<InterfaceId> admitted) noexcept {
-  if (target.kind() == Kind::blackhole) return drops_.drop(packet, Drop::blackhole_route);
-  if (target.kind() == Kind::unreachable) {
-    return reject(packet, Drop::unreachable_route, IcmpError::host_unreachable);
-  }
-  if (target.kind() == Kind::prohibit) {
-    return reject(packet, Drop::unreachable_route, IcmpError::prohibited);
-  }
-  const std::optional<Destination> to = next_hop(packet, target);
-  if (!to) return reject(packet, Drop::no_route, IcmpError::net_unreachable);
-  if (views_[packet->port].isolated[to->interface]) {
-    return reject(packet, Drop::partition_isolation, IcmpError::prohibited);
-  }
-  if (!has(packet, kind_originated)) {
-    if (is_provisional(target, *to)) {
-      packet->packet_type |= kind_unfiltered;
-    } else if (admitted != to->interface && !has(packet, kind_unfiltered) &&
-               !admits(packet, link_exit(to->interface))) {
-      return;
-    }
-    const size_t ttl_offset = is_ipv4(packet) ? Ipv4::ttl_offset : Ipv6::ttl_offset;
-    if (data_of(packet)[ttl_offset] <= 1) {
-      return reject(packet, Drop::ttl_expired, IcmpError::time_exceeded);
-    }
-    if (is_ipv4(packet) && !check_options(packet)) return;
-  }
-  send_to(packet, *to);
-}
-
-// In a subnet that spans two links, a host that is not yet found may be on the other one.
-bool Forwarder::is_provisional(FibEntry target, const Destination& to) const noexcept {
-  if (target.kind() != Kind::on_link || !views_[to.interface].services.partner) return false;
-  const NeighbourTable& neighbours = tables_.neighbours;
-  return !neighbours[neighbours.reader().find(to.interface, to.address)].hop.load().is_resolved();
-}
-
-bool Forwarder::check_options(rte_mbuf* packet) noexcept {
-  const Ipv4OptionsVerdict verdict = inspect_ipv4_options(first_segment(packet));
-  if (verdict.kind == Ipv4Options::malformed) {
-    reject(packet, Drop::bad_ip_header, IcmpError::parameter_problem, verdict.offset);
-  } else if (verdict.kind == Ipv4Options::source_route) {
-    reject(packet, Drop::source_route, IcmpError::source_route_failed);
-  }
-  return verdict.kind == Ipv4Options::ok;
-}
-
-std::optional<Forwarder::Destination> Forwarder::next_hop(const rte_mbuf* packet,
-                                                          FibEntry target) const noexcept {
-  const Bytes bytes = first_segment(packet);
-  if (target.kind() == Kind::on_link) {
-    return Destination{InterfaceId(target.index()), destination_of(bytes)};
-  }
-  uint32_t index = target.index();
-  if (target.kind() == Kind::multipath) {
-    index = tables_.ecmp_groups[index].neighbours[flow_hash(bytes, tables_.seed)].load();
-  } else if (target.kind() != Kind::neighbour) {
-    return std::nullopt;
-  }
-  const Neighbour& router = tables_.neighbours[index];
-  return Destination{router.interface, router.address};
-}
-
-// The kernel has chosen the interface, but its choice of next hop does not survive a TAP.
-Forwarder::Destination Forwarder::next_hop_on(InterfaceId interface,
-                                              const rte_mbuf* packet) const noexcept {
-  const IpAddress destination = destination_of(first_segment(packet));
-  if (is_group(destination) || (!destination.is_v4() && destination.is_link_local())) {
-    return {interface, destination};
-  }
-  const FibEntry target = views_[interface].routes->lookup(destination);
-  if (target.kind() == Kind::broadcast) return {interface, IpAddress::limited_broadcast()};
-  const std::optional<Destination> routed = next_hop(packet, target);
-  if (routed && routed->interface == interface) return *routed;
-  // Nor does it know which of two links that share a subnet a host is on.
-  if (routed && routed->interface == views_[interface].services.partner &&
-      target.kind() == Kind::on_link) {
-    return *routed;
-  }
-  if (target.kind() == Kind::multipath) {
-    for (const auto& index : tables_.ecmp_groups[target.index()].neighbours) {
-      const Neighbour& router = tables_.neighbours[index.load()];
-      if (router.interface == interface) return {interface, router.address};
+void Forwarder::route_from_host(PacketBurst& burst) noexcept {
+  count_traffic(burst, burst.all(), burst.ins, &received_[host_exit(0)]);
+  const OrdinaryPackets ordinary = check_headers(burst, vector_bits_);
+  PacketMask fast = resolve(burst, ordinary);
+  for (const size_t i : Indices{fast}) {
+    const rte_mbuf* const packet = burst.mbuf(i);
+    if (burst.outs[i] != burst.ins[i] || slow_path_.is_leak(packet, burst.outs[i])) {
+      fast ^= only_packet(i);
+    } else {
+      policer_.note_from_host(packet);
     }
   }
-  return {interface, destination};
-}
 
-void Forwarder::receive_from_host(rte_mbuf* packet) noexcept {
-  if (views_[packet->port].routes == nullptr) return drops_.drop(packet, Drop::interface_down);
-  if ((packet->packet_type & kind_protocol_mask) == kind_arp) {
-    return drops_.drop(packet, Drop::unknown_ether_type);
-  }
-  if (!validate(packet)) return;
-  const Bytes bytes = first_segment(packet);
-  if (destination_of(bytes).is_multicast() && may_be_membership_report(bytes)) {
-    rings_.memberships_changed.store(true);
-    punted_ = true;
-  }
-  policer_.note_from_host(packet);
-  packet->packet_type =
-      (packet->packet_type & kind_protocol_mask) | kind_from_host | kind_originated;
-  send_from_host(packet);
-}
-
-void Forwarder::send_from_host(rte_mbuf* packet) noexcept {
-  if (outcome_.trace != nullptr) route(packet->port, destination_of(first_segment(packet)));
-  const Destination to = next_hop_on(packet->port, packet);
-  if (is_leak(packet, to.interface)) return drops_.drop(packet, Drop::partition_isolation);
-  send_to(packet, to);
-}
-
-void Forwarder::reroute(rte_mbuf* packet, InterfaceId old_exit) noexcept {
-  const RoutingDomain* routes = views_[packet->port].routes;
-  if (routes == nullptr) return drops_.drop(packet, Drop::interface_down);
-  if (has(packet, kind_from_host)) return send_from_host(packet);
-  forward(packet, routes->lookup(destination_of(first_segment(packet))), old_exit);
-}
-
-// Whether a kernel that forwards has carried it over from a partition that may not reach this one.
-bool Forwarder::is_leak(const rte_mbuf* packet, InterfaceId out) const noexcept {
-  const InterfaceView& view = views_[out];
-  if (view.link != LinkType::infiniband || view.routes == nullptr) return false;
-  const auto origin = next_hop(packet, view.routes->lookup(source_of(first_segment(packet))));
-  return origin && views_[origin->interface].isolated[out];
-}
-
-void Forwarder::send_to(rte_mbuf* packet, const Destination& to) noexcept {
-  const InterfaceView& view = views_[to.interface];
-  if (view.routes == nullptr) return drops_.drop(packet, Drop::link_down);
-  if (view.link == LinkType::ethernet && is_group(to.address)) {
-    return transmit(packet, to.interface,
-                    NextHop::ethernet(MacAddress::of_group(to.address), view.mtu));
-  }
-  const Neighbour& neighbour =
-      tables_.neighbours[tables_.neighbours.reader().find(to.interface, to.address)];
-  const NextHop hop = neighbour.hop.load(std::memory_order_acquire);
-  note(
-      {.kind = Step::Kind::next_hop, .interface = to.interface, .hop = hop, .address = to.address});
-  const bool may_wait =
-      !hop.is_resolved() || (view.link == LinkType::infiniband && hop.awaits_connection());
-  if (packet->pkt_len <= hop.mtu() || !may_wait) {
-    neighbour.mark_used();
-    return transmit(packet, to.interface, hop);
-  }
-  note({.kind = Step::Kind::held, .interface = to.interface, .hop = hop, .address = to.address});
-  if (!rings_.waiting_packets.try_push({packet, to.address, to.interface})) {
-    drops_.drop(packet, Drop::control_queue_full);
-  }
-  punted_ = true;
-}
-
-void Forwarder::from_control(const Injection& injection) noexcept {
-  switch (injection.action) {
-    case Injection::Action::send:
-      return egress_.push(link_exit(injection.interface), injection.packet, injection.hop);
-    case Injection::Action::resume:
-      return transmit(injection.packet, injection.interface, injection.hop);
-    case Injection::Action::unreachable:
-      return reject(injection.packet, injection.reason, IcmpError::host_unreachable);
-    case Injection::Action::reroute:
-    case Injection::Action::route: return reroute(injection.packet, injection.interface);
-    case Injection::Action::send_on_link:
-      return send_to(injection.packet,
-                     {injection.interface, destination_of(first_segment(injection.packet))});
+  fib_.mark_used(burst, fast);
+  clamp_syns(burst, fast & ordinary.syns);
+  if (fast == burst.all()) [[likely]]
+    return egress_.send(burst);
+  for (const size_t i : Indices{burst.all()}) {
+    (fast & only_packet(i)) != 0 ? egress_.push(link_exit(burst.outs[i]), burst.at(i))
+                                 : slow_path_.receive_from_host(burst.mbuf(i));
   }
 }
 
-void Forwarder::transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
-  if (has(packet, kind_unfiltered) && !admits(packet, link_exit(interface))) return;
-  uint8_t* header = data_of(packet);
-  const bool fits = packet->pkt_len <= hop.mtu();
-  if (!fits &&
-      (!is_ipv4(packet) || (load<Ipv4Header>(header).fragment & Ipv4Header::dont_fragment) != 0)) {
-    return reject(packet, Drop::too_big, IcmpError::too_big, hop.mtu());
+PacketMask Forwarder::resolve(PacketBurst& burst, const OrdinaryPackets& ordinary) noexcept {
+  if (are_alike(burst.ins, burst.all())) {
+    burst.tables.fill(views_.table_of(burst.ins[0]));
+  } else {
+    for (size_t i = 0, end = burst.count; i < end; ++i)
+      burst.tables[i] = views_.table_of(burst.ins[i]);
   }
-  if (!has(packet, kind_originated)) {
-    is_ipv4(packet) ? Ipv4::decrement_ttl(header) : Ipv6::decrement_ttl(header);
-  }
-  clamp(first_segment(packet), packet->port, interface, hop);
-  if (!fits) note({.kind = Step::Kind::fragmented, .hop = hop});
-  note({.kind = Step::Kind::sent, .interface = interface, .hop = hop});
-  if (fits) return egress_.push(link_exit(interface), packet, hop);
-  fragment(packet, interface, hop);
+  return fib_.resolve(burst, ordinary);
 }
 
-void Forwarder::clamp(MutableBytes packet, InterfaceId in, InterfaceId out,
-                      NextHop hop) const noexcept {
-  const InterfaceView& view = views_[out];
-  const bool will_grow = view.link == LinkType::infiniband && hop.awaits_connection();
-  clamp_mss(packet, std::min(will_grow ? view.mtu : hop.mtu(), views_[in].mtu));
+PacketMask Forwarder::without_isolated(const PacketBurst& burst, PacketMask chosen) const noexcept {
+  const auto is_isolated = [&](size_t i) { return views_[burst.ins[i]].isolated[burst.outs[i]]; };
+  if (are_alike(burst.ins, chosen) && are_alike(burst.outs, chosen))
+    return is_isolated(0) ? 0 : chosen;
+  for (const size_t i : Indices{chosen}) {
+    if (is_isolated(i)) [[unlikely]]
+      chosen ^= only_packet(i);
+  }
+  return chosen;
 }
 
-void Forwarder::fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
-  // Enough for the largest packet on the smallest InfiniBand MTU.
-  std::array<rte_mbuf*, 512> room;
-  const size_t count = count_fragments(packet, hop.mtu());
-  if (count > room.size()) return drops_.drop(packet, Drop::too_big);
-  const std::span fragments(room.data(), count);
-  if (!cut_into_fragments(packet, hop.mtu(), pool_, fragments))
-    return drops_.drop(packet, Drop::no_buffer);
-  for (rte_mbuf* piece : fragments) {
-    piece->packet_type = kind_ipv4;
-    egress_.push(link_exit(interface), piece, hop);
+void Forwarder::clamp_syns(const PacketBurst& burst, PacketMask syns) const noexcept {
+  for (const size_t i : Indices{syns}) {
+    slow_path_.clamp(burst.first_segment(i), burst.ins[i], burst.outs[i], burst.hops[i]);
   }
 }
 
-void Forwarder::deliver(rte_mbuf* packet) noexcept {
-  if (!views_[packet->port].has_host) return drops_.drop(packet, Drop::no_host_interface);
-  if (!policer_.admits_to_host(packet)) return drops_.drop(packet, Drop::host_flood);
-  note({.kind = Step::Kind::delivered, .interface = InterfaceId(packet->port)});
-  egress_.push(host_exit(packet->port), packet, NextHop{});
-}
-
-void Forwarder::punt_neighbour_message(rte_mbuf* packet) noexcept {
-  auto& messages = rings_.neighbour_messages;
-  const bool is_crowded = messages.size() >= messages.capacity() / 4 * 3;
-  if (!policer_.admits_neighbour_message(packet, views_[packet->port].link, is_crowded)) {
-    return drops_.drop(packet, Drop::neighbour_flood);
+// While a trace or a capture is running.
+void Forwarder::route_tapped(PacketBurst& burst, bool from_host) noexcept {
+  PacketBurst others;
+  const auto route_others = [&] {
+    if (others.count != 0) from_host ? route_from_host(others) : route_from_link(others);
+    others.count = 0;
+  };
+  for (size_t i = 0; i < burst.count; ++i) {
+    TraceRecord* trace = tap_->follow(burst.mbuf(i), from_host);
+    if (trace == nullptr) {
+      others.add(burst.at(i));
+      continue;
+    }
+    route_others();
+    follow(burst.mbufs[i], from_host, *trace);
+    tap_->arrived();
   }
-  NeighbourMessage* message = messages.back();
-  if (message == nullptr) return drops_.drop(packet, Drop::control_queue_full);
-  // What is cut off is padding, or else the control core finds the message malformed.
-  message->length = std::min<size_t>(packet->data_len, message->bytes.size());
-  std::memcpy(message->bytes.data(), data_of(packet), message->length);
-  message->interface = packet->port;
-  message->is_arp = (packet->packet_type & kind_protocol_mask) == kind_arp;
-  messages.push();
-  note({.kind = Step::Kind::taken});
-  punted_ = true;
-  rte_pktmbuf_free(packet);
+  route_others();
 }
 
-PacketBurst& Forwarder::alone(rte_mbuf* packet, Exit exit) noexcept {
-  alone_.count = 0;
-  alone_.for_host = exit >= max_interfaces;
-  alone_.add(PacketBurst::Entry::of(packet, InterfaceId(exit), {}));
-  return alone_;
-}
+// It is sent alone, so that whichever drop count rises meanwhile is its own.
+void Forwarder::follow(rte_mbuf* packet, bool from_host, TraceRecord& trace) noexcept {
+  using Step = TraceRecord::Step;
+  trace = {.in = InterfaceId(packet->port),
+           .from_host = from_host,
+           .kind = packet->packet_type,
+           .length = packet->pkt_len};
+  std::memcpy(trace.head.data(), data_of(packet),
+              std::min<size_t>(packet->data_len, trace.head.size()));
+  egress_.flush();
+  std::array<uint64_t, drop_reason_count> before;
+  for (size_t i = 0; i < before.size(); ++i) before[i] = drops_[Drop(i)];
 
-std::optional<Drop> Forwarder::refusal(rte_mbuf* packet, Exit exit) noexcept {
-  if (after_routing_.is_empty() ||
-      after_routing_.apply(alone(packet, exit), only_packet(0), outcome_) == 0) {
-    return std::nullopt;
+  features_.set_trace(&trace);
+  received_[from_host ? host_exit(packet->port) : link_exit(packet->port)].add(1, packet->pkt_len);
+  if (from_host) {
+    slow_path_.receive_from_host(packet);
+  } else if (features_.pass_before_routing(packet)) {
+    slow_path_.receive(packet);
   }
-  return outcome_.reasons[0];
-}
-
-bool Forwarder::admits(rte_mbuf* packet, Exit exit) noexcept {
-  const std::optional<Drop> reason = refusal(packet, exit);
-  if (reason) drops_.drop(packet, *reason);
-  return !reason;
+  egress_.flush();
+  const bool is_told = std::ranges::count(trace.taken(), Step::Kind::dropped, &Step::kind) != 0;
+  for (size_t i = 0; i < before.size() && !is_told; ++i) {
+    if (drops_[Drop(i)] != before[i]) trace.add({.kind = Step::Kind::dropped, .reason = Drop(i)});
+  }
+  features_.set_trace(nullptr);
 }
 
 }  // namespace ipoib

@@ -40,6 +40,16 @@ enum PacketKind : uint32_t {
   kind_plain = 128,
 };
 
+inline bool is_ipv4(const rte_mbuf* packet) noexcept {
+  return (packet->packet_type & kind_protocol_mask) == kind_ipv4;
+}
+inline bool is_arp(const rte_mbuf* packet) noexcept {
+  return (packet->packet_type & kind_protocol_mask) == kind_arp;
+}
+inline bool has_flag(const rte_mbuf* packet, PacketKind flag) noexcept {
+  return (packet->packet_type & flag) != 0;
+}
+
 constexpr EtherType ether_type_of(uint32_t kind) noexcept {
   const uint32_t protocol = kind & kind_protocol_mask;
   if (protocol == kind_ipv4) return EtherType::ipv4;

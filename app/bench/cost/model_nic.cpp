@@ -5,6 +5,7 @@
 #include <rte_memory.h>
 #include <sys/mman.h>
 
+#include "device/mbuf_layout.hpp"
 #include "infiniband/soft/evict.hpp"
 
 namespace ipoib::bench::cost {
@@ -23,9 +24,9 @@ uint32_t packet_type_of(const uint8_t* frame) noexcept {
 bool ModelQueue::start(uint16_t port, rte_mempool* pool, bool frees_fast) noexcept {
   if (rte_pktmbuf_alloc_bulk(pool, receive_buffers_.data(), depth) != 0) return false;
   pool_ = pool;
-  data_offset_ = sizeof(rte_mbuf) + rte_pktmbuf_priv_size(pool) + RTE_PKTMBUF_HEADROOM;
+  data_offset_ = buffer_offset(pool) + RTE_PKTMBUF_HEADROOM;
   receive_buffers_[0]->port = port;
-  rearm_ = {load<uint64_t>(&receive_buffers_[0]->rearm_data), RTE_MBUF_F_RX_IP_CKSUM_GOOD};
+  rearm_ = {load<uint64_t>(rearm_and_flags(receive_buffers_[0])), RTE_MBUF_F_RX_IP_CKSUM_GOOD};
   frees_fast_ = frees_fast;
   post(0, depth);
   return true;
@@ -41,7 +42,7 @@ void ModelQueue::stop() noexcept {
 inline void ModelQueue::post(uint32_t first, uint32_t count) noexcept {
   const size_t offset = data_offset_;
   for (size_t i = first; i < first + count; ++i) {
-    receive_ring_[i].posted = {reinterpret_cast<uint8_t*>(receive_buffers_[i]) + offset, 0};
+    receive_ring_[i].posted = {beyond_mbuf(receive_buffers_[i], offset), 0};
   }
 }
 
@@ -58,8 +59,8 @@ uint16_t ModelQueue::receive(rte_mbuf** frames, uint16_t room) noexcept {
   const std::array<uint64_t, 2> rearm = rearm_;
   for (size_t i = 0; i < count; ++i) {
     rte_mbuf* const frame = frames[i] = buffers[i];
-    store(&frame->rearm_data, rearm);
-    store(&frame->rx_descriptor_fields1, ring[i]);
+    store(rearm_and_flags(frame), rearm);
+    store(receive_fields(frame), ring[i]);
   }
   if (rte_mempool_get_bulk(pool_, reinterpret_cast<void**>(buffers), count) != 0) return 0;
   post(first, count);

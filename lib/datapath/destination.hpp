@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+
+#include "datapath/tables.hpp"
+
+namespace ipoib {
+
+// An address on a link, whether or not it has a neighbour entry yet.
+struct Destination {
+  InterfaceId interface;
+  IpAddress address;
+};
+
+// Where a FIB entry sends this packet. Nothing unless it leads to a link.
+std::optional<Destination> next_hop(const Tables& tables, const rte_mbuf* packet,
+                                    FibEntry target) noexcept;
+
+}  // namespace ipoib

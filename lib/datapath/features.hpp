@@ -1,0 +1,67 @@
+#pragma once
+
+#include <bitset>
+#include <optional>
+
+#include "datapath/header_check.hpp"
+#include "datapath/reverse_path.hpp"
+#include "datapath/stage.hpp"
+#include "datapath/tap.hpp"
+#include "datapath/traffic.hpp"
+
+namespace ipoib {
+
+// One worker's two lists of features, which the fast and the slow path both call.
+class Features : Pinned {
+ public:
+  Features(const Tables& tables, const InterfaceViews& views, unsigned worker, Drops& drops)
+      : views_(views), drops_(drops), stage_(worker), reverse_path_(tables, views) {}
+
+  // `strict` interfaces check the reverse path. These three take null for none.
+  void set_policy(Feature* rules, const std::bitset<max_interfaces>& strict) noexcept {
+    after_routing_.set(AfterRouting::rules, rules);
+    reverse_path_.strict = strict;
+    before_routing_.set(BeforeRouting::reverse_path, strict.any() ? &reverse_path_ : nullptr);
+  }
+  void set_stage(Stage* stage) noexcept {
+    stage_.stage = stage;
+    before_routing_.set(BeforeRouting::stage, stage != nullptr ? &stage_ : nullptr);
+  }
+  void set_tap(Tap* tap) noexcept { before_routing_.set(BeforeRouting::tap, tap); }
+
+  bool any_before_routing() const noexcept { return !before_routing_.is_empty(); }
+  bool any_after_routing() const noexcept { return !after_routing_.is_empty(); }
+  // Drops what they refuse, and takes it out of the burst.
+  void apply_before_routing(PacketBurst& burst, unsigned vector_bits) noexcept;
+  // Drops what they refuse, and returns it.
+  PacketMask apply_after_routing(PacketBurst& burst, PacketMask chosen) noexcept;
+
+  // For one packet. The first drops it if it returns false, and the second drops nothing.
+  bool pass_before_routing(rte_mbuf* packet) noexcept;
+  std::optional<Drop> refusal(rte_mbuf* packet, Exit exit) noexcept;
+
+  // Where the steps of the present packet are noted. Returns the last. Null is for no trace.
+  TraceRecord* set_trace(TraceRecord* trace) noexcept {
+    return std::exchange(outcome_.trace, trace);
+  }
+  bool is_tracing() const noexcept { return outcome_.trace != nullptr; }
+  void note(const TraceRecord::Step& step) const noexcept {
+    if (is_tracing()) [[unlikely]]
+      outcome_.trace->add(step);
+  }
+
+ private:
+  PacketBurst& alone(rte_mbuf* packet, Exit exit) noexcept;
+  void drop_refused(const PacketBurst& burst, PacketMask refused) noexcept;
+
+  FeatureList<BeforeRouting> before_routing_;
+  FeatureList<AfterRouting> after_routing_;
+  const InterfaceViews& views_;
+  Drops& drops_;
+  Feature::Outcome outcome_;
+  StageFeature stage_;
+  ReversePathCheck reverse_path_;
+  PacketBurst alone_;
+};
+
+}  // namespace ipoib

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "datapath/policer.hpp"
+#include "datapath/punt_rings.hpp"
+
+namespace ipoib {
+
+// Puts packets on one worker's punt rings. Each call says why it could not, and frees nothing.
+class Punter : Pinned {
+ public:
+  Punter(PuntRings& rings, Policer& policer) : rings_(rings), policer_(policer) {}
+
+  // These three copy the packet.
+  std::optional<Drop> neighbour_message(const rte_mbuf* packet, LinkType link) noexcept;
+  std::optional<Drop> membership_message(const rte_mbuf* packet) noexcept;
+  std::optional<Drop> dhcp_message(const rte_mbuf* packet) noexcept;
+  // This one gives it away.
+  std::optional<Drop> unresolved(const WaitingPacket& waiting) noexcept;
+  // The host has sent IGMP or MLD.
+  void memberships_changed() noexcept {
+    rings_.memberships_changed.store(true);
+    punted_ = true;
+  }
+
+  // Whether the control core has been given anything since the last call.
+  bool take_punted() noexcept { return std::exchange(punted_, false); }
+
+ private:
+  PuntRings& rings_;
+  Policer& policer_;
+  bool punted_ = false;
+};
+
+}  // namespace ipoib

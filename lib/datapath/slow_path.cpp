@@ -1,0 +1,340 @@
+#include "datapath/slow_path.hpp"
+
+#include "datapath/fragments.hpp"
+#include "datapath/ip_versions.hpp"
+#include "datapath/validation.hpp"
+#include "device/buffers.hpp"
+#include "protocol/wire/nd.hpp"
+#include "protocol/wire/tcp.hpp"
+
+namespace ipoib {
+namespace {
+
+using Kind = FibEntry::Kind;
+
+bool is_group(const IpAddress& address) noexcept {
+  return address.is_multicast() || address == IpAddress::limited_broadcast();
+}
+
+bool may_be_membership_report(Bytes packet) noexcept {
+  const auto transport = find_transport(packet);
+  return transport &&
+         (transport->protocol == ip_protocol::igmp || transport->protocol == ip_protocol::icmpv6);
+}
+
+}  // namespace
+
+FibEntry SlowPath::route(InterfaceId in, const IpAddress& destination) noexcept {
+  const FibEntry target = views_[in].routes->lookup(destination);
+  note({.kind = Step::Kind::route, .interface = in, .target = target, .address = destination});
+  return target;
+}
+
+void SlowPath::receive(rte_mbuf* packet) noexcept {
+  const InterfaceView& view = views_[packet->port];
+  if (view.routes == nullptr) return drops_.drop(packet, Drop::interface_down);
+  if (is_arp(packet)) return punt_neighbour_message(packet);
+  if (const auto fault = validate_ip(packet)) return drops_.drop(packet, *fault);
+  const Bytes bytes = first_segment(packet);
+  if (!is_ipv4(packet) && is_neighbour_message(bytes)) return punt_neighbour_message(packet);
+
+  const IpAddress source = source_of(bytes);
+  const IpAddress destination = destination_of(bytes);
+  // A host that has no address yet may still ask a group for one.
+  if (!source.is_unicast() && !(source.is_unspecified() && is_group(destination))) {
+    return drops_.drop(packet, Drop::martian_source);
+  }
+  if (is_group(destination)) return receive_for_group(packet);
+  if (!destination.is_unicast()) return drops_.drop(packet, Drop::martian_destination);
+
+  const bool is_scoped = !destination.is_v4() && destination.is_link_local();
+  const FibEntry target = is_scoped ? FibEntry(Kind::local) : route(packet->port, destination);
+  if (target.kind() == Kind::local || target.kind() == Kind::broadcast) {
+    if (!admits(packet, host_exit(packet->port)) || dhcp_.take(packet)) return;
+    return target.kind() == Kind::local && !view.has_host ? answer_ping(packet) : deliver(packet);
+  }
+  if (has_flag(packet, kind_link_multicast)) return drops_.drop(packet, Drop::link_broadcast);
+  if (source.is_link_local() || destination.is_link_local()) {
+    return reject(packet, Drop::beyond_scope, IcmpError::beyond_scope);
+  }
+  // The kernel's own rules decide what leaves by its own interfaces.
+  if (target.kind() != Kind::kernel) return forward(packet, target);
+  if (admits(packet, host_exit(packet->port))) deliver(packet);
+}
+
+void SlowPath::forward(rte_mbuf* packet, FibEntry target,
+                       std::optional<InterfaceId> admitted) noexcept {
+  if (target.kind() == Kind::blackhole) return drops_.drop(packet, Drop::blackhole_route);
+  if (target.kind() == Kind::unreachable) {
+    return reject(packet, Drop::unreachable_route, IcmpError::host_unreachable);
+  }
+  if (target.kind() == Kind::prohibit) {
+    return reject(packet, Drop::unreachable_route, IcmpError::prohibited);
+  }
+  const std::optional<Destination> to = next_hop(tables_, packet, target);
+  if (!to) return reject(packet, Drop::no_route, IcmpError::net_unreachable);
+  if (views_[packet->port].isolated[to->interface]) {
+    return reject(packet, Drop::partition_isolation, IcmpError::prohibited);
+  }
+  if (!has_flag(packet, kind_originated)) {
+    if (is_provisional(target, *to)) {
+      packet->packet_type |= kind_unfiltered;
+    } else if (admitted != to->interface && !has_flag(packet, kind_unfiltered) &&
+               !admits(packet, link_exit(to->interface))) {
+      return;
+    }
+    const size_t ttl_offset = is_ipv4(packet) ? Ipv4::ttl_offset : Ipv6::ttl_offset;
+    if (data_of(packet)[ttl_offset] <= 1) {
+      return reject(packet, Drop::ttl_expired, IcmpError::time_exceeded);
+    }
+    if (is_ipv4(packet) && !check_options(packet)) return;
+  }
+  send_to(packet, *to);
+}
+
+// In a subnet that spans two links, a host that is not yet found may be on the other one.
+bool SlowPath::is_provisional(FibEntry target, const Destination& to) const noexcept {
+  if (target.kind() != Kind::on_link || !views_[to.interface].services.partner) return false;
+  const NeighbourTable& neighbours = tables_.neighbours;
+  return !neighbours[neighbours.reader().find(to.interface, to.address)].hop.load().is_resolved();
+}
+
+bool SlowPath::check_options(rte_mbuf* packet) noexcept {
+  const Ipv4OptionsVerdict verdict = inspect_ipv4_options(first_segment(packet));
+  if (verdict.kind == Ipv4Options::malformed) {
+    reject(packet, Drop::bad_ip_header, IcmpError::parameter_problem, verdict.offset);
+  } else if (verdict.kind == Ipv4Options::source_route) {
+    reject(packet, Drop::source_route, IcmpError::source_route_failed);
+  }
+  return verdict.kind == Ipv4Options::ok;
+}
+
+// The kernel has chosen the interface, but its choice of next hop does not survive a TAP.
+Destination SlowPath::next_hop_on(InterfaceId interface, const rte_mbuf* packet) const noexcept {
+  const IpAddress destination = destination_of(first_segment(packet));
+  if (is_group(destination) || (!destination.is_v4() && destination.is_link_local())) {
+    return {interface, destination};
+  }
+  const FibEntry target = views_[interface].routes->lookup(destination);
+  if (target.kind() == Kind::broadcast) return {interface, IpAddress::limited_broadcast()};
+  const std::optional<Destination> routed = next_hop(tables_, packet, target);
+  if (routed && routed->interface == interface) return *routed;
+  // Nor does it know which of two links that share a subnet a host is on.
+  if (routed && routed->interface == views_[interface].services.partner &&
+      target.kind() == Kind::on_link) {
+    return *routed;
+  }
+  if (target.kind() == Kind::multipath) {
+    for (const auto& index : tables_.ecmp_groups[target.index()].neighbours) {
+      const Neighbour& router = tables_.neighbours[index.load()];
+      if (router.interface == interface) return {interface, router.address};
+    }
+  }
+  return {interface, destination};
+}
+
+void SlowPath::receive_from_host(rte_mbuf* packet) noexcept {
+  if (views_[packet->port].routes == nullptr) return drops_.drop(packet, Drop::interface_down);
+  if (is_arp(packet)) {
+    return drops_.drop(packet, Drop::unknown_ether_type);
+  }
+  if (const auto fault = validate_ip(packet)) return drops_.drop(packet, *fault);
+  const Bytes bytes = first_segment(packet);
+  if (destination_of(bytes).is_multicast() && may_be_membership_report(bytes)) {
+    punter_.memberships_changed();
+  }
+  policer_.note_from_host(packet);
+  packet->packet_type =
+      (packet->packet_type & kind_protocol_mask) | kind_from_host | kind_originated;
+  send_from_host(packet);
+}
+
+void SlowPath::send_from_host(rte_mbuf* packet) noexcept {
+  if (features_.is_tracing()) route(packet->port, destination_of(first_segment(packet)));
+  const Destination to = next_hop_on(packet->port, packet);
+  if (is_leak(packet, to.interface)) return drops_.drop(packet, Drop::partition_isolation);
+  send_to(packet, to);
+}
+
+void SlowPath::reroute(rte_mbuf* packet, InterfaceId old_exit) noexcept {
+  const RoutingDomain* routes = views_[packet->port].routes;
+  if (routes == nullptr) return drops_.drop(packet, Drop::interface_down);
+  if (has_flag(packet, kind_from_host)) return send_from_host(packet);
+  forward(packet, routes->lookup(destination_of(first_segment(packet))), old_exit);
+}
+
+// Whether a kernel that forwards has carried it over from a partition that may not reach this one.
+bool SlowPath::is_leak(const rte_mbuf* packet, InterfaceId out) const noexcept {
+  const InterfaceView& view = views_[out];
+  if (view.link != LinkType::infiniband || view.routes == nullptr) return false;
+  const auto origin =
+      next_hop(tables_, packet, view.routes->lookup(source_of(first_segment(packet))));
+  return origin && views_[origin->interface].isolated[out];
+}
+
+void SlowPath::send_to(rte_mbuf* packet, const Destination& to) noexcept {
+  const InterfaceView& view = views_[to.interface];
+  if (view.routes == nullptr) return drops_.drop(packet, Drop::link_down);
+  if (view.link == LinkType::ethernet && is_group(to.address)) {
+    return transmit(packet, to.interface,
+                    NextHop::ethernet(MacAddress::of_group(to.address), view.mtu));
+  }
+  const Neighbour& neighbour =
+      tables_.neighbours[tables_.neighbours.reader().find(to.interface, to.address)];
+  const NextHop hop = neighbour.hop.load(std::memory_order_acquire);
+  note(
+      {.kind = Step::Kind::next_hop, .interface = to.interface, .hop = hop, .address = to.address});
+  const bool may_wait =
+      !hop.is_resolved() || (view.link == LinkType::infiniband && hop.awaits_connection());
+  if (packet->pkt_len <= hop.mtu() || !may_wait) {
+    neighbour.mark_used();
+    return transmit(packet, to.interface, hop);
+  }
+  note({.kind = Step::Kind::held, .interface = to.interface, .hop = hop, .address = to.address});
+  if (const auto fault = punter_.unresolved({packet, to.address, to.interface})) {
+    drops_.drop(packet, *fault);
+  }
+}
+
+void SlowPath::from_control(const Injection& injection) noexcept {
+  switch (injection.action) {
+    case Injection::Action::send:
+      return egress_.push(link_exit(injection.interface), injection.packet, injection.hop);
+    case Injection::Action::resume:
+      return transmit(injection.packet, injection.interface, injection.hop);
+    case Injection::Action::unreachable:
+      return reject(injection.packet, injection.reason, IcmpError::host_unreachable);
+    case Injection::Action::reroute:
+    case Injection::Action::route: return reroute(injection.packet, injection.interface);
+    case Injection::Action::send_on_link:
+      return send_to(injection.packet,
+                     {injection.interface, destination_of(first_segment(injection.packet))});
+  }
+}
+
+void SlowPath::transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
+  if (has_flag(packet, kind_unfiltered) && !admits(packet, link_exit(interface))) return;
+  uint8_t* header = data_of(packet);
+  const bool fits = packet->pkt_len <= hop.mtu();
+  if (!fits &&
+      (!is_ipv4(packet) || (load<Ipv4Header>(header).fragment & Ipv4Header::dont_fragment) != 0)) {
+    return reject(packet, Drop::too_big, IcmpError::too_big, hop.mtu());
+  }
+  if (!has_flag(packet, kind_originated)) {
+    is_ipv4(packet) ? Ipv4::decrement_ttl(header) : Ipv6::decrement_ttl(header);
+  }
+  clamp(first_segment(packet), packet->port, interface, hop);
+  if (!fits) note({.kind = Step::Kind::fragmented, .hop = hop});
+  note({.kind = Step::Kind::sent, .interface = interface, .hop = hop});
+  if (fits) return egress_.push(link_exit(interface), packet, hop);
+  fragment(packet, interface, hop);
+}
+
+void SlowPath::clamp(MutableBytes packet, InterfaceId in, InterfaceId out,
+                     NextHop hop) const noexcept {
+  const InterfaceView& view = views_[out];
+  const bool will_grow = view.link == LinkType::infiniband && hop.awaits_connection();
+  clamp_mss(packet, std::min(will_grow ? view.mtu : hop.mtu(), views_[in].mtu));
+}
+
+void SlowPath::fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
+  // Enough for the largest packet on the smallest InfiniBand MTU.
+  std::array<rte_mbuf*, 512> room;
+  const size_t count = count_fragments(packet, hop.mtu());
+  if (count > room.size()) return drops_.drop(packet, Drop::too_big);
+  const std::span fragments(room.data(), count);
+  if (!cut_into_fragments(packet, hop.mtu(), pool_, fragments))
+    return drops_.drop(packet, Drop::no_buffer);
+  for (rte_mbuf* piece : fragments) {
+    piece->packet_type = kind_ipv4;
+    egress_.push(link_exit(interface), piece, hop);
+  }
+}
+
+void SlowPath::deliver(rte_mbuf* packet) noexcept {
+  if (!views_[packet->port].has_host) return drops_.drop(packet, Drop::no_host_interface);
+  if (!policer_.admits_to_host(packet)) return drops_.drop(packet, Drop::host_flood);
+  note({.kind = Step::Kind::delivered, .interface = InterfaceId(packet->port)});
+  egress_.push(host_exit(packet->port), packet, NextHop{});
+}
+
+bool SlowPath::admits(rte_mbuf* packet, Exit exit) noexcept {
+  const std::optional<Drop> reason = features_.refusal(packet, exit);
+  if (reason) drops_.drop(packet, *reason);
+  return !reason;
+}
+
+void SlowPath::receive_for_group(rte_mbuf* packet) noexcept {
+  const InterfaceView& view = views_[packet->port];
+  const Bytes bytes = first_segment(packet);
+  const IpAddress group = destination_of(bytes);
+  const bool is_proxied = group.is_multicast() && view.services.multicast != nullptr;
+  const bool is_membership = is_proxied && is_membership_message(bytes);
+  if (is_proxied && !is_membership) {
+    const MulticastRoutes& routes = *view.services.multicast->load(std::memory_order_acquire);
+    if (MulticastRoutes::covers(routes.groups, group)) return replicate(packet, routes);
+  }
+  if (!admits(packet, host_exit(packet->port))) return;
+  if (!group.is_multicast() && dhcp_.take(packet)) return;
+  if (!is_membership) return deliver(packet);
+  if (const auto fault = punter_.membership_message(packet)) return drops_.drop(packet, *fault);
+  note({.kind = Step::Kind::taken});
+  view.has_host ? deliver(packet) : rte_pktmbuf_free(packet);
+}
+
+void SlowPath::replicate(rte_mbuf* packet, const MulticastRoutes& routes) noexcept {
+  const MulticastRouter::Fanout to = multicast_.route(packet, routes);
+  const IpAddress group = destination_of(first_segment(packet));
+  if (to.count == 0 && !to.for_host)
+    return drops_.drop(packet, to.fault.value_or(Drop::no_listener));
+
+  // Each exit writes its own headers, so all but the last get a copy.
+  for (size_t i = 0; i < to.count; ++i) {
+    const bool is_last = i + 1 == to.count && !to.for_host;
+    rte_mbuf* copy = is_last ? packet : rte_pktmbuf_copy(packet, pool_, 0, UINT32_MAX);
+    if (copy == nullptr) {
+      drops_.count(Drop::no_buffer);
+      continue;
+    }
+    // Without its link's flag, an IPv6 sender hears of a smaller MTU: RFC 4443 section 3.2.
+    copy->packet_type &= kind_protocol_mask;
+    send_to(copy, {to.links[i], group});
+  }
+  if (to.for_host) deliver(packet);
+}
+
+void SlowPath::reject(rte_mbuf* packet, Drop reason, IcmpError error, uint32_t detail) noexcept {
+  // What becomes of the error is no part of this packet's trace.
+  TraceRecord* trace = features_.set_trace(nullptr);
+  rte_mbuf* const reply = icmp_.make_error(packet, error, detail, pool_);
+  if (reply != nullptr) has_flag(packet, kind_from_host) ? deliver(reply) : originate(reply);
+  features_.set_trace(trace);
+  drops_.drop(packet, reason);
+  if (reply != nullptr) note({.kind = Step::Kind::reported});
+  note({.kind = Step::Kind::dropped, .reason = reason});
+}
+
+void SlowPath::answer_ping(rte_mbuf* packet) noexcept {
+  if (!icmp_.answer_echo(packet)) return drops_.drop(packet, Drop::no_host_interface);
+  note({.kind = Step::Kind::answered});
+  originate(packet);
+}
+
+// Routes a reply as if it had come in where its cause did, so that it obeys the same isolation.
+void SlowPath::originate(rte_mbuf* packet) noexcept {
+  packet->packet_type |= kind_originated;
+  const IpAddress destination = destination_of(first_segment(packet));
+  if (destination.is_link_local()) {
+    return send_to(packet, {InterfaceId(packet->port), destination});
+  }
+  forward(packet, route(packet->port, destination));
+}
+
+void SlowPath::punt_neighbour_message(rte_mbuf* packet) noexcept {
+  const auto fault = punter_.neighbour_message(packet, views_[packet->port].link);
+  if (fault) return drops_.drop(packet, *fault);
+  note({.kind = Step::Kind::taken});
+  rte_pktmbuf_free(packet);
+}
+
+}  // namespace ipoib

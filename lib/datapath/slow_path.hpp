@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+
+#include "datapath/destination.hpp"
+#include "datapath/dhcp_intercept.hpp"
+#include "datapath/egress.hpp"
+#include "datapath/icmp_responder.hpp"
+#include "datapath/multicast_router.hpp"
+
+namespace ipoib {
+
+// Deals with any packet, one at a time: RFC 1812 and RFC 4443.
+class SlowPath : Pinned {
+ public:
+  SlowPath(const Tables& tables, const InterfaceViews& views, Features& features, Policer& policer,
+           Punter& punter, Egress& egress, Drops& drops)
+      : tables_(tables),
+        views_(views),
+        features_(features),
+        policer_(policer),
+        punter_(punter),
+        egress_(egress),
+        drops_(drops) {}
+
+  // For the packets that it makes itself.
+  void set_pool(rte_mempool* pool) noexcept { pool_ = pool; }
+
+  // The first comes after the features before routing.
+  void receive(rte_mbuf* packet) noexcept;
+  void receive_from_host(rte_mbuf* packet) noexcept;
+  void from_control(const Injection& injection) noexcept;
+
+  // The fast path needs these two as well.
+  bool is_leak(const rte_mbuf* packet, InterfaceId out) const noexcept;
+  void clamp(MutableBytes packet, InterfaceId in, InterfaceId out, NextHop hop) const noexcept;
+
+ private:
+  using Step = TraceRecord::Step;
+
+  void note(const Step& step) const noexcept { features_.note(step); }
+  void send_from_host(rte_mbuf* packet) noexcept;
+  void reroute(rte_mbuf* packet, InterfaceId old_exit) noexcept;
+  FibEntry route(InterfaceId in, const IpAddress& destination) noexcept;
+  // The rules are not asked again about `admitted`.
+  void forward(rte_mbuf* packet, FibEntry target,
+               std::optional<InterfaceId> admitted = {}) noexcept;
+  bool is_provisional(FibEntry target, const Destination& to) const noexcept;
+  bool check_options(rte_mbuf* packet) noexcept;
+  Destination next_hop_on(InterfaceId interface, const rte_mbuf* packet) const noexcept;
+  void send_to(rte_mbuf* packet, const Destination& to) noexcept;
+  void transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept;
+  void fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept;
+  void deliver(rte_mbuf* packet) noexcept;
+  void punt_neighbour_message(rte_mbuf* packet) noexcept;
+  // Drops the packet if not.
+  bool admits(rte_mbuf* packet, Exit exit) noexcept;
+  void receive_for_group(rte_mbuf* packet) noexcept;
+  void replicate(rte_mbuf* packet, const MulticastRoutes& routes) noexcept;
+  void reject(rte_mbuf* packet, Drop reason, IcmpError error, uint32_t detail = 0) noexcept;
+  void answer_ping(rte_mbuf* packet) noexcept;
+  void originate(rte_mbuf* packet) noexcept;
+
+  const Tables& tables_;
+  const InterfaceViews& views_;
+  Features& features_;
+  Policer& policer_;
+  Punter& punter_;
+  Egress& egress_;
+  Drops& drops_;
+  rte_mempool* pool_ = nullptr;
+  IcmpResponder icmp_{tables_, views_, drops_};
+  MulticastRouter multicast_{tables_, views_, features_};
+  DhcpIntercept dhcp_{views_, punter_, features_, drops_};
+};
+
+}  // namespace ipoib

@@ -1,0 +1,37 @@
+#include "datapath/validation.hpp"
+
+#include "protocol/wire/checksum.hpp"
+#include "protocol/wire/ip.hpp"
+
+namespace ipoib {
+
+namespace {
+
+std::optional<Drop> header_fault(const rte_mbuf* packet) noexcept {
+  const Bytes bytes = first_segment(packet);
+  const Family family = is_ipv4(packet) ? Family::ipv4 : Family::ipv6;
+  if (bytes.size() < ip_header_size(family)) return Drop::truncated_packet;
+  if (family_of(bytes) != family) return Drop::bad_ip_header;
+  if (length_of(bytes) > packet->pkt_len) return Drop::truncated_packet;
+  if (family == Family::ipv6) {
+    if (source_of(bytes).is_v4()) return Drop::martian_source;
+    if (destination_of(bytes).is_v4()) return Drop::martian_destination;
+    return std::nullopt;
+  }
+  const size_t header_size = load<Ipv4Header>(bytes.data()).size();
+  if (header_size < sizeof(Ipv4Header) || header_size > length_of(bytes)) {
+    return Drop::bad_ip_header;
+  }
+  if (!Checksum().add(bytes.first(header_size)).is_valid()) return Drop::bad_ip_checksum;
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Drop> validate_ip(rte_mbuf* packet) noexcept {
+  const std::optional<Drop> fault = header_fault(packet);
+  if (!fault) truncate(packet, length_of(first_segment(packet)));
+  return fault;
+}
+
+}  // namespace ipoib
