@@ -119,11 +119,9 @@ int capture(const Invocation& invocation) {
 
 }  // namespace
 
-Command capture_command() {
+Action capture_action() {
   using Kind = Parameter::Kind;
-  return {"capture",
-          "Write the packets that cross a link as pcap",
-          capture,
+  return {capture,
           {{"-i,--interface", "Default: every InfiniBand interface", Kind::optional, "NAME"},
            {"-w,--write", "Default: standard output", Kind::optional, "FILE"},
            {"-c,--count", "Stop after this many packets", Kind::optional, "N"},

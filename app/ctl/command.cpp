@@ -29,7 +29,7 @@ std::optional<uint64_t> Invocation::number(const std::string& key, uint64_t leas
 api::Client Invocation::connect() const {
   // A reload may have thousands of patterns to compile.
   return api::Client(socket ? std::vector{*socket} : api::socket_search_path(),
-                     std::string_view(command->name) == "reload" ? 5min : 30s);
+                     command->command == api::Command::reload ? 5min : 30s);
 }
 
 api::Json Invocation::ask(std::vector<std::string> arguments) const {

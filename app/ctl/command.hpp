@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "manage/api/client.hpp"
+#include "manage/api/commands.hpp"
 
 namespace ipoib::ctl {
 
@@ -59,13 +60,13 @@ void print(std::string_view bytes);
 // Asks the daemon, and shows the result.
 int show_report(const Invocation& invocation);
 
-struct Command {
-  const char* name;
-  const char* summary;
+// What a command does here, beyond asking the daemon.
+struct Action {
   int (*run)(const Invocation&) = show_report;  // returns the exit status
   std::vector<Parameter> parameters;
-  const char* alias = nullptr;
 };
+
+struct Command : api::CommandInfo, Action {};
 
 // In the order of --help.
 std::vector<Command> commands();

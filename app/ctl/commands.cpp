@@ -2,28 +2,28 @@
 
 namespace ipoib::ctl {
 
+namespace {
+
+Action action_of(api::Command command) {
+  switch (command) {
+    case api::Command::capture: return capture_action();
+    case api::Command::doctor: return doctor_action();
+    case api::Command::drain: return drain_action();
+    case api::Command::explain: return explain_action();
+    case api::Command::status: return status_action();
+    case api::Command::trace: return trace_action();
+    default: return {};
+  }
+}
+
+}  // namespace
+
 std::vector<Command> commands() {
-  return {
-      status_command(),
-      doctor_command(),
-      {.name = "neighbours",
-       .summary = "Addresses resolved by ARP and IPv6 neighbour discovery",
-       .alias = "neighbors"},
-      {"paths", "InfiniBand path records"},
-      {"groups", "InfiniBand multicast groups"},
-      {"connections", "Connected-mode peers"},
-      {"routes", "The forwarding tables"},
-      {"services", "Proxied hosts, DHCP relays and multicast listeners"},
-      {"rules", "The rules, and how many packets each has matched"},
-      {"drops", "Dropped packets, by reason"},
-      {"workers", "Each worker core's load"},
-      explain_command(),
-      trace_command(),
-      capture_command(),
-      {"reload", "Apply the changes in the configuration file"},
-      drain_command(),
-      {"resume", "Take traffic again after a drain"},
-  };
+  std::vector<Command> all;
+  for (const api::CommandInfo& info : api::commands) {
+    if (info.summary != nullptr) all.push_back({info, action_of(info.command)});
+  }
+  return all;
 }
 
 }  // namespace ipoib::ctl

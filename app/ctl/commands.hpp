@@ -5,11 +5,11 @@
 // The commands that do more than show a report. Each has a file of its own.
 namespace ipoib::ctl {
 
-Command capture_command();
-Command doctor_command();
-Command drain_command();
-Command explain_command();
-Command status_command();
-Command trace_command();
+Action capture_action();
+Action doctor_action();
+Action drain_action();
+Action explain_action();
+Action status_action();
+Action trace_action();
 
 }  // namespace ipoib::ctl

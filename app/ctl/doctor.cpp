@@ -47,10 +47,8 @@ int run_doctor(const Invocation& invocation) {
 
 }  // namespace
 
-Command doctor_command() {
-  return {"doctor",
-          "What is wrong with the host or the fabric, and what to change",
-          run_doctor,
+Action doctor_action() {
+  return {run_doctor,
           {{"--config", "If no daemon runs, examine the host for this file",
             Parameter::Kind::optional, "FILE"}}};
 }

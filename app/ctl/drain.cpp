@@ -28,8 +28,8 @@ int drain(const Invocation& invocation) {
 
 }  // namespace
 
-Command drain_command() {
-  return {"drain", "Hand traffic over to other gateways, and wait until it has gone", drain};
+Action drain_action() {
+  return {drain};
 }
 
 }  // namespace ipoib::ctl

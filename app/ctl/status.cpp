@@ -36,10 +36,8 @@ int run_status(const Invocation& invocation) {
 
 }  // namespace
 
-Command status_command() {
-  return {"status",
-          "The engine and its interfaces",
-          run_status,
+Action status_action() {
+  return {run_status,
           {{"-w,--watch", "Live rates, worker load and drops, until Ctrl-C"},
            {"--interval", "Between updates (default: 1)", Parameter::Kind::optional, "SECONDS"},
            {"--count", "Stop after this many updates", Parameter::Kind::optional, "N"}}};

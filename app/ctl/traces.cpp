@@ -52,11 +52,9 @@ int trace(const Invocation& invocation) {
 
 }  // namespace
 
-Command explain_command() {
+Action explain_action() {
   using Kind = Parameter::Kind;
-  return {"explain",
-          "What would become of a packet, and why",
-          explain,
+  return {explain,
           {{"SRC", "Its source address", Kind::required},
            {"DST", "Its destination address", Kind::required},
            {"--in", "Where it arrives. Default: by the route to SRC", Kind::optional, "NAME"},
@@ -67,11 +65,9 @@ Command explain_command() {
            {"--payload", "What follows its transport header", Kind::optional, "TEXT"}}};
 }
 
-Command trace_command() {
+Action trace_action() {
   using Kind = Parameter::Kind;
-  return {"trace",
-          "Follow the next packets through the stages",
-          trace,
+  return {trace,
           {{"-c,--count", "How many. Default: 10", Kind::optional, "N"},
            {"-i,--interface", "Only those that arrive there", Kind::optional, "NAME"},
            {"--seconds", "Give up after this long", Kind::optional, "N"},

@@ -2,6 +2,7 @@ base_needs = [lib_headers, fmt, threads]
 base = declare_dependency(
   link_with: static_library(
     'ipoib-base',
+    'background.cpp',
     'event_loop.cpp',
     'fmt_instance.cpp',
     'log.cpp',

@@ -66,10 +66,10 @@ class ConnectionCall final : public Call {
 
 class Server::State : Pinned {
  public:
-  State(EventLoop& loop, const std::string& path, Handler handler, Aside aside)
+  State(EventLoop& loop, const std::string& path, Handler handler, Background* background)
       : loop_(loop),
         handler_(std::move(handler)),
-        aside_(std::move(aside)),
+        background_(background),
         listener_(path),
         watch_(loop, listener_.fd(), [this] { accept_client(); }) {}
 
@@ -159,40 +159,58 @@ class Server::State : Pinned {
   // One at a time, so that the control core's other work comes in between.
   void serve_queued() {
     const auto next = oldest(Phase::queued);
-    if (is_serving_ || next == clients_.end() || !requests_.take(now_)) return;
-    const auto [id, connection] = *next;
-    is_serving_ = true;
-    try {
-      std::string line = answer(connection);
-      requests_.book(now_, int(line.size() / reply_bytes_per_request));
-      make_room_for_reply(line.size());
-      connection->reply(std::move(line));
-    } catch (const std::exception& error) {
-      connection->refuse(encode_error(error.what()));
-    }
-    is_serving_ = false;
-    if (connection->phase() == Phase::closed) clients_.erase(id);
-  }
-
-  std::string answer(const std::shared_ptr<Connection>& connection) {
+    if (slow_call_ || next == clients_.end() || !requests_.take(now_)) return;
     const auto is_stream = [](const auto& client) {
       return client.second->phase() == Phase::streaming;
     };
-    ConnectionCall call(connection, std::ranges::count_if(clients_, is_stream));
-    const Json result = handler_(call);
-    if (!call.later) return encode_result(result);
-    std::string line;
-    aside_([&line, &later = call.later] { line = encode_result(std::exchange(later, {})()); });
-    return line;
+    const uint64_t id = next->first;
+    const std::shared_ptr<Connection> connection = next->second;
+    respond(id, *connection, [&]() -> std::optional<std::string> {
+      auto call =
+          std::make_unique<ConnectionCall>(connection, std::ranges::count_if(clients_, is_stream));
+      const Json result = handler_(*call);
+      if (!call->later) return encode_result(result);
+      slow_call_ = std::move(call);
+      answer_later(id, connection);
+      return std::nullopt;
+    });
+  }
+
+  void answer_later(uint64_t id, const std::shared_ptr<Connection>& connection) {
+    const auto line = std::make_shared<std::string>();
+    background_->submit(
+        [line, &later = slow_call_->later] { *line = encode_result(std::exchange(later, {})()); },
+        [this, id, connection, line](std::future<void> outcome) {
+          respond(id, *connection, [&] {
+            const std::unique_ptr<ConnectionCall> call = std::move(slow_call_);
+            outcome.get();
+            if (call->commit) call->commit();
+            return std::optional(std::move(*line));
+          });
+        });
+  }
+
+  // Sends the line that `make` gives, if it gives one, or else what it throws.
+  void respond(uint64_t id, Connection& connection, const auto& make) {
+    try {
+      if (std::optional<std::string> line = make()) {
+        requests_.book(now_, int(line->size() / reply_bytes_per_request));
+        make_room_for_reply(line->size());
+        connection.reply(std::move(*line));
+      }
+    } catch (const std::exception& error) {
+      connection.refuse(encode_error(error.what()));
+    }
+    if (connection.phase() == Phase::closed) clients_.erase(id);
   }
 
   EventLoop& loop_;
   Handler handler_;
-  Aside aside_;
+  Background* background_;
   Listener listener_;
   EventLoop::Watch watch_;
   bool is_paused_ = false;
-  bool is_serving_ = false;  // a slow handler may run the event loop meanwhile
+  std::unique_ptr<ConnectionCall> slow_call_;  // whose result is being made
   TokenBucket connections_{connections_per_second, int{max_clients}};
   TokenBucket requests_{requests_per_second, request_burst};
   Instant now_;  // of the last advance()
@@ -200,8 +218,8 @@ class Server::State : Pinned {
   uint64_t next_id_ = 0;
 };
 
-Server::Server(EventLoop& loop, const std::string& path, Handler handler, Aside aside)
-    : state_(std::make_unique<State>(loop, path, std::move(handler), std::move(aside))) {}
+Server::Server(EventLoop& loop, const std::string& path, Handler handler, Background* background)
+    : state_(std::make_unique<State>(loop, path, std::move(handler), background)) {}
 
 Server::~Server() = default;
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/event_loop.hpp"
+#include "base/background.hpp"
 #include "manage/api/protocol.hpp"
 #include "manage/api/socket_path.hpp"
 
@@ -27,8 +27,10 @@ class Call : Pinned {
   virtual const Request& request() const = 0;
   // Keeps the connection open after the reply. Throws Error if too many are kept already.
   virtual std::unique_ptr<Stream> open_stream() = 0;
-  // If the handler sets it, it makes the result in the handler's place, on any thread.
+  // If the handler sets it, it makes the result in the handler's place, on another thread.
   std::function<Json()> later;
+  // If that succeeds, this then runs on the loop's thread, and may still throw.
+  std::function<void()> commit;
 
  protected:
   ~Call() = default;
@@ -39,8 +41,6 @@ class Server : Pinned {
  public:
   // Returns the result, or throws Error to refuse.
   using Handler = std::function<Json(Call&)>;
-  // Returns once the work is done. It may run the event loop meanwhile.
-  using Aside = std::function<void(const std::function<void()>& work)>;
 
   static constexpr size_t max_clients = 64;
   static constexpr size_t max_streams = 8;
@@ -55,9 +55,8 @@ class Server : Pinned {
   static constexpr size_t reply_bytes_per_request = size_t{64} << 10;
 
   // Throws Error if the path is taken or out of reach.
-  Server(
-      EventLoop& loop, const std::string& path, Handler handler,
-      Aside aside = [](const auto& work) { work(); });
+  // Without `background`, no handler may set `later`.
+  Server(EventLoop& loop, const std::string& path, Handler handler, Background* background = nullptr);
   ~Server();
 
   // Drops clients that are out of time, and serves those that the rate limit held back.

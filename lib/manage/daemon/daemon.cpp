@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "manage/api/commands.hpp"
 #include "control/runner.hpp"
 #include "device/eal.hpp"
 #include "manage/daemon/reports.hpp"
@@ -24,7 +25,44 @@ Context::Settings context_settings(const Daemon::Settings& daemon) {
   return settings;
 }
 
+void log_failure(std::future<void> reload) {
+  try {
+    reload.get();
+  } catch (const std::exception& error) {
+    log::error("not reloaded: {}", error.what());
+  }
+}
+
 }  // namespace
+
+// The service manager hears of a reload for as long as this lives.
+class Daemon::Reload : Pinned {
+ public:
+  explicit Reload(Daemon& daemon) : daemon_(daemon) {
+    if (daemon_.service_manager_) ServiceManager::reloading();
+  }
+  ~Reload() {
+    if (daemon_.service_manager_) ServiceManager::ready();
+  }
+
+  // The slow half, for the background thread.
+  void read() {
+    const std::string& path = daemon_.config_path_;
+    if (path.empty()) throw Error("there is no file to reload: start with --config FILE");
+    config_ = config::load(path);
+    rules_ = daemon_.engine_.policy().compile(config_.rules);
+  }
+
+  void apply() {
+    daemon_.monitor_.reload(config_, [this] { daemon_.engine_.reload(config_, rules_); });
+    log::info("reloaded {}", daemon_.config_path_);
+  }
+
+ private:
+  Daemon& daemon_;
+  config::Config config_;
+  Engine::Rules rules_;
+};
 
 Daemon::Daemon(const Settings& settings, const Drivers& drivers, const Signals* signals)
     : config_path_(settings.config_path),
@@ -44,71 +82,54 @@ Daemon::Daemon(const Settings& settings, const Drivers& drivers, const Signals* 
             workers == 1 ? "" : "s", server_ ? settings.socket_path : "off");
 }
 
-void Daemon::run(std::function<void()> after_step) {
-  after_step_ = std::move(after_step);
+void Daemon::run(const std::function<void()>& after_step) {
   if (service_manager_) ServiceManager::ready();
   while (!stopping_.load()) {
-    step();
-    if (server_) server_->advance(engine_.context().now());
-    if (std::exchange(has_had_sighup_, false)) reload_or_log();
-    await_work(loop_, engine_.context().workers());
+    round();
+    if (after_step) after_step();
+    if (background_.is_idle() && std::exchange(has_had_sighup_, false)) start_reload(log_failure);
   }
-  after_step_ = {};
   if (service_manager_) ServiceManager::stopping();
   log::info("stopping");
 }
 
-void Daemon::step() {
+void Daemon::round() {
+  await_work(loop_, engine_.context().workers());
   const Instant now = Clock::now();
   engine_.step(now);
   inspector_.advance();
-  // Taken out meanwhile, since it may reload, which steps.
-  if (auto call = std::exchange(after_step_, {})) {
-    call();
-    after_step_ = std::move(call);
-  }
   monitor_.advance(engine_);
   if (service_manager_) service_manager_->advance(now, engine_.context().workers());
-}
-
-// Whatever can take long: ARP and the SA must not wait for it.
-void Daemon::do_aside(const std::function<void()>& work) {
-  const Doorbell done;
-  const EventLoop::Watch wake(loop_, done.fd(), [] {});
-  std::packaged_task<void()> task(work);
-  std::future<void> outcome = task.get_future();
-  {
-    const std::jthread thread([&] {
-      task();
-      done.ring();
-    });
-    while (outcome.wait_for(0s) != std::future_status::ready) {
-      step();
-      await_work(loop_, engine_.context().workers());
-    }
-  }
-  outcome.get();
+  if (server_) server_->advance(now);
 }
 
 std::unique_ptr<api::Server> Daemon::serve(const std::string& path) {
   if (path.empty()) return nullptr;
   return std::make_unique<api::Server>(
       loop_, path, [this](api::Call& call) { return answer(call); },
-      [this](const auto& work) { do_aside(work); });
+      &background_);
 }
 
 api::Json Daemon::answer(api::Call& call) {
-  const std::string& name = call.request().command;
-  if (name == "explain") return inspect::explain(engine_, call.request().arguments);
-  if (name == "trace") return inspector_.trace(call);
-  if (name == "capture") return inspector_.capture(call);
-  if (name == "drain" || name == "resume") return set_draining(name == "drain");
-  if (name == "reload") {
-    reload();
-    return {{"reloaded", config_path_}};
+  using api::Command;
+  const api::Request& request = call.request();
+  switch (api::command_named(request.command)) {
+    case Command::explain: return inspect::explain(engine_, request.arguments);
+    case Command::trace: return inspector_.trace(call);
+    case Command::capture: return inspector_.capture(call);
+    case Command::drain: return set_draining(true);
+    case Command::resume: return set_draining(false);
+    case Command::reload: {
+      const auto reload = std::make_shared<Reload>(*this);
+      call.later = [this, &reading = *reload] {
+        reading.read();
+        return api::Json{{"reloaded", config_path_}};
+      };
+      call.commit = [reload] { reload->apply(); };
+      return {};
+    }
+    default: call.later = report(engine_, request.command); return {};
   }
-  call.later = report(engine_, name);
-  return {};
 }
 
 api::Json Daemon::set_draining(bool draining) {
@@ -124,42 +145,25 @@ void Daemon::on_signal(int signal) {
   has_had_sighup_ = true;
 }
 
-void Daemon::reload_or_log() {
-  try {
-    reload();
-  } catch (const std::exception& error) {
-    log::error("not reloaded: {}", error.what());
-  }
+void Daemon::start_reload(const Background::Done& done) {
+  const auto reload = std::make_shared<Reload>(*this);
+  background_.submit([&reading = *reload] { reading.read(); },
+                     [reload, done](std::future<void> read) {
+                       done(std::async(std::launch::deferred, [&] {
+                         read.get();
+                         reload->apply();
+                       }));
+                     });
 }
 
 void Daemon::reload() {
-  if (std::exchange(is_reloading_, true)) {
-    throw Error("another reload is under way: try again when it has ended");
-  }
-  const auto end = [this] {
-    is_reloading_ = false;
-    if (service_manager_) ServiceManager::ready();
-  };
-  if (service_manager_) ServiceManager::reloading();
-  try {
-    apply_file();
-  } catch (...) {
-    end();
-    throw;
-  }
-  end();
-}
-
-void Daemon::apply_file() {
-  if (config_path_.empty()) throw Error("there is no file to reload: start with --config FILE");
-  config::Config config;
-  Engine::Rules rules;
-  do_aside([&] {
-    config = config::load(config_path_);
-    rules = engine_.policy().compile(config.rules);
+  std::future<void> outcome;
+  start_reload([&](std::future<void> applied) {
+    applied.wait();
+    outcome = std::move(applied);
   });
-  monitor_.reload(config, [&] { engine_.reload(config, rules); });
-  log::info("reloaded {}", config_path_);
+  while (!outcome.valid()) round();
+  outcome.get();
 }
 
 }  // namespace ipoib

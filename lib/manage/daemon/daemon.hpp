@@ -31,24 +31,26 @@ class Daemon : Pinned {
   Daemon(const Settings& settings, const Drivers& drivers, const Signals* signals = nullptr);
 
   // Until stop(), SIGTERM or SIGINT. It calls `after_step` in every round.
-  void run(std::function<void()> after_step = {});
+  void run(const std::function<void()>& after_step = {});
   // From any thread, even before run(), which then returns within a tick.
   void stop() noexcept { stopping_.store(true); }
 
   // While run() runs, these are for its thread alone.
   Engine& engine() { return engine_; }
-  // Reads the file again. If it throws Error, nothing has changed.
+  // Reads the file again, and keeps the engine going meanwhile. If it throws Error, nothing has
+  // changed.
   void reload();
 
  private:
+  class Reload;
+
   api::Json answer(api::Call& call);
   api::Json set_draining(bool draining);
   std::unique_ptr<api::Server> serve(const std::string& path);
-  void step();
-  void do_aside(const std::function<void()>& work);
+  void round();
   void on_signal(int signal);
-  void reload_or_log();
-  void apply_file();
+  // `done` gets the outcome, once the file is applied or refused.
+  void start_reload(const Background::Done& done);
 
   std::string config_path_;
   EventLoop loop_;
@@ -59,10 +61,10 @@ class Daemon : Pinned {
   monitoring::Monitor monitor_;
   Engine engine_;
   inspect::Inspector inspector_{engine_};
-  std::function<void()> after_step_;
   bool has_had_sighup_ = false;
-  bool is_reloading_ = false;
   std::atomic<bool> stopping_{false};
+  // Last, as its thread uses the rest. ARP and the SA must not wait for what it does.
+  Background background_{loop_};
 };
 
 }  // namespace ipoib

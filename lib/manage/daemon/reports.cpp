@@ -3,7 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "base/error.hpp"
+#include "manage/api/commands.hpp"
 #include "datapath/traffic_total.hpp"
 #include "manage/doctor/running_engine.hpp"
 
@@ -370,34 +370,30 @@ Json counters(Engine& engine) {
           {"drops", drops(engine)}};
 }
 
-Json doctor_findings(Engine& engine) { return examine(engine).to_json(); }
-
 // For those that are small.
-template <Json (*Make)(Engine&)>
-Report at_once(Engine& engine) {
-  return [result = Make(engine)] { return result; };
+Report at_once(Json made) {
+  return [result = std::move(made)] { return result; };
 }
 
 }  // namespace
 
 Report report(Engine& engine, std::string_view command) {
-  using Entry = std::pair<std::string_view, Report (*)(Engine&)>;
-  constexpr std::array reports{Entry{"status", at_once<status>},
-                               Entry{"neighbours", neighbours},
-                               Entry{"paths", paths},
-                               Entry{"groups", groups},
-                               Entry{"routes", routes},
-                               Entry{"rules", rules},
-                               Entry{"drops", at_once<drops>},
-                               Entry{"workers", at_once<workers>},
-                               Entry{"connections", connections},
-                               Entry{"services", at_once<service_tables>},
-                               Entry{"counters", at_once<counters>},
-                               Entry{"doctor", at_once<doctor_findings>}};
-  for (const auto& [name, make] : reports) {
-    if (name == command) return make(engine);
+  using api::Command;
+  switch (api::command_named(command)) {
+    case Command::status: return at_once(status(engine));
+    case Command::doctor: return at_once(examine(engine).to_json());
+    case Command::neighbours: return neighbours(engine);
+    case Command::paths: return paths(engine);
+    case Command::groups: return groups(engine);
+    case Command::connections: return connections(engine);
+    case Command::routes: return routes(engine);
+    case Command::rules: return rules(engine);
+    case Command::services: return at_once(service_tables(engine));
+    case Command::drops: return at_once(drops(engine));
+    case Command::workers: return at_once(workers(engine));
+    case Command::counters: return at_once(counters(engine));
+    default: throw api::no_such_command(command);
   }
-  throw Error("this daemon has no command `{}`: see dpdk-ipoib-ctl --help", command);
 }
 
 }  // namespace ipoib
