@@ -28,8 +28,6 @@ int drain(const Invocation& invocation) {
 
 }  // namespace
 
-Action drain_action() {
-  return {drain};
-}
+Action drain_action() { return {drain}; }
 
 }  // namespace ipoib::ctl

@@ -29,9 +29,7 @@ class PlainFrames {
   PlainFrames(rte_mempool* pool, uint64_t mac) noexcept
       : pool_(pool), offset_(buffer_offset(pool) + RTE_PKTMBUF_HEADROOM), mac_(mac << 16) {}
 
-  uint8_t* start_of(rte_mbuf* mbuf) const noexcept {
-    return beyond_mbuf(mbuf, offset_);
-  }
+  uint8_t* start_of(rte_mbuf* mbuf) const noexcept { return beyond_mbuf(mbuf, offset_); }
   bool has(rte_mbuf* mbuf) const noexcept {
     return is_as_allocated(mbuf) && (mbuf->ol_flags & unusual_flags) == 0 && mbuf->pool == pool_ &&
            load<uint64_t>(start_of(mbuf)) << 16 == mac_;

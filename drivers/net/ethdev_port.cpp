@@ -61,7 +61,7 @@ Transmitter& EthdevPort::set_up_send_queue(uint16_t index, uint16_t descriptors)
 
 void EthdevPort::set_mtu(uint16_t mtu) {
   if (const uint16_t most = link_mtu_.load(); most != 0 && mtu > most) {
-    throw Error("{}", fabric::explain_small_group(most, mtu));
+    throw Error("{}", fabric::diagnose_small_group(most, mtu).text());
   }
   // A stopped port may yet be given other pools.
   for (size_t index = 0; session_ && index < receive_queues_; ++index) {

@@ -110,8 +110,8 @@ unsigned Receiver::poll(rte_mbuf** frames, unsigned most, uint64_t& bytes) noexc
     rte_mbuf* const mbuf = frames[i] = burst_.mbufs[i];
     uint8_t* const ip = burst_.headers[i];
     const uint32_t protocol = burst_.kinds[i] & kind_protocol_mask;
-    describe(mbuf, ip - beyond_mbuf(mbuf, offset), length + ethernet_header_size,
-             port, packet_types[protocol]);
+    describe(mbuf, ip - beyond_mbuf(mbuf, offset), length + ethernet_header_size, port,
+             packet_types[protocol]);
     write_header(ip, protocol, destination, SourceTable::mac_word_of(entry));
   };
   const PacketMask chosen = first_packets(count) ^ others;

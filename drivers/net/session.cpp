@@ -143,7 +143,8 @@ void Session::follow_link() {
   if (std::exchange(link_, link) == link) return;
   state_.shared.is_up.store(link.is_up);
   if (const uint16_t mtu = state_.shared.mtu.load(); link.is_up && mtu > link.mtu) {
-    log::warning("{}: {}", settings_.interface.name, fabric::explain_small_group(link.mtu, mtu));
+    log::warning("{}: {}", settings_.interface.name,
+                 fabric::diagnose_small_group(link.mtu, mtu).text());
   }
   settings_.on_link(link);
 }

@@ -6,6 +6,7 @@ inventory = declare_dependency(
   link_with: static_library(
     'ipoib-inventory',
     'infiniband/inventory.cpp',
+    'infiniband/port_diagnoses.cpp',
     'infiniband/select_port.cpp',
     dependencies: inventory_needs,
   ),

@@ -45,8 +45,6 @@ HcaPort::~HcaPort() {
   if (open_) open_->traps.unsubscribe(context_.now());
 }
 
-std::string HcaPort::name() const { return fmt::format("{}/{}", identity_.device, identity_.port); }
-
 BufferNeed HcaPort::buffer_need() const {
   return {context_.depths().datagram_receives +
           (wants_connections_ ? context_.depths().connected_buffers() : 0)};
@@ -134,7 +132,16 @@ void HcaPort::prove_queues(const hca::PortStatus& status) {
 void HcaPort::fall_back(std::string_view cause) {
   fallback_ = cause;
   log::warning("{}: using verbs, which are slower, because direct queues failed their test: {}",
-               name(), cause);
+               name(), fallback().value().text());
+}
+
+std::optional<Diagnosis> HcaPort::fallback() const {
+  if (fallback_.empty()) return std::nullopt;
+  return Diagnosis{
+      Problem::direct_queues_failed, fallback_,
+      "make the port a full member of a partition or, if it is one, report this with the adapter's "
+      "model and firmware; `queues = \"verbs\"` accepts the lower speed, and `queues = \"direct\"` "
+      "skips the test"};
 }
 
 void HcaPort::add_user(InterfaceId interface, User& user) {
@@ -304,12 +311,19 @@ void HcaPort::send_to_peer(const fabric::CmAddress& to, const Mad& mad) {
   if (const auto index = pkey_index(to.pkey)) hca().send_mad({to.lid, to.sl, *index, to.gid}, mad);
 }
 
+std::optional<Diagnosis> HcaPort::diagnose_sa(fabric::SaState state) const {
+  if (state != fabric::SaState::silent && state != fabric::SaState::busy) return std::nullopt;
+  return Diagnosis{Problem::sa_not_answering,
+                   fmt::format("the subnet administrator at LID {} is {}, so known paths work but "
+                               "new peers and groups wait",
+                               status_.sm_lid, to_string(state)),
+                   "check that opensm still runs there, and is not overloaded"};
+}
+
 void HcaPort::on_sa_state(fabric::SaState state) {
-  const bool is_mute = state == fabric::SaState::silent || state == fabric::SaState::busy;
-  if (is_mute && !sa_was_mute_) {
-    sa_was_mute_ = sa_log_.warn(
-        context_.now(), "{}: the subnet administrator at LID {} is {}; known paths stay in use",
-        name(), status_.sm_lid, to_string(state));
+  const std::optional<Diagnosis> mute = diagnose_sa(state);
+  if (mute && !sa_was_mute_) {
+    sa_was_mute_ = sa_log_.warn(context_.now(), "{}: {}", name(), mute->text());
   } else if (state == fabric::SaState::answering && std::exchange(sa_was_mute_, false)) {
     log::info("{}: the subnet administrator answers again", name());
   }
@@ -324,16 +338,9 @@ std::optional<uint16_t> HcaPort::pkey_index(Pkey pkey) const {
 }
 
 std::string HcaPort::obstacle() const {
-  if (!closed_because_.empty())
-    return fmt::format("{} cannot be used: {}", name(), closed_because_);
-  if (status_.state == LinkState::down) {
-    return fmt::format("{} has no link: check the cable and the switch port", name());
-  }
-  if (status_.state == LinkState::testing) return fmt::format("{} is testing its queues", name());
-  if (status_.state == LinkState::awaiting_subnet_manager) {
-    return fmt::format("no subnet manager has activated {}: start opensm on the fabric", name());
-  }
-  return {};
+  if (const auto diagnosis = diagnose_link(identity_, status_, closed_because_))
+    return diagnosis->text();
+  return status_.state == LinkState::testing ? fmt::format("{} is testing its queues", name()) : "";
 }
 
 ibv_ah_attr HcaPort::address_for(const PathRecord& path) const {

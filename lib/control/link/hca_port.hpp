@@ -12,6 +12,7 @@
 #include "control/link/context.hpp"
 #include "control/link/hca_queues.hpp"
 #include "control/link/loopback_check.hpp"
+#include "device/infiniband/port_diagnoses.hpp"
 #include "protocol/fabric/connections.hpp"
 #include "protocol/fabric/sa_client.hpp"
 #include "protocol/fabric/traps.hpp"
@@ -57,7 +58,7 @@ class HcaPort : Pinned {
   void remove_user(InterfaceId interface) { users_.erase(interface); }
 
   const hca::Identity& identity() const { return identity_; }
-  std::string name() const;
+  std::string name() const { return name_of(identity_); }
   const hca::PortStatus& status() const { return status_; }
   // The index of a full membership, or else of a limited one.
   std::optional<uint16_t> pkey_index(Pkey pkey) const;
@@ -66,8 +67,12 @@ class HcaPort : Pinned {
   ibv_ah_attr address_for(const PathRecord& path) const;
   ibv_ah_attr address_for(const McMemberRecord& group) const;
 
-  // Why an adapter that has direct queues is driven by verbs, unasked. Empty if it is not.
-  const std::string& fallback() const { return fallback_; }
+  // Why it cannot be opened. Empty if it is open.
+  const std::string& lost() const { return closed_because_; }
+  // Why an adapter that has direct queues is driven by verbs, unasked.
+  std::optional<Diagnosis> fallback() const;
+  // If the subnet administrator is silent or busy.
+  std::optional<Diagnosis> diagnose_sa() const { return diagnose_sa(sa().state()); }
 
   bool is_open() const { return open_ && open_->queues; }
   // Only while it is open.
@@ -109,6 +114,7 @@ class HcaPort : Pinned {
   void read_mads();
   void send_to_sa(const Mad& mad);
   void send_to_peer(const fabric::CmAddress& to, const Mad& mad);
+  std::optional<Diagnosis> diagnose_sa(fabric::SaState state) const;
   void on_sa_state(fabric::SaState state);
 
   Context& context_;

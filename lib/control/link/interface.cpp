@@ -95,7 +95,7 @@ void Interface::refresh() {
   if (up_) {
     log::info("{}: up, MTU {}", name_, mtu());
   } else {
-    log::warning("{}: down: {}", name_, enabled_ ? obstacle() : "set down on the host");
+    log::warning("{}: down: {}", name_, enabled_ ? obstacle() : diagnose_disabled().text());
   }
   resolver_.set_link(up_, context_.now());
   link_changed_ = true;
@@ -161,10 +161,20 @@ void Interface::removed(const IpAddress& ip) {
   unbind(ip);
 }
 
+Diagnosis Interface::diagnose_disabled() const {
+  return {Problem::interface_down, "set down on the host",
+          fmt::format("run `ip link set {} up`", name_)};
+}
+
+Diagnosis diagnose_conflict(const IpAddress& own, const LinkAddress& claimant) {
+  return {Problem::duplicate_address,
+          fmt::format("{} is also claimed by {}", own, to_string(claimant)),
+          "give one of the two another address"};
+}
+
 void Interface::conflict(const IpAddress& own, const LinkAddress& other) {
   if (!conflicts().contains(own)) {
-    log::warning("{}: {} is also claimed by {}: give one of the two another address", name_, own,
-                 to_string(other));
+    log::warning("{}: {}", name_, diagnose_conflict(own, other).text());
   }
   conflicts_.insert_or_assign(own, Conflict{other, context_.now()});
 }

@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 
+#include "base/diagnosis.hpp"
 #include "config/config.hpp"
 #include "control/link/context.hpp"
 #include "control/link/next_hops.hpp"
@@ -45,6 +46,8 @@ class Interface : Pinned, private neighbour::Listener {
   uint16_t mtu() const { return std::min(link_mtu(), host_mtu_); }
   bool is_enabled() const { return enabled_; }
   bool is_up() const { return up_; }
+
+  Diagnosis diagnose_disabled() const;
 
   virtual std::string device() const = 0;
   virtual IpAddress link_local() const = 0;
@@ -162,5 +165,7 @@ class Interface : Pinned, private neighbour::Listener {
   NextHops next_hops_;
   neighbour::Resolver resolver_;
 };
+
+Diagnosis diagnose_conflict(const IpAddress& own, const LinkAddress& claimant);
 
 }  // namespace ipoib

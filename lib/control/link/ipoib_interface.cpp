@@ -41,7 +41,7 @@ void IpoibInterface::on_port_opened() {
   const uint64_t group_seed = context().random();
   link_ = std::make_unique<Link>(link_context(), group_seed, context().random());
   start_connected_mode();
-  if (!fallback().empty()) log::warning("{}: {}", name(), fallback());
+  if (const auto why = fallback()) log::warning("{}: {}", name(), why->text());
   for (const auto& [group, users] : groups()) link_->multicast.listen(group, true);
   on_port_status(/*forgotten=*/true);
 }
@@ -54,12 +54,26 @@ void IpoibInterface::start_connected_mode() {
   link_->peers.publish_all();
 }
 
-std::string IpoibInterface::fallback() const {
-  if (!wants_connections_ || !link_ || link_->connected) return {};
-  return fmt::format(
-      "in datagram mode, because the kernel's ib_cm (or another program) receives the connection "
-      "requests of {}: unload it with `modprobe -r rdma_ucm ib_ipoib ib_cm`, then reload",
-      port_->name());
+std::optional<Diagnosis> IpoibInterface::fallback(const Path& root) const {
+  if (!wants_connections_ || !link_ || link_->connected) return std::nullopt;
+  return hca::ib_cm_in_the_way(
+      fmt::format("it runs in datagram mode, because the kernel's ib_cm (or another program) takes "
+                  "the connection requests of {}",
+                  port_->name()),
+      root);
+}
+
+std::optional<Diagnosis> IpoibInterface::diagnose_mtu() const {
+  if (!carrier_ || wants_connections_ || wanted_mtu_.value_or(0) <= mtu_) return std::nullopt;
+  return fabric::diagnose_small_group(mtu_, wanted_mtu_.value_or(0));
+}
+
+std::optional<Diagnosis> IpoibInterface::diagnose_join() const {
+  const auto& refusal = link_->multicast.groups().broadcast_refusal();
+  if (!refusal) return std::nullopt;
+  Diagnosis diagnosis = diagnose(*refusal);
+  diagnosis.evidence.insert(0, "cannot join the broadcast group: ");
+  return diagnosis;
 }
 
 uint16_t IpoibInterface::possible_mtu() const {
@@ -197,32 +211,20 @@ void IpoibInterface::advertise() {
 void IpoibInterface::set_state(bool carrier, uint16_t mtu) {
   const bool outlet_changed = std::exchange(outlet_changed_, false);
   if (carrier == carrier_ && mtu == mtu_ && !outlet_changed) return;
-  if (carrier && !wants_connections_ && wanted_mtu_ > mtu) {
-    log::warning("{}: {}", name(), fabric::explain_small_group(mtu, *wanted_mtu_));
-  }
   carrier_ = carrier;
   mtu_ = mtu;
+  if (const auto why = diagnose_mtu()) log::warning("{}: {}", name(), why->text());
   refresh();
 }
 
 std::string IpoibInterface::obstacle() const {
   if (carrier_) return {};
   if (std::string cause = port_->obstacle(); !cause.empty() || !link_) return cause;
-  if (!link_->membership) {
-    return fmt::format(
-        "P_Key {} is not in the table of {}: add the port's GUID {} to that partition "
-        "in the subnet manager's partitions.conf",
-        pkey_, port_->name(), port_->identity().port_guid);
-  }
+  if (const auto why = diagnose_partition(port_->identity(), port_->status(), pkey_))
+    return why->text();
   if (!link_->qps.fault().empty()) return link_->qps.fault();
-  if (const auto& refusal = link_->multicast.groups().broadcast_refusal()) {
-    return "cannot join the broadcast group: " + to_string(*refusal);
-  }
-  if (port_->sa().state() == fabric::SaState::silent ||
-      port_->sa().state() == fabric::SaState::busy) {
-    return fmt::format("the subnet administrator at LID {} is {}: check that opensm runs there",
-                       port_->status().sm_lid, to_string(port_->sa().state()));
-  }
+  if (const auto why = diagnose_join()) return why->text();
+  if (const auto why = port_->diagnose_sa()) return why->text();
   return "joining the broadcast group";
 }
 

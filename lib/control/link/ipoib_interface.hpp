@@ -38,8 +38,12 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   const Link* link() const { return link_.get(); }
   Link* link() { return link_.get(); }
   bool is_connected() const { return link_ && link_->connected; }
-  // Why it runs in datagram mode against the file's wish. Empty if it does not.
-  std::string fallback() const;
+  // Why it runs in datagram mode against the file's wish. `root` holds sys.
+  std::optional<Diagnosis> fallback(const Path& root = "/") const;
+  // If the file asks for a larger MTU than it can have.
+  std::optional<Diagnosis> diagnose_mtu() const;
+  // If the broadcast group has refused it.
+  std::optional<Diagnosis> diagnose_join() const;
   void set_mtu(std::optional<uint16_t> mtu) { wanted_mtu_ = mtu; }
   void set_all_multicast(fabric::AllMulticast groups) { all_multicast_ = std::move(groups); }
   std::vector<IpAddress> take_new_solicited_groups() {

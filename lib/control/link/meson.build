@@ -1,5 +1,5 @@
 # All that net_ipoib needs of the control plane.
-link_layer_needs = [config_values, fabric, neighbour, datapath]
+link_layer_needs = [config_values, inventory, fabric, neighbour, datapath]
 link_layer = declare_dependency(
   link_with: static_library(
     'ipoib-link-layer',

@@ -56,7 +56,8 @@ class Server : Pinned {
 
   // Throws Error if the path is taken or out of reach.
   // Without `background`, no handler may set `later`.
-  Server(EventLoop& loop, const std::string& path, Handler handler, Background* background = nullptr);
+  Server(EventLoop& loop, const std::string& path, Handler handler,
+         Background* background = nullptr);
   ~Server();
 
   // Drops clients that are out of time, and serves those that the rate limit held back.

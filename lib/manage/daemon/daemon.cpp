@@ -8,9 +8,9 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "manage/api/commands.hpp"
 #include "control/runner.hpp"
 #include "device/eal.hpp"
+#include "manage/api/commands.hpp"
 #include "manage/daemon/reports.hpp"
 #include "manage/inspect/explain.hpp"
 
@@ -106,8 +106,7 @@ void Daemon::round() {
 std::unique_ptr<api::Server> Daemon::serve(const std::string& path) {
   if (path.empty()) return nullptr;
   return std::make_unique<api::Server>(
-      loop_, path, [this](api::Call& call) { return answer(call); },
-      &background_);
+      loop_, path, [this](api::Call& call) { return answer(call); }, &background_);
 }
 
 api::Json Daemon::answer(api::Call& call) {

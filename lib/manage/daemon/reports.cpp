@@ -3,8 +3,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "manage/api/commands.hpp"
 #include "datapath/traffic_total.hpp"
+#include "manage/api/commands.hpp"
 #include "manage/doctor/running_engine.hpp"
 
 namespace ipoib {
@@ -19,13 +19,13 @@ int64_t whole_seconds(Duration duration) { return duration / 1s; }
 
 std::string problem_of(const Member& member) {
   const Interface& interface = *member.interface;
-  if (!interface.is_enabled()) return "set down on the host: use `ip link set up`";
-  std::string problem = interface.obstacle();
-  for (const auto& [address, claimant] : interface.conflicts()) {
-    if (problem.empty())
-      problem = fmt::format("{} is also claimed by {}", address, to_string(claimant));
+  if (!interface.is_enabled()) return interface.diagnose_disabled().text();
+  if (std::string obstacle = interface.obstacle(); !obstacle.empty()) return obstacle;
+  if (const auto conflicts = interface.conflicts(); !conflicts.empty()) {
+    return diagnose_conflict(conflicts.begin()->first, conflicts.begin()->second).text();
   }
-  return problem.empty() && member.ipoib != nullptr ? member.ipoib->fallback() : problem;
+  const auto fallback = member.ipoib ? member.ipoib->fallback() : std::nullopt;
+  return fallback ? fallback->text() : "";
 }
 
 Json interface_row(Workers& workers, const Member& member) {

@@ -5,47 +5,13 @@
 #include <string_view>
 #include <vector>
 
+#include "base/diagnosis.hpp"
 #include "manage/api/protocol.hpp"
 
 namespace ipoib::doctor {
 
-// Scripts depend on the names.
-enum class Problem : uint8_t {
-  // The host
-  no_daemon,
-  no_hugepages,
-  memlock_limit,
-  numa_mismatch,
-  no_infiniband_port,
-  no_verbs_access,
-  no_umad_access,
-  ib_cm_loaded,
-  kernel_interface,
-  // Ports
-  device_lost,
-  no_link,
-  no_subnet_manager,
-  sa_not_answering,
-  pkey_missing,
-  limited_membership,
-  direct_queues_failed,
-  // Groups and peers
-  no_broadcast_group,
-  port_rate_too_low,
-  port_mtu_too_low,
-  multicast_lids_used_up,
-  join_refused,
-  no_path,
-  // Interfaces
-  group_mtu_too_low,
-  mtu_mismatch,
-  shared_mtu_too_high,
-  duplicate_address,
-  draining,
-  interface_down,
-};
-
-inline constexpr size_t problem_count = size_t(Problem::interface_down) + 1;
+using ipoib::Problem;
+using ipoib::problem_count;
 
 std::string_view name_of(Problem problem);
 std::string_view meaning_of(Problem problem);
@@ -73,6 +39,10 @@ class Findings {
  public:
   // The same finding twice counts once, at its worst.
   void add(Finding finding);
+  void add(Severity severity, std::string subject, Diagnosis diagnosis) {
+    add({diagnosis.problem, severity, std::move(subject), std::move(diagnosis.evidence),
+         std::move(diagnosis.remedy)});
+  }
   const std::vector<Finding>& all() const { return all_; }
   // Errors first.
   api::Json to_json() const;

@@ -124,19 +124,4 @@ void check_kernel_interfaces(const Path& root, std::span<const Partition> partit
   }
 }
 
-Finding ib_cm_finding(const Path& root, const std::string& subject, std::string evidence) {
-  std::string modules;
-  // Each must go before what it uses.
-  for (const Path& holder : children_of(root / "sys/module/ib_cm/holders")) {
-    for (const Path& user : children_of(root / "sys/module" / holder.filename() / "holders")) {
-      modules += user.filename().string() + ' ';
-    }
-    modules += holder.filename().string() + ' ';
-  }
-  return {Problem::ib_cm_loaded, Severity::warning, subject, std::move(evidence),
-          fmt::format("for connected mode, run `modprobe -r {}ib_cm` and reload; datagram mode "
-                      "needs no change",
-                      modules)};
-}
-
 }  // namespace ipoib::doctor

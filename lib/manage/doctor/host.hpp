@@ -2,9 +2,9 @@
 
 #include <span>
 
+#include "base/system_files.hpp"
 #include "config/config.hpp"
 #include "manage/doctor/ports.hpp"
-#include "manage/doctor/system_files.hpp"
 
 // Checks of the host, as the calling process sees it. `root` holds sys and proc.
 namespace ipoib::doctor {
@@ -24,7 +24,6 @@ void check_kernel_interfaces(const Path& root, std::span<const Partition> partit
                              Findings& findings);
 // For a kernel interface that is known in some other way.
 Finding sharing_finding(const std::string& interface, std::string evidence);
-Finding ib_cm_finding(const Path& root, const std::string& subject, std::string evidence);
 
 // All that can be told without a daemon: whether one that this process started would work. With no
 // file, of every InfiniBand port that is active, or of all if none is.

@@ -61,9 +61,11 @@ std::vector<Partition> default_partitions(const Path& root, Findings& findings) 
 
 void check_ib_cm(const Path& root, const std::string& subject, Findings& findings) {
   if (children_of(root / "sys/module/ib_cm").empty()) return;
-  findings.add(ib_cm_finding(root, subject,
-                             "the kernel's ib_cm is loaded and takes every connection request, so "
-                             "only datagram mode would work"));
+  findings.add(
+      Severity::warning, subject,
+      hca::ib_cm_in_the_way("the kernel's ib_cm is loaded and takes every connection request, so "
+                            "only datagram mode would work",
+                            root));
 }
 
 }  // namespace

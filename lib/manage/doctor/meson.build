@@ -7,7 +7,6 @@ doctor = declare_dependency(
     'host.cpp',
     'idle_host.cpp',
     'ports.cpp',
-    'system_files.cpp',
     dependencies: doctor_needs,
     override_options: unhurried,
   ),

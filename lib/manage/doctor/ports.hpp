@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "device/infiniband/hca.hpp"
+#include "device/infiniband/port_diagnoses.hpp"
 #include "manage/doctor/finding.hpp"
 
 namespace ipoib::doctor {
@@ -13,7 +13,7 @@ struct Port {
   hca::PortStatus status;
   std::string lost;  // why the daemon cannot open it, if it cannot
 
-  std::string name() const;
+  std::string name() const { return hca::name_of(identity); }
 };
 
 // An interface, or what would be one.

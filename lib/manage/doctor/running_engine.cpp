@@ -13,10 +13,9 @@ namespace ipoib {
 namespace {
 
 using doctor::Findings;
-using doctor::Problem;
 using doctor::Severity;
 
-void examine_host(Engine& engine, const doctor::Path& root, Findings& findings) {
+void examine_host(Engine& engine, const Path& root, Findings& findings) {
   const Workers& workers = engine.context().workers();
   std::vector<doctor::PlacedCore> cores;
   cores.reserve(workers.size());
@@ -56,9 +55,7 @@ void examine_addresses(const Topology::Member& member, Findings& findings) {
           interface.name(),
           fmt::format("QP {} of our own port also claims {}", peer->qpn, address)));
     } else {
-      findings.add({Problem::duplicate_address, Severity::error, interface.name(),
-                    fmt::format("{} is also claimed by {}", address, to_string(claimant)),
-                    "give one of the two another address"});
+      findings.add(Severity::error, interface.name(), diagnose_conflict(address, claimant));
     }
   }
 }
@@ -75,15 +72,13 @@ void examine_ethernet(const EthernetInterface& interface, Findings& findings) {
       interface.name());
 }
 
-void examine_member(const Topology::Member& member, const doctor::Path& root, Findings& findings) {
+void examine_member(const Topology::Member& member, const Path& root, Findings& findings) {
   const Interface& interface = *member.interface;
   if (!interface.is_enabled()) {
-    findings.add({Problem::interface_down, Severity::error, interface.name(),
-                  "it is set down on the host",
-                  fmt::format("run `ip link set {} up`", interface.name())});
+    findings.add(Severity::error, interface.name(), interface.diagnose_disabled());
   }
   if (member.ipoib != nullptr) {
-    examine_partition(member, root, findings);
+    examine_partition(*member.ipoib, root, findings);
   } else {
     examine_ethernet(*member.ethernet, findings);
   }
@@ -120,7 +115,7 @@ void examine_mtus(Engine& engine, const std::string& vrf, Findings& findings) {
 
 }  // namespace
 
-Findings examine(Engine& engine, const doctor::Path& root) {
+Findings examine(Engine& engine, const Path& root) {
   Findings findings;
   examine_host(engine, root, findings);
   for (const Topology::Member& member : engine.topology().members()) {

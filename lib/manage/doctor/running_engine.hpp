@@ -1,7 +1,7 @@
 #pragma once
 
+#include "base/system_files.hpp"
 #include "manage/doctor/finding.hpp"
-#include "manage/doctor/system_files.hpp"
 
 namespace ipoib {
 
@@ -9,6 +9,6 @@ class Engine;
 
 // What `doctor` finds in a running engine, and in the host as this process sees it. It sends
 // nothing and waits for nothing.
-doctor::Findings examine(Engine& engine, const doctor::Path& root = "/");
+doctor::Findings examine(Engine& engine, const Path& root = "/");
 
 }  // namespace ipoib

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "control/topology.hpp"
+#include "base/system_files.hpp"
+#include "control/link/ipoib_interface.hpp"
 #include "manage/doctor/ports.hpp"
-#include "manage/doctor/system_files.hpp"
 
 namespace ipoib {
 
@@ -10,7 +10,7 @@ doctor::Partition partition_of(const IpoibInterface& interface);
 
 // An InfiniBand interface's ports, groups and paths. It names causes, and not what follows from
 // them.
-void examine_partition(const Topology::Member& member, const doctor::Path& root,
+void examine_partition(const IpoibInterface& interface, const Path& root,
                        doctor::Findings& findings);
 
 }  // namespace ipoib

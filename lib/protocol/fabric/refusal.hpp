@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "base/diagnosis.hpp"
 #include "protocol/wire/sa.hpp"
 
 namespace ipoib::fabric {
@@ -28,13 +29,16 @@ struct Refusal {
   bool group_is_absent() const;
   bool port_is_too_slow() const;
   bool port_mtu_is_too_small() const;
-  bool lacks_multicast_lid() const { return status == MadStatus::no_resources; }
 
   bool operator==(const Refusal&) const = default;
 };
 
-std::string to_string(const Refusal& refusal);
+// Of a join to the broadcast group.
+Diagnosis diagnose(const Refusal& refusal);
+inline std::string to_string(const Refusal& refusal) { return diagnose(refusal).text(); }
+// Of a join to any other.
+Diagnosis diagnose_join(MadStatus status);
 
-std::string explain_small_group(unsigned allowed_mtu, unsigned wanted_mtu);
+Diagnosis diagnose_small_group(unsigned allowed_mtu, unsigned wanted_mtu);
 
 }  // namespace ipoib::fabric

@@ -20,7 +20,7 @@ inline std::string summary_of(const doctor::Findings& findings,
     if (ignored.contains(finding.problem)) continue;
     lines.push_back(fmt::format("{} {} {}",
                                 finding.severity == doctor::Severity::error ? "error" : "warning",
-                                name_of(finding.problem), finding.subject));
+                                doctor::name_of(finding.problem), finding.subject));
   }
   return fmt::format("{}", fmt::join(lines, ", "));
 }

@@ -8,7 +8,7 @@
 #include <vector>
 
 // Reading /sys and /proc, where anything may be missing or vanish, so nothing here throws.
-namespace ipoib::doctor {
+namespace ipoib {
 
 using Path = std::filesystem::path;
 
@@ -19,4 +19,4 @@ std::string text_in(const Path& file, std::string_view label = "");
 // The number with which that starts. Base 0 takes "0x" for hexadecimal.
 std::optional<uint64_t> number_in(const Path& file, std::string_view label = "", int base = 0);
 
-}  // namespace ipoib::doctor
+}  // namespace ipoib

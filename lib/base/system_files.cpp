@@ -1,10 +1,10 @@
-#include "manage/doctor/system_files.hpp"
+#include "base/system_files.hpp"
 
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
 
-namespace ipoib::doctor {
+namespace ipoib {
 
 std::vector<Path> children_of(const Path& folder) {
   std::vector<Path> children;
@@ -32,4 +32,4 @@ std::optional<uint64_t> number_in(const Path& file, std::string_view label, int 
   return end == text.c_str() ? std::nullopt : std::optional(number);
 }
 
-}  // namespace ipoib::doctor
+}  // namespace ipoib
