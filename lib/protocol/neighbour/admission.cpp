@@ -5,7 +5,7 @@ namespace {
 
 constexpr size_t refusal_slots = 65536;
 constexpr Duration tick_length = 50ms;
-// Packets closer together than this are one attempt; further apart, another pass of a scan.
+// What counts as a retransmission. Sooner is the same burst, and later is the next pass of a scan.
 constexpr Duration soonest_retry = 150ms;
 constexpr Duration latest_retry = 4500ms;
 constexpr Duration memory = 30s;

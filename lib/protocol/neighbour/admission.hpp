@@ -9,9 +9,9 @@
 
 namespace ipoib::neighbour {
 
-// Decides which unknown addresses are worth a broadcast. Only those that stay silent use up the
-// budget, so real hosts resolve at any rate. When a scan has used it up, a reserve serves addresses
-// that are wanted again shortly after a refusal, as a real sender's are.
+// Rate limit on resolving new addresses. An answer returns its token, so only unanswered requests
+// count and real hosts resolve at any rate. When a scan has emptied the bucket, a second one admits
+// addresses that are retried soon after a refusal, as a real sender retransmits.
 class Admission {
  public:
   bool admit(const IpAddress& ip, Instant now);

@@ -64,7 +64,7 @@ bool Cache::record(const IpAddress& ip, const LinkAddress& link, Evidence eviden
   const bool was_broadcast_for = entry.state == State::probe && entry.tries > unicast_tries;
   const size_t old_worker = entry.link ? steering_.worker_of(*entry.link) : SIZE_MAX;
   if (has_changed) set_link(entry, link);
-  // An entry in `delay` keeps the turn it has booked, or bookings could pile up without end.
+  // An entry in `delay` keeps its timer: it holds a probe token, and must not take one per packet.
   if (entry.state != State::delay && (has_changed || evidence == Evidence::answer)) {
     enter(entry, evidence == Evidence::answer ? State::reachable : State::stale,
           now + reachable_time);
@@ -185,7 +185,7 @@ void Cache::fail(const IpAddress& ip, Entry& entry, Instant now) {
   listener_.failed(ip);
 }
 
-// ARP works without a source address. A solicitation without one would dispute its target.
+// ARP works without a source address. A solicitation from :: would be duplicate address detection.
 void Cache::ask_everyone(const IpAddress& ip, int attempt, Instant now) {
   const auto source = own_.source_for(ip);
   if (ip.is_v4()) {

@@ -17,14 +17,14 @@
 
 namespace ipoib::neighbour {
 
-// What a packet shows about its sender's link address.
+// The kind of ARP or ND message that gave a neighbour's link address.
 enum class Evidence : uint8_t {
-  overheard,  // updates an entry
+  overheard,  // not meant for us: only updates an existing entry
   request,    // for an address of ours: also creates one
-  answer,     // to a request of ours: also proves that we are heard
+  answer,     // to a request of ours: also confirms reachability
 };
 
-// The neighbours, with resolution and unreachability detection (RFC 4861 section 7.3).
+// The neighbour cache: address resolution and unreachability detection (RFC 4861 section 7.3).
 class Cache {
  public:
   Cache(const Settings& settings, Listener& listener, Sender& sender, Steering& steering,
@@ -32,9 +32,9 @@ class Cache {
       : settings_(settings), listener_(listener), sender_(sender), steering_(steering), own_(own) {}
 
   Resolution resolve(const IpAddress& ip, Instant now);
-  // The same, but a known neighbour is asked again.
+  // Like resolve(), but also probes a neighbour that is already known.
   Resolution verify(const IpAddress& ip, Instant now);
-  // Returns whether the peer may not know its worker's address.
+  // Returns whether the peer must be told the QPN of its worker.
   bool record(const IpAddress& ip, const LinkAddress& link, Evidence evidence, Instant now);
   void keep_silent_neighbours(bool keep) { keeps_silent_ = keep; }
   void advance(Instant now);

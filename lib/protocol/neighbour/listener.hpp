@@ -17,7 +17,7 @@ struct Frame {
   Bytes payload;  // without a link header; valid during the call
   Destination destination;
   size_t worker = 0;  // whose QP must send it: an index into the own link addresses
-  // A multicast neighbour solicitation. It must not create its group.
+  // A multicast neighbour solicitation, for which no InfiniBand multicast group may be created.
   bool is_solicitation = false;
 };
 
@@ -30,14 +30,14 @@ class Listener {
 
   // The neighbour is new, or its link address has changed.
   virtual void resolved(const IpAddress& ip, const LinkAddress& link) = 0;
-  // A neighbour that resolved() announced is gone, be it idle or dead.
+  // A neighbour that resolved() reported has expired or become unreachable.
   virtual void removed(const IpAddress& ip) = 0;
   // Nobody answers for the address. For a neighbour that was known, removed() comes first.
   virtual void failed(const IpAddress& ip) = 0;
 
   // Whether anything was forwarded to the neighbour since the last call.
   virtual bool was_used(const IpAddress& ip) = 0;
-  // The path to the neighbour may be out of date.
+  // A unicast probe got no answer, so the neighbour's path record may be out of date.
   virtual void probe_unanswered(const IpAddress& ip, const LinkAddress& link) = 0;
 
   // Another interface claims an address of ours, which stays in use. At most once in 10 s for each.

@@ -14,7 +14,7 @@ namespace ipoib::neighbour {
 struct Settings {
   bool is_router = true;
   size_t most_entries = 131072;
-  // Of those entries. Neighbours learnt from their own requests leave this much room.
+  // Part of most_entries. Neighbours learnt from their own requests cannot take this part.
   size_t most_unresolved = 8192;
 };
 
@@ -25,7 +25,7 @@ enum class Resolution : uint8_t {
   full,     // too many entries, or too many unanswered requests of late
 };
 
-// RFC 4861 section 7.3.2. In `delay`, a neighbour in use waits for its turn to be probed.
+// RFC 4861 section 7.3.2. In `delay`, a neighbour in use waits for the probe rate limit.
 enum class State : uint8_t { incomplete, reachable, stale, delay, probe, failed };
 
 std::string_view to_string(State state);

@@ -11,7 +11,8 @@ struct Announcement {
   Duration pause_after;
 };
 
-// The probe makes another IPv6 owner announce itself, so the last word is never a probe.
+// Duplicate address detection makes another owner of an IPv6 address advertise it to all nodes. The
+// last steps omit it, so that peers end up with our link address.
 constexpr std::array<Announcement, 5> announcement_plan{
     {{true, 250ms}, {false, 750ms}, {true, 1s}, {false, 2s}, {false, 0s}}};
 constexpr Duration conflict_report_interval = 10s;

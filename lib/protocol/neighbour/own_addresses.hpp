@@ -31,9 +31,9 @@ class OwnAddresses {
   bool contains(const IpAddress& ip) const { return addresses_.contains(ip); }
   bool is_on_link(const IpAddress& ip) const;
   bool can_be_neighbour(const IpAddress& ip) const;
-  // The oldest address on the peer's subnet, or else of its family; if possible an undisputed one.
+  // Our oldest address on the peer's subnet, or else of its family; if possible one in no conflict.
   std::optional<IpAddress> source_for(const IpAddress& peer) const;
-  // Undisputed addresses that the peer may know us by, the likeliest first.
+  // Our addresses that the peer may have cached, its subnet's first. None that is in conflict.
   std::vector<IpAddress> known_to(const IpAddress& peer, size_t most) const;
 
  private:

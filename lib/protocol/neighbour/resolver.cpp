@@ -106,7 +106,7 @@ std::optional<LinkAddress> Resolver::on_solicitation(const NdPacket& packet, Ins
     on_claim(packet.source, *link, Evidence::request, now);
     sender_.answer(packet.target, packet.source, *link);
   } else if (own_.is_on_link(packet.source)) {
-    cache_.resolve(packet.source, now);  // so that its next try can be answered
+    cache_.resolve(packet.source, now);  // so that its retransmission can be answered
   }
   return link;
 }
@@ -128,7 +128,7 @@ void Resolver::on_claim(const IpAddress& ip, const LinkAddress& link, Evidence e
     return;
   }
   const bool needs_steering = cache_.record(ip, link, evidence, now);
-  // A request is steered by its answer.
+  // Our answer to a request already carries the QPN of the peer's worker.
   if (needs_steering && evidence != Evidence::request) spreader_.steer(ip, link);
 }
 

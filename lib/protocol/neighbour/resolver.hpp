@@ -31,7 +31,7 @@ class Resolver : Pinned {
 
   // Neighbours outlive a loss of link. Coming up announces every address.
   void set_link(bool is_up, Instant now);
-  // One MAC, or one IPoIB address for each worker, starting with the QP that hears multicast.
+  // One MAC, or one IPoIB address for each worker, starting with the QP that receives multicast.
   // Any change is announced.
   void set_own_addresses(std::vector<LinkAddress> links, Instant now);
   // Repeating either call does nothing. The caller adds the IPv6 link-local address too.
@@ -49,9 +49,9 @@ class Resolver : Pinned {
   Resolution resolve(const IpAddress& ip, Instant now) { return cache_.resolve(ip, now); }
   void advance(Instant now);
 
-  // For a proxy. While it is one, it marks its messages and disbelieves those sent on behalf.
+  // For proxy ARP and ND: our messages carry a ProxyMark, and other proxies' answers are ignored.
   void set_proxying(bool is_proxying);
-  // Asks for the address, even if it is known. False if no answer can be expected.
+  // Solicits the address, even if it is known. False if no answer can be expected.
   bool verify(const IpAddress& ip, Instant now);
   void answer_for(const IpAddress& host, const IpAddress& asker, const LinkAddress& asker_link,
                   Instant now);

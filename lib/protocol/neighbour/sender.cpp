@@ -63,7 +63,7 @@ void Sender::announce_to(const IpAddress& own, const IpAddress& peer,
   }
 }
 
-// RFC 4861 section 7.2.8: a proxy's answer yields to the host's own.
+// RFC 4861 section 7.2.8: no Override flag, so that the host's own advertisement wins.
 void Sender::answer_for(const IpAddress& host, const IpAddress& source, const IpAddress& asker,
                         const LinkAddress& asker_link) {
   if (host.is_v4()) {

@@ -11,8 +11,9 @@
 
 namespace ipoib::neighbour {
 
-// Words each message in the family of its addresses. A message to one peer carries, and is sent
-// from, the link address of that peer's worker; any other uses the first. Silent unless ready.
+// Builds and sends ARP for IPv4 addresses and ND for IPv6 ones. A unicast carries, and is sent
+// from, the link address of that peer's worker; a multicast uses the first worker's. Nothing is
+// sent unless is_ready().
 class Sender {
  public:
   Sender(Listener& listener, const Steering& steering, bool is_router)
@@ -25,15 +26,15 @@ class Sender {
   bool is_ready() const { return is_up_ && !links_.empty(); }
   bool is_own(const LinkAddress& link) const;
 
-  // Asks `peer`, or else everyone, who has `target`. The source may be unspecified.
+  // An ARP request or neighbour solicitation: unicast to `peer`, or else multicast.
   void solicit(const IpAddress& source, const IpAddress& target,
                const std::optional<LinkAddress>& peer = std::nullopt);
   void answer(const IpAddress& own, const IpAddress& asker, const LinkAddress& asker_link);
-  // Unasked, and overriding what the receivers know.
+  // A gratuitous ARP, or an unsolicited neighbour advertisement with the Override flag.
   void announce(const IpAddress& own) { announce(own, is_router_); }
   void announce(const IpAddress& own, bool as_router);
   void announce_to(const IpAddress& own, const IpAddress& peer, const LinkAddress& peer_link);
-  // The same two for a host on another link. `source` is an address of ours.
+  // Proxy answer and announcement for a host on another link. `source` is an address of ours.
   void answer_for(const IpAddress& host, const IpAddress& source, const IpAddress& asker,
                   const LinkAddress& asker_link);
   void announce_for(const IpAddress& host, const IpAddress& source, bool overrides);

@@ -28,7 +28,7 @@ void Spreader::advance(Instant now) {
   }
 }
 
-// Goes round, so that frequent pulls do not starve the highest addresses.
+// Round robin, so that frequent broadcasts do not starve the highest addresses.
 IpAddress Spreader::take_next() {
   auto next = waiting_.upper_bound(last_);
   if (next == waiting_.end()) next = waiting_.begin();

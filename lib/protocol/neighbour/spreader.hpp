@@ -11,7 +11,8 @@
 
 namespace ipoib::neighbour {
 
-// Tells peers, by unicast, the address of their worker: one at once, or all of them after a pull.
+// Tells peers the QPN of their worker, by unicast gratuitous ARP or neighbour advertisement: one
+// peer at once, or all of them, paced, after a broadcast has moved them to the first QP.
 class Spreader {
  public:
   Spreader(Sender& sender, Steering& steering, const OwnAddresses& own, const Cache& cache)

@@ -5,7 +5,7 @@
 namespace ipoib::neighbour {
 namespace {
 
-// Long enough that no unicast overtakes the broadcast it corrects.
+// Long enough that the unicasts cannot arrive before the broadcast that they correct.
 constexpr Duration spread_delay = 400ms;
 // An address in constant demand has a retry in any period this long.
 constexpr Duration naming_period = 3500ms;

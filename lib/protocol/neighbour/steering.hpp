@@ -10,8 +10,9 @@
 
 namespace ipoib::neighbour {
 
-// Assigns each peer port to a worker, whose QPN that peer is then told. Any broadcast that carries
-// an IP address of ours "pulls" all peers onto the first QP, and they must be spread again.
+// Assigns each peer port to a worker, whose QPN that peer is then told. A broadcast from an IP
+// address of ours makes all peers cache the first worker's QPN. That is called a pull here, and
+// after one they must be told their own worker's again.
 class Steering {
  public:
   // A new count assigns every peer afresh.

@@ -19,7 +19,7 @@ class DhcpRelay {
   enum class Refusal : uint8_t { looped, unknown_server, too_fast };
   struct Datagram {
     std::vector<uint8_t> packet;
-    // For an Ethernet client that can neither answer ARP yet nor wants a broadcast.
+    // Set for an Ethernet client that cannot answer ARP yet and did not set the broadcast flag.
     std::optional<MacAddress> mac;
   };
   using Outcome = std::variant<Refusal, std::vector<Datagram>>;

@@ -10,7 +10,7 @@ namespace {
 constexpr Duration freshness = 3s;
 constexpr Duration question_lifetime = 3s;
 constexpr Duration check_interval = 5s;
-// How long a host's old link has to object to its move.
+// A host seen on the other link has moved, unless it answers on its old link within this time.
 constexpr Duration objection_time = 1s;
 constexpr size_t most_askers = 16;
 
@@ -67,7 +67,7 @@ void NeighbourProxy::on_message(LinkType side, EtherType type, Bytes message, In
   on_claim(side, sender.ip, mark, now);
 }
 
-// Only a host that the resolver holds gets an entry, so what is merely overheard costs nothing.
+// Only a host in the neighbour cache gets an entry, so requests between other hosts cost nothing.
 void NeighbourProxy::on_claim(LinkType side, const IpAddress& ip, ProxyMark mark, Instant now) {
   if (!covers(ip) || is_own(ip)) return;
   auto found = hosts_.find(ip);
@@ -85,7 +85,7 @@ void NeighbourProxy::on_claim(LinkType side, const IpAddress& ip, ProxyMark mark
     host.rivalled.reset();
     answer_waiting(ip, host, now);
   } else if (host.is_gateway && on(host.side).find(ip)) {
-    return;  // it is on both links, and two that checked on each other would never stop
+    return;  // a proxy is on both links, and two proxies would probe each other for ever
   } else if (!host.rivalled) {
     host.rivalled = now;
     on(host.side).verify(ip, now);
@@ -93,8 +93,8 @@ void NeighbourProxy::on_claim(LinkType side, const IpAddress& ip, ProxyMark mark
   }
 }
 
-// A host that tests its address for duplicates may be the one we know, just moved. So that
-// question is never answered from memory.
+// Duplicate address detection may come from the known host itself, just moved to the other link. So
+// it is answered only after a new probe, never from the table.
 void NeighbourProxy::on_question(const IpAddress& target, const Asker& asker, Instant now) {
   if (!covers(target) || on(asker.side).owns(target)) return;
   const LinkType other = opposite(asker.side);
@@ -122,7 +122,7 @@ void NeighbourProxy::answer(const IpAddress& target, const Asker& asker, Instant
 void NeighbourProxy::answer_waiting(const IpAddress& ip, const Host& host, Instant now) {
   const auto found = questions_.find(ip);
   if (found == questions_.end() || host.is_gateway) return;
-  // Those who asked on the host's own link wait on, in case it is about to move.
+  // Requests from the host's own link stay pending, in case it is about to move.
   std::vector<Asker> askers = std::exchange(found->second, {});
   for (const Asker& asker : askers) {
     asker.side == host.side ? found->second.push_back(asker) : answer(ip, asker, now);
@@ -157,7 +157,7 @@ void NeighbourProxy::check(const IpAddress& ip, Instant now) {
   }
   checks_.set(ip, now + check_interval);
   if (!host.rivalled) return;
-  // Those that it has left behind still send to its old link address.
+  // Hosts on its old link still have its own link address cached, and now need ours.
   if (!host.is_gateway) on(host.side).announce_for(ip, /*overrides=*/true);
   host = {opposite(host.side), *host.rivalled, host.is_gateway};
   on_located_(ip, host.side);

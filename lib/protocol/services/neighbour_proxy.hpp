@@ -12,29 +12,29 @@ namespace ipoib::services {
 // Proxy ARP and ND between two links that share subnets. It learns which link each host is on, and
 // answers for a host only on the other link, and only just after hearing from it.
 //
-// Everything that the two resolvers send is marked. No proxy answers a marked question or believes
-// an answer given on behalf, so any number of them can join the same two links.
+// Everything that the two resolvers send carries a ProxyMark. No proxy answers a marked request or
+// learns from another proxy's answer, so any number of them can join the same two links.
 class NeighbourProxy : Pinned {
  public:
   static constexpr size_t most_hosts = 65536;
-  static constexpr size_t most_open_questions = 8192;  // addresses asked for
+  static constexpr size_t most_open_questions = 8192;  // target addresses with a request pending
 
   struct Host {
     LinkType side{};
     Instant heard;
     bool is_gateway = false;          // another proxy, which answers for itself on both links
-    std::optional<Instant> rivalled;  // since when the other link has claimed it unopposed
+    std::optional<Instant> rivalled;  // first seen on the other link, and not on `side` since
   };
-  // Told a host's link, or nothing once it is forgotten.
+  // Called with a host's link, or with nullopt when its entry is removed.
   using OnLocated = std::function<void(const IpAddress&, std::optional<LinkType>)>;
 
   NeighbourProxy(neighbour::Resolver& ethernet, neighbour::Resolver& infiniband,
                  std::vector<IpPrefix> subnets, OnLocated on_located);
   ~NeighbourProxy();
 
-  // After that link's resolver has had it.
+  // An ARP or ND message, which that link's resolver must already have processed.
   void on_message(LinkType side, EtherType type, Bytes message, Instant now);
-  // A packet waits for the address on that link: looks on the other too.
+  // A packet awaits resolution of the address on that link: solicits it on the other link too.
   void on_miss(LinkType side, const IpAddress& ip, Instant now);
   // A host on InfiniBand made this solicited-node group, and has sent to it before we could join.
   void on_unheard_solicitation(const IpAddress& group, Instant now);
@@ -47,7 +47,7 @@ class NeighbourProxy : Pinned {
   struct Asker {
     LinkType side{};
     IpAddress ip;                     // unspecified in duplicate address detection
-    std::optional<LinkAddress> link;  // none if the answer goes to all
+    std::optional<LinkAddress> link;  // none if the answer is multicast
 
     bool operator==(const Asker&) const = default;
   };

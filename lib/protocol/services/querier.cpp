@@ -18,7 +18,7 @@ constexpr Duration leave_time = robustness * quick_response_time + 500ms;
 
 void Querier::set_address(const std::optional<IpAddress>& own, Instant now) {
   if (own == own_) return;
-  // An address that comes or goes beside the others must not interrupt traffic.
+  // If we are already the querier, a change of address must not interrupt forwarding.
   if (!own_ || rival_) forwards_from_ = now + election_time;
   own_ = own;
   rival_.reset();
@@ -35,7 +35,7 @@ bool Querier::on_message(const MembershipMessage& message, Instant now) {
   return fitted;
 }
 
-// A snooping switch asks from the unspecified address, and stands for no election.
+// A snooping switch queries from the unspecified address, and takes no part in querier election.
 void Querier::on_query(const IpAddress& from, const GroupQuery& query, Instant now) {
   if (!own_ || from.is_unspecified() || from == *own_) return;
   if (from < *own_) {
@@ -44,7 +44,7 @@ void Querier::on_query(const IpAddress& from, const GroupQuery& query, Instant n
     interval_ = query.interval > 0s ? query.interval : own_interval;
     rival_lapses_ = now + robustness * interval_ + response_time / 2;
   } else if (!rival_) {
-    // It must learn that it has lost before it starts to forward.
+    // Query soon, so that the other router loses the election before it starts to forward.
     next_query_ = std::min(next_query_, last_query_ + shortest_query_gap);
   }
 }
@@ -79,7 +79,7 @@ bool Querier::refresh(const Channel& channel, Instant now) {
   return true;
 }
 
-// A question about the whole group brings every listener's sources too.
+// A group-specific query is enough: the reports list every listener's sources.
 void Querier::doubt(const Channel& channel, Instant now) {
   const auto known = channels_.find(channel);
   if (known == channels_.end() || known->second <= now + leave_time) return;

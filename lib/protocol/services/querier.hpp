@@ -25,9 +25,9 @@ class Querier {
 
   explicit Querier(Callbacks callbacks) : callbacks_(std::move(callbacks)) {}
 
-  // Nothing while the link is down or has no address. A change starts a new election.
+  // nullopt while the link is down or has no address. A change starts a new election.
   void set_address(const std::optional<IpAddress>& own, Instant now);
-  // False if some of it found no room.
+  // False if a record was ignored because the table is full.
   bool on_message(const MembershipMessage& message, Instant now);
   void advance(Instant now);
 
@@ -35,7 +35,7 @@ class Querier {
   // duplicate: RFC 4605 section 3.
   bool forwards(Instant now) const { return own_ && !rival_ && now >= forwards_from_; }
   std::optional<IpAddress> elected() const { return rival_ ? rival_ : own_; }
-  // Each with the time at which it lapses.
+  // Each with the time at which its membership expires.
   const std::map<Channel, Instant>& channels() const { return channels_; }
 
  private:

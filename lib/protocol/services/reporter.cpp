@@ -8,7 +8,7 @@ using Type = GroupRecord::Type;
 constexpr unsigned report_repeats = 2;
 constexpr Duration repeat_interval = 1s;
 constexpr Duration old_querier_memory = 260s;
-// Groups and sources together. So many fit IPv6's least MTU.
+// Groups and sources together: as many as fit in IPv6's minimum MTU.
 constexpr size_t addresses_per_report = 56;
 constexpr size_t groups_per_step = 64;
 
@@ -67,7 +67,7 @@ void Reporter::advance(Instant now) {
   send(std::move(records), now);
 }
 
-// A change is told as the whole new state, which a router accepts whatever it knew before.
+// A state-change report gives the whole new state, so it does not depend on the router's old one.
 void Reporter::describe(const IpAddress& group, bool is_change,
                         std::vector<GroupRecord>& records) const {
   const auto found = groups_.find(group);

@@ -14,9 +14,9 @@ class Reporter {
 
   Reporter(Send send, uint64_t seed) : send_(std::move(send)), random_(seed) {}
 
-  // Nothing while the link is down. Any change reports every group again.
+  // nullopt while the link is down. Any change reports every group again.
   void set_address(const std::optional<IpAddress>& own, Instant now);
-  // Counted, once for each downstream link.
+  // Reference-counted: called once for each downstream link that joins or leaves.
   void change(const Channel& channel, bool wanted, Instant now);
   void on_message(const MembershipMessage& message, Instant now);
   void advance(Instant now);
