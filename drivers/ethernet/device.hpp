@@ -5,7 +5,7 @@
 
 namespace ipoib {
 
-// What moves an EthernetPort's frames. The port explains the functions that share its names.
+// The back end of an EthernetPort, which documents the functions of the same names.
 class EthernetDevice : Pinned {
  public:
   using Factory = std::unique_ptr<EthernetDevice>(const EthernetSettings&);

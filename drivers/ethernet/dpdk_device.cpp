@@ -17,7 +17,7 @@ namespace ipoib {
 namespace {
 
 constexpr uint16_t ring_descriptors = 1024;
-// The header, two tags and the CRC: what the most cautious drivers allow for.
+// The header, two VLAN tags and the CRC: the most that any PMD adds to the MTU.
 constexpr unsigned frame_overhead = RTE_ETHER_HDR_LEN + 2 * vlan_tag_size + RTE_ETHER_CRC_LEN;
 constexpr unsigned smallest_buffer = 2048;
 
@@ -172,7 +172,7 @@ class DpdkDevice final : public EthernetDevice {
   bool is_bond() const { return !members_.empty(); }
   const std::string& name() const { return port_->name(); }
 
-  // With room for what a packet ring puts before a frame.
+  // A whole frame, plus the TPACKET header that precedes it in net_af_packet's ring.
   uint16_t whole_frame_bytes() const {
     constexpr unsigned ring_overhead = 128;
     return RTE_ALIGN_CEIL(mtu_ + ring_overhead, smallest_buffer);
@@ -204,8 +204,8 @@ class DpdkDevice final : public EthernetDevice {
     return bond;
   }
 
-  // net_af_packet never reports a lost carrier, and LACP takes 90 s to notice. Until it has, one
-  // member that works sends for the bond. Returns whether there is one.
+  // net_af_packet never reports a lost carrier, and LACP takes 90 s to notice. Until then, send
+  // directly on one member that has carrier. Returns whether any member is distributing.
   bool choose_outlet() {
     std::array<uint16_t, RTE_MAX_ETHPORTS> active{};
     const int count = rte_eth_bond_active_slaves_get(port_->id(), active.data(), active.size());

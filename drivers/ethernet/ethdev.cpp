@@ -11,7 +11,7 @@
 namespace ipoib {
 namespace {
 
-// Some NICs count a buffer's size in these.
+// Some NICs round a receive buffer's size down to a multiple of this.
 constexpr unsigned buffer_granule = 1024;
 
 // DPDK's name for the device, and what follows it in devargs.
@@ -54,7 +54,7 @@ rte_eth_conf configuration(const Ethdev::Plan& plan, const rte_eth_dev_info& inf
   rte_eth_conf conf{};
   conf.rxmode.mtu = plan.mtu;
   conf.rxmode.offloads = RTE_ETH_RX_OFFLOAD_IPV4_CKSUM;
-  // Chains cost many drivers their vector code.
+  // Scatter and multi-segment offloads disable the vector paths of many PMDs.
   if (chain) {
     conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_SCATTER;
     conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_MULTI_SEGS;

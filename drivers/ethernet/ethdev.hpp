@@ -12,7 +12,7 @@ namespace ipoib {
 // The port of a PCI address, devargs or a port's own name, if it has been probed.
 std::optional<uint16_t> find_ethdev(const std::string& device);
 
-// Sole use of a DPDK port. At the end one that we made is removed, and any other is stopped.
+// Owns a DPDK port. The destructor removes a port that it probed, and only stops any other.
 class Ethdev : Pinned {
  public:
   struct Plan {
@@ -20,7 +20,7 @@ class Ethdev : Pinned {
     uint32_t longest_frame = 0;    // buffers are chained if this does not fit one
     uint16_t receive_descriptors = 0;
     uint16_t send_descriptors = 0;
-    // Every frame will be one unshared buffer of its queue's pool, if frees_fast() asks for that.
+    // Allows MBUF_FAST_FREE: each frame must then be one unshared mbuf of its queue's pool.
     bool may_free_fast = false;
   };
 

@@ -195,7 +195,7 @@ void KernelInterface::bring_up(uint16_t mtu) {
   netlink_.require(set_flags(index_, IFF_UP, IFF_UP), "bring up " + name_);
 }
 
-// A router must forward the frames that were sent, and not every merge can be undone.
+// A router must forward frames as they were sent, and GRO and LRO cannot always be undone.
 void KernelInterface::set_merging(bool gro, bool lro) const {
   ethtool().set_gro(gro);
   ethtool().set_flag(ETH_FLAG_LRO, lro);

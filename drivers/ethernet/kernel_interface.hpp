@@ -9,9 +9,9 @@
 
 namespace ipoib {
 
-// A kernel Ethernet interface, borrowed: it is up with our MTU, does not merge received frames,
-// and the kernel's own stack neither hears nor speaks on it. Packet sockets still do, if they
-// bypass the qdisc. All is put back at the end, also what a killed process left.
+// Exclusive use of a kernel Ethernet interface: it is up with our MTU and without GRO or LRO, and
+// tc filters drop the kernel stack's traffic both ways. Packet sockets that bypass the qdisc still
+// work. The destructor restores the original state, even that from before a killed process.
 class KernelInterface : Pinned {
  public:
   // Throws Error, also if the kernel or another process is using the interface.
@@ -27,7 +27,7 @@ class KernelInterface : Pinned {
   uint32_t megabits() const { return ethtool().megabits(); }  // 0 if unknown
 
  private:
-  // How we found it. The handle of our filters holds this, so that it outlives a killed process.
+  // The state to restore. It is encoded in our tc filters' handle, to outlive a killed process.
   struct Original {
     uint32_t mtu = 0;
     bool up = false;

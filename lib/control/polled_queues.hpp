@@ -8,7 +8,7 @@
 
 namespace ipoib {
 
-// What each worker lends to a port that holds this lease.
+// Each worker's mempool and drop counters, for a port that holds this lease.
 std::vector<QueueContext> contexts_for(const Workers& workers, const Pools::Lease& lease);
 
 // Has the workers poll the queues of an Ethernet or host port for as long as it lives.

@@ -45,7 +45,7 @@ std::string_view remedy_for(int code) {
 }  // namespace
 
 Eal::Eal(std::vector<std::string> arguments) : arguments_(std::move(arguments)) {
-  // Before the user's options, which so win. Without shared files, nothing is left on the host and
+  // Before the user's, which override them. Without shared files, nothing is left on the host and
   // two daemons need no --file-prefix.
   const bool no_huge = std::ranges::count(arguments_, "--no-huge") != 0;
   arguments_.insert(arguments_.begin() + 1,
@@ -53,7 +53,7 @@ Eal::Eal(std::vector<std::string> arguments) : arguments_(std::move(arguments)) 
   std::vector<char*> pointers;
   pointers.reserve(arguments_.size());
   for (std::string& argument : arguments_) pointers.push_back(argument.data());
-  // DPDK leaves its folder behind. This runs after its own handler has emptied it.
+  // DPDK leaves its runtime directory behind. This runs after its own handler has emptied it.
   std::atexit([] { rmdir(rte_eal_get_runtime_dir()); });
 
   int error = 0;

@@ -59,7 +59,7 @@ class EthernetPort : Pinned {
 
   // After start(). Replaces the groups to receive; a device may deliver others too.
   virtual void set_multicast(std::span<const MacAddress> groups) = 0;
-  // For good: a proxy must hear groups that it has not joined.
+  // All-multicast, permanently: an IGMP or MLD proxy needs groups that it has not joined.
   virtual void hear_all_groups() = 0;
 
   virtual MacAddress mac() const = 0;

@@ -14,7 +14,7 @@ namespace ipoib::bench {
 // Thrown by whatever waits, once SIGINT, SIGTERM or SIGHUP has come.
 struct Interrupted {};
 
-// The tool's own drops, by the side of the path that they are on.
+// Drops inside the tool, when sending and when receiving.
 inline constexpr Drop send_drops[] = {
     Drop::too_big,           Drop::control_queue_full,    Drop::hold_queue_full,
     Drop::no_path,           Drop::neighbour_unreachable, Drop::link_down,

@@ -44,7 +44,7 @@ void EthernetInterface::bind(const IpAddress& address, const LinkAddress& link) 
   next_hops().publish(address, NextHop::ethernet(std::get<MacAddress>(link), mtu()));
 }
 
-// Workers work out a group's MAC themselves, so this is a next hop that nobody can have.
+// Workers derive a group's MAC themselves, so only an invalid next hop gets here.
 void EthernetInterface::resolve_group(const IpAddress& group) {
   next_hops().fail(group, Drop::neighbour_unreachable);
 }

@@ -28,7 +28,7 @@ class NicPort : Pinned {
   uint64_t lost(Drop reason);
   Outlet outlet_for(size_t worker) const noexcept { return queues_->outlet_for(worker); }
 
-  // Counted, since several groups and VLANs share a MAC.
+  // Reference-counted, since several groups and VLANs share a MAC.
   void listen(const MacAddress& group, bool joined);
 
  private:

@@ -10,7 +10,7 @@
 
 namespace ipoib {
 
-// What a port asks of the pools, for each worker.
+// The mbufs that a port needs for each worker.
 struct BufferNeed {
   unsigned count = 0;
   uint16_t bytes = standard_buffer_bytes;
@@ -22,7 +22,7 @@ class Pools : Pinned {
  public:
   // On top of what the ports hold.
   struct Allowance {
-    unsigned in_flight = 2048;  // for each worker: being sent, handed off, or mailed
+    unsigned in_flight = 2048;  // for each worker: being sent, handed off, or punted
     unsigned held = 4096;       // waiting for a next hop
     unsigned reserve = 2047;    // for ARP, ND and DHCP replies to a MAC
     unsigned cache = pool_cache_size;
