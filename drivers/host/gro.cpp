@@ -144,7 +144,7 @@ Gro::Gro(Burst packets) noexcept : packets_(packets) {
       const uint32_t hash = field<uint32_t>(segment.packet, segment.tcp_start) * 0x9e3779b1U;
       segment.successor = std::exchange(later[hash >> (32 - hash_bits)], i);
     } else {
-      // What we cannot read, such as a fragment, may be of any flow: nothing overtakes it.
+      // An unparsed packet, such as a fragment, may be of any flow, so GRO merges nothing past it.
       later = {};
     }
   }
@@ -194,7 +194,7 @@ void Gro::extend(Run& run, size_t first) noexcept {
 
 // Of two or more, how many come before the first with a wrong checksum.
 size_t Gro::count_intact(std::span<const uint8_t> members) const noexcept {
-  // One packet ahead is too few when another core's cache has them.
+  // Prefetching one packet ahead is too little when they are in another core's cache.
   constexpr size_t ahead = 2;
   for (const size_t i : members.first(ahead)) prefetch(segments_[i].packet);
   for (size_t i = 0; i < members.size(); ++i) {

@@ -12,7 +12,7 @@ constexpr size_t ip_start = sizeof(EthernetHeader);
 constexpr size_t longest_headers = 512;  // they must fit the first buffer
 constexpr uint8_t congestion_window_reduced = 0x80;
 
-// To UDP, 0 means that there is no checksum. To the others, the two are the same.
+// To UDP, 0 means no checksum. To other protocols, 0 and 0xffff are equal.
 Be16 never_zero(Be16 checksum) noexcept { return checksum == 0 ? Be16(0xffff) : checksum; }
 
 const uint8_t* start_of(const rte_mbuf* chain, size_t offset = 0) noexcept {

@@ -30,7 +30,7 @@ unsigned strip_host_frames(Burst frames, InterfaceId interface, Drops& drops) no
 
 void write_host_header(uint8_t* header, Bytes packet, uint32_t kind,
                        const MacAddress& own) noexcept {
-  // The kernel must know a link broadcast for one, or it would answer with errors.
+  // A group MAC keeps the kernel from answering a link broadcast with ICMP errors.
   if ((kind & kind_link_multicast) != 0 && family_of(packet)) {
     store(header, MacAddress::of_group(destination_of(packet)));
   } else {

@@ -2,7 +2,7 @@
 
 #include "device/queue.hpp"
 
-// The Ethernet headers that a host interface wants and the engine does not.
+// A TAP carries Ethernet frames, and the engine IP packets. These strip and add the header.
 namespace ipoib {
 
 // The source of every frame that the host receives.

@@ -33,7 +33,7 @@ class HostSender : Pinned {
     return packets;
   }
 
-  // On every turn.
+  // Call it on every poll.
   void send_kept() noexcept {
     if (kept_count_ == 0) return;
     const unsigned sent = rte_eth_tx_burst(port_, queue_, kept_.data(), kept_count_);

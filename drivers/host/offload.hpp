@@ -6,7 +6,7 @@
 
 namespace ipoib {
 
-// What the kernel and we leave each other to do to a frame: virtio 1.2 section 5.1.6, in the
+// virtio_net_hdr, the checksum and GSO request of a frame: virtio 1.2 section 5.1.6, in the
 // processor's byte order. Linux's own definition does not compile as C++.
 struct VnetHeader {
   static constexpr uint8_t needs_checksum = 1;
@@ -18,7 +18,7 @@ struct VnetHeader {
   uint16_t header_length = 0;
   uint16_t segment_size = 0;  // of the payload
   // The sum from `checksum_start` to the end goes at `checksum_offset` past that start, where the
-  // sum of the pseudo-header waits.
+  // sender has put the sum of the pseudo-header.
   uint16_t checksum_start = 0;
   uint16_t checksum_offset = 0;
 };

@@ -28,7 +28,7 @@ void undo_checksum(const VnetHeader& request, rte_mbuf* frame) noexcept {
   store(&front[field], add_payload({}, front.subspan(request.checksum_start)).finish());
 }
 
-// The driver makes the VnetHeader again from these.
+// Sets the TSO fields of the mbuf, from which the driver builds its VnetHeader.
 void ask_for(const VnetHeader& request, rte_mbuf* frame) noexcept {
   const bool is_ipv4 = request.segmentation == VnetHeader::tcp_ipv4;
   frame->ol_flags = RTE_MBUF_F_TX_TCP_SEG | (is_ipv4 ? RTE_MBUF_F_TX_IPV4 : RTE_MBUF_F_TX_IPV6);

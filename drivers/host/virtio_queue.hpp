@@ -37,7 +37,7 @@ class VirtioQueue final : public MbufQueue {
   HostSender sender_;
   Gso gso_;
   std::array<rte_mbuf*, burst_size> received_{};
-  Burst waiting_;  // those of `received_` that the gso has yet to see
+  Burst waiting_;  // those of `received_` not yet given to `gso_`
 };
 
 }  // namespace ipoib

@@ -1,9 +1,9 @@
-// What the XDP program and its loader both know.
+// Definitions shared by the XDP program and its loader.
 #pragma once
 
 #include <linux/types.h>
 
-// Why a frame that was the engine's could not be given to it.
+// Why the program dropped a frame that it should have redirected.
 enum { divert_too_long, divert_no_socket, divert_loss_count };
 
 struct divert_settings {

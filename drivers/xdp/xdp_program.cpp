@@ -34,7 +34,7 @@ bpf_xdp_query_opts programs_on(int ifindex, const std::string& name) {
 void XdpProgram::close(bpf_object* object) { bpf_object__close(object); }
 
 XdpProgram::XdpProgram() {
-  // Its guesses at a cause, many lines long, would come before ours.
+  // libbpf's own diagnostics, many lines long, would bury our error message.
   libbpf_set_print(nullptr);
   object_.reset(bpf_object__open_mem(divert_object().data(), divert_object().size(), nullptr));
   if (!object_ || bpf_object__load(object_.get()) != 0) {

@@ -61,7 +61,7 @@ XdpSocket::XdpSocket(const std::string& nic, uint32_t queue, Depths depths) : de
 // Returns an errno, or 0.
 int XdpSocket::open(const std::string& nic, uint32_t queue) {
   umem_.reset();
-  // The kernel is late in saying what it has taken from the fill ring, so that has room to spare.
+  // The kernel publishes the fill ring's consumer index lazily, so the ring is twice the size.
   const xsk_umem_config rings{.fill_size = 2 * depths_.receive,
                               .comp_size = std::max(depths_.send, 1U),
                               .frame_size = xdp_frame_size};

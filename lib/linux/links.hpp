@@ -42,7 +42,7 @@ class Links : Pinned {
 
   int index_of(const std::string& name);
 
-  // Leaves a TAP up, NOARP and without carrier. It has no IPv6 address, and makes up none.
+  // Leaves a TAP up, NOARP and without carrier. IPv6 address generation is off.
   void prepare(int ifindex, const Settings& settings);
   void set_carrier(int ifindex, bool on);
   // A dormant interface is no longer IFF_RUNNING, but still passes packets.
@@ -64,7 +64,7 @@ class Links : Pinned {
   // from `table` up that no VRF uses. Either way the table gains a last-resort unreachable route,
   // without which the host would go on to look in the main table.
   Vrf add_vrf(const std::string& name, uint32_t table);
-  // Takes back what add_vrf() did.
+  // Undoes add_vrf().
   void remove_vrf(const Vrf& vrf);
 
  private:

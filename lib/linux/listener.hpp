@@ -18,7 +18,7 @@ struct Link {
   bool operator==(const Link&) const = default;
 };
 
-// Hears of differences only, from within Mirror::process() and Mirror::advance().
+// Called only for changes, from within Mirror::process() and Mirror::advance().
 class Listener {
  public:
   virtual ~Listener() = default;

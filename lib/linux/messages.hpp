@@ -10,8 +10,8 @@
 #include "linux/route.hpp"
 #include "protocol/wire/link_address.hpp"
 
-// What the kernel says, as values. Each parser returns nothing for input that is malformed or of
-// no use to forwarding.
+// Parsers for rtnetlink messages and /proc files. Each returns nothing for input that is malformed
+// or of no use to forwarding.
 namespace ipoib::kernel {
 
 struct LinkReport {

@@ -42,7 +42,7 @@ Mirror::Mirror(Listener& listener, int buffer_bytes)
 
 void Mirror::process(Instant now) {
   more_work_.clear();
-  // A congested socket loses notifications in silence until it is empty, so dumps wait for that.
+  // After ENOBUFS the kernel reports no more losses until the socket is drained, so dumps wait.
   if (read(now)) continue_resync(now);
   routes_.review(work_per_call);
   if (routes_.reviewing() || resync_due(now) || (stage_ != Stage::idle && !dumping_)) {
@@ -168,7 +168,7 @@ void Mirror::continue_resync(Instant now) {
 }
 
 // Links come first even if only routes are in doubt: their dump waits for the kernel's RTNL lock,
-// and so for the end of the change whose notification brought us here.
+// and so for the end of the change whose notification caused this resync.
 void Mirror::start_dump() {
   dumping_ = true;
   dump_incomplete_ = false;
@@ -217,8 +217,8 @@ void Mirror::sweep() {
   }
 }
 
-// Resting for as long as it worked leaves the core to others; tables that never hold still for a
-// whole dump get a tenth of it.
+// Resyncs take at most half of the control core's time, and a tenth once route churn has
+// interrupted several dumps in a row.
 void Mirror::end_resync(Instant now) {
   stage_ = Stage::idle;
   finished_resync_ = statistics_.resyncs;

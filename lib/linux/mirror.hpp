@@ -20,10 +20,10 @@ namespace ipoib::kernel {
 // Follows the links, addresses, routes and group memberships of the network namespace in which it
 // was made. It first reports everything that exists, but never from its constructor.
 //
-// Notifications are applied as they come. Whenever they cannot be the whole story it resyncs, by
-// dump, mark and sweep: after an overflow, and after the events on which the kernel removes or
-// revives routes without a word (a link's state changing, an IPv4 address coming or going, a
-// nexthop object going). Dumps share the notifications' socket, so the two arrive in order.
+// Notifications are applied as they come. Where they are incomplete it resyncs, by dump, mark and
+// sweep: after an overflow, and after the events on which the kernel changes the FIB without a
+// notification (a link's state changing, an IPv4 address coming or going, a nexthop object going).
+// Dumps share the notifications' socket, so the two arrive in order.
 class Mirror : Pinned {
  public:
   struct Statistics {
@@ -46,7 +46,7 @@ class Mirror : Pinned {
   // For when the host sends IGMP or MLD. It is cheap: advance() does the reading.
   void memberships_may_have_changed() { memberships_.may_have_changed(); }
 
-  // For a listener that has only now taken an interest in the table.
+  // Reports every route of the table again, changed or not.
   void report_again(uint32_t table) {
     routes_.report_again(table);
     want_resync();
@@ -55,10 +55,10 @@ class Mirror : Pinned {
   // Whether a whole resync has been reported since the start, and since any report_again(). Unlike
   // synchronised(), it comes true however fast the routes change.
   bool has_caught_up() const { return finished_resync_ >= awaited_resync_; }
-  // Those that have been reported.
+  // The addresses that the listener has been given.
   std::vector<IpPrefix> addresses_of(int ifindex) const;
 
-  // No resync is under way or waiting, and the listener has heard all that was read.
+  // No resync is under way or waiting, and every change read so far has been reported.
   bool synchronised() const { return stage_ == Stage::idle && !resync_at_ && !routes_.reviewing(); }
   const Statistics& statistics() const { return statistics_; }
 

@@ -29,7 +29,7 @@ void Neighbours::process() {
     auto [datagram, overflowed] = events_.receive();
     is_behind_ |= overflowed;
     if (datagram.empty() && !overflowed) break;
-    // What is older than the dump to come would only undo it.
+    // The dump that follows supersedes these notifications.
     if (is_behind_) continue;
     while (const auto message = take_message(datagram)) {
       const auto report = parse_neighbour(*message);
@@ -48,7 +48,7 @@ void Neighbours::read_all() {
         const auto report = parse_neighbour(message);
         if (report && report->ifindex == ifindex_) latest[report->address] = report->entry;
       });
-  // What such a dump lacks may still be there. The next event brings another.
+  // An interrupted dump may miss entries, so it deletes none. The next event dumps again.
   is_behind_ = outcome.error != 0 || outcome.interrupted;
   for (const auto& [address, entry] : latest) {
     if (entry || !is_behind_) apply(address, entry);
@@ -61,7 +61,7 @@ void Neighbours::apply(const IpAddress& address, const std::optional<Neighbour>&
     return;
   }
   const auto [known, is_new] = entries_.try_emplace(address, *entry);
-  // Nothing is said of a new attempt, so two failures may come in a row.
+  // The kernel does not notify NUD_INCOMPLETE, so two NUD_FAILED may come in a row.
   if (std::exchange(known->second, *entry) != *entry || is_new ||
       entry->state == Neighbour::State::failed) {
     listener_(address, entry);
@@ -69,7 +69,7 @@ void Neighbours::apply(const IpAddress& address, const std::optional<Neighbour>&
 }
 
 int Neighbours::use(const IpAddress& address) {
-  // NTF_USE would turn an administrator's entry, even one not yet heard of, into an ordinary one.
+  // NTF_USE would turn an administrator's entry, even one not yet notified, into a dynamic one.
   std::optional<NeighbourReport> current;
   requests_.attempt(neighbour_request(RTM_GETNEIGH, 0, ifindex_, address),
                     [&](const Message& message) { current = parse_neighbour(message); });

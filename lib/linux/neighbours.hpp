@@ -11,7 +11,7 @@ namespace ipoib::kernel {
 // Follows the kernel's ARP and ND entries on one Ethernet interface, and has it resolve addresses.
 class Neighbours : Pinned {
  public:
-  // Hears of differences, of every failure, and with nothing of an entry that is gone.
+  // Called for each change and each failed resolution. The entry is empty if it was deleted.
   using Listener = std::function<void(const IpAddress&, const std::optional<Neighbour>&)>;
 
   // The first process() reports everything that exists.

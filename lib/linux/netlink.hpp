@@ -113,7 +113,7 @@ class Netlink {
   // Adds NLM_F_DUMP and throws like require(). False if the dump may have missed entries.
   bool dump(Request request, std::string_view action, const Reader& reader);
 
-  // The rest is for those that cannot wait.
+  // The rest is the asynchronous interface, for an event loop.
   int fd() const;
   // Replies carry this port; a notification carries that of whoever made the change.
   uint32_t port() const;

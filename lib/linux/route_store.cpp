@@ -150,7 +150,7 @@ RouteStore::Slots::iterator RouteStore::publish(Slots::iterator slot) {
   std::optional<Route> best;
   for (const Entry& entry : entries) {
     auto route = resolve(entry.route);
-    if (!route) return std::next(slot);  // we are behind the kernel, and a dump will settle it
+    if (!route) return std::next(slot);  // an unknown nexthop object: the next dump has it
     if (route->discards() || !route->hops.empty()) {
       best = std::move(route);
       break;

@@ -13,7 +13,7 @@ namespace ipoib::kernel {
 
 using Nexthops = MarkedMap<uint32_t, Nexthop>;
 
-// Every route of every table, in the kernel's order, and the best of each prefix as last reported.
+// A copy of the kernel's FIB, in its order, with the best route of each prefix as last reported.
 // It does no I/O.
 class RouteStore {
  public:

@@ -79,7 +79,7 @@ void HostInterface::advance(bool draining) {
   const bool carrier = interface_->is_up() || (carrier_ && interface_->is_failing_over());
   const bool had_carrier = std::exchange(carrier_, carrier);
   if (carrier && !had_carrier) tolerate([this] { links_.set_carrier(ifindex(), true); });
-  // The kernel may sit on news of a carrier for a second, but tells of dormancy at once.
+  // linkwatch may delay a carrier notification by a second, but a dormant state is sent at once.
   const bool dormant = draining || !carrier;
   if (std::exchange(dormant_, dormant) != dormant) {
     tolerate([this] { links_.set_dormant(ifindex(), dormant_); });

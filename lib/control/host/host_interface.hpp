@@ -11,7 +11,7 @@
 
 namespace ipoib {
 
-// The kernel interface that stands for an engine interface. Its carrier and MTU follow the link.
+// The TAP netdev of an engine interface. Its carrier and MTU follow the link.
 class HostInterface : Pinned {
  public:
   // Creates the kernel interface, but does not start it.

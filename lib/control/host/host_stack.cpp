@@ -70,7 +70,7 @@ void HostStack::detach(const HostInterface& host) {
   if (hosts_.erase(host.ifindex()) != 0) mirror_.unwatch(host.ifindex());
 }
 
-// The routes by the NIC were the kernel's alone until now, and will be again afterwards.
+// Routes by the NIC get the engine's next hops only while it is attached, so the FIB is read again.
 void HostStack::attach(SharedLink& shared) {
   SharedInterface& interface = shared.interface();
   shared_.emplace(interface.ifindex(), &shared);

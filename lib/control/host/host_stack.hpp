@@ -13,8 +13,8 @@
 
 namespace ipoib {
 
-// The engine's side of the host's kernel, which owns the addresses and routes of host interfaces.
-// What the file asks for is installed there, and comes back like anything else, by netlink.
+// Mirrors the kernel's addresses and FIB into the engine. The file's routes are installed in the
+// kernel, and reach the engine by netlink like any others.
 class HostStack : Pinned, private kernel::Listener {
  public:
   struct FileRoute {
@@ -62,7 +62,7 @@ class HostStack : Pinned, private kernel::Listener {
   kernel::Mirror mirror_;
   EventLoop::Watch watch_;
   std::map<int, HostInterface*> hosts_;     // by ifindex
-  std::map<int, SharedLink*> shared_;       // likewise
+  std::map<int, SharedLink*> shared_;       // by ifindex
   std::map<uint32_t, MirroredVrf> tables_;  // by the kernel's table
   std::map<RouteId, kernel::Route> installed_;
 };

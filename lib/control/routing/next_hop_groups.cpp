@@ -11,7 +11,7 @@ bool is_alive(const RouteHop& hop) {
   return hop.interface->is_up() && !hop.interface->next_hops().is_dead(*hop.router);
 }
 
-// Each candidate as often as its weight says, spread evenly over `count` places.
+// Assigns `count` ECMP buckets to the candidates, in proportion to their weights.
 std::vector<size_t> share_out(const std::vector<RouteHop>& routers,
                               const std::vector<size_t>& candidates, size_t count) {
   uint64_t total = 0;
@@ -91,7 +91,7 @@ std::shared_ptr<const NextHopGroups::Group> NextHopGroups::get(const std::vector
   return group;
 }
 
-// No traffic goes to a router that is being skipped, so nothing else would find it again.
+// A dead ECMP router gets no traffic, so only this resolves it again.
 void NextHopGroups::advance(Instant now) {
   if (now - retried_ >= dead_router_retry) {
     retried_ = now;

@@ -25,7 +25,7 @@ class NextHopGroups : Pinned {
 
     FibEntry target() const { return target_; }
     const std::vector<RouteHop>& hops() const { return hops_; }
-    // Deals the buckets among the routers that are alive.
+    // Gives the ECMP buckets of dead routers to the live ones, and moves no others.
     void rebalance() const;
 
    private:
@@ -50,7 +50,7 @@ class NextHopGroups : Pinned {
 
   Tables& tables_;
   std::map<Key, std::weak_ptr<const Group>> groups_;
-  std::map<uint32_t, const Group*> multipath_;  // by index index
+  std::map<uint32_t, const Group*> multipath_;  // by ECMP group index
   Instant retried_{};
 };
 

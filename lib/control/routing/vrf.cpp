@@ -46,7 +46,7 @@ void Vrf::erase(const IpPrefix& prefix, RouteSource source) { replace(prefix, so
 
 void Vrf::replace(const IpPrefix& prefix, RouteSource source, std::optional<Route> route) {
   std::vector<Route>& candidates = routes_[prefix];
-  // The old next hops must last until the table no longer leads to them.
+  // The old next hops must last until the FIB no longer points to them.
   const std::vector<Route> previous = candidates;
   std::erase_if(candidates, [&](const Route& known) { return known.source == source; });
   if (route) candidates.push_back(std::move(*route));
@@ -61,7 +61,7 @@ void Vrf::replace(const IpPrefix& prefix, RouteSource source, std::optional<Rout
     if (!std::exchange(reported_full_, true)) {
       log::error("the route tables are full: {} and later routes are left out", prefix);
     }
-    // A shared NIC must still learn of what is not the engine's.
+    // The XDP program must still leave this prefix to the kernel.
     const Route left_out{.kind = FibEntry::Kind::kernel};
     for (Observer* observer : observers_) observer->on_best_route(prefix, &left_out);
     return;

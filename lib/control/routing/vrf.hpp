@@ -29,16 +29,16 @@ struct Route {
   FibEntry target() const { return via ? via->target() : FibEntry(kind); }
 };
 
-// Null if none of them counts.
+// Null if there is none, or only an inactive standby route.
 const Route* best_of(const std::vector<Route>& candidates);
 
-// The routes of one VRF from every source. The best for each prefix goes to the workers.
+// The RIB of one VRF: routes from every source. The best for each prefix goes into the FIB.
 class Vrf : Pinned {
  public:
   class Observer {
    public:
     virtual ~Observer() = default;
-    // After the workers have it. Null if the prefix has no route now.
+    // Called once the FIB has it. Null if the prefix has no route now.
     virtual void on_best_route(const IpPrefix& prefix, const Route* best) = 0;
   };
 
@@ -48,10 +48,10 @@ class Vrf : Pinned {
   const std::string& name() const { return name_; }
   RoutingDomain& domain() const { return *domain_; }
 
-  // Replaces what the same source said of the prefix.
+  // Replaces the same source's route to the prefix.
   void set(const IpPrefix& prefix, Route route);
   void erase(const IpPrefix& prefix, RouteSource source);
-  // Before these interfaces go. A multipath route keeps its other hops.
+  // Removes the routes by these interfaces. A multipath route keeps its other hops.
   void forget(const std::bitset<max_interfaces>& interfaces, NextHopGroups& next_hop_groups);
 
   const std::map<IpPrefix, std::vector<Route>>& routes() const { return routes_; }

@@ -6,7 +6,7 @@ namespace {
 using KernelState = kernel::Neighbour::State;
 
 constexpr Duration neighbour_review_interval = 500ms;
-// By default the kernel gives up after 3 s. This ends before the waiting packets' own patience.
+// By default the kernel gives up after 3 s. This expires before the held packets do.
 constexpr Duration kernel_answer_limit = 4s;
 static_assert(kernel_answer_limit + neighbour_review_interval < HeldPackets::longest_wait);
 

@@ -16,7 +16,7 @@ class SharedInterface final : public EthernetInterface {
   int ifindex() const;
   // Whether its NIC is gone, and another has that name.
   bool is_outdated() const;
-  // The VRF has heard of every route that the kernel had when this interface came.
+  // The RIB has every route that the kernel had when this interface came.
   void on_routes_mirrored() { has_every_route_ = true; }
   // Before its routes are taken out of the VRF.
   void stop_diverting() { xdp_routes_.reset(); }

@@ -37,7 +37,7 @@ void XdpRoutes::on_best_route(const IpPrefix& prefix, const Route* best) {
     best != nullptr ? program_.set_route(prefix, leads_to_infiniband(*best))
                     : program_.erase_route(prefix);
   } catch (const Error& error) {
-    // With a route missing, it might take what is the kernel's.
+    // With a prefix missing, the program might redirect the kernel's traffic.
     failure_ = fmt::format("{}, so it leaves everything to the kernel: free memory and restart",
                            error.what());
     log::error("{}", failure_);

@@ -16,7 +16,7 @@ class XdpRoutes : Pinned, private Vrf::Observer {
   XdpRoutes(Vrf& vrf, RedirectTable& program);
   ~XdpRoutes() override;
 
-  // `has_every_route`: the VRF has heard all that the kernel has.
+  // `has_every_route`: the RIB holds all of the kernel's FIB.
   void advance(bool has_every_route);
   bool is_active() const { return is_active_; }
   // Why it has stopped for good. Empty if it has not.
