@@ -17,7 +17,7 @@ void PairTable::remove(const QueuePair& pair) noexcept {
   --size_;
   if (datagram_pairs_[pair.interface()] == &pair) datagram_pairs_[pair.interface()] = nullptr;
   entries_[slot] = {};
-  // Those that came after it may have passed over its slot.
+  // Linear probing: reinsert the rest of the cluster.
   for (slot = (slot + 1) % slots; entries_[slot].qpn != 0; slot = (slot + 1) % slots) {
     const Entry moved = std::exchange(entries_[slot], {});
     entries_[slot_of(moved.qpn)] = moved;

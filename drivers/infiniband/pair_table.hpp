@@ -6,7 +6,7 @@
 
 namespace ipoib {
 
-// One worker's QPs. Only its thread changes it, and that takes no memory.
+// One worker's QPs. Only its thread changes it, and that allocates nothing.
 class PairTable {
  public:
   static constexpr size_t capacity = IpoibQueue::max_queue_pairs;
@@ -34,7 +34,7 @@ class PairTable {
  private:
   static constexpr size_t slots = 2 * capacity;
 
-  // Its own, or the free one that it would get.
+  // The slot that holds the QPN, or the free one where it would go.
   size_t slot_of(uint32_t qpn) const noexcept {
     size_t slot = home_of(qpn);
     while (entries_[slot].qpn != qpn && entries_[slot].qpn != 0) [[unlikely]]

@@ -122,7 +122,7 @@ class SenderOn final : public Sender {
     PacketMask packets;
   };
 
-  // Each QP has lines of its own, so the cache misses of the whole burst are started here.
+  // Also prefetches each QP's send queue, so that the burst's cache misses overlap.
   std::span<const Run> runs_in(const PacketBurst& burst, PacketMask chosen) noexcept {
     size_t count = 0;
     while (chosen != 0) {
@@ -139,7 +139,7 @@ class SenderOn final : public Sender {
     return {runs_.data(), count};
   }
 
-  // The header's line is in the cache, but the copy reads on.
+  // The header's cache line is warm, but an inline copy reads the following lines too.
   void prefetch_inline_data(const PacketBurst& burst, PacketMask chosen) const noexcept {
     for (const size_t i : Indices{chosen}) {
       if (burst.lengths[i] > setup_.inline_size) continue;
@@ -179,7 +179,7 @@ class SenderOn final : public Sender {
     return fitting;
   }
 
-  // Out of line, where each has all the registers to itself.
+  // Not inlined, so that each loop gets its own register allocation.
   template <Packets Are>
   [[gnu::noinline]] PacketMask post_apart(Pair& pair, const Job& job, PacketMask chosen) noexcept {
     return post<Are>(pair, job, chosen);

@@ -48,7 +48,7 @@ class AddressHandles : Pinned {
  private:
   struct Retired {
     hca::Owned<ibv_ah> handle;
-    uint32_t slot;  // 0 if it goes on with another handle
+    uint32_t slot;  // 0 if the slot is still in use, with another handle
     uint64_t epoch;
   };
 
@@ -60,7 +60,8 @@ class AddressHandles : Pinned {
   Arena<std::atomic<const void*>> table_{capacity};
   SparseArray<std::atomic<uint32_t>> local_routes_{capacity + 1};
   std::deque<Retired> retired_;
-  // The first so many of retired_ wait only for each QP to complete the send named in fences_.
+  // This many of retired_ have passed their RCU grace period. They wait only until each QP has
+  // completed the send that fences_ gives for it.
   size_t fenced_ = 0;
   std::map<const QueuePair*, uint64_t> fences_;
 };

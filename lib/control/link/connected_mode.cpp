@@ -10,7 +10,7 @@ namespace {
 
 constexpr Duration check_interval = 50ms;
 
-// Fits no packet, so the first one comes to the control core and starts a connection.
+// A hop with an MTU of 1, so that the first packet is punted and starts a connection.
 NextHop dormant(NextHop datagram) {
   return NextHop::datagram(datagram.slot(), datagram.qpn(), 1).awaiting_connection();
 }
@@ -199,8 +199,8 @@ bool ConnectedMode::connection_was_used(CommId id) {
 }
 
 // When its QP fails, Linux goes on posting to it for ever, and only our DREQ makes it reconnect.
-// The sign is a peer that we keep sending to, and whose own connection stays mute. One-way traffic
-// looks the same, so each time we wait twice as long.
+// So we close an incoming connection that receives nothing while we keep sending to its peer.
+// One-way traffic looks the same, so each time we wait twice as long.
 void ConnectedMode::renew_mute_connections() {
   constexpr unsigned longest_limit = 300;
   for (auto& [peer, rc_peer] : rc_peers_) {

@@ -10,8 +10,8 @@
 
 namespace ipoib {
 
-// An interface's RC QPs, and which hop each peer gets meanwhile: RFC 4755. It needs a port that
-// owns the CM.
+// Connected mode (RFC 4755): an interface's RC QPs, and the choice of RC or UD for each peer. The
+// port must have claimed the CM's MADs.
 class ConnectedMode final : Pinned, private fabric::ConnectionOwner, private Peers::Transport {
  public:
   ConnectedMode(const LinkContext& context, Peers& peers);
@@ -46,7 +46,7 @@ class ConnectedMode final : Pinned, private fabric::ConnectionOwner, private Pee
   struct RcPeer {
     bool holds_large_packets = true;
     NextHop connection;  // unresolved until it is established
-    uint64_t sends = 0;  // on it, a second ago
+    uint64_t sends = 0;  // posted on that connection, as of a second ago
     bool is_busy = false;
     unsigned unanswered_limit = 3;
   };

@@ -13,16 +13,17 @@
 
 namespace ipoib {
 
-// An interface's UD QPs, one for each worker, kept in working order. The first hears multicast.
+// An interface's UD QPs, one for each worker, reset when they fail. The first is attached to the
+// multicast groups.
 class DatagramQps : Pinned {
  public:
   DatagramQps(hca::Hca& hca, HcaQueues& queues, InterfaceId interface, std::string name);
   ~DatagramQps();
 
-  // Nothing while the partition cannot be used. Either way the QPNs stay.
+  // Without keys, the QPs stay in RESET. They keep their QPNs either way.
   void set_keys(std::optional<PartitionKeys> keys, uint16_t port_mtu);
   void on_failure(Qpn qpn);
-  // For as long as the worker's queue is closed.
+  // Before the worker's queue is closed. advance() creates a new QP.
   void destroy(size_t worker);
   // Returns whether qpns() has changed.
   bool advance(Instant now);

@@ -85,7 +85,7 @@ std::optional<hca::Event> HcaQueues::next_event() {
   return event;
 }
 
-// An HCA takes microseconds over it. One that never says so must not hold up the control core.
+// LAST_WQE_REACHED takes microseconds. An HCA that never raises it must not block the control core.
 void HcaQueues::await_last_receive(Qpn qpn) {
   for (int tries = 0; tries < 100; ++tries) {
     read_events();
@@ -112,7 +112,7 @@ HcaQueues::Pair::Pair(HcaQueues& queues, size_t worker, InterfaceId interface, i
 HcaQueues::Pair::~Pair() {
   flush_and_pause();
   queues_.handles_.unwatch(*pair_);
-  // The HCA must have let go of the buffers before they are freed.
+  // The HCA may read the send buffers until the QP is destroyed.
   pair_->destroy_verbs();
   resume(/*keep=*/false);
 }

@@ -21,11 +21,10 @@ struct QueueSupply {
   IpoibDepths depths;
 };
 
-// The workers' queues on one open HCA port, and the care that it takes to change them under
-// running workers.
+// The workers' CQs, SRQs and QPs on one open HCA port. They can be changed while workers run.
 class HcaQueues : Pinned {
  public:
-  // A QP that its worker knows of, for as long as this lives.
+  // A QP that is in its worker's QP table for as long as this lives.
   class Pair : Pinned {
    public:
     // Throws Error.
@@ -35,7 +34,7 @@ class HcaQueues : Pinned {
     QueuePair* operator->() const { return pair_.get(); }
     QueuePair& operator*() const { return *pair_; }
     size_t worker() const { return worker_; }
-    // How often that worker has had the chance to reap its sends.
+    // How many times that worker has polled its queues.
     uint64_t worker_turns() const { return queues_.workers_[worker_].turns(); }
     void allow_sending(QueuePair::Sending sending);
     void stop_sending() { allow_sending({}); }
@@ -68,9 +67,9 @@ class HcaQueues : Pinned {
   }
   AddressHandles& address_handles() { return handles_; }
 
-  // Lets the HCA use the pools that a reload has added.
+  // Registers the memory of the pools that a reload has added.
   void register_new_pools();
-  // Makes room for connections, once. The lease must outlive this.
+  // Creates the SRQs and CQs for RC, once. The lease must outlive this.
   void enable_connections(const Pools::Lease& lease);
 
   // A worker's CQs and SRQs can be made anew, once its Pairs are gone.

@@ -15,14 +15,14 @@ namespace ipoib {
 // A hop is always made from a neighbour's present address, so a late path cannot undo a move.
 class Peers : Pinned, private fabric::Paths::Listener {
  public:
-  // Offers something better than datagrams.
+  // Connected mode, which may replace a peer's UD hop with an RC one.
   class Transport {
    public:
     virtual NextHop hop_for(const IpAddress& address, const IpoibAddress& link,
                             NextHop datagram) = 0;
     // No neighbour has that link address any more.
     virtual void release(const IpoibAddress& link) = 0;
-    // It has another LID, or none.
+    // The path to that GID has a new LID, or is gone.
     virtual void on_path_changed(const Gid& gid) = 0;
 
    protected:
@@ -43,7 +43,7 @@ class Peers : Pinned, private fabric::Paths::Listener {
   void set_datagram_mtu(uint16_t mtu) { datagram_mtu_ = mtu; }
   void publish(const Gid& gid);
   void publish_all();
-  // They speak of addresses that may no longer be ours.
+  // Queued ARP and ND frames may carry addresses that are no longer ours.
   void drop_waiting_frames();
   void on_lid_sample(const IpAddress& source, Lid lid);
   // Has the path checked if it does not lead to that LID.

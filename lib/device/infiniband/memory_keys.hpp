@@ -15,7 +15,7 @@ struct KeyedRange {
   uintptr_t start = 0;
   size_t length = 0;
   uint32_t key = 0;
-  const rte_mempool* whole_pool = nullptr;  // if it is all of one
+  const rte_mempool* whole_pool = nullptr;  // if the range is the whole of that pool
 
   bool contains(uintptr_t address) const noexcept { return address - start < length; }
 };
@@ -37,7 +37,7 @@ class RegisteredMemory {
   std::vector<KeyedRange> ranges_;
 };
 
-// One worker's way from an address to its key. Neighbouring packets nearly always share a range.
+// One worker's lookup of lkeys by address. It caches the last range, which nearly always matches.
 class MemoryKeys {
  public:
   // Takes the caller's ranges and leaves it the old ones, so that a worker frees nothing.

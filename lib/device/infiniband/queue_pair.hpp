@@ -68,7 +68,7 @@ class alignas(64) QueuePair : Pinned {
     for (const size_t i : Indices{chosen}) packets[next++ & mask] = burst.mbufs[i];
   }
 
-  // The next `count` recorded sends are now the HCA's. `pool` is null unless all are plain.
+  // The next `count` recorded sends have been posted. `pool` is null unless all are plain.
   void commit(uint32_t count, rte_mempool* pool) noexcept {
     const uint64_t first = posted();
     if (pool != pool_ || pool == nullptr) [[unlikely]] {
@@ -107,7 +107,7 @@ class alignas(64) QueuePair : Pinned {
     uint32_t qkey = 0;
     uint32_t max_message = 0;
   };
-  // The interface's QPs on every worker, whose multicast comes back to this one.
+  // The interface's QPs on every worker, to recognise our own looped-back multicast.
   std::vector<Qpn> siblings;
 
  private:
@@ -126,7 +126,7 @@ class alignas(64) QueuePair : Pinned {
   Qpn qpn_;
   uint32_t max_segments_;
 
-  // From here on is what each send touches.
+  // The fields below are those that each send touches.
  public:
   alignas(64) Sending sending;
 

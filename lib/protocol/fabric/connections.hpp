@@ -178,7 +178,7 @@ class Connections : Pinned {
     std::string cause;
   };
 
-  // connections.cpp: what both directions share.
+  // connections.cpp: common to both directions.
   ConnectionOwner& owner_of(const Connection& connection);
   Connection* create(CmInterface interface, Direction direction, const Peer& peer, Qpn local_ud_qpn,
                      const CmAddress& address, Instant now);

@@ -73,7 +73,7 @@ void Connections::on_qp_error(CommId id, Instant now) {
   notify(now);
 }
 
-// One message, for a connection that will not be here to repeat it.
+// Sends a REJ or a DREQ once, for a connection that is about to be erased.
 void Connections::say_farewell(const Connection& connection) {
   if (!port_ || connection.state == ConnectionState::timewait) return;
   const CmBody body =
@@ -118,7 +118,7 @@ void Connections::retire(Connection& connection) {
   }
 }
 
-// The QP takes the last packets, and its number is not reused while others may be on their way.
+// The QP goes on receiving, and its QPN is not reused while packets may still be in flight.
 void Connections::enter_timewait(Connection& connection, Instant now) {
   connection.state = ConnectionState::timewait;
   connection.since = now;

@@ -221,7 +221,7 @@ void Connections::advance_targets(Instant now) {
   }
 }
 
-// Last of all, when our own state is whole. An earlier call may have made a later one untrue.
+// Runs last, when our state is consistent. A callback may make a later notification stale.
 void Connections::notify(Instant now) {
   if (std::exchange(notifying_, true)) return;
   while (!notifications_.empty()) {

@@ -159,7 +159,8 @@ void Groups::advance(Instant now) {
   take_turn(slow_round_, now);
 }
 
-// The broadcast group has its own check, which a rejoin would blind. A solicitation checks its own.
+// Rejoining the broadcast group would hide a lost membership from check_membership(). A group that
+// we only solicit in is rejoined by each solicitation.
 void Groups::add_to_round(const Gid& mgid, const Group& group) {
   remove_from_rounds(mgid);
   const GroupRole role = role_of(mgid, group);

@@ -113,7 +113,7 @@ void Groups::on_due(const Gid& mgid, Instant now) {
   if (!running_ || role == GroupRole::none) {
     leave(mgid, group, now);
   } else if (role == GroupRole::solicitor && !group.record && !group.sender_waits) {
-    withdraw(mgid, group, now);  // its absence is no longer news
+    withdraw(mgid, group, now);  // the cached absence has expired
   } else {
     join(mgid, group, now);
   }

@@ -67,7 +67,7 @@ PathState Paths::state_of(const Gid& gid, const Path& path) const {
 void Paths::refresh_all(Instant now) {
   Instant turn = now;
   for (auto& [gid, path] : paths_) {
-    if (path.record) path.refusals = 0;  // a new SM gets the whole grace
+    if (path.record) path.refusals = 0;  // a new SM gets the full grace period
     if (path.query.was_sent()) path.query = {};
     if (path.query.pending()) continue;
     path.ask_again = false;

@@ -12,7 +12,7 @@ enum class PathState : uint8_t {
   resolving,
   ready,
   checking,  // in use while the SA is asked again
-  failed,    // and still asked for
+  failed,    // and still being queried
 };
 std::string_view to_string(PathState state);
 
@@ -75,8 +75,8 @@ class Paths : Pinned {
     uint32_t users = 0;
     std::optional<PathRecord> record;
     SaClient::Ticket query;
-    bool urgent = false;     // the query in hand, or the next one
-    bool ask_again = false;  // the query in hand left before the latest doubt
+    bool urgent = false;     // of the pending query, or of the next one
+    bool ask_again = false;  // the pending query was sent before the last suspect()
     Instant next_suspicion = Instant::min();
     MadStatus refusal = MadStatus::ok;
     uint32_t refusals = 0;
