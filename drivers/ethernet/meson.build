@@ -10,6 +10,7 @@ ethernet = declare_dependency(
     'kernel_interface.cpp',
     'packet_device.cpp',
     'packet_socket.cpp',
+    'rx_interrupt.cpp',
     dependencies: ethernet_needs,
     cpp_args: per_packet_arguments,
   ),

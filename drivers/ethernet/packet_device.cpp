@@ -63,6 +63,11 @@ class PacketQueue final : public Queue {
     return first_of(framed, sent);
   }
 
+  void before_sleep(Sleep& sleep) noexcept override { sleep_number_ = sleep.wake_on(socket_.fd()); }
+  void after_sleep(const Sleep& sleep) noexcept override {
+    if ((sleep.what_happened(sleep_number_) & POLLERR) != 0) socket_.clear_error();
+  }
+
  private:
   void begin(tpacket2_hdr& slot) noexcept {
     uint8_t* start = reinterpret_cast<uint8_t*>(&slot) + slot.tp_mac - sizeof(VnetHeader);
@@ -108,6 +113,7 @@ class PacketQueue final : public Queue {
   PacketSocket& socket_;
   QueueContext context_;
   const Framer& framer_;
+  size_t sleep_number_ = 0;
   Gso gso_;
   VnetHeader no_offloads_;
   PerPacket<mmsghdr> messages_{};

@@ -2,6 +2,7 @@
 
 #include <linux/if_packet.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 #include <memory>
 #include <optional>
@@ -35,6 +36,13 @@ class PacketSocket : Pinned {
     const size_t left = block_bytes - offset_ % block_bytes;
     if (left < slot_bytes_) offset_ += left;
     offset_ %= ring_bytes;
+  }
+
+  // One stays after the interface has been down.
+  void clear_error() const noexcept {
+    int error = 0;
+    socklen_t size = sizeof error;
+    getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error, &size);
   }
 
   // PACKET_MR_PROMISC or PACKET_MR_ALLMULTI, for as long as the socket lives.

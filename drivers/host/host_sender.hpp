@@ -33,6 +33,7 @@ class HostSender : Pinned {
     return packets;
   }
 
+  bool has_kept() const noexcept { return kept_count_ != 0; }
   // Call it on every poll.
   void send_kept() noexcept {
     if (kept_count_ == 0) return;

@@ -60,6 +60,11 @@ class TapQueue final : public MbufQueue {
     return sent;
   }
 
+  void before_sleep(Sleep& sleep) noexcept override { sleep_number_ = sleep.wake_on(fd_); }
+  void after_sleep(const Sleep& sleep) noexcept override {
+    if (sleep.what_happened(sleep_number_) != 0) pacer_.expect_packets();
+  }
+
  private:
   bool read_frame(uint64_t now) noexcept {
     const ssize_t length = read(fd_, buffer_.data(), buffer_.size());
@@ -102,6 +107,7 @@ class TapQueue final : public MbufQueue {
   MacAddress mac_;
   Drops& drops_;
   PollPacer pacer_;
+  size_t sleep_number_ = 0;
   Gso gso_;
   Gso::Buffer buffer_{};
 };

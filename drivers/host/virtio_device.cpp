@@ -4,7 +4,6 @@
 
 #include "ethernet/owners.hpp"
 #include "host/paths.hpp"
-#include "host/virtio_queue.hpp"
 
 namespace ipoib {
 namespace {
@@ -48,16 +47,18 @@ void VirtioDevice::start(std::span<const QueueContext> workers) {
     device_.check(rte_eth_tx_queue_setup(port, index, descriptors_, node, &sending),
                   "make a send queue on");
     header_pools_.push_back(create_pool(most_super_packets(), Run::longest_headers, node, 0));
-    queues_.push_back(
-        std::make_unique<VirtioQueue>(port, index, settings_, owner, header_pools_.back().get()));
+    queues_.push_back(std::make_unique<VirtioQueue>(interrupts_, index, settings_, owner,
+                                                    header_pools_.back().get()));
   }
   device_.check(rte_eth_dev_start(port), "start");
+  for (const auto& queue : queues_) queue->interrupt().attach();
 }
 
 // The driver turns these into virtio features, and those into TUNSETOFFLOAD as it enables each
 // queue pair. It cannot be told of a large MTU, and need not be.
 void VirtioDevice::configure() {
   rte_eth_conf conf{};
+  conf.intr_conf.rxq = 1;
   conf.rxmode.offloads = RTE_ETH_RX_OFFLOAD_SCATTER | RTE_ETH_RX_OFFLOAD_TCP_CKSUM |
                          RTE_ETH_RX_OFFLOAD_UDP_CKSUM | RTE_ETH_RX_OFFLOAD_TCP_LRO;
   conf.txmode.offloads =

@@ -5,6 +5,7 @@
 #include "device/buffers.hpp"
 #include "device/host_port.hpp"
 #include "ethernet/ethdev.hpp"
+#include "host/virtio_queue.hpp"
 
 namespace ipoib {
 
@@ -29,7 +30,8 @@ class VirtioDevice : Pinned {
   uint16_t descriptors_;
   std::vector<Pool> header_pools_;  // they outlive the device, which frees into them
   Ethdev device_;
-  std::vector<std::unique_ptr<MbufQueue>> queues_;
+  RxInterrupt::Port interrupts_{.id = device_.id(), .has_interrupts = true};
+  std::vector<std::unique_ptr<VirtioQueue>> queues_;
 };
 
 }  // namespace ipoib

@@ -41,15 +41,16 @@ bool has_other_owners(const rte_mbuf* packet) noexcept { return rte_mbuf_refcnt_
 
 }  // namespace
 
-VirtioQueue::VirtioQueue(uint16_t port, uint16_t index, const HostSettings& settings,
+VirtioQueue::VirtioQueue(RxInterrupt::Port& port, uint16_t index, const HostSettings& settings,
                          QueueContext context, rte_mempool* header_pool)
-    : port_(port),
+    : port_(port.id),
       index_(index),
       interface_(settings.interface),
       mac_(settings.mac),
       context_(context),
       header_pool_(header_pool),
-      sender_(port, index),
+      sender_(port.id, index),
+      interrupt_(port, index),
       gso_(context) {}
 
 VirtioQueue::~VirtioQueue() { rte_pktmbuf_free_bulk(waiting_.data(), waiting_.size()); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "device/host_port.hpp"
+#include "ethernet/rx_interrupt.hpp"
 #include "host/gro.hpp"
 #include "host/gso.hpp"
 #include "host/host_sender.hpp"
@@ -15,12 +16,18 @@ class VirtioQueue final : public MbufQueue {
 
   // Each super-packet for the host takes a buffer of `header_pool`. Its size thus limits the
   // buffers in the ring, which the descriptors do not: one may stand for a chain.
-  VirtioQueue(uint16_t port, uint16_t index, const HostSettings& settings, QueueContext context,
-              rte_mempool* header_pool);
+  VirtioQueue(RxInterrupt::Port& port, uint16_t index, const HostSettings& settings,
+              QueueContext context, rte_mempool* header_pool);
   ~VirtioQueue() override;
 
   unsigned receive(rte_mbuf** packets) noexcept override;
   unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override;
+  void before_sleep(Sleep& sleep) noexcept override {
+    interrupt_.before_sleep(sleep);
+    if (sender_.has_kept()) sleep.poll_within();
+  }
+  void after_sleep(const Sleep& sleep) noexcept override { interrupt_.after_sleep(sleep); }
+  RxInterrupt& interrupt() { return interrupt_; }
 
  private:
   bool begin_frame() noexcept;
@@ -35,6 +42,7 @@ class VirtioQueue final : public MbufQueue {
   QueueContext context_;
   rte_mempool* header_pool_;
   HostSender sender_;
+  RxInterrupt interrupt_;
   Gso gso_;
   std::array<rte_mbuf*, burst_size> received_{};
   Burst waiting_;  // those of `received_` not yet given to `gso_`

@@ -94,6 +94,21 @@ void RdmaQueue::receive(PacketBurst& burst) noexcept {
   take_received(burst, burst_capacity);
 }
 
+void RdmaQueue::before_sleep(Sleep& sleep) noexcept {
+  for (const Transport* transport : {&datagrams_, &connections_}) {
+    if (!transport->ring) continue;
+    // A paused CQ is not read, so arming it would wake the worker at once.
+    if (!paused_) transport->ring->before_sleep(sleep);
+    if (transport->sender->in_flight() != 0) sleep.poll_within();
+  }
+}
+
+void RdmaQueue::after_sleep(const Sleep& sleep) noexcept {
+  for (const Transport* transport : {&datagrams_, &connections_}) {
+    if (transport->ring && !paused_) transport->ring->after_sleep(sleep);
+  }
+}
+
 void RdmaQueue::reap_sends() noexcept {
   if (paused_) [[unlikely]]
     return;

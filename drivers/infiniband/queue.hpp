@@ -22,6 +22,9 @@ class RdmaQueue final : public IpoibQueue {
   void receive(PacketBurst& burst) noexcept override;
   PacketMask send(PacketBurst& burst) noexcept override;
 
+  void before_sleep(Sleep& sleep) noexcept override;
+  void after_sleep(const Sleep& sleep) noexcept override;
+
   void take_received(PacketBurst& burst, unsigned most) noexcept override;
   void reap_sends() noexcept override;
   void keep_sources() noexcept override { arrivals_.wants_all_sources = true; }

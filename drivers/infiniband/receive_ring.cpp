@@ -47,6 +47,8 @@ class ReceiveRingOn final : public ReceiveRing {
 
   bool repost(unsigned count) noexcept override { return queue_.post(count); }
 
+  bool arm(uint32_t events) noexcept override { return completions_.arm(events); }
+
  private:
   using Completion = typename Rings::CompletionQueue::Completion;
   using Cursor = typename Rings::CompletionQueue::Cursor;
@@ -273,12 +275,28 @@ ReceiveRing::ReceiveRing(hca::Hca& hca, ibv_pd& domain, const Shape& shape, uint
     : shape_(shape),
       entries_(entries),
       pool_(pool),
-      cq_(hca.create_cq(domain, shape.depth)),
+      cq_(hca.create_cq(domain, shape.depth, /*has_events=*/true)),
       srq_(hca.create_srq(domain, shape.depth, segment_lengths(shape).size())),
-      buffers_(size_t{entries} * shape.segments + (shape.spill_bytes != 0 ? 1 : 0)) {
+      buffers_(size_t{entries} * shape.segments + (shape.spill_bytes != 0 ? 1 : 0)),
+      hca_(hca),
+      has_events_(cq_->channel != nullptr) {
   if (!allocate_raw(pool, buffers_.data(), buffers_.size())) {
     throw Error("too few free packet buffers for a receive ring of {}", buffers_.size());
   }
+}
+
+void ReceiveRing::before_sleep(Sleep& sleep) noexcept {
+  is_armed_ = is_armed_ || (has_events_ && arm(events_));
+  if (!is_armed_) return sleep.poll_within();
+  sleep_number_ = sleep.wake_on(cq_->channel->fd);
+}
+
+void ReceiveRing::after_sleep(const Sleep& sleep) noexcept {
+  if (!is_armed_ || sleep.what_happened(sleep_number_) == 0) return;
+  is_armed_ = false;
+  // The channel of a device that has vanished stays readable, and has no event.
+  has_events_ = hca_.take_completion_event(*cq_);
+  ++events_;
 }
 
 ReceiveRing::~ReceiveRing() {

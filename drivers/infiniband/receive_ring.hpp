@@ -85,7 +85,13 @@ class ReceiveRing : Pinned {
   // After a take() that added `count`. False if the device refuses, which only a new SRQ mends.
   virtual bool repost(unsigned count) noexcept = 0;
 
+  // As those of a Queue.
+  void before_sleep(Sleep& sleep) noexcept;
+  void after_sleep(const Sleep& sleep) noexcept;
+
  protected:
+  virtual bool arm(uint32_t events) noexcept = 0;
+
   ReceiveRing(hca::Hca& hca, ibv_pd& domain, const Shape& shape, uint32_t entries,
               rte_mempool* pool);
 
@@ -96,6 +102,13 @@ class ReceiveRing : Pinned {
   hca::Owned<ibv_srq> srq_;
   // By segment, then by entry. The last is for spills, if there are any.
   std::vector<rte_mbuf*> buffers_;
+
+ private:
+  hca::Hca& hca_;
+  bool has_events_;
+  bool is_armed_ = false;  // until its event is taken, which may be many sleeps later
+  uint32_t events_ = 0;
+  size_t sleep_number_ = 0;
 };
 
 }  // namespace ipoib

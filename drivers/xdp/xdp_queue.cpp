@@ -38,6 +38,14 @@ PacketMask XdpQueue::send(PacketBurst& burst) noexcept {
   return first_of(framed, posted - std::min(posted, flush()));
 }
 
+void XdpQueue::before_sleep(Sleep& sleep) noexcept {
+  for (const XdpSocket* socket :
+       std::span(sockets_).first(count_.load(std::memory_order_acquire))) {
+    sleep.wake_on(socket->fd());
+  }
+  if (sockets_[0]->has_unsent()) sleep.poll_within();
+}
+
 unsigned XdpQueue::flush() noexcept {
   const unsigned dropped = sockets_[0]->flush();
   context_.drops->count(Drop::send_failed, dropped);

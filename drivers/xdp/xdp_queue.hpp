@@ -20,6 +20,7 @@ class XdpQueue final : public Queue {
 
   void receive(PacketBurst& burst) noexcept override;
   PacketMask send(PacketBurst& burst) noexcept override;
+  void before_sleep(Sleep& sleep) noexcept override;
 
  private:
   unsigned flush() noexcept;

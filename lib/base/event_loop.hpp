@@ -35,6 +35,8 @@ class EventLoop : Pinned {
   // Waits until a descriptor is ready or the time is up, then runs the handlers that are due.
   // Returns whether there were any.
   bool run_once(Duration patience);
+  // Readable while a handler is due.
+  int fd() const { return epoll_.get(); }
 
  private:
   FileDescriptor epoll_;

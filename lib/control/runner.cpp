@@ -10,13 +10,13 @@ void await_work(EventLoop& loop, Workers& workers) {
 
   constexpr Duration longest_stretch = 1ms;
   constexpr unsigned turns_between_looks = 32;
-  const Instant until = Clock::now() + longest_stretch;
-  const Instant next_tick = until + Engine::tick;
+  const Instant start = Clock::now();
+  const Instant until = start + longest_stretch;
+  const Instant next_tick = start + Engine::tick;
   for (unsigned turns = 1; !workers.bell().has_rung(); ++turns) {
-    const Duration pause = workers.meter_of(0).after_turn(workers.turn());
-    if (pause != Duration{} && !workers.polls_constantly()) {
-      if (loop.run_once(pause) || Clock::now() >= next_tick) return;
-    } else if (turns % turns_between_looks == 0 && Clock::now() >= until) {
+    const Workers::Round round = workers.turn_or_sleep(0, loop.fd());
+    if (round.slept ? round.woken_by_other || Clock::now() >= next_tick
+                    : turns % turns_between_looks == 0 && Clock::now() >= until) {
       break;
     }
   }

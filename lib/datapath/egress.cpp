@@ -28,10 +28,11 @@ std::span<const HandedOff> take(rte_ring* ring, HandedOffBurst& room) noexcept {
 }  // namespace
 
 HandoffRing create_handoff_ring(int socket) {
-  HandoffRing ring(rte_ring_create_elem(unique_name("ipoib_inbox").c_str(), sizeof(HandedOff),
-                                        handoff_ring_size, socket, RING_F_SC_DEQ));
+  Handle<rte_ring, rte_ring_free> ring(rte_ring_create_elem(unique_name("ipoib_inbox").c_str(),
+                                                            sizeof(HandedOff), handoff_ring_size,
+                                                            socket, RING_F_SC_DEQ));
   if (!ring) throw Error("too little memory for a worker: reserve more hugepages, or raise -m");
-  return ring;
+  return {std::move(ring), std::make_unique<WorkerBell>()};
 }
 
 Egress::Egress(unsigned worker, std::span<const HandoffRing> handoff_rings, Drops& drops)
@@ -114,7 +115,7 @@ void Egress::hand_off_connected(PacketBurst& burst) noexcept {
 }
 
 void Egress::hand_off(unsigned owner, const PacketBurst& burst, PacketMask chosen) noexcept {
-  rte_ring* ring = handoff_rings_[owner].get();
+  rte_ring* ring = handoff_rings_[owner].ring.get();
   // A flood for the host must leave room for what is vital.
   if (burst.for_host && rte_ring_free_count(ring) < 2 * burst_capacity) {
     const PacketMask vital = where(burst.kinds, kind_vital, kind_vital);
@@ -126,6 +127,7 @@ void Egress::hand_off(unsigned owner, const PacketBurst& burst, PacketMask chose
   for (const size_t i : Indices{chosen}) room.items[count++] = {burst.at(i), exit_of(burst, i)};
   const unsigned taken =
       rte_ring_mp_enqueue_burst_elem(ring, room.items.data(), sizeof(HandedOff), count, nullptr);
+  handoff_rings_[owner].bell->ring();
   burst.drop(chosen ^ first_of(chosen, taken), drops_, Drop::handoff_full);
 }
 
@@ -135,7 +137,7 @@ unsigned Egress::take_handoffs() noexcept {
   // Every other worker may add a burst for each turn of this one.
   for (size_t count = burst_capacity; count == burst_capacity && total < handoff_ring_size;
        total += count) {
-    const std::span<const HandedOff> items = take(handoff_rings_[worker_].get(), room);
+    const std::span<const HandedOff> items = take(handoff_rings_[worker_].ring.get(), room);
     // A link's header is about to go on a line that the other worker has written.
     for (const HandedOff& item : items) rte_prefetch0_write(item.packet.header);
     for (const HandedOff& item : items) push(item.exit, item.packet);
@@ -146,8 +148,8 @@ unsigned Egress::take_handoffs() noexcept {
 
 void Egress::discard_handoffs() noexcept {
   HandedOffBurst room;
-  while (rte_ring_empty(handoff_rings_[worker_].get()) == 0) {
-    for (const HandedOff& item : take(handoff_rings_[worker_].get(), room)) {
+  while (rte_ring_empty(handoff_rings_[worker_].ring.get()) == 0) {
+    for (const HandedOff& item : take(handoff_rings_[worker_].ring.get(), room)) {
       drops_.drop(item.packet.mbuf, Drop::shutdown);
     }
   }

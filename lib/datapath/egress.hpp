@@ -1,12 +1,14 @@
 #pragma once
 
 #include <rte_ring.h>
+#include <memory>
 
 #include <array>
 #include <span>
 
 #include "datapath/tap.hpp"
 #include "datapath/traffic.hpp"
+#include "datapath/worker_bell.hpp"
 #include "device/queue.hpp"
 
 namespace ipoib {
@@ -21,7 +23,10 @@ struct Outlet {
 };
 
 // Through it, other workers reach the send queues that one worker owns, in flow order.
-using HandoffRing = Handle<rte_ring, rte_ring_free>;
+struct HandoffRing {
+  Handle<rte_ring, rte_ring_free> ring;
+  std::unique_ptr<WorkerBell> bell;  // the owner's
+};
 inline constexpr unsigned handoff_ring_size = 512;
 HandoffRing create_handoff_ring(int socket);
 
@@ -53,7 +58,7 @@ class Egress : Pinned {
   void discard_handoffs() noexcept;
   // For any thread.
   unsigned handoff_backlog() const noexcept {
-    return rte_ring_count(handoff_rings_[worker_].get());
+    return rte_ring_count(handoff_rings_[worker_].ring.get());
   }
 
   // Only after a flush.

@@ -14,20 +14,18 @@ namespace ipoib {
 class IdleMeter {
  public:
   static constexpr Duration spin_for = 200us;
-  static constexpr Duration longest_sleep = 2ms;
 
-  // How long to sleep after this turn. A sleep is a small share of the pause so far, so traffic
-  // with short gaps is delayed little.
-  Duration after_turn(bool worked) noexcept {
+  // How long it has been idle, if that is long enough to sleep.
+  std::optional<Duration> after_turn(bool worked) noexcept {
     if (worked) {
       idle_since_.reset();
-      return {};
+      return std::nullopt;
     }
     const Instant now = Clock::now();
     if (!idle_since_) idle_since_ = counted_until_ = now;
     idle_nanoseconds_.add((now - std::exchange(counted_until_, now)).count());
     const Duration pause = now - *idle_since_;
-    return pause < spin_for ? Duration{} : std::min(pause / 32, longest_sleep);
+    return pause < spin_for ? std::nullopt : std::optional(pause);
   }
 
   Duration idle_time() const noexcept { return Duration(idle_nanoseconds_.value()); }

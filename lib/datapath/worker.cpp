@@ -7,6 +7,7 @@ Worker::Worker(unsigned index, Tables& tables, std::span<const HandoffRing> hand
     : index_(index),
       rcu_(tables.rcu),
       bell_(bell),
+      own_bell_(*handoff_rings[index].bell),
       egress_(index, handoff_rings, drops_),
       forwarder_(tables, egress_, rings_, drops_) {
   sources_.reserve(exit_count);
@@ -15,6 +16,30 @@ Worker::Worker(unsigned index, Tables& tables, std::span<const HandoffRing> hand
 bool Worker::turn() noexcept {
   // Read first, so that all that was injected before the task is sent before it runs.
   const Task* task = task_.load(std::memory_order_acquire);
+  const unsigned handled = poll_and_inject();
+  if (task != nullptr) [[unlikely]] {
+    (*task)(*this);
+    task_.store(nullptr, std::memory_order_release);
+  }
+  return handled != 0 || task != nullptr;
+}
+
+// No task runs in it, so the queues that were armed are the ones that are disarmed.
+Worker::Awakening Worker::sleep(Duration idle, int also) noexcept {
+  sleep_.begin(idle);
+  const size_t bell = sleep_.wake_on(own_bell_.fd());
+  const size_t other = sleep_.wake_on(also);
+  own_bell_.listen();
+  for (const Source& source : sources_) source.queue->before_sleep(sleep_);
+  const bool worked = poll_and_inject() != 0;
+  if (!worked && is_done()) sleep_.wait();
+  for (const Source& source : sources_) source.queue->after_sleep(sleep_);
+  own_bell_.stop_listening(sleep_.what_happened(bell) != 0);
+  return {worked, sleep_.what_happened(other) != 0};
+}
+
+// These two return how many packets they handled.
+unsigned Worker::poll_and_inject() noexcept {
   unsigned handled = 0;
   frame_turn(
       [&](const Injection& injection) {
@@ -23,14 +48,9 @@ bool Worker::turn() noexcept {
         return true;
       },
       [&] { handled += poll_queues(); });
-  if (task != nullptr) [[unlikely]] {
-    (*task)(*this);
-    task_.store(nullptr, std::memory_order_release);
-  }
-  return handled != 0 || task != nullptr;
+  return handled;
 }
 
-// Returns how many packets it handled.
 [[gnu::always_inline]] inline unsigned Worker::poll_queues() noexcept {
   unsigned handled = egress_.serve_handoffs();
   bool is_behind = false;

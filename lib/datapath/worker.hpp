@@ -25,6 +25,16 @@ class Worker : Pinned {
   // Polls every queue once. Returns whether there was anything to do.
   bool turn() noexcept;
 
+  // Until a queue has a packet, the bell rings or `also` is readable.
+  // `idle` is how long it has had nothing to do. It may find work in place of sleeping.
+  struct Awakening {
+    bool worked = false;
+    bool by_other = false;
+  };
+  Awakening sleep(Duration idle, int also = -1) noexcept;
+  // For any thread, after it has left the worker something to do.
+  void wake() noexcept { own_bell_.ring(); }
+
   // What every turn has, also where an application polls in the worker's place: `inject` gets each
   // of the control core's packets, `work` runs, and the worker reports a quiescent state to RCU.
   // If `inject` returns false, that packet stays for the next turn, and so this returns false too.
@@ -44,7 +54,10 @@ class Worker : Pinned {
   bool owes_report() const noexcept { return rcu_.current() != rcu_.reported(index_); }
 
   // For the control core. The task must neither throw nor allocate, and must live until it is done.
-  void assign(const Task& task) noexcept { task_.store(&task, std::memory_order_release); }
+  void assign(const Task& task) noexcept {
+    task_.store(&task, std::memory_order_release);
+    wake();
+  }
   bool is_done() const noexcept { return task_.load(std::memory_order_acquire) == nullptr; }
   PuntRings& rings() noexcept { return rings_; }
   unsigned index() const noexcept { return index_; }
@@ -67,11 +80,13 @@ class Worker : Pinned {
     bool is_host;
   };
 
+  unsigned poll_and_inject() noexcept;
   unsigned poll_queues() noexcept;
 
   unsigned index_;
   Rcu& rcu_;
   ControlBell& bell_;
+  WorkerBell& own_bell_;
   std::vector<Source> sources_;
   Counter turns_;
   Counter bursts_;
@@ -82,6 +97,7 @@ class Worker : Pinned {
   PuntRings rings_;
   Egress egress_;
   Forwarder forwarder_;
+  Sleep sleep_;
 };
 
 }  // namespace ipoib

@@ -2,6 +2,7 @@
 
 #include <rte_launch.h>
 #include <rte_lcore.h>
+#include <sys/prctl.h>
 
 #include <thread>
 
@@ -34,12 +35,22 @@ unsigned Workers::Settings::lcore_of(size_t worker) const {
 
 int Workers::work(void* member) {
   Member& self = *static_cast<Member*>(member);
+  // By default a timer may be 50 microseconds late, which is longer than some rings last.
+  prctl(PR_SET_TIMERSLACK, 1000);
   while (self.running.load() && !self.workers.stopping_.load(std::memory_order_relaxed)) {
-    const Duration pause = self.meter.after_turn(self.worker.turn());
-    if (pause != Duration{} && !self.workers.polls_constantly()) std::this_thread::sleep_for(pause);
+    self.workers.turn_or_sleep(self.worker.index());
   }
   self.running.store(false);
   return 0;
+}
+
+Workers::Round Workers::turn_or_sleep(size_t index, int also) noexcept {
+  Member& member = *members_[index];
+  const std::optional<Duration> idle = member.meter.after_turn(member.worker.turn());
+  if (!idle || poll_constantly_.load(std::memory_order_relaxed)) return {};
+  const Worker::Awakening awakening = member.worker.sleep(*idle, also);
+  member.meter.after_turn(awakening.worked);
+  return {!awakening.worked, awakening.by_other};
 }
 
 bool Workers::turn() {
@@ -88,6 +99,7 @@ void Workers::stop_polling(size_t index, const Queue& queue) {
 
 void Workers::stop() {
   stopping_.store(true);
+  for (const auto& member : members_) member->worker.wake();
   for (const auto& member : members_) {
     while (member->running.load()) std::this_thread::sleep_for(100us);
     if (!inline_) rte_eal_wait_lcore(member->lcore);

@@ -48,8 +48,14 @@ class Workers : Pinned {
   bool is_inline() const { return inline_; }
   // One turn of each inline worker. Returns whether any had work.
   bool turn();
+  // One turn of one worker on its own thread, and then a sleep if it has been idle. Returns whether
+  // it slept, and whether `also` became readable meanwhile.
+  struct Round {
+    bool slept = false;
+    bool woken_by_other = false;
+  };
+  Round turn_or_sleep(size_t index, int also = -1) noexcept;
   void set_constant_polling(bool constant) { poll_constantly_.store(constant); }
-  bool polls_constantly() const { return poll_constantly_.load(std::memory_order_relaxed); }
 
   // Both wait until the task has run, which is after everything injected earlier was sent.
   void run_on(size_t index, const Worker::Task& task);

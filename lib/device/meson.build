@@ -23,6 +23,7 @@ device = declare_dependency(
     'infiniband/memory_keys.cpp',
     'infiniband/qp_states.cpp',
     'infiniband/queue_pair.cpp',
+    'sleep.cpp',
     dependencies: device_needs,
     cpp_args: per_packet_arguments,
   ),

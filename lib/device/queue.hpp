@@ -2,6 +2,7 @@
 
 #include "base/handle.hpp"
 #include "device/burst.hpp"
+#include "device/sleep.hpp"
 
 namespace ipoib {
 
@@ -24,6 +25,12 @@ class Queue : Pinned {
   // Sends or drops every packet, and returns those that it sent. Of the burst, only `lengths` and
   // `outs` are valid afterwards.
   virtual PacketMask send(PacketBurst& burst) noexcept = 0;
+
+  // Arms whatever tells of a new packet. The worker polls once more before it sleeps, so a packet
+  // that came first need not end the sleep.
+  virtual void before_sleep(Sleep& sleep) noexcept { sleep.poll_within(); }
+  // Also if that poll found work, and so there was no sleep.
+  virtual void after_sleep(const Sleep& /*sleep*/) noexcept {}
 };
 
 // For a queue that works on every mbuf anyway.

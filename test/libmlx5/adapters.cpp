@@ -32,7 +32,9 @@ class Adapter final : public Hca {
   Owned<ibv_pd> create_domain() override {
     return pair(verbs_->create_domain(), port_->create_domain());
   }
-  Owned<ibv_cq> create_cq(ibv_pd& domain, uint32_t depth) override {
+  // The mock kernel has no completion channels.
+  bool take_completion_event(ibv_cq& /*cq*/) noexcept override { return false; }
+  Owned<ibv_cq> create_cq(ibv_pd& domain, uint32_t depth, bool /*has_events*/) override {
     Owned<ibv_cq> cq =
         pair(verbs_->create_cq(domain, depth), port_->create_cq(twin_of(domain), depth));
     device_.use_ring(twin_of(*cq), kernel_.cq);

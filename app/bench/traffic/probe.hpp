@@ -135,6 +135,8 @@ class alignas(64) Reflector final : public MbufQueue {
 
   unsigned receive(rte_mbuf** packets) noexcept override;
   unsigned send(InterfaceId interface, Burst packets, const NextHop* hops) noexcept override;
+  // It has only what its own worker gave it.
+  void before_sleep(Sleep& /*sleep*/) noexcept override {}
 
  private:
   Drops& drops_;

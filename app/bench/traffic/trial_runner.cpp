@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include "device/ring_depth.hpp"
 
 namespace ipoib::bench {
 namespace {
@@ -132,7 +133,7 @@ class RunningTrial : Pinned {
                 .own_drop_reasons = drop_reasons()};
     trial.sent = generated() - trial.send_drops;
     // A receive queue is topped up in batches, so it is seldom quite full.
-    const uint64_t safe_backlog = rig_.engine().context().depths().datagram_receives * 3 / 4;
+    const uint64_t safe_backlog = least_receive_depth * 3 / 4;
     Histogram latency;
     Seconds length = plan_.length;
     for (const Traffic& each : traffic_) {

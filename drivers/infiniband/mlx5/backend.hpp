@@ -124,6 +124,18 @@ class Mlx5Backend::CompletionQueue {
     write_record(ring_.record, (consumed_ += count) & 0xffffff);
   }
 
+  // Asks for an event at the next completion. `events` is how many have been taken so far.
+  bool arm(uint32_t events) const noexcept {
+    const uint32_t request = (events & 3) << 28 | (consumed_ & 0xffffff);
+    write_record(ring_.record + 1, request);
+    rte_wmb();
+    std::atomic_ref(*ring_.doorbell)
+        .store(htobe64(uint64_t{request} << 32 | ring_.number), std::memory_order_relaxed);
+    rte_wmb();
+    ring_.after_arming();
+    return true;
+  }
+
  private:
   hca::CqRing ring_;
   uint8_t* first_;

@@ -23,7 +23,12 @@ class Mlx5Rings final : public Rings {
     describe({.cq = {&cq, &out}}, MLX5DV_OBJ_CQ);
     expect_layout(std::has_single_bit(out.cqe_cnt) && (out.cqe_size == 64 || out.cqe_size == 128),
                   "a CQ");
-    return {static_cast<uint8_t*>(out.buf), out.dbrec, out.cqe_cnt, out.cqe_size};
+    return {.entries = static_cast<uint8_t*>(out.buf),
+            .record = out.dbrec,
+            .count = out.cqe_cnt,
+            .entry_size = out.cqe_size,
+            .doorbell = static_cast<uint64_t*>(out.cq_uar) + MLX5_CQ_DOORBELL / sizeof(uint64_t),
+            .number = out.cqn};
   }
 
   SrqRing ring_of(ibv_srq& srq) override {

@@ -57,6 +57,9 @@ void set_source(Qp& qp, const Source& source) {
     cq.generators.push_back(&qp);
   }
   cq.has_generators = !cq.generators.empty();
+  // Only a poll takes its datagrams.
+  const std::lock_guard hold(cq.lock);
+  if (cq.events) cq.events->fire();
 }
 
 }  // namespace ipoib::hca::soft

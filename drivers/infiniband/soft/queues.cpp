@@ -33,6 +33,14 @@ int poll_cq(ibv_cq* handle, int count, ibv_wc* out) {
   return cq.pop(count, out);
 }
 
+int req_notify_cq(ibv_cq* handle, int /*solicited_only*/) {
+  Cq& cq = *static_cast<Cq*>(handle);
+  const std::lock_guard hold(cq.lock);
+  if (cq.ring) device_of(cq).subnet.misuses.add("a CQ whose ring is in use was armed by verbs");
+  cq.arm(/*is_behind=*/false);
+  return 0;
+}
+
 }  // namespace
 
 void prepare_poll(Cq& cq, uint32_t count) noexcept {
@@ -55,6 +63,7 @@ Device::Device(Subnet& on, Port& at)
   ops.post_recv = post_recv;
   ops.post_srq_recv = post_srq_recv;
   ops.poll_cq = poll_cq;
+  ops.req_notify_cq = req_notify_cq;
 }
 
 bool Device::is_registered(const ibv_sge& segment) const noexcept {
@@ -110,13 +119,21 @@ bool Cq::push(const Qp& of, const Completion& completion, const Message* scatter
   if (!ring) {
     entries[position & mask] = completion;
     tail.store(position + 1, std::memory_order_relaxed);
+    if (events) events->fire();
     return true;
   }
   const bool of_send = completion.sender != nullptr;
   if (of_send) completion.sender->retired.store(completion.retires, std::memory_order_release);
   const void* written = ring->write(completion.wc, of_send, of.user_index, scattered);
   if (writes == Writes::evicted) evict(written, sizeof(mlx5_cqe64));
+  if (events) events->fire();
   return true;
+}
+
+void Cq::arm(bool is_behind) noexcept {
+  if (!events) return device_of(*this).subnet.misuses.add("a CQ without a channel was armed");
+  events->arm();
+  if (is_behind) events->fire();
 }
 
 uint32_t Cq::unread() noexcept {

@@ -9,6 +9,7 @@
 
 #include "base/counter.hpp"
 #include "infiniband/soft/bell.hpp"
+#include "infiniband/soft/cq_channel.hpp"
 #include "infiniband/soft/rings.hpp"
 #include "infiniband/soft/subnet.hpp"
 
@@ -118,6 +119,8 @@ struct alignas(64) Cq : ibv_cq {
   uint32_t unread() noexcept;
   int pop(int count, ibv_wc* out) noexcept;
   void discard(Qpn qpn) noexcept;
+  // Under the lock. `is_behind`: it has completions that the request has not seen.
+  void arm(bool is_behind) noexcept;
   void fail() noexcept;
 
   Domain& domain;
@@ -128,6 +131,8 @@ struct alignas(64) Cq : ibv_cq {
   std::unique_ptr<Completion[]> entries;
   std::optional<CqeWriter> ring;  // in their place
   RingMemory memory;
+  std::optional<CqChannel> events;
+  uint64_t arm_doorbell = 0;
   std::atomic<bool> broken{false};
   std::atomic<bool> has_event{false};
   uint32_t qp_count = 0;

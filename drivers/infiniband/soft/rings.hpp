@@ -23,7 +23,7 @@ mlx5_wqe_av address_vector(const ibv_ah_attr& attributes) noexcept;
 class RingMemory {
  public:
   uint8_t* allocate(size_t bytes);
-  __be32* record() noexcept { return &record_; }
+  __be32* record() noexcept { return record_.data(); }
 
  private:
   struct alignas(128) Lines {
@@ -31,7 +31,7 @@ class RingMemory {
   };
 
   std::vector<Lines> lines_;
-  alignas(64) __be32 record_ = 0;
+  alignas(64) std::array<__be32, 2> record_{};
 };
 
 class CqeWriter {
@@ -41,6 +41,7 @@ class CqeWriter {
   static CqRing lay_out(RingMemory& memory, uint32_t depth, uint32_t entry_size);
 
   uint32_t unread() const noexcept;
+  uint32_t produced() const noexcept { return produced_; }
   bool is_full() const noexcept { return unread() >= ring_.count; }
   // The longest message of a connection that goes in the CQE, and not in its buffer.
   uint32_t scatter_limit() const noexcept { return ring_.entry_size / 2; }

@@ -104,14 +104,21 @@ Domain& SoftHca::checked_domain(ibv_pd& domain) {
   return static_cast<Domain&>(domain);
 }
 
-Owned<ibv_cq> SoftHca::create_cq(ibv_pd& domain, uint32_t depth) {
+Owned<ibv_cq> SoftHca::create_cq(ibv_pd& domain, uint32_t depth, bool has_events) {
   const Turn turn = enter();
   if (depth == 0 || depth > device_limits.cq_depth) refuse(device_, "a CQ's depth is out of range");
   Cq& cq = *cqs_.emplace_back(std::make_unique<Cq>(checked_domain(domain), depth));
   ++cq.domain.queue_count;
+  if (has_events) cq.channel = &cq.events.emplace();
   const Subnet::Freeze freeze(subnet_);
   cq.domain.cqs.push_back(&cq);
   return own<ibv_cq>(&cq);
+}
+
+bool SoftHca::take_completion_event(ibv_cq& cq) noexcept {
+  Cq& own_cq = static_cast<Cq&>(cq);
+  const std::lock_guard hold(own_cq.lock);
+  return own_cq.events && own_cq.events->take();
 }
 
 void SoftHca::destroy(ibv_cq* cq) noexcept {

@@ -30,7 +30,8 @@ class SoftHca final : public Hca, private Rings {
 
   Owned<ibv_mr> register_memory(void* start, size_t length) override;
   Owned<ibv_pd> create_domain() override;
-  Owned<ibv_cq> create_cq(ibv_pd& domain, uint32_t depth) override;
+  Owned<ibv_cq> create_cq(ibv_pd& domain, uint32_t depth, bool has_events) override;
+  bool take_completion_event(ibv_cq& cq) noexcept override;
   Owned<ibv_srq> create_srq(ibv_pd& domain, uint32_t depth, uint32_t segments) override;
   Owned<ibv_qp> create_qp(ibv_pd& domain, ibv_qp_init_attr& attributes) override;
   void modify_qp(ibv_qp& qp, ibv_qp_attr attributes, int mask) override;

@@ -6,7 +6,20 @@
 namespace ipoib::hca::soft {
 namespace {
 
+constexpr uint32_t cq_number = 0x4c1;  // for all, as each has a doorbell of its own
+
 void on_poll(void* cq, unsigned count) noexcept { prepare_poll(*static_cast<Cq*>(cq), count); }
+
+void on_arming(void* queue, unsigned /*count*/) noexcept {
+  Cq& cq = *static_cast<Cq*>(queue);
+  const std::lock_guard hold(cq.lock);
+  const uint32_t request = be32toh(cq.memory.record()[1]);
+  if (be64toh(std::exchange(cq.arm_doorbell, 0)) != (uint64_t{request} << 32 | cq_number) ||
+      (cq.events && request >> 28 != cq.events->sequence())) {
+    return device_of(cq).subnet.misuses.add("a CQ was armed with the wrong doorbell or sequence");
+  }
+  cq.arm(((cq.ring->produced() - request) & 0xffffff) != 0);
+}
 
 void on_doorbell(void* queue, unsigned /*count*/) noexcept {
   Qp& qp = *static_cast<Qp*>(queue);
@@ -40,6 +53,9 @@ CqRing SoftHca::ring_of(ibv_cq& cq) {
   Cq& own_cq = static_cast<Cq&>(cq);
   CqRing ring = CqeWriter::lay_out(own_cq.memory, cq.cqe, port_.spec.cqe_size);
   if (!subnet_.is_stepped) ring.before_poll = {on_poll, &own_cq};
+  ring.doorbell = &own_cq.arm_doorbell;
+  ring.number = cq_number;
+  ring.after_arming = {on_arming, &own_cq};
   use_ring(cq, ring);
   return ring;
 }

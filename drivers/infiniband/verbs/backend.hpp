@@ -67,6 +67,7 @@ class VerbsBackend::CompletionQueue {
   Cursor at(unsigned i) const noexcept { return {&entries_[i]}; }
   static unsigned side_by_side_from(unsigned i) noexcept { return burst_capacity - i; }
   void consume(unsigned /*count*/) noexcept {}
+  bool arm(uint32_t /*events*/) const noexcept { return ibv_req_notify_cq(&cq_, 0) == 0; }
 
  private:
   ibv_cq& cq_;

@@ -18,6 +18,8 @@ namespace {
 
 using Context = Handle<ibv_context, ibv_close_device>;
 
+void never_block(int fd) { ::fcntl(fd, F_SETFL, ::fcntl(fd, F_GETFL) | O_NONBLOCK); }
+
 Context open_context(const std::string& name) {
   int count = 0;
   const Handle<ibv_device*, ibv_free_device_list> list(ibv_get_device_list(&count));
@@ -25,7 +27,7 @@ Context open_context(const std::string& name) {
     if (name != ibv_get_device_name(device)) continue;
     Context context(ibv_open_device(device));
     if (!context) throw Error("cannot open {} ({}): see the kernel's log", name, error_text());
-    ::fcntl(context->async_fd, F_SETFL, ::fcntl(context->async_fd, F_GETFL) | O_NONBLOCK);
+    never_block(context->async_fd);
     return context;
   }
   throw Error("libibverbs has no provider for {}: install the ibverbs-providers package", name);
@@ -142,19 +144,33 @@ class VerbsHca final : public Hca {
     return own(domain);
   }
 
-  Owned<ibv_cq> create_cq(ibv_pd& domain, uint32_t depth) override {
+  Owned<ibv_cq> create_cq(ibv_pd& domain, uint32_t depth, bool has_events) override {
+    auto channel = has_events ? open_channel() : nullptr;
+    ibv_comp_channel* const handle = channel ? channel->handle.get() : nullptr;
+    ibv_cq* cq = nullptr;
     if (&domain != pd_.get()) {
       ibv_cq_init_attr_ex attributes{
           .cqe = depth,
+          .cq_context = channel.get(),
+          .channel = handle,
           .wc_flags = IBV_WC_STANDARD_FLAGS,
           .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD,
           .flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
           .parent_domain = &domain};
-      ibv_cq_ex* cq = ibv_create_cq_ex(context_.get(), &attributes);
-      if (cq != nullptr) return own(ibv_cq_ex_to_cq(cq));
+      cq = ibv_cq_ex_to_cq(ibv_create_cq_ex(context_.get(), &attributes));
     }
-    return own(require(ibv_create_cq(context_.get(), int(depth), nullptr, nullptr, 0),
-                       "create a completion queue"));
+    if (cq == nullptr) cq = ibv_create_cq(context_.get(), int(depth), channel.get(), handle, 0);
+    channels_.emplace(require(cq, "create a completion queue"), std::move(channel));
+    return own(cq);
+  }
+
+  // Acknowledging takes a lock, so that waits until the CQ is destroyed.
+  bool take_completion_event(ibv_cq& cq) noexcept override {
+    ibv_cq* source = nullptr;
+    void* channel = nullptr;
+    if (ibv_get_cq_event(cq.channel, &source, &channel) != 0) return false;
+    ++static_cast<Channel*>(channel)->unacknowledged;
+    return true;
   }
 
   Owned<ibv_srq> create_srq(ibv_pd& domain, uint32_t depth, uint32_t segments) override {
@@ -215,6 +231,18 @@ class VerbsHca final : public Hca {
 
  private:
   using ThreadDomain = Handle<ibv_td, ibv_dealloc_td>;
+  struct Channel {
+    Handle<ibv_comp_channel, ibv_destroy_comp_channel> handle;
+    unsigned unacknowledged = 0;
+  };
+
+  std::unique_ptr<Channel> open_channel() const {
+    auto channel = std::make_unique<Channel>();
+    channel->handle.reset(
+        require(ibv_create_comp_channel(context_.get()), "create a completion channel"));
+    never_block(channel->handle->fd);
+    return channel;
+  }
 
   // These fail once the device has vanished. Closing the context then frees the kernel's side.
   void destroy(ibv_mr* mr) noexcept override {
@@ -225,7 +253,11 @@ class VerbsHca final : public Hca {
     const auto thread = thread_domains_.extract(domain);
     if (thread) ibv_dealloc_pd(domain);
   }
-  void destroy(ibv_cq* cq) noexcept override { ibv_destroy_cq(cq); }
+  void destroy(ibv_cq* cq) noexcept override {
+    const auto channel = channels_.extract(cq);
+    if (channel.mapped()) ibv_ack_cq_events(cq, channel.mapped()->unacknowledged);
+    ibv_destroy_cq(cq);
+  }
   void destroy(ibv_srq* srq) noexcept override { ibv_destroy_srq(srq); }
   void destroy(ibv_qp* qp) noexcept override { ibv_destroy_qp(qp); }
   void destroy(ibv_ah* ah) noexcept override { ibv_destroy_ah(ah); }
@@ -286,6 +318,7 @@ class VerbsHca final : public Hca {
   std::unique_ptr<MadPort> mads_;
   Limits limits_;
   std::map<ibv_pd*, ThreadDomain> thread_domains_;
+  std::map<ibv_cq*, std::unique_ptr<Channel>> channels_;
   size_t registered_bytes_ = 0;
   bool reported_fatal_ = false;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "device/ring_depth.hpp"
 
 namespace ipoib {
 namespace {
@@ -17,6 +18,13 @@ constexpr Duration sample_cycle = 2s;
 constexpr unsigned mads_per_step = 512;
 // The GUID under which the SA is reached from a port that requires a GRH.
 constexpr Guid sa_guid{0x0200000000000002};
+
+// One less than a power of two, since an adapter's rings have an entry more than they hold.
+uint32_t receives_for(const hca::PortStatus& status) {
+  constexpr uint32_t usual_mtu = 2048;
+  const bool has_link = status.state != LinkState::down;
+  return receive_depth_for(has_link ? status.megabits_per_second : 0, usual_mtu) - 1;
+}
 
 }  // namespace
 
@@ -39,26 +47,28 @@ HcaPort::HcaPort(Context& context, const InfinibandDriver& driver, hca::Identity
     : context_(context),
       driver_(driver),
       identity_(std::move(identity)),
-      open_(std::make_unique<Open>(*this, driver.adapters.open(identity_))) {}
+      depths_(context.depths()),
+      open_(std::make_unique<Open>(*this, driver.adapters.open(identity_))) {
+  if (depths_.datagram_receives == 0) depths_.datagram_receives = receives_for(hca().query_port());
+}
 
 HcaPort::~HcaPort() {
   if (open_) open_->traps.unsubscribe(context_.now());
 }
 
 BufferNeed HcaPort::buffer_need() const {
-  return {context_.depths().datagram_receives +
-          (wants_connections_ ? context_.depths().connected_buffers() : 0)};
+  return {depths_.datagram_receives + (wants_connections_ ? depths_.connected_buffers() : 0)};
 }
 
 void HcaPort::start() {
   if (supplies_.empty()) {
-    lease_.emplace(context_.pools(), BufferNeed{context_.depths().datagram_receives});
+    lease_.emplace(context_.pools(), BufferNeed{depths_.datagram_receives});
     for (size_t worker = 0; worker < context_.workers().size(); ++worker) {
-      supplies_.push_back({lease_->pool_of(worker), context_.pools().reserve(), context_.depths()});
+      supplies_.push_back({lease_->pool_of(worker), context_.pools().reserve(), depths_});
     }
   }
   if (wants_connections_ && !connected_lease_) {
-    connected_lease_.emplace(context_.pools(), BufferNeed{context_.depths().connected_buffers()});
+    connected_lease_.emplace(context_.pools(), BufferNeed{depths_.connected_buffers()});
   }
   if (!open_) return;
   if (open_->queues && queues().style() != wanted_style()) return replace_queues();

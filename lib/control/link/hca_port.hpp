@@ -120,6 +120,7 @@ class HcaPort : Pinned {
   Context& context_;
   InfinibandDriver driver_;
   hca::Identity identity_;
+  IpoibDepths depths_;
   bool wants_connections_ = false;
   config::QueueSettings wanted_queues_;
   std::string fallback_;

@@ -6,6 +6,7 @@ void Injector::inject(size_t worker, const Injection& injection) {
   if (!workers_[worker].rings().injections.try_push(injection)) {
     drops_.drop(injection.packet, Drop::control_queue_full);
   }
+  workers_[worker].wake();
 }
 
 void Injector::send(size_t worker, InterfaceId interface, EtherType type, Bytes payload,

@@ -100,7 +100,10 @@ class Hca : Pinned {
   // where the provider has thread domains, its queues take no locks. So its thread must not poll
   // or post receives while one of its QPs is reset or destroyed.
   virtual Owned<ibv_pd> create_domain() = 0;
-  virtual Owned<ibv_cq> create_cq(ibv_pd& domain, uint32_t depth) = 0;
+  // With `has_events` its `channel` is its own, unless the device has none to give.
+  virtual Owned<ibv_cq> create_cq(ibv_pd& domain, uint32_t depth, bool has_events = false) = 0;
+  // For the thread of such a CQ, when the channel is readable. False if there was no event.
+  virtual bool take_completion_event(ibv_cq& cq) noexcept = 0;
   virtual Owned<ibv_srq> create_srq(ibv_pd& domain, uint32_t depth, uint32_t segments) = 0;
   // Writes what was granted into `attributes.cap`.
   virtual Owned<ibv_qp> create_qp(ibv_pd& domain, ibv_qp_init_attr& attributes) = 0;

@@ -19,8 +19,8 @@ inline constexpr uint32_t max_receive_segments = 16;
 
 // Queue depths for each worker on each HCA port.
 struct IpoibDepths {
-  uint32_t datagram_receives = 1024;
-  uint32_t datagram_sends = 512;  // for each QP; all of them together get twice that
+  uint32_t datagram_receives = 0;  // an HcaPort takes 0 to mean as many as its rate calls for
+  uint32_t datagram_sends = 512;   // for each QP; all of them together get twice that
   uint32_t connected_receives = 256;
   uint32_t connected_sends = 128;  // for each QP
   uint32_t connected_send_buffers = 2048;

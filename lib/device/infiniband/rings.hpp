@@ -21,10 +21,13 @@ struct DeviceHook {
 
 struct CqRing {
   uint8_t* entries = nullptr;
-  __be32* record = nullptr;  // the doorbell record
-  uint32_t count = 0;        // a power of two
-  uint32_t entry_size = 0;   // 64, or 128 with the CQE in the second half
-  DeviceHook before_poll;    // with the most that are wanted
+  __be32* record = nullptr;      // the doorbell record: the consumer index, then the request to arm
+  uint32_t count = 0;            // a power of two
+  uint32_t entry_size = 0;       // 64, or 128 with the CQE in the second half
+  DeviceHook before_poll;        // with the most that are wanted
+  uint64_t* doorbell = nullptr;  // for arming
+  uint32_t number = 0;
+  DeviceHook after_arming;
 };
 
 // WQEs 0 to `tail` are linked in order.

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <atomic>
+
+#include "base/event_loop.hpp"
+
+namespace ipoib {
+
+// Wakes a worker. While that is awake, ringing makes no system call.
+class alignas(64) WorkerBell {
+ public:
+  // For any thread, after it has left the worker something to do. Both sides change the flag
+  // atomically, so either this sees the worker asleep, or its last poll sees the work.
+  void ring() noexcept {
+    if (is_listening_.exchange(false, std::memory_order_acq_rel)) doorbell_.ring();
+  }
+
+  // For the worker: before its last poll, and after its sleep.
+  void listen() noexcept { is_listening_.exchange(true, std::memory_order_acq_rel); }
+  void stop_listening(bool is_readable) noexcept {
+    is_listening_.exchange(false, std::memory_order_acq_rel);
+    if (is_readable) doorbell_.clear();
+  }
+  int fd() const noexcept { return doorbell_.fd(); }
+
+ private:
+  std::atomic<bool> is_listening_{false};
+  Doorbell doorbell_;
+};
+
+}  // namespace ipoib
