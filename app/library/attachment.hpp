@@ -9,7 +9,7 @@
 
 namespace ipoib::library {
 
-// An application as the host side of whichever interface has a name, across reloads.
+// Attaches an application as the host side of a named interface, and keeps it so across reloads.
 class Attachment : Pinned, private Topology::Observer {
  public:
   // Throws Error unless there is such an interface, without a Linux host interface.
@@ -17,7 +17,7 @@ class Attachment : Pinned, private Topology::Observer {
   ~Attachment() override;
 
   const std::string& name() const { return name_; }
-  // Takes the successor of an interface that a reload has removed.
+  // Attaches again if a reload has replaced the interface.
   void follow();
 
  private:

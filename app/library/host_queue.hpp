@@ -8,7 +8,7 @@
 
 namespace ipoib::library {
 
-// One worker's way between an application and an interface. The engine "sends" it what the
+// One worker's queue between an application and an interface. The engine "sends" it what the
 // application receives, and "receives" from it what the application sends.
 class alignas(64) HostQueue final : public MbufQueue, private dpdk_ipoib::Port {
  public:

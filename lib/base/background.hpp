@@ -13,7 +13,7 @@ namespace ipoib {
 class Background : Pinned {
  public:
   using Work = std::function<void()>;
-  // Runs on the loop's thread, before the next job starts. `outcome` throws what the work did.
+  // Runs on the loop's thread, before the next job starts. `outcome` rethrows the job's exception.
   using Done = std::function<void(std::future<void> outcome)>;
 
   explicit Background(EventLoop& loop) : watch_(loop, finished_.fd(), [this] { finish(); }) {}

@@ -36,7 +36,7 @@ class FileDescriptor {
   int fd_ = -1;
 };
 
-// A base for objects that others point at.
+// A base that forbids copying and moving, for objects that others point at.
 struct Pinned {
   Pinned() = default;
   Pinned(const Pinned&) = delete;

@@ -5,7 +5,7 @@
 
 namespace ipoib {
 
-// For something that may happen again and again: the first time, then a summary now and then.
+// A rate-limited log line: written the first time, then as an occasional summary.
 class RareLog {
  public:
   static constexpr Duration interval = 1min;

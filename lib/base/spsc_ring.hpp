@@ -7,7 +7,7 @@
 
 namespace ipoib {
 
-// A bounded queue of values from one thread to one other.
+// A bounded single-producer, single-consumer queue of values.
 template <typename T, uint32_t Capacity>
 class SpscRing {
   static_assert(std::has_single_bit(Capacity));
@@ -35,7 +35,7 @@ class SpscRing {
   }
   void pop() noexcept { advance(head_); }
 
-  // Hands over up to `most` values. Returns whether some are left.
+  // Consumes up to `most` values. Returns whether some are left.
   bool drain(uint32_t most, const auto& handle) {
     for (; most > 0 && front() != nullptr; --most, pop()) handle(*front());
     return front() != nullptr;

@@ -16,7 +16,7 @@ using Path = std::filesystem::path;
 std::vector<Path> children_of(const Path& folder);
 // The rest of the first line that starts with `label`, without the space before it.
 std::string text_in(const Path& file, std::string_view label = "");
-// The number with which that starts. Base 0 takes "0x" for hexadecimal.
+// The number at the start of that text. Base 0 takes "0x" for hexadecimal.
 std::optional<uint64_t> number_in(const Path& file, std::string_view label = "", int base = 0);
 
 }  // namespace ipoib

@@ -6,7 +6,7 @@
 
 namespace ipoib {
 
-// A token bucket, kept as the time at which all that was taken is paid off.
+// A token bucket, kept as one time, as in GCRA: when all tokens taken will have been refilled.
 class TokenBucket {
  public:
   TokenBucket(int per_second, int burst)

@@ -7,7 +7,8 @@
 
 namespace ipoib {
 
-// How the engine reaches drivers/, which a program hands it. The functions throw Error.
+// The factories by which lib/ reaches drivers/ without including it. A program passes them to the
+// engine. They throw Error.
 struct Drivers {
   InfinibandDriver infiniband;
   // Refuses a file that needs a driver that this build lacks.

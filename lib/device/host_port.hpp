@@ -28,8 +28,8 @@ struct HostSettings {
   bool small = false;  // one queue and few buffers, for a gateway of many tenants
 };
 
-// A kernel interface, through which the gateway's own host meets one engine interface. It is left
-// down, and vanishes with the port or the process. Its queues give and take plain IP packets.
+// The kernel interface (virtio-user or TAP) that mirrors one engine interface. It is left down,
+// and vanishes with the port or the process. Its queues carry IP packets with no link header.
 // Destroy it after the workers stop and before their pools go.
 class HostPort : Pinned {
  public:
@@ -37,7 +37,7 @@ class HostPort : Pinned {
 
   // The most mbufs that one queue can hold.
   virtual unsigned buffers_needed() const = 0;
-  // The least that a buffer must hold after its headroom.
+  // The minimum data room of an mbuf, after its headroom.
   virtual uint16_t buffer_bytes_needed() const = 0;
 
   // Takes the context of every worker. Throws Error.

@@ -26,7 +26,8 @@ static_assert(offsetof(rte_mbuf, packet_type) == offsetof(rte_mbuf, rx_descripto
               offsetof(rte_mbuf, hash) == offsetof(rte_mbuf, rx_descriptor_fields1) + 12);
 static_assert(sizeof(rte_mempool_cache::objs[0]) == sizeof(void*));
 
-// All or none, with their fields as they were last freed. DPDK's own copies them one by one.
+// As rte_mempool_get_bulk(): all or none, with fields not reset. It takes a full burst from the
+// cache with one memcpy, where DPDK copies the pointers one by one.
 inline bool allocate_raw(rte_mempool* pool, rte_mbuf** buffers, unsigned count) noexcept {
   rte_mempool_cache* const cache = rte_mempool_default_cache(pool, rte_lcore_id());
   if (count != burst_capacity || cache == nullptr || cache->len < burst_capacity) {
@@ -36,12 +37,12 @@ inline bool allocate_raw(rte_mempool* pool, rte_mbuf** buffers, unsigned count) 
   return true;
 }
 
-// From an mbuf of the pool to its buffer, which can so be found without reading the mbuf.
+// The distance from an mbuf of the pool to its buffer, which saves reading `buf_addr`.
 inline uint32_t buffer_offset(rte_mempool* pool) noexcept {
   return sizeof(rte_mbuf) + rte_pktmbuf_priv_size(pool);
 }
 
-// In a buffer of the mbuf's own, `offset` counting from the mbuf.
+// An address in a direct mbuf's buffer, `offset` bytes from the mbuf itself.
 inline uint8_t* beyond_mbuf(rte_mbuf* mbuf, size_t offset) noexcept {
   return reinterpret_cast<uint8_t*>(mbuf) + offset;
 }
@@ -53,12 +54,12 @@ inline void* receive_fields(rte_mbuf* mbuf) noexcept { return &mbuf->rx_descript
 
 inline constexpr uint64_t borrowed_data = RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL;
 
-// One buffer, and all its own.
+// One segment, with a refcnt of 1, and neither indirect nor external.
 inline bool is_sole_buffer(const rte_mbuf* packet) noexcept {
   return load<uint32_t>(&packet->refcnt) == 0x10001 && (packet->ol_flags & borrowed_data) == 0;
 }
 
-// Whether it is one buffer with one user, whose data starts where DPDK's drivers put it.
+// One segment, with a refcnt of 1 and the default headroom.
 inline bool is_as_allocated(const rte_mbuf* packet) noexcept {
   return load<uint64_t>(&packet->rearm_data) << 16 ==
          (RTE_PKTMBUF_HEADROOM | uint64_t{0x10001} << 16) << 16;

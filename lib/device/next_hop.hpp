@@ -29,7 +29,7 @@ class NextHop {
   static constexpr NextHop connection(uint32_t worker, Qpn qpn, uint16_t mtu) noexcept {
     return {connected_flag | uint64_t{worker} << 24 | uint32_t(qpn), mtu};
   }
-  // A datagram hop whose connection is on its way: what does not fit waits for it.
+  // A UD hop whose RC connection is being set up: packets over its MTU are held until then.
   constexpr NextHop awaiting_connection() const noexcept { return {word_ | awaiting_flag, mtu()}; }
 
   constexpr bool is_resolved() const noexcept { return mtu() != 0; }

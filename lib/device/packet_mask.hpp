@@ -12,7 +12,7 @@
 
 namespace ipoib {
 
-// Each stage of a burst has a fixed cost, which 64 packets make a tenth less of a packet's than 32.
+// Each stage has a fixed cost for a burst, so a packet costs a tenth less at 64 than at 32.
 inline constexpr unsigned burst_capacity = 64;
 
 // A value for each packet of a burst.
@@ -65,7 +65,7 @@ template <bool IsPrefix>
   }
 }
 
-// Where the byte's `bits` are `value`. Entries past a burst's count are in the result too.
+// The packets for which (byte & bits) == value. It also tests entries past the burst's count.
 inline PacketMask where(const PerPacket<uint8_t>& bytes, uint8_t value,
                         uint8_t bits = 0xff) noexcept {
   PacketMask mask = 0;

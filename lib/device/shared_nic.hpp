@@ -9,7 +9,7 @@ namespace ipoib {
 // Which of a shared NIC's frames go to the engine, and not to the kernel. Calls throw Error.
 class RedirectTable {
  public:
-  // Until then the kernel has them all.
+  // Until this is called, every frame goes to the kernel.
   virtual void set_enabled(bool enabled) = 0;
   // The longest prefix that holds a frame's destination decides. Without one, the kernel has it.
   virtual void set_route(const IpPrefix& prefix, bool diverted) = 0;
@@ -22,7 +22,7 @@ class RedirectTable {
 // An Ethernet device that the kernel keeps, and goes on using.
 class SharedNic {
  public:
-  // What fits an AF_XDP frame.
+  // The largest MTU that fits an AF_XDP frame.
   static constexpr uint16_t largest_mtu = 3826;
 
   // As the kernel had it at the port's latest link().

@@ -48,7 +48,7 @@ EalOptions bare_eal(const std::string& program, unsigned workers) {
           "--lcores", lcores,      "-m",       std::to_string(256 + 128 * workers)};
 }
 
-// If the devices took none of the workers' time, and each had a core.
+// The rate if the device models cost nothing, and each worker had a core to itself.
 double mpps_of(const Round& round) {
   return 1e3 * double(Eal::worker_lcores().size()) / round.nanoseconds_per_packet();
 }
@@ -61,7 +61,7 @@ Json to_json(const Round& round) {
           {"changes_per_second", double(round.changes) / Seconds(round.elapsed).count()}};
 }
 
-// The median of what each round and its neighbour give.
+// The median of compare() over each round and the baseline round that followed it.
 double compared(const Result& result, const std::vector<double>& others, const auto& compare) {
   std::vector<double> values(others.size());
   std::ranges::transform(others, result.rounds, values.begin(), compare, {},

@@ -5,8 +5,8 @@
 
 namespace ipoib::bench {
 
-// The embedded fabric's own verbs cost nothing like an adapter's, so only with an interposer is
-// there an option to use verbs.
+// The cost of the embedded fabric's verbs says nothing of an adapter's, so the option to use verbs
+// exists only with an interposer.
 void add_cost_command(CLI::App& app, const EalOptions& eal,
                       const cost::Interposer& interposer = {});
 

@@ -86,7 +86,7 @@ void EthernetSide::announce(uint32_t router, bool as_request) {
   for (const Family family : workload_.families()) announce(family, router, as_request);
 }
 
-// A request makes it a neighbour, and an answer keeps it one.
+// An ARP or ND request creates the gateway's neighbour entry, and a reply refreshes it.
 void EthernetSide::announce(Family family, uint32_t router, bool as_request) {
   const uint32_t link = workload_.link_of(router);
   const IpAddress own = workload_.router_address(family, router);

@@ -15,7 +15,7 @@ class EthernetSide final : public Side {
 
   // Nothing here answers a probe, so call it every second or so.
   void announce_routers();
-  // The router takes a new MAC, and says so.
+  // The router takes a new MAC, and announces it.
   void change_mac(uint32_t router);
 
   uint32_t step(size_t worker, uint32_t count) override;

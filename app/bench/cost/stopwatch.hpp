@@ -23,7 +23,7 @@ class Stopwatch {
 
   void start() noexcept { started_ = read(); }
   void stop() noexcept { stopped_ = read(); }
-  // The section that has just stopped did so much work. One that did none does not count.
+  // Records the work done in the section that has just stopped. One with none is ignored.
   void note(uint64_t work) noexcept {
     if (work == 0) return;
     total_work_ += work;

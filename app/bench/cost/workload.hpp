@@ -79,7 +79,7 @@ class Workload {
     return shape_.size - ip_header_size(families_[0]) - sizeof(UdpHeader);
   }
 
-  // Partitions, and as many Ethernet interfaces. Peers and routers are dealt out to them.
+  // Partitions, and as many Ethernet interfaces. Peers and routers are spread over them.
   uint32_t links() const { return shape_.mixed ? 8 : 1; }
   uint32_t link_of(uint32_t peer_or_router) const { return peer_or_router % links(); }
   static std::string infiniband_name(uint32_t link) { return "fabric" + std::to_string(link); }

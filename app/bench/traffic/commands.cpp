@@ -29,7 +29,7 @@ void write_file(const std::string& path, std::string_view text, std::ios::openmo
   if (!(file << text << std::flush)) throw Error("cannot write {}: {}", path, error_text());
 }
 
-// Before an hour of trials, rather than after.
+// Fails before an hour of trials, rather than after.
 void check_writable(const std::string& path) {
   const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path));
   write_file(path, "", std::ios::app);

@@ -25,7 +25,7 @@ class Histogram {
   }
   void merge(const Histogram& other);
 
-  // What all but one in `one_in` samples stayed within. Nothing with fewer samples than that.
+  // A percentile: 100 for `one_in` gives p99. Nothing with fewer than `one_in` samples.
   std::optional<uint64_t> tail(uint64_t one_in) const;
   Latency summary() const;
 

@@ -11,8 +11,8 @@ namespace ipoib::bench {
 
 using Seconds = std::chrono::duration<double>;
 
-// Spreads packets evenly over a trial. After a stall it gives up what it missed, because catching
-// up would be a burst that nobody asked for, and the path would get the blame for dropping it.
+// Spreads packets evenly over a trial. After a stall it skips what it missed, because catching up
+// would exceed the offered rate, and the loss would be counted against the path.
 class Pacer {
  public:
   static constexpr Seconds longest_catch_up = 200us;

@@ -34,7 +34,7 @@ void check_kind(const PortOptions& port) {
   }
 }
 
-// As a file would have it, so that a value means what it does there and gets the same checks.
+// Goes through the configuration parser, so that a value has the same meaning and checks.
 std::string toml_of(const PortOptions& port) {
   check_kind(port);
   std::string addresses;

@@ -64,7 +64,7 @@ struct alignas(64) Receiver : Pinned {
   uint64_t corrupt = 0;
   Instant first_arrival;
   Instant last_arrival;
-  // The most packets taken in full bursts on end, and so the most that can have been waiting.
+  // The most packets received in consecutive full bursts, which bounds the RX queue's backlog.
   uint64_t longest_backlog = 0;
   uint64_t backlog = 0;
   unsigned in_this_turn = 0;

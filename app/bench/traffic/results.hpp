@@ -41,12 +41,12 @@ struct Trial {
   uint64_t split_flows = 0;  // arrived on several workers, so their order is only partly known
   uint64_t send_drops = 0;
   uint64_t receive_drops = 0;
-  // An HCA discards datagrams without a word when its receive queue is empty.
+  // An HCA silently discards datagrams when its receive queue is empty.
   bool receiver_overrun = false;
   std::string own_drop_reasons;
 
   uint64_t missing() const { return sent > received ? sent - received : 0; }
-  // Those of the missing that the tool cannot have dropped itself.
+  // The lost packets that the tool cannot have dropped itself.
   uint64_t lost() const {
     return !receiver_overrun && missing() > receive_drops ? missing() - receive_drops : 0;
   }

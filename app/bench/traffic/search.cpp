@@ -5,7 +5,7 @@
 namespace ipoib::bench {
 namespace {
 
-// What the path was really given.
+// The rate that was really sent, which may be below the offered one.
 double load_of(const Trial& trial) {
   return trial.fell_short() ? double(trial.sent) / trial.seconds : trial.offered;
 }

@@ -68,7 +68,7 @@ config::Config configuration_of(const TrafficOptions& options) {
   std::vector<PortOptions> ports{options.near};
   if (options.far.is_given()) ports.push_back(options.far);
   config::Config config = configuration_for(ports);
-  // Test packets are for the engine itself, and a flood is the point.
+  // Test packets are addressed to the engine itself, so policing would drop them as a flood.
   config.engine.policing = false;
   if (!options.adaptive_polling) config.engine.polling = config::Polling::constant;
   return config;

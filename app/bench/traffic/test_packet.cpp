@@ -45,7 +45,7 @@ TestPacket::TestPacket(const IpAddress& source, const IpAddress& destination, un
                            .payload_length = udp_length,
                            .dont_fragment = true});
   const MutableBytes fill = MutableBytes(bytes_).subspan(head_size(family_));
-  // It does not repeat, so buffers that change places show.
+  // The pattern does not repeat, so swapped segments are detected.
   std::minstd_rand noise(trial + 1U);
   std::ranges::generate(fill, [&] { return uint8_t(noise() >> 8); });
   constant_sum_ = pseudo_header_sum(source, destination, ip_protocol::udp, udp_length).add(fill);

@@ -42,8 +42,8 @@ class HeadSum {
   HeadSum() = default;
   explicit HeadSum(const Checksum& constant) : sum_(std::bit_cast<uint16_t>(constant.folded())) {}
 
-  // Words are as they lie in memory. They stay in registers, where a head that was first put
-  // together would stall on its own stores.
+  // Words are in memory order. They stay in registers, since loading a head that was just put
+  // together in memory would stall on store forwarding.
   template <typename... Words>
   Checksum with(Words... words) const noexcept {
     const uint64_t sum = (sum_ + ... + (uint64_t{uint32_t(words)} + (uint64_t{words} >> 32)));
@@ -144,7 +144,7 @@ class IntactPattern {
   HeadSum sum_;
 };
 
-// Turns a test packet round, in place. False for any other packet, or one already turned.
+// Reflects a test packet in place. False for any other packet, or one already reflected.
 bool reflect(MutableBytes start) noexcept;
 
 // The MTU in an ICMP "too big" error.

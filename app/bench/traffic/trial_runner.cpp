@@ -145,7 +145,8 @@ class RunningTrial : Pinned {
         trial.corrupt += receiver.corrupt;
         trial.receiver_overrun |= drops_silently && receiver.longest_backlog >= safe_backlog;
         latency.merge(receiver.latency);
-        // What a deep queue lets out after the end did not arrive at the rate that it was sent.
+        // Packets that a deep queue delivers after the trial ends did not arrive at the sending
+        // rate.
         length = std::max<Seconds>(length, receiver.last_arrival - receiver.first_arrival);
       }
     }

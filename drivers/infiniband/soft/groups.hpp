@@ -8,7 +8,7 @@
 
 namespace ipoib::hca::soft {
 
-// The life of multicast groups and their LIDs, as under OpenSM.
+// Creates and deletes multicast groups, and assigns their MLIDs, as OpenSM does.
 class Groups : Pinned {
  public:
   using Notify = std::function<void(Trap, const Gid&)>;
@@ -18,11 +18,11 @@ class Groups : Pinned {
   // Null if there is no MLID left. It must get a full member next, or be permanent.
   Group* create(McMemberRecord record, bool permanent = false);
   void join(Group& group, PortIndex port, uint8_t bits);
-  // The bits are not counted. A group goes with its last full member.
+  // JoinState bits are not reference-counted. A group is deleted with its last full member.
   void leave(const Gid& mgid, PortIndex port, uint8_t bits);
   // Of every partition, or of one.
   void leave_all(PortIndex port, std::optional<Pkey> partition = {});
-  // Null unless the group exists, or can be created in the likeness of that broadcast group.
+  // Null unless the group exists, or can be created with that broadcast group's parameters.
   Group* find_or_create(const Gid& mgid, const Gid& broadcast);
   void add_host(Group& group, HostIndex host);
   void remove_host(const Gid& mgid, HostIndex host);

@@ -36,7 +36,7 @@ Gid Hosts::take_gid(HostIndex host) {
   return Gid::of(guid);
 }
 
-// A host without its groups would be deaf for no visible reason.
+// Fail now: a host that cannot join its groups would silently miss ARP and ND.
 void Hosts::require_groups(const HostSpec& spec) {
   const Gid broadcast = broadcast_mgid(spec.pkey);
   if (!spec.ipv6 || subnet_.group(broadcast) == nullptr) return;

@@ -10,7 +10,10 @@
 
 namespace ipoib::hca::soft {
 
-// The simple IPoIB hosts: their place on the fabric, and their IP layer.
+// The simulated IPoIB hosts: their ports on the fabric, and their IP layer. They have ARP, ND and
+// CM of their own, not lib/protocol's state machines, for two reasons. They follow Linux's rules,
+// so tests check ours against a second implementation. And they share state and need no QPs or SA
+// client each, so one process can simulate tens of thousands.
 class Hosts : Pinned {
  public:
   Hosts(Subnet& subnet, MadNetwork& network, Administrator& sa);

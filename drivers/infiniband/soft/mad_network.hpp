@@ -17,7 +17,7 @@ struct MadPacket {
   Mad bytes{};
 };
 
-// The MADs in flight between QP1s, and the harm that comes to them.
+// The MADs in flight between QP1s, and the faults that are injected into them.
 class MadNetwork : Pinned {
  public:
   explicit MadNetwork(Subnet& subnet) : subnet_(subnet) {}

@@ -4,7 +4,8 @@
 
 namespace ipoib::hca::soft {
 
-// As ibv_modify_qp, with the kernel's rules for attribute masks. Throws Error. Freeze the subnet.
+// As ibv_modify_qp, with the kernel's rules for attribute masks. Throws Error. The caller must
+// have frozen the subnet.
 void change_state(Qp& qp, const ibv_qp_attr& attributes, int mask);
 
 // Throws Error unless the port can send to it.

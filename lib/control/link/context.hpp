@@ -12,8 +12,8 @@
 
 namespace ipoib {
 
-// Owns what the control plane shares with the workers, in the engine and in net_ipoib alike. The
-// parts that put others together take it, and hand each of those only what it uses.
+// Owns what the control plane shares with the workers, in the engine and in net_ipoib alike. Only
+// classes that construct other parts take it whole; they pass each part just what it uses.
 class Context : Pinned {
  public:
   struct Settings {
@@ -26,18 +26,18 @@ class Context : Pinned {
 
   Context(EventLoop& loop, const Settings& settings, Instant start);
 
-  // One step of the control core: sets the time, does the work, then ends waits that are overdue
-  // and frees what no worker can see any more.
+  // One step of the control core: sets the time, does the work, then times out held packets and
+  // frees what has passed its RCU grace period.
   void step(Instant now, const std::function<void()>& work);
 
-  // That of the present step. A part may keep the reference.
+  // The time of the current step. A part may keep the reference.
   const Instant& now() const { return now_; }
   uint64_t random() { return random_(); }
   const IpoibDepths& depths() const { return depths_; }
-  // The control core's own.
+  // The control core's drop counters.
   Drops& drops() { return drops_; }
   const Drops& drops() const { return drops_; }
-  // Of every thread.
+  // Summed over the control core and the workers.
   uint64_t dropped(Drop reason) const;
 
   EventLoop& loop() { return loop_; }

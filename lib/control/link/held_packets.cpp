@@ -68,7 +68,7 @@ void HeldPackets::discard_from(const std::bitset<max_interfaces>& interfaces) {
   }
 }
 
-// ARP and ND give up sooner, so what waits this long waits for the subnet administrator.
+// ARP and ND time out sooner, so a packet held this long is waiting for the SA.
 void HeldPackets::advance(Instant now) {
   while (!by_age_.empty() && now - by_age_.front().since >= longest_wait) {
     const auto [interface, next_hop] = by_age_.front().key;

@@ -10,8 +10,8 @@
 
 namespace ipoib {
 
-// Packets that wait for their next hop. When there are too many, the longest wait ends first:
-// a real host answers in milliseconds, so a scan cannot cost it its first packet.
+// Punted packets whose next hop is unresolved. When there are too many, the oldest hop's are
+// dropped: a real host answers in milliseconds, so an address scan cannot evict its first packet.
 class HeldPackets : Pinned {
  public:
   static constexpr unsigned most_for_one_hop = 64;
@@ -24,14 +24,14 @@ class HeldPackets : Pinned {
   bool has(InterfaceId interface, const IpAddress& next_hop) const {
     return by_hop_.contains({interface, next_hop});
   }
-  // Sends on what the hop can take. Only what awaits its connection stays.
+  // Injects them for sending. Those over the UD MTU stay while the hop's RC connection is pending.
   void release(InterfaceId interface, const IpAddress& next_hop, NextHop hop, LinkType link);
-  // Drops them, and tells their senders.
+  // Has the workers drop them, with an ICMP host unreachable.
   void fail(InterfaceId interface, const IpAddress& next_hop, Drop reason);
   // Has the workers route them again.
   void reroute(InterfaceId interface, const IpAddress& next_hop);
   void discard(InterfaceId interface);
-  // Those that came in by one of these interfaces.
+  // Drops those that came in by one of these interfaces.
   void discard_from(const std::bitset<max_interfaces>& interfaces);
   void advance(Instant now);
 

@@ -20,7 +20,7 @@ void Injector::send(size_t worker, InterfaceId interface, EtherType type, Bytes 
 }
 
 void Injector::originate(InterfaceId interface, Bytes ip_packet, Injection::Action action) {
-  // Not from the reserve: it may have to wait for ARP, which needs that.
+  // Not from the reserve pool: this packet may be held for ARP, which needs those buffers.
   rte_mbuf* packet = make_packet(ip_packet, pools_.general(0));
   if (packet == nullptr) return drops_.count(Drop::no_buffer);
   ++frames_sent_;

@@ -5,7 +5,7 @@
 
 namespace ipoib {
 
-// The control core's way to send: it hands packets to the workers.
+// The control core has no send queues, so it puts packets on the workers' injection rings.
 class Injector : Pinned {
  public:
   Injector(Workers& workers, const Pools& pools, const Tables& tables, Drops& drops)
@@ -13,11 +13,11 @@ class Injector : Pinned {
 
   // Drops the packet if the worker's ring is full.
   void inject(size_t worker, const Injection& injection);
-  // A frame of the control core's own making.
+  // Copies a frame that the control core built, such as ARP or ND, and injects it for `hop`.
   void send(size_t worker, InterfaceId interface, EtherType type, Bytes payload, NextHop hop);
   // The same for an IP packet, whose next hop the worker finds.
   void originate(InterfaceId interface, Bytes ip_packet, Injection::Action action);
-  // By send() and originate().
+  // Counts send() and originate().
   uint64_t frames_sent() const { return frames_sent_; }
 
  private:

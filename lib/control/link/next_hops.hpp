@@ -10,15 +10,15 @@ namespace ipoib {
 // One interface's share of the workers' neighbour table.
 class NextHops : Pinned {
  public:
-  // `peers` is that of the interface's VRF, if it has one.
+  // `peers` is the peer index of the interface's VRF, if it has one.
   NextHops(NeighbourTable& table, HeldPackets& held, InterfaceId interface, LinkType link,
            PeerIndex* peers)
       : table_(table), held_(held), interface_(interface), link_(link), peers_(peers) {}
   ~NextHops();
 
-  // Also sends on the packets that waited for it.
+  // Also releases the packets that were held for it.
   void publish(const IpAddress& address, NextHop hop);
-  // The next packet comes to the control core.
+  // Makes it unresolved, so that the next packet is punted.
   void withdraw(const IpAddress& address);
   // The same, and the packets that waited are dropped.
   void fail(const IpAddress& address, Drop reason);
@@ -31,7 +31,7 @@ class NextHops : Pinned {
   enum class Asker : uint8_t { resolver, link };
   bool take_used(const IpAddress& address, Asker asker);
 
-  // A route keeps its router's index valid, resolved or not. Nothing if the table is full.
+  // Keeps a router's table index valid for a route, resolved or not. Nothing if the table is full.
   std::optional<uint32_t> pin(const IpAddress& address);
   void unpin(const IpAddress& address);
   bool is_pinned(const IpAddress& address) const;

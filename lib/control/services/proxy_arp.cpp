@@ -25,7 +25,7 @@ bool ProxyArp::has_ipv6() const {
 
 void ProxyArp::on_located(const IpAddress& ip, std::optional<LinkType> side) {
   if (!side) return vrf_.erase(IpPrefix::host(ip), RouteSource::proxy);
-  // The worst metric: a route that somebody gave for this very host comes first.
+  // The worst metric, so that a configured host route wins.
   vrf_.set(
       IpPrefix::host(ip),
       {.source = RouteSource::proxy, .metric = UINT32_MAX, .via = groups_.get({{&on(*side)}})});
@@ -40,7 +40,7 @@ void ProxyArp::on_message(const Interface& interface, const NeighbourMessage& me
 void ProxyArp::on_unresolved(Interface& interface, const IpAddress& destination) {
   if (!proxy_.covers(destination)) return;
   const FibEntry across(FibEntry::Kind::on_link, partner_of(interface).id());
-  // The host was found while the packet was on its way here.
+  // The host was resolved while the packet was in the punt ring.
   if (vrf_.domain().lookup(destination) == across) {
     return interface.next_hops().reroute(destination);
   }

@@ -9,19 +9,19 @@
 
 namespace ipoib {
 
-// The proxies and relays that a configuration asks for. Each goes before any of its interfaces.
+// The configured proxies and relays. Each is destroyed before any of its interfaces.
 class Services : Pinned, private Topology::Observer {
  public:
   Services(Context& context, Topology& topology);
   ~Services() override;
 
-  // After the topology has had it. Changes only what differs.
+  // Call it after Topology::apply(). Changes only what differs.
   void apply(const config::Config& config);
   void advance();
 
-  // Returns whether it left some for the next step.
+  // Returns whether it left some punted packets for the next step.
   bool read_punts(PuntRings& rings);
-  // After the interface has had them.
+  // Call these after the interface has handled the same event.
   void on_neighbour_message(const Interface& interface, const NeighbourMessage& message);
   void on_unresolved(Interface& interface, const IpAddress& destination);
 

@@ -81,7 +81,7 @@ void Connection::receive() {
   const std::string_view received(block.data(), count);
   const size_t newline = received.find('\n');
   input_ += received.substr(0, newline);
-  // An overlong request is queued too, to be refused in words.
+  // An overlong request is queued too, so that it gets an error reply.
   if (count == 0 || newline != std::string_view::npos || input_.size() > max_request_size) {
     enter(Phase::queued);
   }

@@ -45,7 +45,7 @@ Listener::MadeFiles::~MadeFiles() {
   for (; !files_.empty(); files_.pop_back()) {
     const File& file = files_.back();
     struct stat status{};
-    // The path may be a successor's by now. A folder that still holds something stays.
+    // A newer daemon may own the path by now. A folder that is not empty stays.
     if (lstat(file.path.c_str(), &status) == 0 && status.st_dev == file.device &&
         status.st_ino == file.inode) {
       std::error_code ignored;

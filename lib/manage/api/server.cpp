@@ -96,7 +96,7 @@ class Server::State : Pinned {
     return true;
   }
 
-  // Those that neither ask nor listen give way, so they cannot lock a real client out.
+  // Evicts a client that is slow to send or to read, so that idle ones cannot lock others out.
   bool make_room_for_client() {
     return clients_.size() < max_clients || drop_oldest(Phase::reading) ||
            drop_oldest(Phase::finishing);

@@ -27,7 +27,7 @@ class Call : Pinned {
   virtual const Request& request() const = 0;
   // Keeps the connection open after the reply. Throws Error if too many are kept already.
   virtual std::unique_ptr<Stream> open_stream() = 0;
-  // If the handler sets it, it makes the result in the handler's place, on another thread.
+  // If the handler sets this, it runs on the background thread and supplies the result.
   std::function<Json()> later;
   // If that succeeds, this then runs on the loop's thread, and may still throw.
   std::function<void()> commit;

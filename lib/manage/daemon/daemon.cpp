@@ -35,7 +35,7 @@ void log_failure(std::future<void> reload) {
 
 }  // namespace
 
-// The service manager hears of a reload for as long as this lives.
+// Tells systemd that a reload is in progress, until it is destroyed.
 class Daemon::Reload : Pinned {
  public:
   explicit Reload(Daemon& daemon) : daemon_(daemon) {
@@ -45,7 +45,7 @@ class Daemon::Reload : Pinned {
     if (daemon_.service_manager_) ServiceManager::ready();
   }
 
-  // The slow half, for the background thread.
+  // The slow half of a reload, for the background thread.
   void read() {
     const std::string& path = daemon_.config_path_;
     if (path.empty()) throw Error("there is no file to reload: start with --config FILE");

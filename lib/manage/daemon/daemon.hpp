@@ -26,8 +26,8 @@ class Daemon : Pinned {
     Stage* stage = nullptr;                       // must outlive the daemon
   };
 
-  // After EAL has started. Throws Error. Without `signals` it is a guest in another program, so
-  // leaves the service manager alone, and listens on no TCP port that the file does not name.
+  // After EAL has started. Throws Error. Without `signals` it is embedded in another program, so
+  // it does not notify systemd, and listens on no TCP port that the file does not name.
   Daemon(const Settings& settings, const Drivers& drivers, const Signals* signals = nullptr);
 
   // Until stop(), SIGTERM or SIGINT. It calls `after_step` in every round.

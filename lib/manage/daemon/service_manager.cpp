@@ -33,7 +33,7 @@ void ServiceManager::advance(Instant now, const Workers& workers) {
   next_look_ = now + *period_;
   turns_.resize(workers.size());
   if (const std::optional<size_t> worker = stuck_worker(workers)) {
-    // In time to explain the restart that follows.
+    // Logged before the watchdog expires, to explain systemd's restart.
     if (++hungry_looks_ == looks_per_timeout - 1) {
       log::error("worker {} has stopped turning: see what else runs on lcore {}", *worker,
                  workers.lcore_of(*worker));

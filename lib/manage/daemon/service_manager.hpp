@@ -18,7 +18,7 @@ class ServiceManager {
   static void ready();
   static void reloading();
   static void stopping();
-  // Feeds the watchdog, but only if every worker has turned since it was last fed.
+  // Feeds the watchdog, but only if every worker has made a turn since it was last fed.
   void advance(Instant now, const Workers& workers);
 
  private:

@@ -13,7 +13,7 @@ Signals::Signals() {
   sigemptyset(&set);
   for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&set, signal);
   pthread_sigmask(SIG_BLOCK, &set, nullptr);
-  // Whoever reads the log may go away.
+  // A closed log pipe must not kill the daemon.
   std::signal(SIGPIPE, SIG_IGN);
   fd_ = FileDescriptor(signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC));
   if (!fd_) throw Error("cannot receive signals: {}", error_text());

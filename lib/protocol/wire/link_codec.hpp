@@ -27,7 +27,7 @@ inline void store_link_address(uint8_t* to, const LinkAddress& address) noexcept
   }
 }
 
-// Whether one interface can have this address. QPs 0 and 1 are for management.
+// Whether it is a valid unicast address. QPs 0 and 1 are for management.
 inline bool is_unicast(const LinkAddress& address) noexcept {
   if (const auto* ipoib = std::get_if<IpoibAddress>(&address)) {
     return ipoib->qpn > management_qpn && ipoib->qpn != multicast_qpn &&

@@ -9,7 +9,7 @@ namespace {
 using Type = GroupRecord::Type;
 using Buffer = std::vector<uint8_t>;
 
-// Where the two protocols differ.
+// Where IGMP and MLD differ.
 struct Dialect {
   uint8_t protocol, query, old_report, leave, report;
   size_t address_size, group_offset;
@@ -32,7 +32,7 @@ IpAddress link_group(Family family, uint8_t number) {
   return {{0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, number}};
 }
 
-// Nothing for an IPv6 address that would pass for IPv4.
+// Nothing for an IPv4-mapped IPv6 address.
 std::optional<IpAddress> address_at(Bytes body, size_t at, const Dialect& dialect) {
   if (&dialect == &igmp) {
     const auto word = read_at<Be32>(body, at);

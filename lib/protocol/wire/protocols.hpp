@@ -7,7 +7,7 @@
 
 #include "protocol/wire/ip.hpp"
 
-// What IP carries.
+// IP protocol numbers.
 namespace ipoib {
 
 struct ProtocolName {

@@ -21,7 +21,7 @@ size_t add_proxy_mark(MutableBytes buffer, size_t size, EtherType type, ProxyMar
 
   const MutableBytes icmp = buffer.first(size).subspan(sizeof(Ipv6Header));
   store(&buffer[offsetof(Ipv6Header, payload_length)], Be16(icmp.size()));
-  // The sum gains the mark, and as many bytes in the length of its pseudo-header.
+  // Updates the ICMPv6 checksum for the mark, and for the greater length in the pseudo-header.
   const std::array<Be16, 2> rest{uint16_t(~load<Be16>(&icmp[2])), uint16_t{proxy_mark_size}};
   store(&icmp[2], Checksum().add(bytes_of(rest)).add(spelling_of(mark)).finish());
   return size;

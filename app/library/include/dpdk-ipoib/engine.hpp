@@ -39,7 +39,7 @@ class Engine {
   // Joins groups, finds neighbours and mends faults, until stop(). It calls `now_and_then` at least
   // every 20 ms, which may use the engine and must not block.
   void run(const std::function<void()>& now_and_then = {});
-  // For good. From any thread, or from a signal handler.
+  // It cannot be restarted. From any thread, or from a signal handler.
   void stop() noexcept;
   // Applies the changes in the file. If it throws, the old configuration is still in force.
   void reload();

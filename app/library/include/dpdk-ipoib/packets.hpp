@@ -52,7 +52,7 @@ class Port {
   ~Port() = default;
 };
 
-// Stands where Linux would, on an interface that has `host = false`.
+// Takes the place of the Linux host stack, on an interface that has `host = false`.
 class Host {
  public:
   virtual ~Host() = default;
@@ -60,7 +60,7 @@ class Host {
   // Packets that came in on the interface for the engine's own addresses, or for a group. Each is
   // now the application's to send, decline or free.
   virtual void receive(Port& port, Burst packets) noexcept = 0;
-  // On every turn of every worker, for traffic that answers nothing.
+  // Called in each iteration of each worker's loop, for traffic that the application originates.
   virtual void poll(Port& /*port*/) noexcept {}
 };
 
