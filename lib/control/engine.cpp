@@ -9,7 +9,7 @@ namespace {
 
 // From each ring in one step. Each message may cause an injection, and that ring must not overflow.
 constexpr unsigned punt_batch = 128;
-// Enough to empty a full rings.
+// Enough to empty a full ring.
 constexpr unsigned most_punt_batches =
     decltype(PuntRings::neighbour_messages)::capacity() / punt_batch;
 
@@ -59,7 +59,7 @@ void Engine::enforce(Rules rules) {
   policy_.enforce(rules_, places);
 }
 
-// Their IDs are still in unread mail, in held packets, in injections and in the policy.
+// Their IDs are still in the punt rings, in held packets, in injections and in the policy.
 void Engine::purge_removed_interfaces() {
   for (unsigned i = 0; i < most_punt_batches && read_punts(); ++i) {
     context_.workers().run_on_all([](Worker&) {});  // a worker serves its injections before a task

@@ -62,7 +62,7 @@ class ControlBell {
   int fd() const { return doorbell_.fd(); }
   // Whenever fd() is readable.
   void clear() const noexcept { doorbell_.clear(); }
-  // Whether there is mail. Call it before reading the mailboxes.
+  // Whether a worker has punted anything. Call it before reading the punt rings.
   bool answer() noexcept { return rung_.exchange(false); }
 
  private:
