@@ -182,7 +182,7 @@ class Server::State : Pinned {
         [line, &later = slow_call_->later] { *line = encode_result(std::exchange(later, {})()); },
         [this, id, connection, line](std::future<void> outcome) {
           respond(id, *connection, [&] {
-            const std::unique_ptr<ConnectionCall> call = std::move(slow_call_);
+            const std::shared_ptr<Call> call = std::move(slow_call_);
             outcome.get();
             if (call->commit) call->commit();
             return std::optional(std::move(*line));
@@ -210,7 +210,7 @@ class Server::State : Pinned {
   Listener listener_;
   EventLoop::Watch watch_;
   bool is_paused_ = false;
-  std::unique_ptr<ConnectionCall> slow_call_;  // whose result is being made
+  std::shared_ptr<Call> slow_call_;  // whose result is being made
   TokenBucket connections_{connections_per_second, int{max_clients}};
   TokenBucket requests_{requests_per_second, request_burst};
   Instant now_;  // of the last advance()
