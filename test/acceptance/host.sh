@@ -13,7 +13,7 @@ refuses() {
 }
 
 check 'no InfiniBand port: it suggests the embedded fabric' refuses 'no InfiniBand port.*soft0' "${small[@]}"
-fabric_up hcas=5
+fabric_up hcas=7
 chmod 666 /dev/infiniband/uverbs*
 check 'no access to umad' refuses 'umad' "${nobody[@]}" "${small[@]}" -- --config /run/no-host.toml
 chmod 666 /dev/infiniband/umad*
@@ -125,6 +125,18 @@ check 'no offload was refused' json_is 'all(.[]; .reason != "bad_host_offload")'
 
 check 'ctl shows their paths' json_is 'map(select(.state == "ready")) | length == 2' paths
 check 'and the broadcast group' json_is 'any(.[]; .role == "broadcast" and .mtu == 2048)' groups
+
+# A server with two ports in the subnet, kept apart by arp_filter, rp_filter and a table for each.
+ip netns add rails
+on rails sysctl -qw net.ipv4.conf.all.{arp_filter=1,arp_announce=2,rp_filter=1}
+for n in 5 6; do
+  ip link set "ib$n" netns rails
+  printf '%s\n' "address add 192.0.2.2$n/24 dev ib$n" "link set ib$n up" \
+    "route add 192.0.2.0/24 dev ib$n table $n" "rule add from 192.0.2.2$n table $n" | ip -n rails -batch -
+  wait_for 30 on rails grep -q 1 "/sys/class/net/ib$n/carrier"
+done
+each_rail() { reaches gw 192.0.2.25 && reaches gw 192.0.2.26; }
+check 'each address of a multi-rail server is found at its own port' wait_for 8 each_rail
 
 ip -n gw address add 192.0.2.3/24 dev ipoib0
 check 'a duplicate address is reported' wait_for 10 says '192.0.2.3 is also claimed' ctl status

@@ -136,7 +136,8 @@ void Cache::try_resolving(const IpAddress& ip, Entry& entry, Instant now) {
     return;
   }
   enter(entry, State::incomplete, now + broadcast_patience);
-  ask_everyone(ip, ++entry.tries, now);
+  ++entry.tries;
+  ask_everyone(ip, now);
 }
 
 void Cache::check_use(const IpAddress& ip, Entry& entry, Instant now) {
@@ -167,9 +168,9 @@ void Cache::try_probing(const IpAddress& ip, Entry& entry, Instant now) {
   ++entry.tries;
   if (unanswered > 0 && unanswered <= unicast_tries) listener_.probe_unanswered(ip, link);
   if (!is_unicast_turn && broadcast_probes_.take(now)) {
-    ask_everyone(ip, entry.tries - unicast_tries, now);
+    ask_everyone(ip, now);
   } else {
-    ask_peer(ip, link);
+    solicit(ip, link);
   }
 }
 
@@ -185,26 +186,33 @@ void Cache::fail(const IpAddress& ip, Entry& entry, Instant now) {
   listener_.failed(ip);
 }
 
-// ARP works without a source address. A solicitation from :: would be duplicate address detection.
-void Cache::ask_everyone(const IpAddress& ip, int attempt, Instant now) {
-  const auto source = own_.source_for(ip);
-  if (ip.is_v4()) {
-    const bool is_named =
-        source && steering_.allow_named_request(attempt > 1, attempt == broadcast_tries, now);
-    sender_.solicit(is_named ? *source : IpAddress::v4(0), ip);
-  } else if (source) {
-    sender_.solicit(*source, ip);
-  }
+// A multicast solicitation changes only its target's cache, but an ARP broadcast changes all.
+void Cache::ask_everyone(const IpAddress& ip, Instant now) {
+  if (ip.is_v4()) steering_.note_arp_request(now);
+  solicit(ip, std::nullopt);
 }
 
-void Cache::ask_peer(const IpAddress& ip, const LinkAddress& link) {
+// Linux answers a request from 0.0.0.0 on every port, despite arp_filter, and never by proxy. So
+// that is only for an interface with no IPv4 address. A solicitation from :: would be duplicate
+// address detection.
+void Cache::solicit(const IpAddress& ip, const std::optional<LinkAddress>& peer) {
   const auto source = own_.source_for(ip);
-  if (source || ip.is_v4()) sender_.solicit(source.value_or(IpAddress::v4(0)), ip, link);
+  if (source || ip.is_v4()) sender_.solicit(source.value_or(IpAddress::v4(0)), ip, peer);
 }
 
 std::optional<LinkAddress> Cache::find(const IpAddress& ip) const {
   const auto found = entries_.find(ip);
   return found == entries_.end() ? std::nullopt : found->second.link;
+}
+
+std::vector<std::pair<IpAddress, LinkAddress>> Cache::active_ipv4(Instant since,
+                                                                  size_t most) const {
+  std::vector<std::pair<IpAddress, LinkAddress>> active;
+  for (const auto& [ip, entry] : entries_) {
+    if (active.size() == most) break;
+    if (entry.needed >= since && entry.link && ip.is_v4()) active.emplace_back(ip, *entry.link);
+  }
+  return active;
 }
 
 std::vector<Neighbour> Cache::list(Instant now) const {

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "base/time.hpp"
@@ -42,6 +43,8 @@ class Cache {
   std::optional<LinkAddress> find(const IpAddress& ip) const;
   // In no particular order.
   std::vector<Neighbour> list(Instant now) const;
+  // IPv4 neighbours that we have forwarded to, or that have asked for us, since then.
+  std::vector<std::pair<IpAddress, LinkAddress>> active_ipv4(Instant since, size_t most) const;
   size_t size() const { return entries_.size(); }
 
  private:
@@ -68,8 +71,8 @@ class Cache {
   void try_probing(const IpAddress& ip, Entry& entry, Instant now);
   void rest(Entry& entry, Instant now);
   void fail(const IpAddress& ip, Entry& entry, Instant now);
-  void ask_everyone(const IpAddress& ip, int attempt, Instant now);
-  void ask_peer(const IpAddress& ip, const LinkAddress& link);
+  void ask_everyone(const IpAddress& ip, Instant now);
+  void solicit(const IpAddress& ip, const std::optional<LinkAddress>& peer);
 
   Settings settings_;
   Listener& listener_;

@@ -110,6 +110,11 @@ const OwnAddresses::Subnets::value_type* OwnAddresses::subnet_of(const IpAddress
   return nullptr;
 }
 
+bool OwnAddresses::is_undisputed(const IpAddress& ip) const {
+  const auto found = addresses_.find(ip);
+  return found != addresses_.end() && !found->second.conflict_reported;
+}
+
 bool OwnAddresses::is_on_link(const IpAddress& ip) const {
   return (!ip.is_v4() && ip.is_link_local()) || subnet_of(ip) != nullptr;
 }
@@ -137,9 +142,7 @@ std::vector<IpAddress> OwnAddresses::known_to(const IpAddress& peer, size_t most
   const auto choose_from = [&](const OldestFirst& candidates) {
     for (const IpAddress& ip : candidates) {
       if (chosen.size() == most) return;
-      if (!addresses_.at(ip).conflict_reported && std::ranges::count(chosen, ip) == 0) {
-        chosen.push_back(ip);
-      }
+      if (is_undisputed(ip) && std::ranges::count(chosen, ip) == 0) chosen.push_back(ip);
     }
   };
   if (const auto* subnet = subnet_of(peer)) choose_from(subnet->second);

@@ -29,6 +29,8 @@ class OwnAddresses {
   void advance(Instant now);
 
   bool contains(const IpAddress& ip) const { return addresses_.contains(ip); }
+  // Ours, and in no conflict.
+  bool is_undisputed(const IpAddress& ip) const;
   bool is_on_link(const IpAddress& ip) const;
   bool can_be_neighbour(const IpAddress& ip) const;
   // Our oldest address on the peer's subnet, or else of its family; if possible one in no conflict.

@@ -11,7 +11,8 @@ Resolver::Resolver(LinkType link_type, Listener& listener, const Settings& setti
       sender_(listener, steering_, settings.is_router),
       own_(listener, sender_, steering_),
       cache_(settings, listener, sender_, steering_, own_),
-      spreader_(sender_, steering_, own_, cache_) {}
+      spreader_(sender_, steering_, own_, cache_),
+      lock_renewer_(sender_, steering_, own_, cache_) {}
 
 void Resolver::set_link(bool is_up, Instant now) {
   const bool was_ready = sender_.is_ready();
@@ -30,6 +31,7 @@ void Resolver::advance(Instant now) {
   own_.advance(now);
   cache_.advance(now);
   spreader_.advance(now);
+  lock_renewer_.advance(now);
 }
 
 void Resolver::set_proxying(bool is_proxying) {
@@ -74,7 +76,7 @@ Receipt Resolver::on_arp(Bytes bytes, Instant now) {
   const IpAddress& target = arp->target_ip;
   const bool is_request = arp->operation == ArpPacket::Operation::request;
   const bool asks_us = is_request && source != target && owns(target);
-  // The reply to a request from 0.0.0.0 is addressed to 0.0.0.0.
+  // Without an IPv4 address we ask from 0.0.0.0, and the reply is addressed to that.
   const bool answers_us = !is_request && (target.is_unspecified() || own_.contains(target));
   const Evidence unasked = answers_us ? Evidence::answer : Evidence::overheard;
   on_claim(source, arp->sender_link, asks_us ? Evidence::request : unasked, now);

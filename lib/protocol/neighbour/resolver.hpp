@@ -7,6 +7,7 @@
 #include "base/time.hpp"
 #include "protocol/neighbour/cache.hpp"
 #include "protocol/neighbour/listener.hpp"
+#include "protocol/neighbour/lock_renewer.hpp"
 #include "protocol/neighbour/neighbour.hpp"
 #include "protocol/neighbour/own_addresses.hpp"
 #include "protocol/neighbour/sender.hpp"
@@ -62,7 +63,7 @@ class Resolver : Pinned {
 
   bool owns(const IpAddress& ip) const { return own_.contains(ip); }
   std::optional<LinkAddress> find(const IpAddress& ip) const { return cache_.find(ip); }
-  // The worker whose QPN the peer is told.
+  // The worker for the peer's datagrams and connections.
   size_t worker_of(const LinkAddress& peer) const { return steering_.worker_of(peer); }
   // In order of address.
   std::vector<Neighbour> neighbours(Instant now) const;
@@ -82,6 +83,7 @@ class Resolver : Pinned {
   OwnAddresses own_;
   Cache cache_;
   Spreader spreader_;
+  LockRenewer lock_renewer_;
 };
 
 }  // namespace ipoib::neighbour

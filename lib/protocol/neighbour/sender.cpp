@@ -11,6 +11,11 @@ LinkAddress without_flags(LinkAddress link) {
   return link;
 }
 
+bool accepts_connections(const LinkAddress& link) {
+  const auto* ipoib = std::get_if<IpoibAddress>(&link);
+  return ipoib != nullptr && (ipoib->flags & IpoibAddress::accepts_connections) != 0;
+}
+
 }  // namespace
 
 bool Sender::is_own(const LinkAddress& link) const {
@@ -28,6 +33,13 @@ void Sender::solicit(const IpAddress& source, const IpAddress& target,
     send(NdPacket{.source = source, .destination = peer ? target : group, .target = target},
          destination);
   }
+}
+
+void Sender::solicit_from(size_t worker, const IpAddress& source, const IpAddress& target,
+                          const LinkAddress& peer) {
+  if (!is_ready()) return;
+  transmit({.sender_link = links_.at(worker), .sender_ip = source, .target_ip = target}, peer,
+           worker, mark_);
 }
 
 void Sender::answer(const IpAddress& own, const IpAddress& asker, const LinkAddress& asker_link) {
@@ -63,6 +75,15 @@ void Sender::announce_to(const IpAddress& own, const IpAddress& peer,
   }
 }
 
+// Both leave by one QP, so that they arrive in order.
+void Sender::renew_lock(const IpAddress& own, const LinkAddress& peer) {
+  if (!is_ready()) return;
+  const size_t worker = worker_for(peer);
+  for (const LinkAddress& link : {links_.front(), links_[worker]}) {
+    transmit({.sender_link = link, .sender_ip = own, .target_ip = own}, peer, worker, mark_);
+  }
+}
+
 // RFC 4861 section 7.2.8: no Override flag, so that the host's own advertisement wins.
 void Sender::answer_for(const IpAddress& host, const IpAddress& source, const IpAddress& asker,
                         const LinkAddress& asker_link) {
@@ -91,9 +112,14 @@ void Sender::announce_for(const IpAddress& host, const IpAddress& source, bool o
   }
 }
 
+// In connected mode Linux opens a new connection for each QPN that it is told, and loses packets
+// meanwhile. So such a peer only ever hears the first, and its connection is given a worker
+// instead.
 size_t Sender::worker_for(const Destination& destination) const {
   const auto* peer = std::get_if<LinkAddress>(&destination);
-  return peer != nullptr ? steering_.worker_of(*peer) : 0;
+  if (peer == nullptr || links_.empty()) return 0;
+  const bool connects = accepts_connections(*peer) && accepts_connections(links_.front());
+  return connects ? 0 : steering_.worker_of(*peer);
 }
 
 NdPacket Sender::advertisement(const IpAddress& own, const IpAddress& destination) const {
@@ -109,9 +135,13 @@ void Sender::send(ArpPacket packet, const Destination& destination, bool on_beha
   if (!is_ready()) return;
   const size_t worker = worker_for(destination);
   packet.sender_link = links_[worker];
+  transmit(packet, destination, worker, on_behalf ? ProxyMark::on_behalf : mark_);
+}
+
+void Sender::transmit(const ArpPacket& packet, const Destination& destination, size_t worker,
+                      ProxyMark mark) {
   std::array<uint8_t, ArpPacket::largest_size + proxy_mark_size> buffer{};
-  const size_t size = add_proxy_mark(buffer, packet.write(buffer), EtherType::arp,
-                                     on_behalf ? ProxyMark::on_behalf : mark_);
+  const size_t size = add_proxy_mark(buffer, packet.write(buffer), EtherType::arp, mark);
   listener_.transmit({EtherType::arp, Bytes(buffer).first(size), destination, worker});
 }
 

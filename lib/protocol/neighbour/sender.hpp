@@ -25,24 +25,32 @@ class Sender {
   const std::vector<LinkAddress>& links() const { return links_; }
   bool is_ready() const { return is_up_ && !links_.empty(); }
   bool is_own(const LinkAddress& link) const;
+  // The worker whose link address a message to there carries.
+  size_t worker_for(const Destination& destination) const;
 
   // An ARP request or neighbour solicitation: unicast to `peer`, or else multicast.
   void solicit(const IpAddress& source, const IpAddress& target,
                const std::optional<LinkAddress>& peer = std::nullopt);
+  // A unicast ARP request, for a caller that assigns peers to workers itself.
+  void solicit_from(size_t worker, const IpAddress& source, const IpAddress& target,
+                    const LinkAddress& peer);
   void answer(const IpAddress& own, const IpAddress& asker, const LinkAddress& asker_link);
   // A gratuitous ARP, or an unsolicited neighbour advertisement with the Override flag.
   void announce(const IpAddress& own) { announce(own, is_router_); }
   void announce(const IpAddress& own, bool as_router);
   void announce_to(const IpAddress& own, const IpAddress& peer, const LinkAddress& peer_link);
+  // Two gratuitous ARPs, which change the peer's entry and change it back: see LockRenewer.
+  void renew_lock(const IpAddress& own, const LinkAddress& peer);
   // Proxy answer and announcement for a host on another link. `source` is an address of ours.
   void answer_for(const IpAddress& host, const IpAddress& source, const IpAddress& asker,
                   const LinkAddress& asker_link);
   void announce_for(const IpAddress& host, const IpAddress& source, bool overrides);
 
  private:
-  size_t worker_for(const Destination& destination) const;
   NdPacket advertisement(const IpAddress& own, const IpAddress& destination) const;
   void send(ArpPacket packet, const Destination& destination, bool on_behalf = false);
+  void transmit(const ArpPacket& packet, const Destination& destination, size_t worker,
+                ProxyMark mark);
   void send(NdPacket packet, const Destination& destination, bool on_behalf = false);
 
   Listener& listener_;

@@ -7,11 +7,8 @@ namespace {
 
 // Long enough that the unicasts cannot arrive before the broadcast that they correct.
 constexpr Duration spread_delay = 400ms;
-// An address in constant demand has a retry in any period this long.
-constexpr Duration naming_period = 3500ms;
-// Between such periods there is time to spread every peer, and to profit from it.
-constexpr Duration naming_pause = 20s;
-constexpr Duration naming_pause_per_peer = 2ms;
+// Requests come in series. This outlasts the pauses between those for an absent host.
+constexpr Duration locking_time = 5s;
 
 }  // namespace
 
@@ -48,7 +45,7 @@ size_t Steering::worker_of(const LinkAddress& link) const {
   const auto* ipoib = std::get_if<IpoibAddress>(&link);
   if (ipoib == nullptr || !is_active()) return 0;
   const auto found = peers_.find(ipoib->gid);
-  return found == peers_.end() ? 0 : found->second.worker;
+  return found == peers_.end() ? BytewiseHash{}(ipoib->gid) % loads_.size() : found->second.worker;
 }
 
 void Steering::note_pull(Instant now) {
@@ -61,15 +58,6 @@ bool Steering::take_due_spread(Instant now) {
   return true;
 }
 
-bool Steering::allow_named_request(bool is_retry, bool is_last_try, Instant now) {
-  if (!is_active()) return true;
-  if (is_last_try && now >= naming_may_resume_) {
-    naming_ends_ = now + naming_period;
-    naming_may_resume_ = naming_ends_ + naming_pause + naming_pause_per_peer * int(peers_.size());
-  }
-  if (!is_retry || now >= naming_ends_) return false;
-  note_pull(now);
-  return true;
-}
+void Steering::note_arp_request(Instant now) { locks_needed_until_ = now + locking_time; }
 
 }  // namespace ipoib::neighbour

@@ -22,15 +22,16 @@ class Steering {
   // Once for each IP address of the peer.
   void add_peer(const LinkAddress& link);
   void remove_peer(const LinkAddress& link);
+  // A port that is no neighbour gets a worker by hash.
   size_t worker_of(const LinkAddress& link) const;
 
   void note_pull(Instant now);
   // True once, shortly after one or more pulls.
   bool take_due_spread(Instant now);
 
-  // Whether a broadcast ARP request may name our address in place of 0.0.0.0, which proxies ignore.
-  // That is a pull, so it is kept for retries, and for short periods far apart.
-  bool allow_named_request(bool is_retry, bool is_last_try, Instant now);
+  // A broadcast ARP request pulls only the entries that are not locked: see LockRenewer.
+  void note_arp_request(Instant now);
+  bool needs_locks(Instant now) const { return is_active() && now < locks_needed_until_; }
 
  private:
   struct Assignment {
@@ -43,8 +44,7 @@ class Steering {
   std::map<Gid, Assignment> peers_;
   std::vector<size_t> loads_{0};
   std::optional<Instant> spread_at_;
-  Instant naming_ends_;
-  Instant naming_may_resume_;
+  Instant locks_needed_until_;
 };
 
 }  // namespace ipoib::neighbour

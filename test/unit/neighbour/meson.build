@@ -3,6 +3,7 @@ test(
   executable(
     'neighbour_test',
     'fixture.cpp',
+    'linux_peers_test.cpp',
     'resolver_test.cpp',
     'scale_test.cpp',
     'steering_test.cpp',

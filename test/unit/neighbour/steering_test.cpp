@@ -32,7 +32,6 @@ class Fabric : public Interface {
         {Qpn{first}, each}, {Qpn{first + 1}, each}, {Qpn{first + 2}, each}, {Qpn{first + 3}, each}};
   }
 
-  std::optional<IpAddress> proxied;
   int pulls = 0;
   int unicasts = 0;
 
@@ -48,7 +47,6 @@ class Fabric : public Interface {
     }
     ++pulls;
     for (auto& [link, belief] : beliefs_) belief[frame.source] = qpn;
-    if (frame.target == proxied) receive({Kind::answer, frame.target, own, host_link(0)});
   }
 
   std::map<LinkAddress, std::map<IpAddress, Qpn>> beliefs_;
@@ -75,13 +73,14 @@ TEST_P(Steered, OnePortHasOneWorkerAndAVacancyIsFilledFirst) {
   EXPECT_EQ(fabric.resolver.worker_of(fabric.host_link(60)), 1U);
 }
 
-TEST_P(Steered, ResolvingPullsNobodyAndSteersTheNewPeer) {
-  Fabric fabric(GetParam(), 3);
+TEST(Steering, ResolvingByIpv6PullsNobodyAndSteersTheNewPeer) {
+  Fabric fabric(Family::ipv6, 3);
   fabric.resolve(fabric.host(3));
   fabric.receive({Kind::answer, fabric.host(3), fabric.sent.at(0).source, fabric.host_link(3)});
   EXPECT_EQ(fabric.sent.at(1).kind, Kind::announcement);
   fabric.live(1s);
   EXPECT_EQ(fabric.pulls, 0);
+  EXPECT_EQ(fabric.unicasts, 3 + 1);
   EXPECT_EQ(fabric.spread(fabric.own), Fabric::evenly(1));
 }
 
@@ -112,27 +111,73 @@ TEST_P(Steered, FewerWorkersTakeOverEveryPeer) {
   EXPECT_EQ(fabric.spread(fabric.own), (std::map<Qpn, int>{{Qpn{0x100}, 4}, {Qpn{0x101}, 4}}));
 }
 
-TEST(ProxyArp, ResolvesOnTheLastTry) {
-  Fabric fabric(Family::ipv4, 8);
-  fabric.proxied = fabric.host(99);
-  fabric.resolve(fabric.host(99));
-  fabric.live(3s);
-  EXPECT_TRUE(fabric.table.contains(fabric.host(99)));
-  EXPECT_EQ(fabric.spread(fabric.own), Fabric::evenly(2));
+TEST_P(Steered, AConnectingPeerIsOnlyEverToldTheFirstQpn) {
+  const auto flagged = [](LinkAddress link) {
+    std::get<IpoibAddress>(link).flags = IpoibAddress::accepts_connections;
+    return link;
+  };
+  Interface link(LinkType::infiniband, GetParam(), workers);
+  std::vector<LinkAddress> own = link.own_links(workers);
+  std::ranges::transform(own, own.begin(), flagged);
+  link.resolver.set_own_addresses(own, link.now);
+  for (uint32_t number = 0; number < workers; ++number) {
+    link.receive({Kind::request, link.host(number), link.own, flagged(link.host_link(number))});
+    EXPECT_EQ(link.resolver.worker_of(link.host_link(number)), number);
+  }
+  link.resolve(link.host(99));
+  link.run(5s);
+  for (const Sent& frame : link.take_sent()) EXPECT_EQ(frame.link.value_or(own[0]), own[0]);
+
+  link.host_asks(1);
+  EXPECT_EQ(link.sent.at(0).link, own[1]) << "the same port in datagram mode";
 }
 
-TEST(ProxyArp, ResolvesDuringAScanThatMostlyLeavesPeersSpread) {
-  Fabric fabric(Family::ipv4, 8);
-  fabric.proxied = fabric.host(99);
-  int steps_spread = 0;
-  for (uint32_t step = 0; step < 600; ++step) {
-    fabric.resolve(fabric.host(1000 + step));
-    if (step >= 70) fabric.resolve(fabric.host(99));
-    fabric.live(100ms);
-    steps_spread += int(fabric.spread(fabric.own) == Fabric::evenly(2));
+TEST(Steering, PortsThatAreNoNeighboursAreSpreadToo) {
+  const Interface link(LinkType::infiniband, Family::ipv4, workers);
+  std::array<int, workers> counts{};
+  for (uint32_t number = 0; number < 2000; ++number) {
+    ++counts.at(link.resolver.worker_of(link.host_link(number)));
   }
-  EXPECT_TRUE(fabric.table.contains(fabric.host(99)));
-  EXPECT_GE(steps_spread, 480);
+  for (const int count : counts) EXPECT_NEAR(count, 500, 100);
+}
+
+TEST(Locks, AreRenewedOnlyForActivePeersAndWhileRequestsAreSent) {
+  Fabric fabric(Family::ipv4, 8);
+  fabric.in_use = {fabric.host(0), fabric.host(1)};
+  std::vector<Sent> renewals;
+  const auto network = [&](const Sent& frame) {
+    if (frame.kind == Kind::announcement) renewals.push_back(frame);
+    if (fabric.in_use.contains(frame.target)) {
+      fabric.receive({Kind::answer, frame.target, fabric.own, frame.to});
+    }
+  };
+  fabric.run(70s, network);
+  EXPECT_TRUE(renewals.empty());
+  fabric.resolve(fabric.host(99));
+  const Instant last_request = fabric.now + 2s;
+  fabric.run(20s, network);
+  ASSERT_FALSE(renewals.empty());
+  for (const Sent& frame : renewals) {
+    EXPECT_EQ(frame.to, fabric.host_link(1));
+    EXPECT_EQ(frame.worker, 1U);
+    EXPECT_LE(frame.at, last_request + 5s);
+  }
+}
+
+TEST(Locks, AreNotRenewedForAnAddressThatWasRemovedOrTakenOver) {
+  for (const bool is_removed : {true, false}) {
+    Fabric fabric(Family::ipv4, 400);
+    fabric.resolve(fabric.host(999));
+    fabric.run(10ms);
+    ASSERT_LT(fabric.take_sent().size(), 600U) << "the round must still be under way";
+    if (is_removed) {
+      fabric.resolver.remove_address({fabric.own, fabric.prefix_length});
+    } else {
+      fabric.receive({Kind::announcement, fabric.own, fabric.own, fabric.host_link(500)});
+    }
+    fabric.run(900ms);
+    EXPECT_TRUE(fabric.sent.empty());
+  }
 }
 
 }  // namespace
