@@ -18,8 +18,13 @@ constexpr size_t reviews_at_once = 512;
 }  // namespace
 
 Bindings::Bindings(const Instant& now, HeldPackets& held, IpoibInterface& interface,
-                   Directory& directory)
-    : now_(now), held_(held), interface_(interface), directory_(directory) {
+                   Directory& directory, const Claims& claims, QueueFor queue_for)
+    : now_(now),
+      held_(held),
+      interface_(interface),
+      directory_(directory),
+      claims_(claims),
+      queue_for_(std::move(queue_for)) {
   interface_.port().add_user(bindings_user, *this);
 }
 
@@ -84,7 +89,7 @@ Bindings::Question* Bindings::new_question(const MacAddress& mac) {
 void Bindings::probe(const MacAddress& mac, const IpAddress& address) {
   if (!address.is_unicast() || !probes_.allows(now_) || new_question(mac) == nullptr) return;
   probes_.book(now_);
-  ask_for(address, std::nullopt);
+  interface_.resolver().sender().solicit(source_for(address), address);
 }
 
 // A MAC outlasts its peer's reboot, so the application has no cause to ask again. But a QPN does
@@ -95,12 +100,26 @@ void Bindings::check(const MacAddress& mac, Binding& binding) {
   const auto address = std::find_if(peer->addresses.rbegin(), peer->addresses.rend(),
                                     std::mem_fn(&IpAddress::is_v4));
   if (address == peer->addresses.rend() || !checks_.take(now_)) return;
-  ask_for(*address, binding.unanswered == 0 ? std::optional(binding.link) : std::nullopt);
+  neighbour::Sender& sender = interface_.resolver().sender();
+  if (binding.unanswered == 0) {
+    // The peer caches the QPN in the request, so that must be its own queue's.
+    sender.solicit_from(queue_for_(mac), source_for(*address), *address, binding.link);
+  } else {
+    sender.solicit(source_for(*address), *address);
+  }
   binding.next_check = now_ + question_interval * (1U << std::min(binding.unanswered++, 5U));
 }
 
-void Bindings::ask_for(const IpAddress& address, std::optional<IpoibAddress> peer) {
-  interface_.resolver().sender().solicit(IpAddress::any(Family::ipv4), address, peer);
+// Linux answers a request from 0.0.0.0 on every port and never by proxy, so that is the last
+// resort. Prefix lengths are unknown here: the claim that shares most leading bits is taken as
+// on-link.
+IpAddress Bindings::source_for(const IpAddress& target) const {
+  std::optional<IpAddress> best;
+  const auto distance = [&](const IpAddress& own) { return own.to_v4() ^ target.to_v4(); };
+  for (const auto& [own, used] : claims_.all()) {
+    if (own.is_v4() && own != target && (!best || distance(own) < distance(*best))) best = own;
+  }
+  return best.value_or(IpAddress::any(Family::ipv4));
 }
 
 void Bindings::identify(Origin stranger) {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 
 #include "base/token_bucket.hpp"
 #include "control/link/ipoib_interface.hpp"
+#include "net/claims.hpp"
 #include "net/directory.hpp"
 
 namespace ipoib::net {
@@ -16,7 +18,11 @@ class Bindings : Pinned, private HcaPort::User {
   static constexpr size_t capacity = Directory::default_capacity;
   static constexpr size_t most_questions = 1024;
 
-  Bindings(const Instant& now, HeldPackets& held, IpoibInterface& interface, Directory& directory);
+  // The RX queue whose QPN that peer is told.
+  using QueueFor = std::function<size_t(const MacAddress&)>;
+
+  Bindings(const Instant& now, HeldPackets& held, IpoibInterface& interface, Directory& directory,
+           const Claims& claims, QueueFor queue_for);
   ~Bindings();
 
   // For packets that wait, one of them for `destination`. Publishes the hop, now or once it can.
@@ -45,8 +51,7 @@ class Bindings : Pinned, private HcaPort::User {
   void bind(const MacAddress& mac, const IpoibAddress& link);
   void probe(const MacAddress& mac, const IpAddress& address);
   void check(const MacAddress& mac, Binding& binding);
-  // By broadcast, unless it has a peer to ask.
-  void ask_for(const IpAddress& address, std::optional<IpoibAddress> peer);
+  IpAddress source_for(const IpAddress& target) const;
   Question* new_question(const MacAddress& mac);
   void on_identified(Origin stranger, const Gid& gid);
   bool review(const MacAddress& mac, Binding& binding);
@@ -64,6 +69,8 @@ class Bindings : Pinned, private HcaPort::User {
   HeldPackets& held_;
   IpoibInterface& interface_;
   Directory& directory_;
+  const Claims& claims_;
+  QueueFor queue_for_;
   std::map<MacAddress, Binding> bindings_;
   std::map<MacAddress, Question> questions_;
   TokenBucket probes_{200, 256};

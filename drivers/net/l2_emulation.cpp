@@ -35,7 +35,8 @@ L2Emulation::L2Emulation(Context& context, IpoibInterface& interface, PortState&
     : context_(context),
       interface_(interface),
       state_(state),
-      bindings_(context.now(), context.held(), interface, state.directory),
+      bindings_(context.now(), context.held(), interface, state.directory, state.claims,
+                [this](const MacAddress& peer) { return queue_for(peer); }),
       activity_(receive_queues) {}
 
 bool L2Emulation::read_punts() {

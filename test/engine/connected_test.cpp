@@ -123,8 +123,9 @@ TEST_F(Connected, AMutePeerIsAskedToReconnectEverMoreRarely) {
 
 TEST_F(Connected, ConnectionsAreSpreadAndKeepFlowsInOrder) {
   Site& site = running({.workers = 3, .connected = true}, 3);
+  for (soft::HostIndex host = 0; host < 3; ++host) ASSERT_TRUE(jumbo_crosses(site, host));
   for (const char* worker : {"\"worker\":0", "\"worker\":1", "\"worker\":2"}) {
-    EXPECT_TRUE(contains(site.report("connections"), worker));
+    EXPECT_EQ(occurrences(site.report("connections"), worker), 2U) << "one in each direction";
   }
   site.at_hosts.clear();
   for (uint32_t serial = 0; serial < 30; ++serial) {

@@ -90,12 +90,11 @@ bool ConnectedMode::attempt(const std::function<void()>& verbs) {
 }
 
 std::optional<Qpn> ConnectedMode::create_qp(CommId id, fabric::Direction direction,
-                                            const fabric::Peer& peer, Qpn local_ud_qpn) {
-  // Both directions go to the worker that the peer was steered to, which spreads them.
+                                            const fabric::Peer& peer, Qpn /*local_ud_qpn*/) {
+  // Peers that connect are all told the first QPN, so the one that they ask for names no worker.
   const bool is_incoming = direction == fabric::Direction::incoming;
   const size_t worker =
-      is_incoming ? std::ranges::find(datagram_qpns_, local_ud_qpn) - datagram_qpns_.begin()
-                  : context_.interface.resolver().worker_of(IpoibAddress{0, peer.qpn, peer.gid});
+      context_.interface.resolver().worker_of(IpoibAddress{0, peer.qpn, peer.gid});
   std::unique_ptr<HcaQueues::Pair> pair;
   if (!attempt([&] {
         pair = std::make_unique<HcaQueues::Pair>(context_.port.queues(), worker,

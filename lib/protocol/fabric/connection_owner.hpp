@@ -46,7 +46,7 @@ class ConnectionOwner {
   // These must not call back into Connections.
 
   // An RC QP on a shared receive queue, or nothing. For an incoming connection,
-  // `local_ud_qpn` is the one that the peer asked for, and so names a worker.
+  // `local_ud_qpn` is the one that the peer asked for.
   virtual std::optional<Qpn> create_qp(CommId id, Direction direction, const Peer& peer,
                                        Qpn local_ud_qpn) = 0;
   // Data may arrive as soon as this returns true.

@@ -56,6 +56,14 @@ TEST_F(Frames, AMacFromAnEarlierRunWorksWithoutArp) {
   EXPECT_EQ(arrivals()[0].host, 2U);
 }
 
+TEST_F(Frames, TheDriverAsksFromAnAddressThatTheApplicationHasClaimed) {
+  bring_up();
+  resolve(host(0));
+  send(mac_of(fabric().host(2).address.gid.guid()), udp_packet(own(), host(2)));
+  ASSERT_TRUE(poll_until([this] { return !arrivals().empty(); }));
+  EXPECT_TRUE(fabric().host_neighbour(2, own())) << "a host learns nothing from 0.0.0.0";
+}
+
 TEST_F(Frames, AStrangerCanBeAnsweredAndThenHasItsOwnMac) {
   bring_up();
   const hca::soft::HostStatus stranger = fabric().host(3);
