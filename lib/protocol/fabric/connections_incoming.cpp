@@ -63,7 +63,10 @@ std::optional<RejectReason> Connections::find_fault(const CmAddress& from,
     return RejectReason::invalid_lid;
   }
   const uint16_t mtu = mtu_bytes(request.mtu_code);
-  if (mtu == 0 || mtu > port_->mtu) return RejectReason::invalid_mtu;
+  // Both ends of a connection must use the same MTU, so this one cannot be clamped.
+  if (mtu == 0 || mtu > port_->mtu || request.mtu_code > largest_mtu_code) {
+    return RejectReason::invalid_mtu;
+  }
   return std::nullopt;
 }
 

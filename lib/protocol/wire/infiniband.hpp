@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <compare>
 #include <cstdint>
@@ -55,8 +56,13 @@ struct Pkey {
 
 inline constexpr Pkey default_pkey{0x7fff};
 
-// Codes 1 to 5 stand for 256 to 4096 bytes. Any other gives 0.
-constexpr uint16_t mtu_bytes(uint8_t code) { return code >= 1 && code <= 5 ? 128 << code : 0; }
+inline constexpr uint8_t largest_mtu_code = 5;
+
+// Codes 1 to 5 stand for 256 to 4096 bytes. Omni-Path's 6 and 7 are for 8 and 10 KB, of which we
+// use 4096. Any other gives 0.
+constexpr uint16_t mtu_bytes(uint8_t code) {
+  return code >= 1 && code <= 7 ? 128 << std::min(code, largest_mtu_code) : 0;
+}
 
 // RFC 4391 section 6.
 struct IpoibHeader {

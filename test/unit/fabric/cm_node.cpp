@@ -76,7 +76,11 @@ void CmNode::destroy_qp(CommId id) {
 }
 
 const PathRecord* CmNode::path_to(const Gid& gid) {
-  path_ = {.dgid = gid, .dlid = Lid(gid.guid()), .slid = lid, .mtu = {5}, .packet_life = {18}};
+  path_ = {.dgid = gid,
+           .dlid = Lid(gid.guid()),
+           .slid = lid,
+           .mtu = {path_mtu_code},
+           .packet_life = {18}};
   return &path_;
 }
 

@@ -66,6 +66,7 @@ class CmNode final : public ConnectionOwner {
   std::map<Peer, CommId> sending;
   std::vector<std::string> failures, closures;
   uint32_t largest_message = 0;
+  uint8_t path_mtu_code = 5;
   bool busy = true;
   bool receives_data = false;
   bool can_create = true;

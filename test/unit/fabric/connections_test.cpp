@@ -50,6 +50,13 @@ TEST_F(ConnectionsTest, ConnectsInThreeMessages) {
   EXPECT_NE(wire.log[2].message.transaction, wire.log[0].message.transaction);
 }
 
+TEST_F(ConnectionsTest, BothEndsUse4096OnAnOmniPathPath) {
+  a->path_mtu_code = 7;
+  establish();
+  EXPECT_EQ(a->qps.begin()->second.parameters.value().mtu_code, 5);
+  EXPECT_EQ(b->qps.begin()->second.parameters.value().mtu_code, 5);
+}
+
 TEST_F(ConnectionsTest, CrossingRequestsBothSucceed) {
   b->connect(a->address());
   establish();
@@ -79,6 +86,7 @@ TEST_F(ConnectionsTest, RejectsBadRequestsAndKeepsNothing) {
   EXPECT_EQ(refusal([](CmRequest& request) { request.path.remote_gid = {}; }), invalid_gid);
   EXPECT_EQ(refusal([](CmRequest& request) { request.transport = 1; }), invalid_transport);
   EXPECT_EQ(refusal([](CmRequest& request) { request.mtu_code = 9; }), invalid_mtu);
+  EXPECT_EQ(refusal([](CmRequest& request) { request.mtu_code = 6; }), invalid_mtu);
   EXPECT_EQ(refusal([](CmRequest& request) { request.path.local_lid = {}; }), invalid_lid);
   deliver(*b, good, a->lid, Pkey{0x8001});
   EXPECT_EQ(last_rejection(), invalid_gid);
