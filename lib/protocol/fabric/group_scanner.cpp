@@ -80,6 +80,7 @@ void GroupScanner::advance(Instant now) {
 }
 
 void GroupScanner::on_answer(const SaMessage& answer, Instant now) {
+  if (answer.status == MadStatus::unsupported_attribute) return;  // unanswered: ask again
   ++gap_;
   if (answer.status == MadStatus::ok) {
     const Gid& mgid = std::get<McMemberRecord>(answer.record).mgid;

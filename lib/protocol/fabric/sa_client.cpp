@@ -7,6 +7,8 @@ constexpr Duration shortest_timeout = 100ms;
 constexpr Duration longest_timeout = 750ms;  // before jitter, which may double it
 constexpr Duration patience = 1s;
 constexpr Duration silence = 3s;
+constexpr Duration first_member_get_pause = 5s;
+constexpr Duration longest_member_get_pause = 1h;
 constexpr size_t unanswered_for_silence = 4;
 constexpr uint64_t key_mask = 0xffffff;
 
@@ -31,6 +33,10 @@ bool answers(const SaMessage& response, const SaMessage& request) {
   const Gid subject = subject_of(response.record);
   return subject == subject_of(request.record) ||
          (response.status != MadStatus::ok && subject == Gid{});
+}
+
+bool is_member_get(const SaMessage& request) {
+  return request.method == MadMethod::get && std::holds_alternative<McMemberRecord>(request.record);
 }
 
 void set_own_gid(SaRecord& record, const Gid& gid) {
@@ -103,12 +109,15 @@ SaClient::Ticket SaClient::submit(Priority priority, const SaMessage& message, O
                     .message = message,
                     .on_answer = std::move(on_answer),
                     .priority = priority};
-  enqueue(key);
+  const bool may_be_dropped = !answers_member_gets_ && is_member_get(message);
+  if (may_be_dropped) deadlines_.set(key, now + member_get_deadline);
+  if (!may_be_dropped || now >= next_member_get_) enqueue(key);
   pump(now);
   return {*this, serial};
 }
 
 void SaClient::advance(Instant now) {
+  while (const auto key = deadlines_.pop_due(now)) give_up(*key, now);
   while (const auto key = in_flight_.pop_due(now)) {
     ++counters_.timeouts;
     enqueue(*key);
@@ -177,9 +186,25 @@ void SaClient::on_response(const SaMessage& response, Instant now) {
   const bool overtaken = attempt != ((request.attempts - 1) & 0xff);
   const Duration sample = now - request.last_sent + (overtaken ? longest_timeout : 0s);
   round_trip_ += (std::min(sample, longest_timeout) - round_trip_) / 8;
-  const OnAnswer on_answer = std::move(request.on_answer);
-  erase(found->first);
-  on_answer(response, now);
+  answers_member_gets_ |= is_member_get(request.message);
+  finish(found->first, response, now);
+}
+
+void SaClient::give_up(Key key, Instant now) {
+  const Request& request = requests_.at(key);
+  if (request.attempts > 0) {
+    next_member_get_ = now + random_.back_off(++member_gets_lost_, first_member_get_pause,
+                                              longest_member_get_pause);
+  }
+  SaMessage answer = response_to(request.message);
+  answer.status = MadStatus::unsupported_attribute;
+  finish(key, answer, now);
+}
+
+void SaClient::finish(Key key, const SaMessage& answer, Instant now) {
+  const OnAnswer on_answer = std::move(requests_.at(key).on_answer);
+  erase(key);
+  on_answer(answer, now);
 }
 
 void SaClient::note_answer(MadStatus status) {
@@ -204,6 +229,7 @@ void SaClient::erase(Key key) {
   const Request& request = node.mapped();
   if (request.place) queues_[size_t(request.priority)].erase(*request.place);
   in_flight_.cancel(key);
+  deadlines_.cancel(key);
 }
 
 // A repeat waits behind the others, so that a request which the SA ignores blocks nothing.
@@ -259,7 +285,7 @@ void SaClient::transmit(Key key, Instant now) {
   request.place.reset();
   request.last_sent = now;
   if (port_) set_own_gid(request.message.record, port_->port_gid);
-  if (unanswered_++ == 0) unanswered_since_ = now;
+  if (!deadlines_.contains(key) && unanswered_++ == 0) unanswered_since_ = now;
   next_probe_ = now + probe_interval;
   ++counters_.requests;
   send_(encode(request.message));

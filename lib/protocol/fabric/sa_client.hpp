@@ -44,12 +44,17 @@ struct SaCounters {
 // answer, after "busy", and after a second or a whole window without an answer, the port sends one
 // request every `probe_interval`; any answer releases the rest at once.
 //
+// With SR-IOV, mlx4 drops every Get of an MCMemberRecord. So until one has been answered, their
+// silence is not held against the SA, and each ends after `member_get_deadline` with the status
+// `unsupported_attribute`. Fewer and fewer are then sent at all, since the kernel logs each.
+//
 // It must outlive its tickets, and so the Traps, Groups and Paths that use it.
 class SaClient : Pinned {
  public:
   static constexpr size_t window = 64;
   static constexpr size_t backlog_per_priority = 1 << 18;
   static constexpr Duration probe_interval = 750ms;
+  static constexpr Duration member_get_deadline = 2s;
 
   // To the current SM. It must not call back into the client.
   using Send = std::function<void(const Mad&)>;
@@ -113,6 +118,8 @@ class SaClient : Pinned {
 
   const Request* find(uint64_t serial) const;
   void erase(Key key);
+  void finish(Key key, const SaMessage& answer, Instant now);
+  void give_up(Key key, Instant now);
   void enqueue(Key key);
   Queue* next_queue(bool probing);
   bool must_probe(Instant now) const;
@@ -138,6 +145,11 @@ class SaClient : Pinned {
   Agenda<Key> in_flight_;
   uint64_t next_serial_;
   size_t next_shared_turn_ = 0;
+
+  bool answers_member_gets_ = false;
+  Agenda<Key> deadlines_;  // of those submitted before that was known
+  uint32_t member_gets_lost_ = 0;
+  Instant next_member_get_ = Instant::min();
 
   Duration round_trip_{};
   size_t unanswered_ = 0;  // MADs sent since the last answer

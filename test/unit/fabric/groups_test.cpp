@@ -350,6 +350,51 @@ TEST_F(GroupsTest, AnSaThatAlwaysDeniesOurMembershipIsNotFlooded) {
   EXPECT_LE(sa.sent.size(), 2 * 60);
 }
 
+// As mlx4 does with SR-IOV.
+TEST_F(GroupsTest, ADriverThatDropsMemberGetsSlowsNothingElse) {
+  const auto is_get = [](const SaMessage& request) { return request.method == MadMethod::get; };
+  sa.ignore = is_get;
+  start();
+  for (uint32_t number = 0; number < 20; ++number) {
+    run(4321ms);
+    groups.listen(ipv4_group(number), sa.now);
+    run(10ms);
+    ASSERT_TRUE(hears(ipv4_group(number))) << number;
+  }
+  EXPECT_EQ(std::ranges::count(sa.states, SaState::silent), 0);
+
+  run(10min);
+  sa.sent.clear();
+  forget_memberships();
+  run(4s);
+  EXPECT_TRUE(hears(broadcast));
+  run(5min);
+  EXPECT_LE(sa.count(is_get), 20);
+
+  sa.loss_percent = 100;
+  run(10s);
+  EXPECT_EQ(sa.client.state(), SaState::silent);
+}
+
+TEST_F(GroupsTest, ARefusedBroadcastJoinIsReportedThoughItsLookupIsDropped) {
+  sa.ignore = [](const SaMessage& request) { return request.method == MadMethod::get; };
+  sa.groups.clear();
+  groups.start(sa.now);
+  run(5s);
+  EXPECT_EQ(failures.size(), 1);
+}
+
+TEST_F(GroupsTest, OmniPathsLargerMtusAreUsedAs4096) {
+  for (const uint8_t code : {6, 7}) {
+    sa.groups.at(broadcast).record.mtu.code = code;
+    start();
+    ASSERT_NE(groups.broadcast(), nullptr);
+    EXPECT_EQ(mtu_bytes(groups.broadcast()->mtu.code), 4096);
+    groups.stop(sa.now);
+    run(1s);
+  }
+}
+
 void GroupsTest::meddle_at_random(Random& random) {
   const Gid mgid = ipv4_group(uint32_t(random.next() % 6));
   switch (random.next() % 24) {
