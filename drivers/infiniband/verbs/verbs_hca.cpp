@@ -4,8 +4,10 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <fstream>
 #include <map>
 #include <span>
+#include <tuple>
 #include <utility>
 
 #include "base/error.hpp"
@@ -43,30 +45,16 @@ LinkState link_state(ibv_port_state state) {
   }
 }
 
-uint32_t lane_count(uint8_t width) {
-  switch (width) {
-    case 1: return 1;
-    case 2: return 4;
-    case 4: return 8;
-    case 8: return 12;
-    case 16: return 2;
-    default: return 0;
-  }
+// Lets the HCA's writes to packet buffers pass each other on PCIe, though never a later CQE. As in
+// DPDK's mlx5 driver, Haswell and Broadwell go without: they are slower with it.
+unsigned memory_access() {
+#ifdef __x86_64__
+  if (__builtin_cpu_is("haswell") || __builtin_cpu_is("broadwell")) return IBV_ACCESS_LOCAL_WRITE;
+#endif
+  return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING;
 }
 
-uint32_t lane_megabits(uint8_t speed) {
-  switch (speed) {
-    case 1: return 2'500;
-    case 2: return 5'000;
-    case 4:
-    case 8: return 10'000;
-    case 16: return 14'000;
-    case 32: return 25'000;
-    case 64: return 50'000;
-    case 128: return 100'000;
-    default: return 0;
-  }
-}
+bool is_of_a_queue(const Event& event) { return event.qpn != Qpn{} || event.queue != nullptr; }
 
 // Nothing for an event of another port.
 std::optional<Event> translate(const ibv_async_event& event, uint8_t port) {
@@ -115,6 +103,10 @@ class VerbsHca final : public Hca {
     check(ibv_query_port(context_.get(), identity_.port, &port), "query the port");
     ibv_gid gid{};
     check(ibv_query_gid(context_.get(), identity_.port, 0, &gid), "read the port's GID");
+    const Link link{port.state, port.lid, port.sm_lid, port.active_width, port.active_speed};
+    if (!cached_ || cached_->link != link) {
+      cached_ = Cached{link, read_pkeys(port.pkey_tbl_len), read_megabits_per_second()};
+    }
     return {.state = link_state(port.state),
             .lid = Lid{port.lid},
             .lmc = port.lmc,
@@ -122,13 +114,15 @@ class VerbsHca final : public Hca {
             .sm_sl = port.sm_sl,
             .gid = load<Gid>(&gid),
             .mtu = mtu_bytes(port.active_mtu),
-            .megabits_per_second = lane_count(port.active_width) * lane_megabits(port.active_speed),
+            .megabits_per_second = cached_->megabits_per_second,
             .requires_grh = (port.flags & IBV_QPF_GRH_REQUIRED) != 0,
-            .pkeys = read_pkeys(port.pkey_tbl_len)};
+            .pkeys = cached_->pkeys};
   }
 
   Owned<ibv_mr> register_memory(void* start, size_t length) override {
-    ibv_mr* mr = ibv_reg_mr(pd_.get(), start, length, int{IBV_ACCESS_LOCAL_WRITE});
+    // Where the kernel or the adapter lacks relaxed ordering, the flag is ignored.
+    ibv_mr* mr = ibv_reg_mr_iova2(pd_.get(), start, length, reinterpret_cast<uintptr_t>(start),
+                                  memory_access());
     if (mr == nullptr) blame_memlock(length);
     registered_bytes_ += require(mr, "register packet memory")->length;
     return own(mr);
@@ -217,6 +211,7 @@ class VerbsHca final : public Hca {
       const auto event = translate(raw, identity_.port);
       ibv_ack_async_event(&raw);
       if (!event) continue;
+      if (!is_of_a_queue(*event)) cached_.reset();
       reported_fatal_ = reported_fatal_ || event->type == IBV_EVENT_DEVICE_FATAL;
       return event;
     }
@@ -243,6 +238,16 @@ class VerbsHca final : public Hca {
     never_block(channel->handle->fd);
     return channel;
   }
+  using Link = std::tuple<ibv_port_state, uint16_t, uint16_t, uint8_t, uint8_t>;
+
+  // Each P_Key costs a firmware command, so these are read again only after an event of the port,
+  // or a change of its state, LID, SM or speed. Events are queued from the moment that the device
+  // is opened, which is before the first reading.
+  struct Cached {
+    Link link;
+    std::vector<Pkey> pkeys;
+    uint32_t megabits_per_second;
+  };
 
   // These fail once the device has vanished. Closing the context then frees the kernel's side.
   void destroy(ibv_mr* mr) noexcept override {
@@ -312,11 +317,23 @@ class VerbsHca final : public Hca {
     return pkeys;
   }
 
+  // From text such as "800 Gb/sec (4X XDR)", since `active_speed` goes no higher than NDR. 0 if the
+  // link has no rate.
+  uint32_t read_megabits_per_second() const {
+    std::ifstream file(
+        fmt::format("{}/ports/{}/rate", context_->device->ibdev_path, identity_.port));
+    file.imbue(std::locale::classic());
+    double gigabits = 0;
+    file >> gigabits;
+    return uint32_t(gigabits * 1000);
+  }
+
   Identity identity_;
   Context context_;
   Handle<ibv_pd, ibv_dealloc_pd> pd_;
   std::unique_ptr<MadPort> mads_;
   Limits limits_;
+  std::optional<Cached> cached_;
   std::map<ibv_pd*, ThreadDomain> thread_domains_;
   std::map<ibv_cq*, std::unique_ptr<Channel>> channels_;
   size_t registered_bytes_ = 0;

@@ -15,3 +15,15 @@ test(
   ),
   protocol: 'gtest',
 )
+
+# A program of its own, since it stands in for functions of libibverbs and of the C library.
+test(
+  'verbs-port',
+  executable(
+    'verbs-port-test',
+    'verbs_port_test.cpp',
+    dependencies: [gtest_main, libmlx5_adapters],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+)
