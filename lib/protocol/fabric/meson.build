@@ -12,6 +12,7 @@ fabric = declare_dependency(
     'paths.cpp',
     'refusal.cpp',
     'sa_client.cpp',
+    'static_rate.cpp',
     'traps.cpp',
     dependencies: fabric_needs,
   ),
