@@ -58,9 +58,9 @@ RdmaQueue::RdmaQueue(hca::Hca& hca, Setup setup)
 
 std::unique_ptr<Sender> RdmaQueue::create_sender(ibv_qp_type type, uint32_t depth,
                                                  uint32_t budget) {
-  return Sender::create(
-      style_.backend, hca_, *domain_,
-      {type, depth, budget, style_.inline_size, addresses_, pairs_, keys_, *context_.drops});
+  return Sender::create(style_.backend, hca_, *domain_,
+                        {type, depth, budget, style_.inline_size, addresses_, pairs_, keys_,
+                         context_.pool, *context_.drops});
 }
 
 void RdmaQueue::prepare_connections(rte_mempool* pool, std::vector<KeyedRange> memory) {
@@ -110,8 +110,6 @@ void RdmaQueue::after_sleep(const Sleep& sleep) noexcept {
 }
 
 void RdmaQueue::reap_sends() noexcept {
-  if (paused_) [[unlikely]]
-    return;
   const auto reap = [this](Sender& sender) {
     if (sender.in_flight() != 0 && sender.reap() < 0) mark_broken();
   };
@@ -121,8 +119,6 @@ void RdmaQueue::reap_sends() noexcept {
 
 void RdmaQueue::take_received(PacketBurst& burst, unsigned most) noexcept {
   burst.count = 0;
-  if (paused_) [[unlikely]]
-    return;
   arrivals_.failed = arrivals_.lent = arrivals_.chained = 0;
   PacketMask dropped = 0;
   if (!takes_connections()) {
@@ -166,8 +162,8 @@ PacketMask RdmaQueue::send(PacketBurst& burst) noexcept {
     for (size_t i = burst.count; i-- > 0;) connected += connected + burst.hops[i].is_connected();
   }
   const PacketMask unconnected = burst.all() ^ connected;
-  return (unconnected != 0 ? datagrams_.sender->send(burst, unconnected, !paused_) : 0) |
-         (connected != 0 ? connections_.sender->send(burst, connected, !paused_) : 0);
+  return (unconnected != 0 ? datagrams_.sender->send(burst, unconnected) : 0) |
+         (connected != 0 ? connections_.sender->send(burst, connected) : 0);
 }
 
 InfinibandDriver infiniband_driver(hca::Provider& adapters) {

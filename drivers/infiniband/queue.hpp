@@ -53,7 +53,6 @@ class RdmaQueue final : public IpoibQueue {
   void reclaim(QueuePair& pair) noexcept override {
     (pair.is_datagram() ? datagrams_ : connections_).sender->reclaim(pair);
   }
-  void set_paused(bool paused) noexcept override { paused_ = paused; }
   bool is_drained() const noexcept override { return drained_; }
 
  private:
@@ -72,7 +71,6 @@ class RdmaQueue final : public IpoibQueue {
   QueueStyle style_;
   MemoryKeys keys_;
   PairTable pairs_;
-  bool paused_ = false;
   std::atomic<bool> broken_{false};
   hca::Owned<ibv_pd> domain_;
   alignas(64) bool drained_ = true;

@@ -43,9 +43,9 @@ class SenderOn final : public Sender {
   }
 
   // One doorbell and one completion for each QP. That completion frees every earlier slot.
-  PacketMask send(PacketBurst& burst, PacketMask chosen, bool may_reap) noexcept override {
+  PacketMask send(PacketBurst& burst, PacketMask chosen) noexcept override {
     if (setup_.inline_size != 0) prefetch_inline_data(burst, chosen);
-    Job job{.burst = burst, .plain = burst.plain(), .may_reap = may_reap};
+    Job job{.burst = burst, .plain = burst.plain()};
     if (job.plain != 0 && setup_.inline_size == 0) {
       const std::optional<uint32_t> key = setup_.keys.key_for_all(*burst.pool);
       job.simple = key ? job.plain : 0;
@@ -113,7 +113,6 @@ class SenderOn final : public Sender {
     PacketMask plain;
     PacketMask simple;
     uint32_t key;  // of those
-    bool may_reap;
   };
 
   // Packets in a row for one connection.
@@ -173,7 +172,7 @@ class SenderOn final : public Sender {
       job.burst.drop(chosen, setup_.drops, Drop::link_down);
       return 0;
     }
-    if (job.may_reap) reap();
+    reap();
     const PacketMask fitting = first_of(chosen, pair->room());
     job.burst.drop(chosen ^ fitting, setup_.drops, Drop::send_queue_full);
     return fitting;
@@ -194,6 +193,7 @@ class SenderOn final : public Sender {
                                                         pair.sending.qkey, pair.posted());
     const uint32_t key = cursor.key_word(job.key);
     PacketMask too_long = 0;
+    PacketMask plain = job.plain;
     for_each_in<false>(chosen, [&](size_t i) __attribute__((always_inline)) {
       const uint32_t length = burst.lengths[i] + sizeof(IpoibHeader);
       // The HCA would stop the whole QP for it.
@@ -207,22 +207,23 @@ class SenderOn final : public Sender {
       const auto address = reinterpret_cast<uintptr_t>(start);
       if constexpr (Are != Packets::any) {
         cursor.add(to, address, length, key);
-      } else if (!burst.is_plain(i) && burst.mbufs[i]->nb_segs > 1) {
-        const std::span<const ibv_sge> parts = gather(burst.mbufs[i], pair.max_segments());
-        if (!parts.empty()) return cursor.add_chain(to, parts);
-        burst.drop(only_packet(i), setup_.drops, Drop::too_many_segments);
-        chosen ^= only_packet(i);
-      } else if (length <= pair.max_inline()) {
-        cursor.add_inline(to, {start, length});
       } else {
-        cursor.add(to, address, length, cursor.key_word(setup_.keys.key_for(address)));
+        if (burst.is_plain(i) || burst.mbufs[i]->nb_segs == 1) {
+          if (length <= pair.max_inline()) return cursor.add_inline(to, {start, length});
+          if (const std::optional<uint32_t> own_key = setup_.keys.find(address)) [[likely]]
+            return cursor.add(to, address, length, cursor.key_word(*own_key));
+        }
+        plain &= ~only_packet(i);
+        const std::span<const ibv_sge> parts = gather_or_copy(burst, i, pair.max_segments());
+        if (!parts.empty()) return cursor.add_chain(to, parts);
+        chosen ^= only_packet(i);
       }
     });
     burst.drop(too_long, setup_.drops, Drop::frame_too_long);
     chosen ^= too_long;
     if (chosen == 0) return 0;
 
-    return finish(pair, cursor, burst, chosen, Are != Packets::any || (chosen & ~job.plain) == 0);
+    return finish(pair, cursor, burst, chosen, Are != Packets::any || (chosen & ~plain) == 0);
   }
 
   // For a whole burst of simple packets of one kind, which all fit.
@@ -254,16 +255,42 @@ class SenderOn final : public Sender {
     return first_of(chosen, count);
   }
 
-  // From the IPoIB header on. Empty if there are too many.
-  std::span<const ibv_sge> gather(rte_mbuf* packet, uint32_t most) noexcept {
-    if (packet->nb_segs > most && rte_pktmbuf_linearize(packet) != 0) return {};
+  // The packet's buffers, from the IPoIB header on. Empty if it has been dropped.
+  [[gnu::noinline]] std::span<const ibv_sge> gather_or_copy(PacketBurst& burst, size_t i,
+                                                            uint32_t most) noexcept {
+    const auto drop = [&](Drop reason) {
+      burst.drop(only_packet(i), setup_.drops, reason);
+      return std::span<const ibv_sge>();
+    };
+    rte_mbuf* const packet = burst.mbuf(i);
+    if (packet->nb_segs > most && rte_pktmbuf_linearize(packet) != 0) {
+      return drop(Drop::too_many_segments);
+    }
+    if (const auto parts = gather(packet); !parts.empty()) return parts;
+
+    // Posting unregistered memory, such as a buffer that an Ethernet driver has attached, would
+    // fail the whole QP.
+    rte_mbuf* const copy = rte_pktmbuf_copy(packet, setup_.pool, 0, UINT32_MAX);
+    if (copy == nullptr) return drop(Drop::no_buffer);
+    rte_pktmbuf_free(packet);
+    burst.mbufs[i] = copy;
+    burst.headers[i] = data_of(copy);
+    burst.kinds[i] &= ~kind_plain;
+    store(burst.headers[i] - sizeof(IpoibHeader), wire_type_of(burst.kinds[i]));
+    return copy->nb_segs <= most ? gather(copy) : drop(Drop::too_many_segments);
+  }
+
+  // Empty unless all its buffers are registered.
+  std::span<const ibv_sge> gather(const rte_mbuf* packet) noexcept {
     size_t count = 0;
     uint32_t before = sizeof(IpoibHeader);
     for (const rte_mbuf* part = packet; part != nullptr; part = part->next, before = 0) {
       // To mlx4 and mlx5 a length of 0 means 2 GB.
       if (before + part->data_len == 0) continue;
       const auto address = reinterpret_cast<uintptr_t>(data_of(part)) - before;
-      parts_[count++] = {address, before + part->data_len, setup_.keys.key_for(address)};
+      const std::optional<uint32_t> key = setup_.keys.find(address);
+      if (!key) return {};
+      parts_[count++] = {address, before + part->data_len, *key};
     }
     return {parts_.data(), count};
   }

@@ -18,6 +18,7 @@ class Sender : Pinned {
     AddressTable addresses;
     const PairTable& pairs;
     MemoryKeys& keys;
+    rte_mempool* pool;  // a registered one, for copies of packets that are not
     Drops& drops;
   };
 
@@ -30,8 +31,8 @@ class Sender : Pinned {
   const ibv_cq& cq() const noexcept { return *cq_; }
   uint32_t in_flight() const noexcept { return budget_.spent; }
 
-  // Sends or drops the chosen packets, and returns those that it sent. It reaps only if `may_reap`.
-  virtual PacketMask send(PacketBurst& burst, PacketMask chosen, bool may_reap) noexcept = 0;
+  // Sends or drops the chosen packets, and returns those that it sent.
+  virtual PacketMask send(PacketBurst& burst, PacketMask chosen) noexcept = 0;
   // Frees what has been sent. Returns how many completions it took, or -1 if the CQ has failed.
   virtual int reap() noexcept = 0;
   // Once the QP is in RESET or destroyed.

@@ -19,6 +19,12 @@ ip -n a address add 239.4.5.6/32 dev ib0 autojoin
 on a sysctl -qw net.ipv4.icmp_echo_ignore_broadcasts=0
 check 'a large packet to a group is fragmented' wait_for 10 reaches gw -I fabric0 -M dont -s 8000 239.4.5.6
 
+wait_for 10 jumbo
+old=$(established 2 outgoing local_qpn)
+fault 2 overrun 2
+check "a packet waits out two of Linux's RNR delays" reaches e -W 5 -M 'do' -s 8972 192.0.2.2
+check 'and its connection stays' test "$(established 2 outgoing local_qpn)" = "$old"
+
 for direction in outgoing incoming; do
   for end in 1:local_qpn 2:remote_qpn; do
     wait_for 10 jumbo

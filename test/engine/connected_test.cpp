@@ -97,6 +97,28 @@ TEST_F(Connected, AfterADisconnectARebootOrAnErrorTheNextPacketsReconnect) {
   EXPECT_EQ(rc_qps(site), 0U);
 }
 
+TEST_F(Connected, APeerThatRunsOutOfReceivesKeepsItsConnectionAndGetsThePacket) {
+  Site& site = running({.connected = true}, 1);
+  const std::vector<Qpn> qpns = site.fabric.qpns(0, IBV_QPT_RC);
+  for (const unsigned rnr_naks : {1, 6}) {
+    site.fabric.overrun_peers(0, rnr_naks);
+    EXPECT_FALSE(site.reaches(0, Family::ipv4, 9000));
+    site.run(rnr_naks * 660ms);
+    EXPECT_EQ(site.at_hosts.size(), 1U);
+    EXPECT_TRUE(jumbo_crosses(site));
+  }
+  site.run(20s);
+  EXPECT_EQ(site.fabric.qpns(0, IBV_QPT_RC), qpns);
+  EXPECT_EQ(site.dropped(Drop::send_failed), 0U);
+}
+
+TEST_F(Connected, AConnectionWhoseSendsNeverCompleteIsReplaced) {
+  Site& site = running({.connected = true}, 1);
+  for (const Qpn qpn : site.fabric.qpns(0, IBV_QPT_RC)) site.fabric.stick_completions(0, qpn);
+  EXPECT_FALSE(site.reaches(0, Family::ipv4, 9000));
+  EXPECT_TRUE(site.within(6s, [&] { return site.reaches(0, Family::ipv4, 9000); }));
+}
+
 TEST_F(Connected, BusyConnectionsStayAndIdleOnesGo) {
   Site& site = running({.connected = true}, 1);
   const std::vector<Qpn> qpns = site.fabric.qpns(0, IBV_QPT_RC);

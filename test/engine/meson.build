@@ -20,6 +20,7 @@ site = declare_dependency(
 
 engine_test = executable(
   'engine-test',
+  'adapter_test.cpp',
   'appliance_test.cpp',
   'connected_test.cpp',
   'dhcp_relay_test.cpp',

@@ -175,6 +175,22 @@ void Faults::stick_completions(PortIndex port, std::optional<Qpn> qpn) {
   turn->for_qps(port, qpn, [](Qp& qp) { qp.stuck = true; });
 }
 
+void Faults::overrun_peers(PortIndex port, unsigned times) {
+  constexpr Duration longest_rnr_delay = 655'360us;
+  const Turn turn(fabric_);
+  const Subnet::Freeze freeze(turn->subnet);
+  const Instant end = turn->subnet.now() + times * longest_rnr_delay;
+  turn->for_qps(port, {}, [&](Qp& qp) { qp.resend_at = end; });
+}
+
+void Faults::withhold_last_wqe_events(PortIndex port) {
+  Turn(fabric_)->port(port).withholds_last_wqe_events = true;
+}
+
+void Faults::slow_qp_commands(PortIndex port, std::function<void()> meanwhile) {
+  Turn(fabric_)->port(port).during_qp_commands = std::move(meanwhile);
+}
+
 bool Faults::inject(PortIndex port, Qpn qpn, const Datagram& datagram, std::optional<Route> route) {
   const Turn turn(fabric_);
   const Port& to = turn->port(port);

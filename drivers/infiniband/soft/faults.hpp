@@ -57,6 +57,13 @@ class Faults {
   void break_cqs(PortIndex port, std::optional<Qpn> qpn = {});
   // Sends are accepted, but neither leave nor complete until the QP is reset.
   void stick_completions(PortIndex port, std::optional<Qpn> qpn = {});
+  // The peers of its RC QPs have no receive posted, and ask for Linux's RNR delay of 655 ms, so
+  // many times in a row.
+  void overrun_peers(PortIndex port, unsigned times = 1);
+  // From now on its QPs enter ERR without raising LAST_WQE_REACHED.
+  void withhold_last_wqe_events(PortIndex port);
+  // Changing a QP's state or destroying it takes so long that `meanwhile` runs. Null ends that.
+  void slow_qp_commands(PortIndex port, std::function<void()> meanwhile);
   // Skips the key checks; with a route, it has a GRH. False if the QP could not take it.
   bool inject(PortIndex port, Qpn qpn, const Datagram& datagram, std::optional<Route> route = {});
 

@@ -69,6 +69,7 @@ Outcome wait_at_most(Qp& qp, Duration patience, ibv_wc_status failure) noexcept 
 }
 
 Outcome send_reliable(Qp& qp, const Message& message) noexcept {
+  if (device_of(qp).subnet.now() < qp.resend_at) return std::nullopt;
   Envelope envelope = envelope_to(qp, qp.peer, qp.peer_qpn);
   envelope.psn = qp.send_psn;
   envelope.path_mtu = qp.path_mtu;

@@ -26,7 +26,7 @@ ConnectedMode::ConnectedMode(const LinkContext& context, Peers& peers)
 ConnectedMode::~ConnectedMode() {
   peers_.set_transport(nullptr);
   rc_peers_.clear();
-  cm_.remove_interface(handle_);
+  unregister_interface();
 }
 
 uint16_t ConnectedMode::largest_mtu(const hca::Limits& limits) {
@@ -40,6 +40,12 @@ void ConnectedMode::register_interface() {
                               largest_mtu(context_.port.hca().limits()) + sizeof(IpoibHeader));
 }
 
+// Our interface ID or P_Key index may be about to stand for another partition.
+void ConnectedMode::unregister_interface() {
+  cm_.remove_interface(handle_);
+  context_.port.queues().remove_closed();
+}
+
 void ConnectedMode::set_datagram_qpns(const std::vector<Qpn>& qpns) {
   datagram_qpns_ = qpns;
   cm_.set_ud_qpns(handle_, qpns);
@@ -47,7 +53,7 @@ void ConnectedMode::set_datagram_qpns(const std::vector<Qpn>& qpns) {
 
 void ConnectedMode::close_all() {
   const std::map<fabric::Peer, RcPeer> closed = std::exchange(rc_peers_, {});
-  cm_.remove_interface(handle_);
+  unregister_interface();
   register_interface();
   for (const auto& [peer, rc_peer] : closed) peers_.publish(peer.gid);
 }
@@ -144,12 +150,12 @@ void ConnectedMode::connection_established(CommId id, const fabric::Peer& peer,
   peers_.publish(peer.gid);
 }
 
-void ConnectedMode::stop_sending(CommId id, const fabric::Peer& peer) {
+// The few packets that already have the old hop may still leave by the QP.
+void ConnectedMode::stop_sending(CommId /*id*/, const fabric::Peer& peer) {
   if (const auto rc_peer = rc_peers_.find(peer); rc_peer != rc_peers_.end()) {
     rc_peer->second.connection = {};
     peers_.publish(peer.gid);
   }
-  connections_.at(id).pair->stop_sending();
 }
 
 void ConnectedMode::destroy_qp(CommId id) {

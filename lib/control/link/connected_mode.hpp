@@ -23,7 +23,7 @@ class ConnectedMode final : Pinned, private fabric::ConnectionOwner, private Pee
   // Peers may ask for a connection to any of them. There is one for each worker.
   void set_datagram_qpns(const std::vector<Qpn>& qpns);
   void on_qp_failure(Qpn qpn);
-  // Destroys every QP at once, and tells the peers.
+  // Closes every connection at once, and tells the peers.
   void close_all();
   void advance();
 
@@ -37,7 +37,7 @@ class ConnectedMode final : Pinned, private fabric::ConnectionOwner, private Pee
   struct Connection {
     std::unique_ptr<HcaQueues::Pair> pair;
     std::optional<Gid> opened_by;  // if it is incoming
-    StallWatch stall;
+    StallWatch stall{StallWatch::connected_patience};
     bool reported_failed = false;
     bool has_received = false;  // since the CM last asked
     unsigned unanswered_seconds = 0;
@@ -72,6 +72,7 @@ class ConnectedMode final : Pinned, private fabric::ConnectionOwner, private Pee
   void connection_closed(const fabric::Peer& peer, std::string_view cause, Instant now) override;
 
   void register_interface();
+  void unregister_interface();
   void renew_mute_connections();
   bool attempt(const std::function<void()>& verbs);
 

@@ -70,9 +70,11 @@ void DatagramQps::mend(size_t worker, Instant now) {
     if (!cause.empty()) {
       repair_log_.warn(now, "{}: resetting QP {}: {}", name_, (*member.pair)->qpn(), cause);
     }
-    member.pair->reset();
     member.running.reset();
+    member.is_resetting = true;
   }
+  if (member.is_resetting && !member.pair->reset(now)) return;
+  member.is_resetting = false;
   if (!keys_) return;
   if (!member.pair) {
     member.pair = std::make_unique<HcaQueues::Pair>(queues_, worker, interface_, IBV_QPT_UD);
@@ -82,7 +84,7 @@ void DatagramQps::mend(size_t worker, Instant now) {
   member.pair->allow_sending({keys_->qkey, port_mtu_});
   member.running = keys_;
   member.failed = false;
-  member.stall = {};
+  member.stall.restart();
 }
 
 bool DatagramQps::advance(Instant now) {

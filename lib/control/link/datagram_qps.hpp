@@ -39,9 +39,10 @@ class DatagramQps : Pinned {
  private:
   struct Member {
     std::unique_ptr<HcaQueues::Pair> pair;
-    std::optional<PartitionKeys> running;  // nothing in RESET
+    std::optional<PartitionKeys> running;  // nothing in RESET, or on the way there
+    bool is_resetting = false;
     bool failed = false;
-    StallWatch stall;
+    StallWatch stall{StallWatch::datagram_patience};
   };
   struct Attachment {
     Lid mlid{};

@@ -1,14 +1,23 @@
 #include "control/link/hca_queues.hpp"
 
-#include <thread>
+#include <algorithm>
 
 #include "base/error.hpp"
-#include "device/infiniband/qp_states.hpp"
 
 namespace ipoib {
+namespace {
+
+// Each takes three firmware commands, during which the control core serves nothing else.
+constexpr size_t qps_destroyed_per_step = 16;
+
+}  // namespace
 
 HcaQueues::Member::Member(HcaQueues& owner, size_t index)
-    : workers(owner.workers_), worker(index), queue(owner.make_queue(owner.setup_for(index))) {
+    : workers(owner.workers_),
+      worker(index),
+      queue(owner.make_queue(owner.setup_for(index))),
+      reaper({owner.hca_, owner.events_, owner.handles_, workers, index, *queue,
+              owner.supplies_[index].depths}) {
   workers.poll(worker, *queue);
 }
 
@@ -24,6 +33,7 @@ HcaQueues::HcaQueues(Workers& workers, const Pools& pools, Rcu& rcu, const Infin
       style_(style),
       memory_(hca),
       handles_(hca, style.backend, rcu),
+      events_(hca),
       members_(workers.size()) {
   register_new_pools();
   for (size_t worker = 0; worker < size(); ++worker) open(worker);
@@ -70,28 +80,17 @@ void HcaQueues::add_connected_ring(size_t worker) {
   workers_.run_on(worker, [&](Worker&) { target->adopt_connections(); });
 }
 
-void HcaQueues::read_events() {
-  while (const std::optional<hca::Event> event = hca_.next_event()) {
-    if (event->type == IBV_EVENT_QP_LAST_WQE_REACHED) done_receiving_.insert(event->qpn);
-    events_.push_back(*event);
+void HcaQueues::remove_closed() {
+  for (const auto& member : members_) {
+    if (member) member->reaper.remove_closed();
   }
 }
 
-std::optional<hca::Event> HcaQueues::next_event() {
-  if (events_.empty()) read_events();
-  if (events_.empty()) return std::nullopt;
-  const hca::Event event = events_.front();
-  events_.pop_front();
-  return event;
-}
-
-// LAST_WQE_REACHED takes microseconds. An HCA that never raises it must not block the control core.
-void HcaQueues::await_last_receive(Qpn qpn) {
-  for (int tries = 0; tries < 100; ++tries) {
-    read_events();
-    if (done_receiving_.contains(qpn)) return;
-    std::this_thread::sleep_for(100us);
+void HcaQueues::advance(Instant now) {
+  for (const auto& member : members_) {
+    if (member) member->reaper.advance(now, std::max<size_t>(qps_destroyed_per_step / size(), 1));
   }
+  handles_.collect();
 }
 
 HcaQueues::Pair::Pair(HcaQueues& queues, size_t worker, InterfaceId interface, ibv_qp_type type)
@@ -99,6 +98,9 @@ HcaQueues::Pair::Pair(HcaQueues& queues, size_t worker, InterfaceId interface, i
   IpoibQueue* queue = queues.queue(worker);
   if (queue == nullptr || queue->is_broken()) {
     throw Error("the completion queues of worker {} are being replaced", worker);
+  }
+  if (type == IBV_QPT_RC && reaper().backlog() >= IpoibQueue::max_queue_pairs) {
+    throw Error("worker {} has {} QPs that are yet to be destroyed", worker, reaper().backlog());
   }
   pair_ = queue->create_qp(interface, type);
   bool added = false;
@@ -109,12 +111,11 @@ HcaQueues::Pair::Pair(HcaQueues& queues, size_t worker, InterfaceId interface, i
   throw Error("worker {} has {} QPs, which is its limit", worker, IpoibQueue::max_queue_pairs);
 }
 
+// Thousands of connections may close in one step, so those share one request to the worker.
 HcaQueues::Pair::~Pair() {
-  flush_and_pause();
-  queues_.handles_.unwatch(*pair_);
-  // The HCA may read the send buffers until the QP is destroyed.
-  pair_->destroy_verbs();
-  resume(/*keep=*/false);
+  const bool is_datagram = pair_->is_datagram();
+  reaper().close(std::move(pair_));
+  if (is_datagram) reaper().remove_closed();
 }
 
 void HcaQueues::Pair::allow_sending(QueuePair::Sending sending) {
@@ -125,53 +126,9 @@ void HcaQueues::Pair::set_siblings(std::vector<Qpn> siblings) {
   queues_.workers_.run_on(worker_, [&](Worker&) { pair_->siblings.swap(siblings); });
 }
 
-void HcaQueues::Pair::reset() {
-  flush_and_pause();
-  try {
-    move_qp(queues_.hca_, pair_->verbs(), IBV_QPS_RESET);
-  } catch (const Error&) {
-    queues_.workers_.run_on(worker_, [&](Worker&) { queues_.queue(worker_)->set_paused(false); });
-    throw;
-  }
-  resume(/*keep=*/true);
-}
-
-// A reset discards the QP's completions, and with them the only word of which SRQ entries it used.
-// So it is first made to stop receiving, and the worker takes all that it has received.
-void HcaQueues::Pair::flush_and_pause() {
-  IpoibQueue& queue = *queues_.queue(worker_);
-  stop_sending();
-  try {
-    if (queues_.hca_.query_qp_state(pair_->verbs()) != IBV_QPS_RESET) {
-      move_qp(queues_.hca_, pair_->verbs(), IBV_QPS_ERR);
-      if (!queue.is_broken()) queues_.await_last_receive(pair_->qpn());
-    }
-  } catch (const Error&) {
-    queue.mark_broken();
-  }
-  const IpoibDepths& depths = queues_.supplies_[worker_].depths;
-  // Under a flood the CQ is never empty, but by then this many turns have passed the QP's share.
-  unsigned turns_left = (depths.datagram_receives + depths.connected_receives) / burst_size + 2;
-  queues_.workers_.run_on(worker_, [](Worker&) {});
-  for (bool paused = false; !paused;) {
-    queues_.workers_.run_on(worker_, [&](Worker&) {
-      paused = queue.is_drained() || --turns_left == 0;
-      queue.set_paused(paused);
-    });
-  }
-}
-
-void HcaQueues::Pair::resume(bool keep) {
-  IpoibQueue& queue = *queues_.queue(worker_);
-  queues_.workers_.run_on(worker_, [&](Worker&) {
-    queue.reclaim(*pair_);
-    if (!keep) queue.remove(*pair_);
-    queue.set_paused(false);
-  });
-  queues_.read_events();
-  queues_.done_receiving_.erase(pair_->qpn());
-  std::erase_if(queues_.events_,
-                [&](const hca::Event& event) { return event.qpn == pair_->qpn(); });
+bool HcaQueues::Pair::reset(Instant now) {
+  if (!flush_deadline_) allow_sending({});
+  return reaper().reset(*pair_, flush_deadline_, now);
 }
 
 }  // namespace ipoib

@@ -1,14 +1,13 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <optional>
-#include <set>
 #include <vector>
 
-#include <set>
 #include "control/link/address_handles.hpp"
+#include "control/link/hca_events.hpp"
 #include "control/link/pools.hpp"
+#include "control/link/qp_reaper.hpp"
 #include "datapath/workers.hpp"
 #include "device/infiniband/ipoib_queue.hpp"
 
@@ -24,7 +23,8 @@ struct QueueSupply {
 // The workers' CQs, SRQs and QPs on one open HCA port. They can be changed while workers run.
 class HcaQueues : Pinned {
  public:
-  // A QP that is in its worker's QP table for as long as this lives.
+  // A QP in its worker's QP table. Destroying this leaves the QP to advance(). Until then, or until
+  // remove_closed(), an RC QP still delivers packets.
   class Pair : Pinned {
    public:
     // Throws Error.
@@ -37,18 +37,17 @@ class HcaQueues : Pinned {
     // How many times that worker has polled its queues.
     uint64_t worker_turns() const { return queues_.workers_[worker_].turns(); }
     void allow_sending(QueuePair::Sending sending);
-    void stop_sending() { allow_sending({}); }
     void set_siblings(std::vector<Qpn> siblings);
-    // To RESET, keeping its QPN and its groups. Throws Error.
-    void reset();
+    // To RESET, keeping its QPN and its groups. Call it until it returns true. Throws Error.
+    bool reset(Instant now);
 
    private:
-    void flush_and_pause();
-    void resume(bool keep);
+    QpReaper& reaper() const { return queues_.members_[worker_]->reaper; }
 
     HcaQueues& queues_;
     size_t worker_;
     std::unique_ptr<QueuePair> pair_;
+    QpReaper::FlushDeadline flush_deadline_;
   };
 
   // A supply for each worker. Throws Error.
@@ -76,7 +75,11 @@ class HcaQueues : Pinned {
   void close(size_t worker) { members_[worker].reset(); }
   void open(size_t worker);
 
-  std::optional<hca::Event> next_event();
+  std::optional<hca::Event> next_event() { return events_.next(); }
+  // After this, no destroyed Pair sends or delivers a packet.
+  void remove_closed();
+  // Destroys some of the closed QPs, and the address handles that no send uses any more.
+  void advance(Instant now);
 
  private:
   struct Member {
@@ -86,11 +89,10 @@ class HcaQueues : Pinned {
     Workers& workers;
     size_t worker;
     std::unique_ptr<IpoibQueue> queue;
+    QpReaper reaper;
   };
 
   void add_connected_ring(size_t worker);
-  void await_last_receive(Qpn qpn);
-  void read_events();
 
   Workers& workers_;
   const Pools& pools_;
@@ -101,9 +103,8 @@ class HcaQueues : Pinned {
   const Pools::Lease* connected_lease_ = nullptr;
   RegisteredMemory memory_;
   AddressHandles handles_;
+  HcaEvents events_;
   std::vector<std::unique_ptr<Member>> members_;
-  std::deque<hca::Event> events_;
-  std::set<Qpn> done_receiving_;
 };
 
 }  // namespace ipoib

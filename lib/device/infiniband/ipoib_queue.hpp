@@ -83,9 +83,8 @@ class IpoibQueue : public Queue {
   // False if it has max_queue_pairs already.
   virtual bool add(QueuePair& pair) noexcept = 0;
   virtual void remove(QueuePair& pair) noexcept = 0;
+  // Once the QP is in RESET or destroyed, whether or not it has been removed.
   virtual void reclaim(QueuePair& pair) noexcept = 0;
-  // While paused it touches neither CQ nor SRQ, and packets wait in the SRQ.
-  virtual void set_paused(bool paused) noexcept = 0;
   // Whether the last receive() emptied the CQs.
   virtual bool is_drained() const noexcept = 0;
 };

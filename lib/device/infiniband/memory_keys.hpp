@@ -46,12 +46,16 @@ class MemoryKeys {
     examined_ = nullptr;
   }
 
-  // Memory that is not registered gets a key that the HCA refuses.
-  uint32_t key_for(uintptr_t address) noexcept {
-    if (!recent_.contains(address)) [[unlikely]]
+  // Nothing if the memory is not registered.
+  std::optional<uint32_t> find(uintptr_t address) noexcept {
+    if (!recent_.contains(address)) [[unlikely]] {
       recent_ = search(address);
+      if (recent_.length == 0) return std::nullopt;
+    }
     return recent_.key;
   }
+  // For a buffer of a registered pool.
+  uint32_t key_for(uintptr_t address) noexcept { return find(address).value_or(0); }
   // If one key covers the whole pool, as it nearly always does.
   std::optional<uint32_t> key_for_all(const rte_mempool& pool) noexcept {
     if (&pool != examined_) [[unlikely]]

@@ -38,7 +38,7 @@ class alignas(64) QueuePair : Pinned {
   bool has_failed() const noexcept { return failed_.load(std::memory_order_relaxed); }
   bool take_used() noexcept { return used_.exchange(false, std::memory_order_relaxed); }
 
-  // Only while its worker is paused. After it, only reclaim() is left to do.
+  // Only once its worker cannot find it. After this, only reclaim() is left to do.
   void destroy_verbs() noexcept { qp_.reset(); }
 
   // The rest is for its worker.

@@ -107,7 +107,7 @@ class Connections : Pinned {
   CmInterface add_interface(ConnectionOwner& owner, Pkey pkey, std::vector<Qpn> ud_qpns,
                             uint32_t receive_size = largest_message);
   void set_ud_qpns(CmInterface interface, std::vector<Qpn> ud_qpns);
-  // Tells each peer once, and destroys the QPs before it returns. Call it before the owner goes.
+  // Tells each peer once, and calls destroy_qp() before it returns. Call it before the owner goes.
   void remove_interface(CmInterface interface);
 
   // Repeating it is free. It never notifies the owner, but may ask it for a path and a QP.

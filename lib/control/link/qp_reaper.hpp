@@ -1,0 +1,71 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "control/link/address_handles.hpp"
+#include "control/link/hca_events.hpp"
+#include "datapath/workers.hpp"
+
+namespace ipoib {
+
+// Resets and destroys one worker's QPs, while that worker goes on serving the others.
+//
+// For both, a verbs provider removes the QP's entries from its CQs and frees their SRQ entries.
+// libmlx5 does the first under the lock that ibv_poll_cq takes, but the SRQ of a thread domain has
+// no lock, and we would never learn which buffers to post again. Direct CQs it leaves alone, so a
+// stale CQE could be taken for one of the QPN's next user. Hence the order that the InfiniBand
+// specification gives: move the QP to ERR, await LAST_WQE_REACHED, and let the worker drain the CQ.
+class QpReaper : Pinned {
+ public:
+  // LAST_WQE_REACHED takes microseconds. This is for an HCA that never raises it.
+  static constexpr Duration patience = 100ms;
+
+  struct Setup {
+    hca::Hca& hca;
+    HcaEvents& events;
+    AddressHandles& handles;
+    Workers& workers;
+    size_t worker;
+    IpoibQueue& queue;
+    IpoibDepths depths;
+  };
+  // Set once the QP has been moved to ERR.
+  using FlushDeadline = std::optional<Instant>;
+
+  explicit QpReaper(const Setup& setup) : setup_(setup) {}
+  // Destroys what is left. The worker must have stopped polling the queue.
+  ~QpReaper();
+
+  // Makes no verbs call, and does not wait for the worker.
+  void close(std::unique_ptr<QueuePair> pair) { closed_.push_back(std::move(pair)); }
+  // Takes the closed QPs out of the worker's table: they neither send nor deliver from then on.
+  void remove_closed();
+  // Also flushes and destroys up to `batch` of them.
+  void advance(Instant now, size_t batch);
+  size_t backlog() const { return closed_.size() + removed_.size(); }
+
+  // For a QP that has stopped sending. Call it until it returns true. Throws Error.
+  bool reset(QueuePair& pair, FlushDeadline& deadline, Instant now);
+
+ private:
+  using Pairs = std::vector<std::unique_ptr<QueuePair>>;
+
+  struct Removed {
+    std::unique_ptr<QueuePair> pair;
+    FlushDeadline deadline;
+  };
+
+  bool flush(QueuePair& pair, FlushDeadline& deadline, Instant now);
+  uint32_t receive_depth_of(const QueuePair& pair) const;
+  void drain_receives(uint32_t depth);
+  void destroy(const Pairs& pairs);
+
+  Setup setup_;
+  Pairs closed_;
+  std::deque<Removed> removed_;
+};
+
+}  // namespace ipoib
