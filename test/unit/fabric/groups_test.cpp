@@ -378,7 +378,7 @@ TEST_F(GroupsTest, ADriverThatDropsMemberGetsSlowsNothingElse) {
 
 TEST_F(GroupsTest, ARefusedBroadcastJoinIsReportedThoughItsLookupIsDropped) {
   sa.ignore = [](const SaMessage& request) { return request.method == MadMethod::get; };
-  sa.groups.clear();
+  sa.refuse = [](const SaMessage&) { return MadStatus::request_invalid; };
   groups.start(sa.now);
   run(5s);
   EXPECT_EQ(failures.size(), 1);
