@@ -97,15 +97,14 @@ void RdmaQueue::receive(PacketBurst& burst) noexcept {
 void RdmaQueue::before_sleep(Sleep& sleep) noexcept {
   for (const Transport* transport : {&datagrams_, &connections_}) {
     if (!transport->ring) continue;
-    // A paused CQ is not read, so arming it would wake the worker at once.
-    if (!paused_) transport->ring->before_sleep(sleep);
+    transport->ring->before_sleep(sleep);
     if (transport->sender->in_flight() != 0) sleep.poll_within();
   }
 }
 
 void RdmaQueue::after_sleep(const Sleep& sleep) noexcept {
   for (const Transport* transport : {&datagrams_, &connections_}) {
-    if (transport->ring && !paused_) transport->ring->after_sleep(sleep);
+    if (transport->ring) transport->ring->after_sleep(sleep);
   }
 }
 

@@ -44,7 +44,7 @@ uint16_t read_mtu(const Interface& interface, const Value& value, uint16_t large
 
 void read_infiniband_mtu(InfinibandInterface& interface, const Value& value) {
   const uint64_t number = parse_number(read_text(value), 10).value_or(0);
-  if (const uint16_t bytes = number <= UINT8_MAX ? mtu_bytes(number) : 0; bytes != 0) {
+  if (const uint16_t bytes = number <= largest_mtu_code ? mtu_bytes(number) : 0; bytes != 0) {
     throw Mistake(value.line,
                   "mtu {} is OpenSM's code for {} bytes; write {}, which leaves room for the IPoIB "
                   "header, or remove mtu to follow the broadcast group",

@@ -239,6 +239,7 @@ struct alignas(64) Qp : ibv_qp {
   uint8_t retries = 0;
   uint8_t rnr_retries = 0;
   std::optional<Instant> give_up;
+  Instant resend_at{};  // after an RNR NAK
 };
 
 // Does the work that waits for a poll of the CQ, of `count` completions at most.

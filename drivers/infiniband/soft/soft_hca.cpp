@@ -201,6 +201,7 @@ size_t SoftHca::unplug(Qp& qp) noexcept {
 }
 
 void SoftHca::destroy(ibv_qp* qp) noexcept {
+  if (port_.during_qp_commands) port_.during_qp_commands();
   const Turn turn(subnet_.control);
   const Subnet::Freeze freeze(subnet_);
   Qp& own_qp = *static_cast<Qp*>(qp);
@@ -220,6 +221,7 @@ void SoftHca::destroy(ibv_qp* qp) noexcept {
 }
 
 void SoftHca::modify_qp(ibv_qp& qp, ibv_qp_attr attributes, int mask) {
+  if (port_.during_qp_commands) port_.during_qp_commands();
   const Turn turn = enter();
   const Subnet::Freeze freeze(subnet_);
   // An adapter would have seen the doorbell by now.

@@ -58,6 +58,7 @@ void SoftHca::collect_queue_events() {
     events_.push_back({.type = IBV_EVENT_CQ_ERR, .queue = static_cast<ibv_cq*>(cq.get())});
   }
   for (auto& [qpn, qp] : qps_) {
+    if (port_.withholds_last_wqe_events) qp.events &= ~(1U << IBV_EVENT_QP_LAST_WQE_REACHED);
     for (uint32_t bits = qp.events.exchange(0); bits != 0; bits &= bits - 1) {
       events_.push_back({.type = ibv_event_type(std::countr_zero(bits)), .qpn = qpn});
     }

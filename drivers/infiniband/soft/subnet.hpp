@@ -44,8 +44,10 @@ struct Port {
   std::map<Qpn, Qp*> qps;
   std::map<Gid, std::vector<Attachment>> attachments;
   std::atomic<bool> fail_next_send{false};
+  bool withholds_last_wqe_events = false;
 
-  std::vector<SoftHca*> users;  // dead ones too
+  std::function<void()> during_qp_commands;  // a test's
+  std::vector<SoftHca*> users;               // dead ones too
   SoftHca* cm_owner = nullptr;
   SoftHca* report_owner = nullptr;
 

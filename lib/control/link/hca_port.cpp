@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "device/ring_depth.hpp"
+#include "protocol/fabric/static_rate.hpp"
 
 namespace ipoib {
 namespace {
@@ -206,7 +207,7 @@ void HcaPort::serve() {
   open_->traps.advance(context_.now());
   sa().advance(context_.now());
   connections().advance(context_.now());
-  queues().address_handles().collect();
+  queues().advance(context_.now());
 }
 
 // Returns whether the port's status may have changed.
@@ -361,7 +362,7 @@ ibv_ah_attr HcaPort::address_for(const PathRecord& path) const {
           .dlid = uint16_t(path.dlid),
           .sl = path.sl,
           .src_path_bits = uint8_t(uint16_t(path.slid) & ((1U << status_.lmc) - 1)),
-          .static_rate = path.rate.code,
+          .static_rate = fabric::static_rate_for(path, status_.megabits_per_second),
           .is_global = uint8_t(path.hop_limit > 0 || status_.requires_grh),
           .port_num = identity_.port};
 }
@@ -373,7 +374,7 @@ ibv_ah_attr HcaPort::address_for(const McMemberRecord& group) const {
                   .traffic_class = group.traffic_class},
           .dlid = uint16_t(group.mlid),
           .sl = group.sl,
-          .static_rate = group.rate.code,
+          .static_rate = fabric::static_rate_for(group, status_.megabits_per_second),
           .is_global = 1,
           .port_num = identity_.port};
 }

@@ -97,8 +97,8 @@ class Hca : Pinned {
 
   virtual Owned<ibv_mr> register_memory(void* start, size_t length) = 0;
   // A domain for the queues of one thread. It shares the keys and address handles of this Hca, and
-  // where the provider has thread domains, its queues take no locks. So its thread must not poll
-  // or post receives while one of its QPs is reset or destroyed.
+  // where the provider has thread domains, its SRQs and QPs take no locks. So while its thread
+  // runs, a QP may be reset or destroyed only if none of its receive completions is left in a CQ.
   virtual Owned<ibv_pd> create_domain() = 0;
   // With `has_events` its `channel` is its own, unless the device has none to give.
   virtual Owned<ibv_cq> create_cq(ibv_pd& domain, uint32_t depth, bool has_events = false) = 0;
