@@ -1,15 +1,23 @@
 #include "device/eal.hpp"
 
+#include <dlfcn.h>
+#include <rte_bus.h>
+#include <rte_devargs.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_lcore.h>
+#include <rte_version.h>
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+
+// libibverbs exports it, but declares it only for its providers.
+extern "C" int ibv_dontfork_range(void* base, size_t size);
 
 namespace ipoib {
 namespace {
@@ -42,6 +50,29 @@ std::string_view remedy_for(int code) {
   return "check the EAL options before `--`, and that each lcore is a CPU of this machine";
 }
 
+// DPDK's mlx4 and mlx5 plug-ins initialise libibverbs inside rte_eal_init(), so this comes first.
+void prepare_libibverbs() {
+  // Or else objects of an adapter that has vanished cannot be destroyed. It is read only once.
+  setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
+  // After this call their ibv_fork_init() fails. We never fork, and fork protection would parse
+  // /proc/self/smaps for each ring that is made or destroyed, which takes milliseconds.
+  ibv_dontfork_range(nullptr, 0);
+}
+
+// A bus probes every device unless its first devargs allow one. Allowing a device that cannot
+// exist, before EAL reads its options, leaves both -a and -b usable.
+void probe_only_allowed(const char* bus, const char* no_device) {
+  constexpr int abi = RTE_VER_YEAR + (RTE_VER_MONTH == 11 ? 1 : 0);
+  // EAL would load the plug-in too late. If it is not installed, nothing scans that bus.
+  if (rte_bus_find_by_name(bus) == nullptr &&
+      dlopen(fmt::format("librte_bus_{}.so.{}", bus, abi).c_str(), RTLD_NOW) == nullptr) {
+    return;
+  }
+  if (rte_devargs_add(RTE_DEVTYPE_ALLOWED, no_device) != 0) {
+    throw Error("DPDK cannot be kept from probing every device on its {} bus", bus);
+  }
+}
+
 }  // namespace
 
 Eal::Eal(std::vector<std::string> arguments) : arguments_(std::move(arguments)) {
@@ -55,6 +86,10 @@ Eal::Eal(std::vector<std::string> arguments) : arguments_(std::move(arguments)) 
   for (std::string& argument : arguments_) pointers.push_back(argument.data());
   // DPDK leaves its runtime directory behind. This runs after its own handler has emptied it.
   std::atexit([] { rmdir(rte_eal_get_runtime_dir()); });
+
+  prepare_libibverbs();
+  probe_only_allowed("pci", "ffff:ff:1f.7");
+  probe_only_allowed("auxiliary", "auxiliary:");
 
   int error = 0;
   std::vector<std::string> said;

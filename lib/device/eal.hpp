@@ -7,7 +7,8 @@
 
 namespace ipoib {
 
-// DPDK's environment, once for each process.
+// DPDK's environment, once for each process. It probes only the devices that -a and --vdev name:
+// any other is probed when a port is opened on it.
 class Eal : Pinned {
  public:
   // The arguments start with the program's name. Throws Error, with cause and remedy.

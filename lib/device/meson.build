@@ -13,7 +13,7 @@ inventory = declare_dependency(
   dependencies: inventory_needs,
 )
 
-device_needs = [wire, dpdk, ibverbs]
+device_needs = [wire, dpdk, ibverbs, dependency('dl')]
 device = declare_dependency(
   link_with: static_library(
     'ipoib-device',
