@@ -7,6 +7,7 @@
 #include "built_in.hpp"
 #include "datapath/policy/patterns.hpp"
 #include "device/eal.hpp"
+#include "ethernet/eal_options.hpp"
 #include "infiniband/adapters.hpp"
 #include "manage/daemon/daemon.hpp"
 
@@ -65,7 +66,7 @@ int run(std::span<char*> words) {
     return 0;
   }
   const Signals signals;
-  const Eal eal(std::move(line.eal));
+  const Eal eal(with_options_for(settings.config, std::move(line.eal)));
   Adapters adapters;
   Daemon(settings, built_in_drivers(adapters), &signals).run();
   return 0;

@@ -14,15 +14,27 @@ class EthernetDevice : Pinned {
 
   virtual unsigned queue_count() const = 0;
   virtual unsigned buffers_needed() const = 0;
+  virtual unsigned sent_buffers_kept() const { return 0; }
   virtual uint16_t buffer_bytes_needed() const = 0;
   // Takes one context for each queue.
   virtual std::vector<std::unique_ptr<Queue>> start(std::span<const QueueContext> owners,
                                                     const Framer& framer) = 0;
 
+  virtual std::string failure() { return {}; }
+  // Readies a device that has failed for another start(). It may take seconds, so it runs on a
+  // thread of its own, while nothing else uses the device. Throws Error.
+  virtual void reopen() {}
+
+  // After start(). Returns false if the device's VLAN filter refuses the change.
+  virtual bool set_vlan(uint16_t /*vlan*/, bool accepted) {
+    if (accepted) accept_vlans();
+    return true;
+  }
+  // For a device that can only accept them all.
   virtual void accept_vlans() {}
   virtual void set_multicast(std::span<const MacAddress> /*groups*/) {}
-
   virtual void hear_all_groups() {}
+
   virtual MacAddress mac() const = 0;
   virtual EthernetLink link() = 0;
   virtual int numa_node() const = 0;

@@ -5,13 +5,14 @@
 #include <algorithm>
 #include <atomic>
 #include <list>
-#include <map>
+#include <optional>
 
 #include "base/error.hpp"
 #include "device/buffers.hpp"
+#include "ethernet/background_retry.hpp"
 #include "ethernet/device.hpp"
 #include "ethernet/ethdev.hpp"
-#include "ethernet/kernel_interface.hpp"
+#include "ethernet/nic.hpp"
 
 namespace ipoib {
 namespace {
@@ -79,98 +80,177 @@ class BondQueue final : public EthdevQueue {
 
 class DpdkDevice final : public EthernetDevice {
  public:
-  explicit DpdkDevice(const EthernetSettings& settings) : mtu_(settings.mtu) {
+  explicit DpdkDevice(const EthernetSettings& settings)
+      : mtu_(settings.mtu), workers_(settings.workers), is_bond_(!settings.members.empty()) {
+    if (!is_bond_) nics_.emplace_back(settings.device, mtu_);
     for (const std::string& member : settings.members) add_member(member);
-    port_ = is_bond() ? make_bond() : std::make_unique<Ethdev>(settings.device);
-    outlet_.store(port_->id());
-    const rte_eth_dev_info info = port_->info();
-    queues_ = std::min<unsigned>({settings.workers, info.max_rx_queues, info.max_tx_queues});
-    if (queues_ == 0) throw Error("{} cannot both receive and send: check its devargs", name());
-    can_chain_ = (info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER) != 0 &&
-                 (info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0;
-    // net_af_packet carries jumbo frames, but refuses to be told of them.
-    plan_ = {.mtu = interfaces_.empty() ? mtu_ : std::min<uint16_t>(mtu_, RTE_ETHER_MTU),
-             .longest_frame = mtu_ + frame_overhead,
-             .receive_descriptors = ring_descriptors,
-             .send_descriptors = ring_descriptors};
-    port_->check(rte_eth_dev_adjust_nb_rx_tx_desc(port_->id(), &plan_.receive_descriptors,
-                                                  &plan_.send_descriptors),
-                 "size the queues of");
+    plan();
+  }
+
+  ~DpdkDevice() override {
+    awaiting_member_.reset();
+    close_bond();
   }
 
   unsigned queue_count() const override { return queues_; }
 
   unsigned buffers_needed() const override {
-    const unsigned devices = std::max<unsigned>(members_.size(), 1);
-    return devices * (plan_.receive_descriptors + plan_.send_descriptors + 2 * burst_capacity);
+    return nics_.size() * (plan_.receive_descriptors + plan_.send_descriptors + 2 * burst_capacity);
   }
+
+  unsigned sent_buffers_kept() const override { return nics_.size() * plan_.send_descriptors; }
 
   uint16_t buffer_bytes_needed() const override {
-    return can_chain_ && interfaces_.empty() ? smallest_buffer : whole_frame_bytes();
+    return can_chain_ && !has_af_packet_ ? smallest_buffer : whole_frame_bytes();
   }
 
+  // It runs again after each reopen().
   std::vector<std::unique_ptr<Queue>> start(std::span<const QueueContext> owners,
                                             const Framer& framer) override {
     // A bond sends LACP from a pool of its own.
-    plan_.may_free_fast = !is_bond() && std::ranges::all_of(owners, &QueueContext::is_only_pool);
-    const Framer::Limits limits{port_->start(plan_, owners), port_->frees_fast()};
+    plan_.may_free_fast = !is_bond_ && std::ranges::all_of(owners, &QueueContext::is_only_pool);
+    const uint16_t id = port().id();
+    const Framer::Limits limits{port().start(plan_, owners), port().frees_fast()};
     // Only the first member has the bond's MAC.
-    if (is_bond()) rte_eth_promiscuous_enable(port_->id());
-    // The bond has just given its own MTU to the members.
-    for (const auto& [member, interface] : interfaces_) interface->bring_up(mtu_);
+    hears_all_groups_ =
+        (is_bond_ ? rte_eth_promiscuous_enable(id) : rte_eth_allmulticast_enable(id)) == 0;
+    for (Nic& nic : nics_) {
+      // A bond has just given its own MTU to the members.
+      if (nic.netdev() != nullptr) nic.netdev()->bring_up(mtu_);
+      nic.on_started();
+    }
     std::vector<std::unique_ptr<Queue>> queues;
     for (const QueueContext& owner : owners) {
       const auto index = uint16_t(queues.size());
-      if (is_bond()) {
-        queues.push_back(
-            std::make_unique<BondQueue>(port_->id(), index, limits, owner, framer, outlet_));
+      if (is_bond_) {
+        queues.push_back(std::make_unique<BondQueue>(id, index, limits, owner, framer, outlet_));
       } else {
-        queues.push_back(std::make_unique<EthdevQueue>(port_->id(), index, limits, owner, framer));
+        queues.push_back(std::make_unique<EthdevQueue>(id, index, limits, owner, framer));
       }
     }
+    is_started_ = true;
+    if (!absent_.empty()) awaiting_member_.emplace([this] { reopen_one_of(absent_); });
     return queues;
   }
 
+  std::string failure() override {
+    for (const Nic& nic : nics_) {
+      if (std::string failure = nic.failure(); !failure.empty()) return failure;
+    }
+    if (!awaiting_member_ || !awaiting_member_->is_done()) return {};
+    return absent_.front().port().name() + " is back, and the bond is restarting with it";
+  }
+
+  // A bond goes on with whichever members open.
+  void reopen() override {
+    awaiting_member_.reset();
+    close_bond();
+    const bool last_attempt_failed = !std::exchange(is_started_, false);
+    nics_.splice(nics_.end(), absent_);
+    for (auto next = nics_.begin(); next != nics_.end();) {
+      const auto nic = next++;
+      try {
+        if (last_attempt_failed || !nic->is_usable()) nic->reopen();
+      } catch (const Error&) {
+        absent_.splice(absent_.end(), nics_, nic);
+        if (nics_.empty()) throw;
+      }
+    }
+    groups_.clear();
+    link_ = {};
+    plan();
+  }
+
+  // Other devices accept every VLAN. With a filter, mlx4 and mlx5 would drop untagged frames.
+  bool set_vlan(uint16_t vlan, bool accepted) override {
+    if (!plan_.filters_vlans || !is_usable()) return true;
+    const int result = rte_eth_dev_vlan_filter(port().id(), vlan, accepted ? 1 : 0);
+    return result == 0 || result == -ENOTSUP || result == -ENOSYS;
+  }
+
+  // All-multicast is on, but a PF may silently deny it to a VF, which so needs the list too.
   void set_multicast(std::span<const MacAddress> groups) override {
-    // Some drivers interrupt traffic to set a list, even the same one.
-    if (is_bond() || hears_all_groups_ || std::ranges::equal(groups, groups_)) return;
+    if (is_bond_ || !is_usable() || std::ranges::equal(groups, groups_)) return;
     groups_.assign(groups.begin(), groups.end());
+    // To set a list, mlx4 and mlx5 delete all their steering rules, unicast too, and remake them.
+    KernelInterface* netdev = nics_.front().netdev();
+    if (netdev != nullptr && hears_all_groups_) return netdev->set_multicast(groups);
     std::vector<rte_ether_addr> list;
     list.reserve(groups.size());
     for (const MacAddress& group : groups) list.push_back(load<rte_ether_addr>(&group));
-    if (rte_eth_dev_set_mc_addr_list(port_->id(), list.data(), list.size()) != 0) hear_all_groups();
+    if (rte_eth_dev_set_mc_addr_list(port().id(), list.data(), list.size()) != 0) hear_all_groups();
   }
 
   void hear_all_groups() override {
-    hears_all_groups_ = true;
-    if (rte_eth_allmulticast_enable(port_->id()) != 0) rte_eth_promiscuous_enable(port_->id());
+    if (!hears_all_groups_ && is_usable()) rte_eth_promiscuous_enable(port().id());
   }
 
   MacAddress mac() const override {
     rte_ether_addr address{};
-    port_->check(rte_eth_macaddr_get(port_->id(), &address), "read the MAC of");
+    port().check(rte_eth_macaddr_get(port().id(), &address), "read the MAC of");
     return load<MacAddress>(&address);
   }
 
   EthernetLink link() override {
+    if (!is_usable()) return link_ = {};
+    // Asking mlx4 or mlx5 takes several ioctls and a firmware command, so do it only on a change.
+    if (KernelInterface* netdev = is_bond_ ? nullptr : nics_.front().netdev()) {
+      if (!netdev->has_carrier()) return link_ = {};
+      if (link_.up) return link_;
+    }
     rte_eth_link state{};
-    if (rte_eth_link_get_nowait(port_->id(), &state) != 0) return {};
-    if (state.link_status == RTE_ETH_LINK_DOWN || (is_bond() && !choose_outlet())) return {};
-    return {true, state.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : state.link_speed};
+    if (rte_eth_link_get_nowait(port().id(), &state) != 0 ||
+        state.link_status == RTE_ETH_LINK_DOWN || (is_bond_ && !choose_outlet())) {
+      return link_ = {};
+    }
+    return link_ = {true, state.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : state.link_speed};
   }
 
-  int numa_node() const override { return rte_eth_dev_socket_id(port_->id()); }
-  std::string driver() const override { return port_->info().driver_name; }
+  int numa_node() const override { return rte_eth_dev_socket_id(port().id()); }
+  std::string driver() const override { return driver_; }
 
   DeviceLosses losses() override {
-    rte_eth_stats stats{};
-    rte_eth_stats_get(port_->id(), &stats);
-    return {stats.imissed, stats.rx_nombuf, stats.ierrors};
+    for (Nic& nic : nics_) nic.add_losses(losses_);
+    return losses_;
   }
 
  private:
-  bool is_bond() const { return !members_.empty(); }
-  const std::string& name() const { return port_->name(); }
+  Ethdev& port() { return is_bond_ ? *bond_ : nics_.front().port(); }
+  const Ethdev& port() const { return is_bond_ ? *bond_ : nics_.front().port(); }
+  // The bonding driver copes with a member whose link is down.
+  bool is_usable() const { return is_bond_ || nics_.front().is_usable(); }
+
+  // Makes the bond, if it is one, and works out how to configure the port.
+  void plan() {
+    if (is_bond_) make_bond();
+    outlet_.store(port().id());
+    const rte_eth_dev_info info = port().info();
+    driver_ = info.driver_name;
+    queues_ = std::min<unsigned>({workers_, info.max_rx_queues, info.max_tx_queues});
+    if (queues_ == 0) {
+      throw Error("{} cannot both receive and send: check its devargs", port().name());
+    }
+    can_chain_ = (info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER) != 0 &&
+                 (info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0;
+    // net_af_packet carries jumbo frames, but refuses to be told of them.
+    plan_ = {.mtu = has_af_packet_ ? std::min<uint16_t>(mtu_, RTE_ETHER_MTU) : mtu_,
+             .longest_frame = mtu_ + frame_overhead,
+             .receive_descriptors = ring_descriptors,
+             .send_descriptors = ring_descriptors,
+             .filters_vlans = std::ranges::all_of(
+                 nics_, [](const Nic& nic) { return nic.port().is_virtual_function(); })};
+    port().check(rte_eth_dev_adjust_nb_rx_tx_desc(port().id(), &plan_.receive_descriptors,
+                                                  &plan_.send_descriptors),
+                 "size the queues of");
+  }
+
+  // Reopens the first of them, and if that fails puts it last for the next attempt.
+  static void reopen_one_of(std::list<Nic>& nics) try {
+    nics.front().reopen();
+  } catch (const Error&) {
+    nics.splice(nics.end(), nics, nics.begin());
+    throw;
+  }
 
   // A whole frame, plus the TPACKET header that precedes it in net_af_packet's ring.
   uint16_t whole_frame_bytes() const {
@@ -181,62 +261,84 @@ class DpdkDevice final : public EthernetDevice {
   // The bonding driver takes only DPDK ports, so here a kernel interface needs net_af_packet.
   void add_member(const std::string& device) {
     if (!is_kernel_interface(device)) {
-      members_.emplace_back(device);
+      nics_.emplace_back(device, mtu_);
       return;
     }
-    auto interface = std::make_unique<KernelInterface>(device, mtu_);
-    members_.emplace_back(fmt::format("{},iface={},qdisc_bypass=1,framesz={},blocksz={}",
-                                      unique_name("net_af_packet_ipoib"), interface->name(),
-                                      whole_frame_bytes(), 2 * whole_frame_bytes()));
-    interfaces_.emplace(members_.back().id(), std::move(interface));
+    auto netdev = std::make_unique<KernelInterface>(device, mtu_);
+    const std::string devargs = fmt::format("{},iface={},qdisc_bypass=1,framesz={},blocksz={}",
+                                            unique_name("net_af_packet_ipoib"), netdev->name(),
+                                            whole_frame_bytes(), 2 * whole_frame_bytes());
+    nics_.emplace_back(devargs, mtu_, std::move(netdev));
+    has_af_packet_ = true;
   }
 
-  std::unique_ptr<Ethdev> make_bond() const {
-    const int node = std::max(rte_eth_dev_socket_id(members_.front().id()), 0);
+  void make_bond() {
+    const auto lock = lock_ethdevs();
+    const Ethdev& first = nics_.front().port();
+    const int node = std::max(rte_eth_dev_socket_id(first.id()), 0);
     const int id =
         rte_eth_bond_create(unique_name("net_bonding_ipoib").c_str(), BONDING_MODE_8023AD, node);
-    members_.front().check(id, "make a bond of");
-    auto bond = std::make_unique<Ethdev>(id, "the bond of " + members_.front().name());
-    bond->check(rte_eth_bond_xmit_policy_set(id, BALANCE_XMIT_POLICY_LAYER34), "set the hash of");
-    for (const Ethdev& member : members_) {
-      member.check(rte_eth_bond_slave_add(id, member.id()), "add to a bond");
+    first.check(id, "make a bond of");
+    bond_.emplace(id, "the bond of " + first.name());
+    bond_->check(rte_eth_bond_xmit_policy_set(id, BALANCE_XMIT_POLICY_LAYER34), "set the hash of");
+    for (Nic& nic : nics_) {
+      nic.port().enable_removal_event(mtu_);
+      nic.port().check(rte_eth_bond_slave_add(id, nic.port().id()), "add to a bond");
     }
-    return bond;
+  }
+
+  // Left to itself, the bonding driver would keep a dead member that cannot be stopped.
+  void close_bond() {
+    if (!bond_) return;
+    rte_eth_dev_stop(bond_->id());
+    for (const Nic& nic : nics_) {
+      if (!nic.is_usable()) rte_eth_bond_slave_remove(bond_->id(), nic.port().id());
+    }
+    bond_.reset();
   }
 
   // net_af_packet never reports a lost carrier, and LACP takes 90 s to notice. Until then, send
   // directly on one member that has carrier. Returns whether any member is distributing.
   bool choose_outlet() {
     std::array<uint16_t, RTE_MAX_ETHPORTS> active{};
-    const int count = rte_eth_bond_active_slaves_get(port_->id(), active.data(), active.size());
+    const int count = rte_eth_bond_active_slaves_get(bond_->id(), active.data(), active.size());
     std::optional<uint16_t> working;
     bool is_misled = false;
     for (const uint16_t member : std::span(active).first(std::max(count, 0))) {
       struct rte_eth_bond_8023ad_slave_info info{};
-      if (rte_eth_bond_8023ad_slave_info(port_->id(), member, &info) != 0 ||
+      if (rte_eth_bond_8023ad_slave_info(bond_->id(), member, &info) != 0 ||
           (info.actor_state & STATE_DISTRIBUTING) == 0) {
         continue;
       }
-      const auto interface = interfaces_.find(member);
-      if (interface != interfaces_.end() && !interface->second->has_carrier()) {
+      const auto nic =
+          std::ranges::find(nics_, member, [](const Nic& each) { return each.port().id(); });
+      if (nic->netdev() != nullptr && !nic->netdev()->has_carrier()) {
         is_misled = true;
       } else if (!working) {
         working = member;
       }
     }
-    outlet_.store(is_misled && working ? *working : port_->id());
+    outlet_.store(is_misled && working ? *working : bond_->id());
     return working.has_value();
   }
 
   uint16_t mtu_;
-  std::map<uint16_t, std::unique_ptr<KernelInterface>> interfaces_;  // by member
-  std::list<Ethdev> members_;
-  std::unique_ptr<Ethdev> port_;
-  std::atomic<uint16_t> outlet_{0};  // the port that a bond sends by
+  unsigned workers_;
+  bool is_bond_;
+  std::list<Nic> nics_;    // the one port, or the bond's members
+  std::list<Nic> absent_;  // those that could not be reopened
+  std::optional<Ethdev> bond_;
+  std::optional<BackgroundRetry> awaiting_member_;  // has absent_ to itself until it is done
+  std::atomic<uint16_t> outlet_{0};                 // the port that a bond sends by
   Ethdev::Plan plan_;
+  std::string driver_;
   unsigned queues_ = 0;
+  bool has_af_packet_ = false;
   bool can_chain_ = false;
+  bool is_started_ = false;
   bool hears_all_groups_ = false;
+  EthernetLink link_;
+  DeviceLosses losses_;
   std::vector<MacAddress> groups_;
 };
 

@@ -2,11 +2,12 @@
 
 #include <rte_dev.h>
 #include <rte_devargs.h>
-#include <rte_pci.h>
+#include <rte_eal.h>
 
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "ethernet/pci.hpp"
 
 namespace ipoib {
 namespace {
@@ -17,13 +18,8 @@ constexpr unsigned buffer_granule = 1024;
 // DPDK's name for the device, and what follows it in devargs.
 std::pair<std::string, std::string> split(const std::string& device) {
   const size_t comma = device.find(',');
-  std::string name = device.substr(0, comma);
-  if (rte_pci_addr address; rte_pci_addr_parse(name.c_str(), &address) == 0) {
-    std::array<char, PCI_PRI_STR_SIZE> text{};
-    rte_pci_device_name(&address, text.data(), text.size());
-    name = text.data();
-  }
-  return {name, comma == std::string::npos ? "" : device.substr(comma + 1)};
+  return {pci_address_of(device).value_or(device.substr(0, comma)),
+          comma == std::string::npos ? "" : device.substr(comma + 1)};
 }
 
 std::string_view arguments_of(const rte_device* device) {
@@ -31,16 +27,32 @@ std::string_view arguments_of(const rte_device* device) {
   return devargs != nullptr && devargs->args != nullptr ? devargs->args : "";
 }
 
-uint16_t probe(const std::string& device) {
-  const int result = rte_dev_probe(device.c_str());
+// These PMDs exchange frames with a kernel interface, which stays the kernel's.
+bool leaves_netdev_to_kernel(const rte_eth_dev_info& info) {
+  const std::string_view driver = info.driver_name;
+  return driver == "net_af_packet" || driver == "net_pcap" || driver == "net_tap";
+}
+
+bool has_removal_event(const rte_eth_dev_info& info) {
+  return (*info.dev_flags & RTE_ETH_DEV_INTR_RMV) != 0;
+}
+
+uint16_t probe(const std::string& device, const std::string& devargs) {
+  const int result = rte_dev_probe(devargs.c_str());
   if (const auto id = find_ethdev(device)) return *id;
   if (rte_eth_dev_count_total() == RTE_MAX_ETHPORTS) {
     throw Error("cannot open {}: all of DPDK's {} ports are in use", device, RTE_MAX_ETHPORTS);
   }
-  if (rte_pci_addr address; rte_pci_addr_parse(split(device).first.c_str(), &address) == 0) {
+  if (pci_address_of(devargs) && result == -ENOTSUP) {
     throw Error(
-        "no DPDK Ethernet port at {}: check the address with dpdk-devbind.py --status, leave out "
-        "--no-pci, and bind the device to vfio-pci (or, for a ConnectX, set it to Ethernet mode)",
+        "no DPDK Ethernet driver that is installed takes {}: install the one for this adapter, "
+        "such as Debian's librte-net-ice23",
+        device);
+  }
+  if (pci_address_of(devargs)) {
+    throw Error(
+        "DPDK's driver made no port of {}, and its log says why: check the devargs, the IOMMU, "
+        "and that an Intel E810 has its DDP file, intel/ice/ddp/ice.pkg",
         device);
   }
   throw Error(
@@ -53,7 +65,9 @@ rte_eth_conf configuration(const Ethdev::Plan& plan, const rte_eth_dev_info& inf
                            bool chain) {
   rte_eth_conf conf{};
   conf.rxmode.mtu = plan.mtu;
+  conf.intr_conf.rmv = has_removal_event(info) ? 1 : 0;
   conf.rxmode.offloads = RTE_ETH_RX_OFFLOAD_IPV4_CKSUM;
+  if (plan.filters_vlans) conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
   // Scatter and multi-segment offloads disable the vector paths of many PMDs.
   if (chain) {
     conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_SCATTER;
@@ -74,7 +88,26 @@ rte_eth_conf configuration(const Ethdev::Plan& plan, const rte_eth_dev_info& inf
 
 }  // namespace
 
+std::unique_lock<std::recursive_mutex> lock_ethdevs() {
+  static std::recursive_mutex mutex;
+  return std::unique_lock(mutex);
+}
+
+void require_probe_allowed(const std::string& devargs) {
+  const auto address = pci_address_of(devargs);
+  if (!address) return;
+  if (rte_eal_has_pci() == 0) throw Error("{} is a PCI device: leave out --no-pci", *address);
+  const auto lock = lock_ethdevs();
+  const rte_devargs* given = nullptr;
+  RTE_EAL_DEVARGS_FOREACH("pci", given) {
+    if (given->policy == RTE_DEV_BLOCKED && pci_address_of(given->name) == address) {
+      throw Error("{} is blocked by the EAL option -b: leave that out", *address);
+    }
+  }
+}
+
 std::optional<uint16_t> find_ethdev(const std::string& device) {
+  const auto lock = lock_ethdevs();
   const std::string name = split(device).first;
   if (uint16_t id = 0; rte_eth_dev_get_port_by_name(name.c_str(), &id) == 0) return id;
   // Some drivers, such as mlx4, do not name a port after its device.
@@ -88,12 +121,13 @@ std::optional<uint16_t> find_ethdev(const std::string& device) {
   return std::nullopt;
 }
 
-Ethdev::Ethdev(const std::string& device) {
+Ethdev::Ethdev(const std::string& device, const std::string& devargs) {
+  const auto lock = lock_ethdevs();
   const auto [name, arguments] = split(device);
   const auto existing = find_ethdev(device);
   name_ = name;
   ours_ = !existing;
-  id_ = existing ? *existing : probe(device);
+  id_ = existing ? *existing : probe(device, devargs);
   if (existing && !arguments.empty() && arguments != arguments_of(info().device)) {
     throw Error("{} was already probed with other arguments: add -a {} to the EAL options", name,
                 device);
@@ -104,6 +138,7 @@ Ethdev::Ethdev(const std::string& device) {
 Ethdev::Ethdev(uint16_t id, std::string name) : name_(std::move(name)), id_(id) { claim(); }
 
 void Ethdev::claim() {
+  device_ = info().device;
   rte_eth_dev_owner owner{.name = "dpdk-ipoib"};
   check(rte_eth_dev_owner_new(&owner.id), "claim");
   if (rte_eth_dev_owner_set(id_, &owner) != 0) {
@@ -113,13 +148,48 @@ void Ethdev::claim() {
 }
 
 Ethdev::~Ethdev() {
+  const auto lock = lock_ethdevs();
   rte_eth_dev_stop(id_);
   rte_eth_dev_owner_unset(id_, owner_);
-  rte_eth_dev_info details{};
-  if (!ours_ || rte_eth_dev_info_get(id_, &details) != 0) return;
+  if (!ours_) return;
+  // This is refused if a dead port could not be stopped, but removing its device releases it.
   rte_eth_dev_close(id_);
-  // Removing a device would take its other ports with it.
-  if (rte_eth_find_next_of(0, details.device) == RTE_MAX_ETHPORTS) rte_dev_remove(details.device);
+  uint16_t other = 0;
+  RTE_ETH_FOREACH_DEV_OF(other, device_) {
+    if (other != id_) return;  // removing the device would take this port too
+  }
+  rte_dev_remove(device_);
+}
+
+std::string Ethdev::devargs() const {
+  const std::string_view arguments = arguments_of(device_);
+  return fmt::format("{}{}{}", rte_dev_name(device_), arguments.empty() ? "" : ",", arguments);
+}
+
+bool Ethdev::takes_netdev() const {
+  const rte_eth_dev_info details = info();
+  return details.if_index != 0 && !leaves_netdev_to_kernel(details);
+}
+
+// DPDK has no flag for it. The PMDs are net_iavf, net_ixgbe_vf, net_e1000_igb_vf and so on.
+bool Ethdev::is_virtual_function() const {
+  return std::string_view(info().driver_name).ends_with("vf");
+}
+
+// The bonding driver keeps a member's interrupt settings.
+void Ethdev::enable_removal_event(uint16_t mtu) {
+  if (!has_removal_event(info())) return;
+  rte_eth_conf conf{};
+  conf.rxmode.mtu = mtu;
+  conf.intr_conf.rmv = 1;
+  check(rte_eth_dev_configure(id_, 1, 1, &conf), "configure");
+}
+
+// mlx4, and mlx5 in older releases, ignore rxmode.mtu. Intel's PMDs refuse this once started.
+void Ethdev::set_mtu(uint16_t mtu) {
+  const int result = rte_eth_dev_set_mtu(id_, mtu);
+  if (result == 0 || result == -ENOTSUP || mtu <= RTE_ETHER_MTU) return;
+  throw Error("{} refuses an MTU of {} ({}): lower mtu", name_, mtu, error_text(-result));
 }
 
 uint16_t Ethdev::start(const Plan& plan, std::span<const QueueContext> owners) {
@@ -141,6 +211,7 @@ uint16_t Ethdev::start(const Plan& plan, std::span<const QueueContext> owners) {
     check(rte_eth_tx_queue_setup(id_, i, plan.send_descriptors, node, nullptr),
           "make a send queue on");
   }
+  if (!leaves_netdev_to_kernel(details)) set_mtu(plan.mtu);
   check(rte_eth_dev_start(id_), "start");
   frees_fast_ = (conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) != 0;
   if ((conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) == 0) return 1;

@@ -2,12 +2,20 @@
 
 #include <rte_ethdev.h>
 
+#include <mutex>
 #include <optional>
 #include <string>
 
 #include "device/queue.hpp"
 
 namespace ipoib {
+
+// DPDK's lists of devices and ports are not thread-safe, and ports are reopened in the background.
+// Hold this to probe, reset or remove one.
+std::unique_lock<std::recursive_mutex> lock_ethdevs();
+
+// Throws Error if an EAL option forbids it.
+void require_probe_allowed(const std::string& devargs);
 
 // The port of a PCI address, devargs or a port's own name, if it has been probed.
 std::optional<uint16_t> find_ethdev(const std::string& device);
@@ -22,13 +30,27 @@ class Ethdev : Pinned {
     uint16_t send_descriptors = 0;
     // Allows MBUF_FAST_FREE: each frame must then be one unshared mbuf of its queue's pool.
     bool may_free_fast = false;
+    bool filters_vlans = false;
   };
 
   // Probes the device if need be. Throws Error.
-  explicit Ethdev(const std::string& device);
+  explicit Ethdev(const std::string& device) : Ethdev(device, device) {}
+  Ethdev(const std::string& device, const std::string& devargs);
   // Takes over a port that the caller has just made.
   Ethdev(uint16_t id, std::string name);
   ~Ethdev();
+
+  bool was_probed_here() const { return ours_; }
+  // Even if it was not.
+  void remove_at_end() { ours_ = true; }
+  // Those with which its device was probed.
+  std::string devargs() const;
+  // Whether it takes the traffic of the kernel interface info().if_index.
+  bool takes_netdev() const;
+  // Whether it is an SR-IOV VF, whose PF drops the VLANs that it has not asked for.
+  bool is_virtual_function() const;
+  // For a bond's member, which the bond configures and starts.
+  void enable_removal_event(uint16_t mtu);
 
   // Starts a pair of queues for each context. Returns the most segments that a frame may have.
   uint16_t start(const Plan& plan, std::span<const QueueContext> owners);
@@ -42,9 +64,11 @@ class Ethdev : Pinned {
 
  private:
   void claim();
+  void set_mtu(uint16_t mtu);
 
   std::string name_;
   uint16_t id_ = 0;
+  rte_device* device_ = nullptr;
   bool ours_ = true;
   bool frees_fast_ = false;
   uint64_t owner_ = 0;

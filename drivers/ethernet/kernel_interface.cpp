@@ -8,9 +8,11 @@
 #include <linux/ethtool.h>
 #include <linux/filter.h>
 #include <linux/if.h>
+#include <linux/if_packet.h>
 #include <linux/pkt_cls.h>
 #include <linux/rtnetlink.h>
 
+#include <cstring>
 #include <map>
 
 #include "base/error.hpp"
@@ -193,6 +195,24 @@ void KernelInterface::bring_up(uint16_t mtu) {
     throw Error("{} refuses an MTU of {} ({}): change mtu", name_, mtu, outcome.text);
   }
   netlink_.require(set_flags(index_, IFF_UP, IFF_UP), "bring up " + name_);
+}
+
+// A packet socket's memberships end with it. With no protocol, it receives nothing.
+void KernelInterface::set_multicast(std::span<const MacAddress> groups) {
+  if (!membership_socket_) {
+    membership_socket_ = FileDescriptor(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0));
+  }
+  const auto change = [this](int option, const MacAddress& group) {
+    packet_mreq request{
+        .mr_ifindex = index_, .mr_type = PACKET_MR_MULTICAST, .mr_alen = sizeof group};
+    std::memcpy(request.mr_address, &group, sizeof group);
+    setsockopt(membership_socket_.get(), SOL_PACKET, option, &request, sizeof request);
+  };
+  std::set<MacAddress> old = std::exchange(groups_, {groups.begin(), groups.end()});
+  for (const MacAddress& group : groups_) {
+    if (old.erase(group) == 0) change(PACKET_ADD_MEMBERSHIP, group);
+  }
+  for (const MacAddress& group : old) change(PACKET_DROP_MEMBERSHIP, group);
 }
 
 // A router must forward frames as they were sent, and GRO and LRO cannot always be undone.

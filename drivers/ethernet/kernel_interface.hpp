@@ -1,6 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <set>
+#include <span>
 #include <string>
 
 #include "ethernet/ethtool.hpp"
@@ -19,6 +21,8 @@ class KernelInterface : Pinned {
   ~KernelInterface() { restore(); }
 
   void bring_up(uint16_t mtu);
+  // Has the kernel's driver ask the adapter for these groups, in place of the last ones.
+  void set_multicast(std::span<const MacAddress> groups);
 
   const std::string& name() const { return name_; }
   int index() const { return index_; }
@@ -55,6 +59,8 @@ class KernelInterface : Pinned {
   MacAddress mac_;
   Original original_;
   FileDescriptor lock_;
+  FileDescriptor membership_socket_;
+  std::set<MacAddress> groups_;
 };
 
 }  // namespace ipoib

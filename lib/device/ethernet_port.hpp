@@ -42,11 +42,19 @@ class EthernetPort : Pinned {
 
   // The most mbufs that one queue can hold.
   virtual unsigned buffers_needed() const = 0;
+  // The most of those that it keeps after sending them, until it sends more.
+  virtual unsigned sent_buffers_kept() const = 0;
   // The least that a buffer must hold after its headroom.
   virtual uint16_t buffer_bytes_needed() const = 0;
 
   // Takes the context of every worker. Throws Error.
   virtual void start(std::span<const QueueContext> workers) = 0;
+
+  // Empty while the device works. Otherwise why it must be reopened, or has not been yet.
+  virtual std::string failure() = 0;
+  // After a failure, once no worker uses the queues. It never waits: call it until it returns true.
+  // The port then has new queues, and perhaps another MAC.
+  virtual bool reopen() = 0;
 
   // Known before start(), and at most the number of workers.
   virtual unsigned queue_count() const = 0;
@@ -68,6 +76,7 @@ class EthernetPort : Pinned {
   bool link_up() { return link().up; }
   virtual int numa_node() const = 0;  // or SOCKET_ID_ANY
   virtual std::string driver() const = 0;
+  // They never fall.
   virtual DeviceLosses losses() = 0;
   // Null unless the settings say `share`.
   virtual SharedNic* shared_nic() const = 0;

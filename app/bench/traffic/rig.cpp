@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "built_in.hpp"
 #include "control/runner.hpp"
+#include "ethernet/eal_options.hpp"
 
 namespace ipoib::bench {
 namespace {
@@ -23,7 +24,7 @@ Context::Settings context_settings() {
 }  // namespace
 
 Rig::Rig(const EalOptions& eal, const config::Config& config)
-    : eal_(eal),
+    : eal_(with_options_for(config, eal)),
       signal_watch_(loop_, signals_.fd(), [this] { interrupted_ |= signals_.next().has_value(); }),
       engine_(loop_, built_in_drivers(adapters_), context_settings(), config, Clock::now()),
       lease_(engine_.context().pools(), test_buffers) {

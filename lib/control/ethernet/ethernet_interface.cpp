@@ -25,10 +25,7 @@ void EthernetInterface::set_mtu(uint16_t mtu) {
 }
 
 std::string EthernetInterface::obstacle() const {
-  if (carrier_) return {};
-  return nic_.settings().members.empty()
-             ? fmt::format("{} has no link: check the cable and the switch port", device())
-             : "no member of the bond has agreed LACP: check the cables and the switch's settings";
+  return carrier_ ? std::string() : nic_.obstacle();
 }
 
 void EthernetInterface::send_frame(const neighbour::Frame& frame) {
@@ -60,7 +57,12 @@ void EthernetInterface::on_mtu_changed() {
 }
 
 void EthernetInterface::advance_link() {
-  if (std::exchange(carrier_, sees_carrier()) != sees_carrier()) refresh();
+  if (std::exchange(carrier_, sees_carrier()) == sees_carrier()) return;
+  // A VF that was reset, or an adapter that was replaced, may have another MAC.
+  if (carrier_ && !nic_.settings().share) {
+    resolver().set_own_addresses({nic_.port().mac()}, context().now());
+  }
+  refresh();
 }
 
 }  // namespace ipoib

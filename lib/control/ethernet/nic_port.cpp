@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/log.hpp"
+
 namespace ipoib {
 namespace {
 
@@ -40,8 +42,29 @@ void NicPort::listen(const MacAddress& group, bool joined) {
   if (joined ? ++groups_[group] == 1 : --groups_.at(group) == 0) groups_changed_ = true;
 }
 
+std::string NicPort::obstacle() const {
+  if (is_reopening_) return port_->failure();
+  return settings_.members.empty()
+             ? fmt::format("{} has no link: check the cable and the switch port", name())
+             : "no member of the bond has agreed LACP: check the cables and the switch's settings";
+}
+
+// Reopens a device that has failed. Returns whether it is in service.
+bool NicPort::recover() {
+  if (!is_reopening_) {
+    is_reopening_ = !port_->failure().empty();
+    if (is_reopening_) link_ = {};
+    return !is_reopening_;
+  }
+  queues_.reset();
+  if (!port_->reopen()) return false;
+  is_reopening_ = false;
+  log::info("{} is open again", name());
+  return true;
+}
+
 void NicPort::advance(Instant now) {
-  if (!started_) return;
+  if (!started_ || !recover()) return;
   if (!queues_) queues_.emplace(workers_, queues_of(*port_), settings_.first_worker, false);
   if (std::exchange(groups_changed_, false)) {
     std::erase_if(groups_, [](const auto& group) { return group.second == 0; });

@@ -14,9 +14,12 @@ class NicPort : Pinned {
   // Claims the device, but does not start it.
   NicPort(Workers& workers, Pools& pools, const Drivers& drivers, const EthernetSettings& settings);
 
-  BufferNeed buffer_need() const { return {port_->buffers_needed(), port_->buffer_bytes_needed()}; }
+  BufferNeed buffer_need() const {
+    return {port_->buffers_needed(), port_->buffer_bytes_needed(), port_->sent_buffers_kept()};
+  }
   // Frames wait in the device until the first advance(), by when their interfaces exist.
   void start();
+  // Advance its interfaces before the next call: without carrier they stop using the queues.
   void advance(Instant now);
 
   const EthernetSettings& settings() const { return settings_; }
@@ -24,6 +27,8 @@ class NicPort : Pinned {
   EthernetPort& port() { return *port_; }
   bool has_carrier() const { return link_.up; }
   const EthernetLink& link() const { return link_; }
+  // Why it has no carrier.
+  std::string obstacle() const;
   // What the device itself has dropped.
   uint64_t lost(Drop reason);
   Outlet outlet_for(size_t worker) const noexcept { return queues_->outlet_for(worker); }
@@ -32,6 +37,8 @@ class NicPort : Pinned {
   void listen(const MacAddress& group, bool joined);
 
  private:
+  bool recover();
+
   Workers& workers_;
   Pools& pools_;
   EthernetSettings settings_;
@@ -42,6 +49,7 @@ class NicPort : Pinned {
   Instant link_read_{};
   std::map<MacAddress, unsigned> groups_;
   bool started_ = false;
+  bool is_reopening_ = false;
   bool groups_changed_ = false;
 };
 

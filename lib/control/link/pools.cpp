@@ -5,6 +5,8 @@
 namespace ipoib {
 namespace {
 
+constexpr uint16_t control_buffer_bytes = 256;
+
 uint16_t size_class(BufferNeed need) { return std::max(need.bytes, standard_buffer_bytes); }
 
 }  // namespace
@@ -12,18 +14,45 @@ uint16_t size_class(BufferNeed need) { return std::max(need.bytes, standard_buff
 Pools::Pools(std::vector<int> worker_sockets, const Allowance& allowance)
     : worker_sockets_(std::move(worker_sockets)),
       allowance_(allowance),
-      reserve_(create_pool(allowance.reserve, 256, SOCKET_ID_ANY, 0)),
+      reserve_(create_pool(allowance.reserve, control_buffer_bytes, SOCKET_ID_ANY, 0)),
       all_{reserve_.get()} {}
 
 Pools::Lease::Lease(Pools& pools, BufferNeed need)
-    : pools_(pools), set_(pools.with_room_for(need)), count_(need.count) {
-  set_.spare -= count_;
+    : pools_(pools), set_(pools.with_room_for(need)), need_(need) {
+  pools_.grow_control_pools(need_.kept_after_sending);
+  pools_.spare_control_buffers_ -= need_.kept_after_sending;
+  set_.spare -= need_.count;
+}
+
+Pools::Lease::~Lease() {
+  pools_.spare_control_buffers_ += need_.kept_after_sending;
+  set_.spare += need_.count;
 }
 
 void Pools::expect(std::span<const BufferNeed> needs) {
   std::map<uint16_t, unsigned> totals;
-  for (const BufferNeed need : needs) totals[size_class(need)] += need.count;
+  unsigned kept = 0;
+  for (const BufferNeed need : needs) {
+    totals[size_class(need)] += need.count;
+    kept += need.kept_after_sending;
+  }
+  grow_control_pools(kept);
   for (const auto& [bytes, count] : totals) with_room_for({count, bytes});
+}
+
+rte_mempool* Pools::for_control_frame() const {
+  for (const Pool& pool : control_pools_) {
+    if (rte_mempool_empty(pool.get()) == 0) return pool.get();
+  }
+  return reserve();
+}
+
+void Pools::grow_control_pools(unsigned needed) {
+  if (needed <= spare_control_buffers_) return;
+  control_pools_.push_back(
+      create_pool(needed - spare_control_buffers_, control_buffer_bytes, SOCKET_ID_ANY, 0));
+  all_.push_back(control_pools_.back().get());
+  spare_control_buffers_ = needed;
 }
 
 Pools::Set& Pools::with_room_for(BufferNeed need) {

@@ -14,6 +14,7 @@ namespace ipoib {
 struct BufferNeed {
   unsigned count = 0;
   uint16_t bytes = standard_buffer_bytes;
+  unsigned kept_after_sending = 0;  // by the one queue that sends the control core's frames
 };
 
 // The packet pools: one for each buffer size and NUMA node, and more only if a reload outgrows
@@ -39,7 +40,7 @@ class Pools : Pinned {
   class Lease : Pinned {
    public:
     Lease(Pools& pools, BufferNeed need);
-    ~Lease() { set_.spare += count_; }
+    ~Lease();
     rte_mempool* pool_of(size_t worker) const {
       return set_.by_socket.at(pools_.worker_sockets_[worker]).get();
     }
@@ -47,9 +48,9 @@ class Pools : Pinned {
     bool is_of_only_pool() const { return pools_.sets_.size() == 1 && set_.by_socket.size() == 1; }
 
    private:
-    const Pools& pools_;
+    Pools& pools_;
     Set& set_;
-    unsigned count_;
+    BufferNeed need_;
   };
 
   Pools(std::vector<int> worker_sockets, const Allowance& allowance);
@@ -62,15 +63,21 @@ class Pools : Pinned {
     return sets_.empty() ? nullptr : sets_.front().by_socket.at(worker_sockets_[worker]).get();
   }
   rte_mempool* reserve() const { return reserve_.get(); }
+  // For a frame that the control core sends. A quiet NIC keeps sent buffers until its ring wraps,
+  // so these come from pools that grow with the rings, and from the reserve only after those.
+  rte_mempool* for_control_frame() const;
   // In order of creation.
   const std::vector<rte_mempool*>& all() const { return all_; }
 
  private:
   Set& with_room_for(BufferNeed need);
+  void grow_control_pools(unsigned needed);
 
   std::vector<int> worker_sockets_;
   Allowance allowance_;
   Pool reserve_;
+  std::vector<Pool> control_pools_;
+  unsigned spare_control_buffers_ = 0;
   std::list<Set> sets_;
   std::vector<rte_mempool*> all_;
 };

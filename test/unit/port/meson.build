@@ -34,3 +34,32 @@ test(
   protocol: 'gtest',
   timeout: 300,
 )
+
+# A program of its own, since it starts EAL as the daemon does.
+test(
+  'pci',
+  executable(
+    'pci-test',
+    'pci_test.cpp',
+    dependencies: [gtest_main, drivers],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+)
+
+# The mock PMD takes DPDK's driver headers.
+if has_net_ipoib
+  test(
+    'real-pmds',
+    executable(
+      'real-pmd-test',
+      'mock_pmd.cpp',
+      'real_pmd_test.cpp',
+      cpp_args: driver_arguments,
+      dependencies: [eal_main, daemon, drivers, vdev_bus],
+      override_options: test_options,
+    ),
+    protocol: 'gtest',
+    timeout: 300,
+  )
+endif
