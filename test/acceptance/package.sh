@@ -1,5 +1,8 @@
 # shellcheck shell=bash
 # The Debian packages in $LAB_OUT: installed by dpkg, and run by systemd under their own unit.
+# Run it with NIC set.
+# shellcheck source=vfio-lib.sh
+. test/acceptance/vfio-lib.sh
 
 # systemd as the first process of a container in the namespace gw. It knows only the units here.
 boot() {
@@ -85,6 +88,19 @@ check 'and TAP' wait_for 10 reaches a 192.0.2.1
 inside kill -STOP "$(property MainPID)"
 check 'the watchdog replaces a frozen daemon' wait_for 60 is NRestarts 1
 check 'and traffic returns' wait_for 60 cold a 198.51.100.2
+
+require 'vfio takes one adapter' nic_for_dpdk 0
+require 'and a second' nic_for_dpdk 1
+pci_gateway "$(nic_address 0)" >$file
+require 'the service restarts on the first' service restart
+daemon=$(pgrep -x dpdk-ipoib)
+check 'which it holds' holds "$daemon" 0
+check 'it leaves the second alone' not holds "$daemon" 1
+ip -n gw link set wire0 netns $$
+require 'so Linux can have that' cable_to_host_e
+ip -n e neighbour flush all
+check 'traffic crosses the PCI adapter' wait_for 60 cold a 198.51.100.2
+check 'TCP does' stream e b 2001:db8:1::3
 
 journal
 check 'removing the package' inside dpkg --no-triggers --remove dpdk-ipoib
