@@ -211,7 +211,10 @@ uint16_t Ethdev::start(const Plan& plan, std::span<const QueueContext> owners) {
     check(rte_eth_tx_queue_setup(id_, i, plan.send_descriptors, node, nullptr),
           "make a send queue on");
   }
-  if (!leaves_netdev_to_kernel(details)) set_mtu(plan.mtu);
+  // A bond sets its members' MTU as it starts them, and cannot before.
+  if (!leaves_netdev_to_kernel(details) && std::string_view(details.driver_name) != "net_bonding") {
+    set_mtu(plan.mtu);
+  }
   check(rte_eth_dev_start(id_), "start");
   frees_fast_ = (conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE) != 0;
   if ((conf.txmode.offloads & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) == 0) return 1;

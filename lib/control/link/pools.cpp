@@ -36,8 +36,8 @@ void Pools::expect(std::span<const BufferNeed> needs) {
     totals[size_class(need)] += need.count;
     kept += need.kept_after_sending;
   }
-  grow_control_pools(kept);
   for (const auto& [bytes, count] : totals) with_room_for({count, bytes});
+  grow_control_pools(kept);
 }
 
 rte_mempool* Pools::for_control_frame() const {

@@ -81,6 +81,7 @@ struct MockPmd {
       return 0;
     };
     all.promiscuous_enable = [](rte_eth_dev* /*device*/) { return 0; };
+    all.promiscuous_disable = all.allmulticast_disable = all.promiscuous_enable;
     all.allmulticast_enable = [](rte_eth_dev* device) {
       of(device).has_all_multicast = true;
       return 0;
@@ -148,7 +149,7 @@ struct MockPmd {
     device->data->mac_addrs =
         static_cast<rte_ether_addr*>(rte_zmalloc(nullptr, sizeof adapter.mac, 0));
     std::memcpy(device->data->mac_addrs, &adapter.mac, sizeof adapter.mac);
-    device->data->dev_flags |= RTE_ETH_DEV_INTR_RMV;
+    if (!adapter.is_vf()) device->data->dev_flags |= RTE_ETH_DEV_INTR_RMV;
     device->dev_ops = &all;
     device->rx_pkt_burst = receive;
     device->tx_pkt_burst = send;
@@ -213,7 +214,7 @@ bool MockAdapter::deliver(const Frame& frame) {
   if (!is_started) return false;
   const bool is_tagged = frame[12] == 0x81;
   if (frame.size() > mtu_ + RTE_ETHER_HDR_LEN + (is_tagged ? 4 : 0)) return false;
-  if (name.starts_with("net_mock_vf")) {
+  if (is_vf()) {
     if (is_tagged && !vlans_.contains(frame[15])) return false;
   } else if (!is_tagged && !vlans_.empty()) {
     return false;  // as mlx5 does

@@ -19,7 +19,7 @@ namespace ipoib {
 // The adapter behind a vdev named net_mock_pf* or net_mock_vf*. Its PMD has real ones' habits:
 //
 // - As mlx4 does, it takes its MTU only from rte_eth_dev_set_mtu(), and as iavf, only when stopped.
-// - As mlx5 does, it raises INTR_RMV only if configured to, and may share a kernel interface.
+// - As mlx5 does, a PF raises INTR_RMV only if configured to, and may share a kernel interface.
 // - As Intel's do, it frees a sent buffer only when its ring wraps, and a VF filters VLANs.
 // - A reset clears the counters and filters. A removed port cannot be stopped or probed.
 class MockAdapter : Pinned {
@@ -54,6 +54,7 @@ class MockAdapter : Pinned {
  private:
   friend struct MockPmd;
 
+  bool is_vf() const { return name.starts_with("net_mock_vf"); }
   void forget_settings();
 
   std::recursive_mutex mutex_;

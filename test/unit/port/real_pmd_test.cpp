@@ -114,6 +114,12 @@ TEST_F(RealPmd, TheMtuReachesTheAdapter) {
   EXPECT_FALSE(pf.deliver(Frame(4015)));
 }
 
+TEST_F(RealPmd, TheMtuReachesEachMemberOfABond) {
+  start(ethernet_toml("uplink", "members = ['net_mock_pf0', 'net_mock_vf0']\nmtu = 4000"));
+  EXPECT_TRUE(pf.deliver(Frame(4014)));
+  EXPECT_TRUE(vf.deliver(Frame(4014)));
+}
+
 TEST_F(RealPmd, VlansAreFilteredOnlyOnAVf) {
   const std::string toml = ethernet_toml("uplink", "device = 'net_mock_pf0'") +
                            ethernet_toml("pf7", "device = 'net_mock_pf0'\nvlan = 7", 1) +
