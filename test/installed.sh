@@ -162,7 +162,7 @@ test_package() {
   rm -rf "$work/source" build/lab/package
   step "their version is the programs'" has_the_programs_version
   mkdir -p build/lab/package && cp "$work"/*.deb build/lab/package
-  in_lab package
+  NIC=virtio in_lab package
 }
 
 [[ ${1:-} == package ]] || test_prefix

@@ -8,8 +8,8 @@ ip -n e route add 192.0.2.3 via 198.51.100.254
 for n in 1 2; do switch_port wire$n; done
 gateway_namespace gw wire1
 gateway_namespace gw2 wire2
-example ha-pair gw -e s/mlx5_0/vib1/ -e s/0000:3b:00.0/wire1/
-example ha-pair gw2 -e s/mlx5_0/vib5/ -e s/0000:3b:00.0/wire2/ -e 's|11/|12/|g'
+example ha-pair gw -e s/0000:5e:00.0/vib1/ -e s/0000:3b:00.0/wire1/
+example ha-pair gw2 -e s/0000:5e:00.0/vib5/ -e s/0000:3b:00.0/wire2/ -e 's|11/|12/|g'
 cp config/ha-pair.keepalived.conf /run/gw.keepalived
 sed -e 's/FIRST=200/FIRST=100/' -e 's/SECOND=100/SECOND=200/' config/ha-pair.keepalived.conf >/run/gw2.keepalived
 for gw in gw gw2; do

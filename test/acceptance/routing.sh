@@ -7,7 +7,7 @@ eth_host f wire2 198.51.100.3/24 2001:db8:2::3/64
 for link in wire1 wire2; do switch_port $link; done
 for family in -4 -6; do ip -n e $family route delete default; done
 gateway_namespace gw wire1
-example scale-out gw -e s/mlx5_0/vib1/ -e s/0000:3b:00.0/wire1/
+example scale-out gw -e s/0000:5e:00.0/vib1/ -e s/0000:3b:00.0/wire1/
 require 'the gateway starts' run_daemon gw uplink0
 
 # frr_start NAMESPACE: on /run/frr/NAMESPACE/bgpd.conf.

@@ -7,7 +7,7 @@
 start_example() {
   switch_port "wire$2"
   gateway_namespace "$1" "wire$2"
-  example proxy-arp "$1" -e "s/mlx5_0/vib$2/; s/0000:3b:00.0/wire$2/; s|\([.:]\)1/|\1$3/|g"
+  example proxy-arp "$1" -e "s/0000:5e:00.0/vib$2/; s/0000:3b:00.0/wire$2/; s|\([.:]\)1/|\1$3/|g"
   LCORES=0 run_daemon "$1" fabric0 && wait_for 20 grep -q 'fabric0: up' "$LAB_OUT/$1.log"
 }
 

@@ -16,7 +16,7 @@ ip -n gw link set eth0 up
 ip -n e address add 203.0.113.1/32 dev lo
 ip -n gw route add default via 198.51.100.2
 
-configure() { example shared-nic gw -e 's/mlx5_0/vib1/' "$@"; }
+configure() { example shared-nic gw -e 's/0000:5e:00.0/vib1/' "$@"; }
 uplink_is() { json_is ".interfaces[] | select(.name == \"uplink0\") | $1" status; }
 has_program() { says 'prog/xdp' ip -n gw link show eth0; }
 diverted() { ctl --json status | jq '.interfaces[] | select(.name == "uplink0") | .rx_packets'; }

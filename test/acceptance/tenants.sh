@@ -32,7 +32,7 @@ tenant green 30
 ip -n blue-eth address add 198.51.100.77/24 dev blue
 
 gateway_namespace gw wire1 wire2
-example tenants gw -e s/mlx5_0/vib1/ -e s/mlx5_1/vib5/ -e s/0000:3b:00.0/wire1/ -e s/0000:3b:00.1/wire2/
+example tenants gw -e s/0000:5e:00.0/vib1/ -e s/0000:5e:00.1/vib5/ -e s/0000:3b:00.0/wire1/ -e s/0000:3b:00.1/wire2/
 require 'the gateway starts' run_daemon gw blue-eth
 require 'red crosses it' wait_for 40 reaches red-ib 198.51.100.2
 check 'so does blue, with the same addresses' wait_for 10 reaches blue-ib 198.51.100.77

@@ -11,7 +11,7 @@ void Injector::inject(size_t worker, const Injection& injection) {
 
 void Injector::send(size_t worker, InterfaceId interface, EtherType type, Bytes payload,
                     NextHop hop) {
-  rte_mbuf* packet = make_packet(payload, pools_.reserve());
+  rte_mbuf* packet = make_packet(payload, pools_.for_control_frame());
   if (packet == nullptr) return drops_.count(Drop::no_buffer);
   packet->packet_type = kind_of(type);
   Policer::expect_answer(tables_, interface, type, payload);
