@@ -9,24 +9,33 @@
 
 #include "base/error.hpp"
 #include "device/buffers.hpp"
+#include "device/ring_depth.hpp"
 #include "ethernet/background_retry.hpp"
 #include "ethernet/device.hpp"
 #include "ethernet/ethdev.hpp"
 #include "ethernet/nic.hpp"
+#include "ethernet/rx_interrupt.hpp"
 
 namespace ipoib {
 namespace {
 
-constexpr uint16_t ring_descriptors = 1024;
+constexpr uint16_t send_depth = 1024;
 // The header, two VLAN tags and the CRC: the most that any PMD adds to the MTU.
 constexpr unsigned frame_overhead = RTE_ETHER_HDR_LEN + 2 * vlan_tag_size + RTE_ETHER_CRC_LEN;
 constexpr unsigned smallest_buffer = 2048;
 
 class EthdevQueue : public Queue {
  public:
-  EthdevQueue(uint16_t port, uint16_t index, Framer::Limits limits, QueueContext context,
+  EthdevQueue(RxInterrupt::Port& port, uint16_t index, Framer::Limits limits, QueueContext context,
               const Framer& framer)
-      : port_(port), index_(index), limits_(limits), context_(context), framer_(framer) {}
+      : port_(port.id),
+        index_(index),
+        limits_(limits),
+        context_(context),
+        framer_(framer),
+        interrupt_(port, index) {
+    interrupt_.attach();
+  }
 
   void receive(PacketBurst& burst) noexcept override {
     burst.count = rte_eth_rx_burst(port_, index_, burst.mbufs.data(), burst_capacity);
@@ -34,6 +43,8 @@ class EthdevQueue : public Queue {
   }
 
   PacketMask send(PacketBurst& burst) noexcept override { return send_by(port_, burst); }
+  void before_sleep(Sleep& sleep) noexcept override { interrupt_.before_sleep(sleep); }
+  void after_sleep(const Sleep& sleep) noexcept override { interrupt_.after_sleep(sleep); }
 
  protected:
   PacketMask send_by(uint16_t port, PacketBurst& burst) noexcept {
@@ -53,12 +64,13 @@ class EthdevQueue : public Queue {
   Framer::Limits limits_;
   QueueContext context_;
   const Framer& framer_;
+  RxInterrupt interrupt_;
 };
 
 // The bonding driver sends LACP only from within a transmit call, and wants one every 100 ms.
 class BondQueue final : public EthdevQueue {
  public:
-  BondQueue(uint16_t port, uint16_t index, Framer::Limits limits, QueueContext context,
+  BondQueue(RxInterrupt::Port& port, uint16_t index, Framer::Limits limits, QueueContext context,
             const Framer& framer, const std::atomic<uint16_t>& outlet)
       : EthdevQueue(port, index, limits, context, framer), outlet_(outlet) {}
 
@@ -110,7 +122,10 @@ class DpdkDevice final : public EthernetDevice {
     // A bond sends LACP from a pool of its own.
     plan_.may_free_fast = !is_bond_ && std::ranges::all_of(owners, &QueueContext::is_only_pool);
     const uint16_t id = port().id();
-    const Framer::Limits limits{port().start(plan_, owners), port().frees_fast()};
+    const Framer::Limits limits{start_port(owners), port().frees_fast()};
+    interrupts_.id = id;
+    interrupts_.has_interrupts = plan_.has_interrupts;
+    interrupts_.has_interrupted.store(false);
     // Only the first member has the bond's MAC.
     hears_all_groups_ =
         (is_bond_ ? rte_eth_promiscuous_enable(id) : rte_eth_allmulticast_enable(id)) == 0;
@@ -123,9 +138,10 @@ class DpdkDevice final : public EthernetDevice {
     for (const QueueContext& owner : owners) {
       const auto index = uint16_t(queues.size());
       if (is_bond_) {
-        queues.push_back(std::make_unique<BondQueue>(id, index, limits, owner, framer, outlet_));
+        queues.push_back(
+            std::make_unique<BondQueue>(interrupts_, index, limits, owner, framer, outlet_));
       } else {
-        queues.push_back(std::make_unique<EthdevQueue>(id, index, limits, owner, framer));
+        queues.push_back(std::make_unique<EthdevQueue>(interrupts_, index, limits, owner, framer));
       }
     }
     is_started_ = true;
@@ -192,18 +208,13 @@ class DpdkDevice final : public EthernetDevice {
   }
 
   EthernetLink link() override {
-    if (!is_usable()) return link_ = {};
-    // Asking mlx4 or mlx5 takes several ioctls and a firmware command, so do it only on a change.
-    if (KernelInterface* netdev = is_bond_ ? nullptr : nics_.front().netdev()) {
-      if (!netdev->has_carrier()) return link_ = {};
-      if (link_.up) return link_;
-    }
-    rte_eth_link state{};
-    if (rte_eth_link_get_nowait(port().id(), &state) != 0 ||
-        state.link_status == RTE_ETH_LINK_DOWN || (is_bond_ && !choose_outlet())) {
-      return link_ = {};
-    }
-    return link_ = {true, state.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : state.link_speed};
+    const EthernetLink link = read_link();
+    // A frame takes at least this much of the wire, with its preamble and the gap after it.
+    constexpr uint32_t shortest_frame = RTE_ETHER_MIN_LEN + 20;
+    const uint32_t megabits = link.megabits != 0 ? link.megabits : RTE_ETH_SPEED_NUM_10G;
+    interrupts_.ring_lasts.store(
+        link.up ? ring_lasts(plan_.receive_descriptors, shortest_frame, megabits) : Sleep::longest);
+    return link;
   }
 
   int numa_node() const override { return rte_eth_dev_socket_id(port().id()); }
@@ -220,6 +231,29 @@ class DpdkDevice final : public EthernetDevice {
   // The bonding driver copes with a member whose link is down.
   bool is_usable() const { return is_bond_ || nics_.front().is_usable(); }
 
+  EthernetLink read_link() {
+    if (!is_usable()) return link_ = {};
+    // Asking mlx4 or mlx5 takes several ioctls and a firmware command, so do it only on a change.
+    if (KernelInterface* netdev = is_bond_ ? nullptr : nics_.front().netdev()) {
+      if (!netdev->has_carrier()) return link_ = {};
+      if (link_.up) return link_;
+    }
+    rte_eth_link state{};
+    if (rte_eth_link_get_nowait(port().id(), &state) != 0 ||
+        state.link_status == RTE_ETH_LINK_DOWN || (is_bond_ && !choose_outlet())) {
+      return link_ = {};
+    }
+    return link_ = {true, state.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : state.link_speed};
+  }
+
+  uint16_t start_port(std::span<const QueueContext> owners) try {
+    return port().start(plan_, owners);
+  } catch (const Error&) {
+    // No call says whether a device has an interrupt vector for each queue.
+    if (!std::exchange(plan_.has_interrupts, false)) throw;
+    return port().start(plan_, owners);
+  }
+
   // Makes the bond, if it is one, and works out how to configure the port.
   void plan() {
     if (is_bond_) make_bond();
@@ -232,13 +266,16 @@ class DpdkDevice final : public EthernetDevice {
     }
     can_chain_ = (info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER) != 0 &&
                  (info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS) != 0;
+    const uint32_t top_megabits = nics_.front().port().top_megabits();
     // net_af_packet carries jumbo frames, but refuses to be told of them.
     plan_ = {.mtu = has_af_packet_ ? std::min<uint16_t>(mtu_, RTE_ETHER_MTU) : mtu_,
              .longest_frame = mtu_ + frame_overhead,
-             .receive_descriptors = ring_descriptors,
-             .send_descriptors = ring_descriptors,
+             .receive_descriptors =
+                 uint16_t(receive_depth_for(std::max(top_megabits, 1U), RTE_ETHER_MTU)),
+             .send_descriptors = send_depth,
              .filters_vlans = std::ranges::all_of(
-                 nics_, [](const Nic& nic) { return nic.port().is_virtual_function(); })};
+                 nics_, [](const Nic& nic) { return nic.port().is_virtual_function(); }),
+             .has_interrupts = !is_bond_};
     port().check(rte_eth_dev_adjust_nb_rx_tx_desc(port().id(), &plan_.receive_descriptors,
                                                   &plan_.send_descriptors),
                  "size the queues of");
@@ -331,6 +368,7 @@ class DpdkDevice final : public EthernetDevice {
   std::optional<BackgroundRetry> awaiting_member_;  // has absent_ to itself until it is done
   std::atomic<uint16_t> outlet_{0};                 // the port that a bond sends by
   Ethdev::Plan plan_;
+  RxInterrupt::Port interrupts_;
   std::string driver_;
   unsigned queues_ = 0;
   bool has_af_packet_ = false;

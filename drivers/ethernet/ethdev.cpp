@@ -199,7 +199,8 @@ uint16_t Ethdev::start(const Plan& plan, std::span<const QueueContext> owners) {
     return plan.longest_frame > room / buffer_granule * buffer_granule;
   });
   const auto queues = uint16_t(owners.size());
-  const rte_eth_conf conf = configuration(plan, details, queues > 1, chain);
+  rte_eth_conf conf = configuration(plan, details, queues > 1, chain);
+  conf.intr_conf.rxq = plan.has_interrupts ? 1 : 0;
   if (const int result = rte_eth_dev_configure(id_, queues, queues, &conf); result != 0) {
     throw Error("{} refuses an MTU of {} with {} queues ({}): lower mtu or run fewer lcores", name_,
                 plan.mtu, queues, error_text(-result));
@@ -226,6 +227,14 @@ rte_eth_dev_info Ethdev::info() const {
   rte_eth_dev_info details{};
   check(rte_eth_dev_info_get(id_, &details), "query");
   return details;
+}
+
+uint32_t Ethdev::top_megabits() const {
+  const uint32_t abilities = info().speed_capa;
+  for (const uint32_t speed : {200'000, 100'000, 56'000, 50'000, 40'000, 25'000, 20'000, 10'000}) {
+    if ((abilities & rte_eth_speed_bitflag(speed, RTE_ETH_LINK_FULL_DUPLEX)) != 0) return speed;
+  }
+  return 0;
 }
 
 void Ethdev::check(int result, std::string_view action) const {

@@ -31,6 +31,7 @@ class Ethdev : Pinned {
     // Allows MBUF_FAST_FREE: each frame must then be one unshared mbuf of its queue's pool.
     bool may_free_fast = false;
     bool filters_vlans = false;
+    bool has_interrupts = false;  // for receive queues
   };
 
   // Probes the device if need be. Throws Error.
@@ -59,6 +60,8 @@ class Ethdev : Pinned {
   const std::string& name() const { return name_; }
   bool frees_fast() const { return frees_fast_; }
   rte_eth_dev_info info() const;
+  // The fastest that its link can be, or 0 if it does not say or that is under 10 Gb/s.
+  uint32_t top_megabits() const;
   // Throws "cannot <action> <name>" if a call of DPDK's failed.
   void check(int result, std::string_view action) const;
 

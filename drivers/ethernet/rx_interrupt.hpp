@@ -15,6 +15,9 @@ class RxInterrupt : Pinned {
   struct Port {
     uint16_t id = 0;
     bool has_interrupts = false;
+    // Some drivers accept interrupts that never come, as on a vector that they have not mapped.
+    // So they count only once one has.
+    std::atomic<bool> has_interrupted{false};
     // For the control core to set, as the link's rate changes.
     std::atomic<Duration> ring_lasts{Sleep::longest};
     // Some drivers switch every queue's interrupt by one register.

@@ -30,7 +30,7 @@ class VirtioDevice : Pinned {
   uint16_t descriptors_;
   std::vector<Pool> header_pools_;  // they outlive the device, which frees into them
   Ethdev device_;
-  RxInterrupt::Port interrupts_{.id = device_.id(), .has_interrupts = true};
+  RxInterrupt::Port interrupts_{.id = device_.id(), .has_interrupts = true, .has_interrupted{true}};
   std::vector<std::unique_ptr<VirtioQueue>> queues_;
 };
 
