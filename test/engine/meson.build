@@ -38,3 +38,28 @@ engine_test = executable(
 )
 test('engine', engine_test, args: ['--gtest_filter=-Simulation*'], protocol: 'gtest', timeout: 300)
 test('simulation', engine_test, args: ['--gtest_filter=Simulation*'], protocol: 'gtest', timeout: 300)
+
+test(
+  'drops',
+  executable(
+    'drops-test',
+    'drops_test.cpp',
+    dependencies: [eal_main, site],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+  timeout: 120,
+)
+
+# Also built with ThreadSanitizer.
+test(
+  'threads',
+  executable(
+    'threads-test',
+    'threads_test.cpp',
+    dependencies: [eal_main, site],
+    override_options: test_options,
+  ),
+  protocol: 'gtest',
+  timeout: 300,
+)

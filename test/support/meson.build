@@ -3,6 +3,7 @@ eal_main = declare_dependency(
   link_with: static_library(
     'eal-main',
     'eal_main.cpp',
+    cpp_args: get_option('b_sanitize') == 'thread' ? ['-DIPOIB_THREAD_SANITIZER'] : [],
     include_directories: test_headers,
     dependencies: [gtest, device],
     override_options: test_options,

@@ -1,0 +1,202 @@
+// The whole engine in real time, with two workers on lcores of their own and with host interfaces.
+// It is for the sanitizers: traffic flows every way while the control core reloads and repairs.
+//
+//   hosts 10.1.0.2, ... -- fabric0 [gateway] uplink0 -- 198.51.100.2, in a namespace of its own
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "built_in.hpp"
+#include "control/engine.hpp"
+#include "engine/site.hpp"
+#include "engine/udp_socket.hpp"
+#include "manage/daemon/reports.hpp"
+#include "protocol/wire/ip.hpp"
+#include "unit/port/network_namespace.hpp"
+
+namespace ipoib {
+namespace {
+
+struct Variant {
+  const char* name;
+  const char* fabric0_keys;
+};
+
+void PrintTo(const Variant& variant, std::ostream* out) { *out << variant.name; }
+
+class Threads : public testing::TestWithParam<Variant> {
+ protected:
+  static constexpr soft::HostIndex hosts = 4;
+
+  void SetUp() override {
+    if (!gateway) GTEST_SKIP() << "needs the privilege to make a network namespace";
+    gateway.run("ip link set lo up; ip link add wire0 up type veth peer name eth0 netns " +
+                far.path());
+    far.run(
+        "ip link set eth0 up; ip address add 198.51.100.2/24 dev eth0;"
+        "ip route add default via 198.51.100.1");
+    station_.emplace();
+    gateway.enter();
+    host_stack_.emplace();
+
+    for (soft::HostIndex host = 0; host < hosts; ++host) {
+      fabric.add_host({.ipv4 = IpPrefix::host(address_of(host)),
+                       .ipv4_gateway = own_,
+                       .connected_mode = host % 2 == 0});
+    }
+    fabric.observe_hosts([this](const soft::HostPacket& packet) { count(packet); });
+    Context::Settings settings;
+    settings.workers.lcores = {1, 2};
+    engine_.emplace(loop_, built_in_drivers(fabric), settings, file(""), Clock::now());
+    ASSERT_TRUE(flows());
+  }
+
+  void TearDown() override {
+    if (!engine_) return;
+    if (HasFailure()) std::puts(report(*engine_, "drops")().dump().c_str());
+    engine_.reset();
+    EXPECT_EQ(fabric.misuses(), std::vector<std::string>{});
+    EXPECT_EQ(fabric.resources(0).qps, 0);
+  }
+
+  void reload(std::string_view more) { engine_->reload(file(more)); }
+
+  void run(Duration time) {
+    for (const Instant end = Clock::now() + time; Clock::now() < end;) step();
+  }
+
+  // Whether packets arrive by every way, within a time that suits a slow machine.
+  testing::AssertionResult flows() {
+    run(30ms);
+    arrived_ = {};
+    const auto is_done = [this] { return std::ranges::min(arrived_) >= 20; };
+    for (const Instant end = Clock::now() + 30s; !is_done() && Clock::now() < end;) step();
+    // They read what the workers are writing.
+    for (const char* name : {"status", "drops", "workers", "neighbours", "rules"}) {
+      EXPECT_FALSE(report(*engine_, name)().is_null());
+    }
+    return testing::AssertionResult(is_done()) << testing::PrintToString(arrived_);
+  }
+
+  NetworkNamespace far;
+  NetworkNamespace gateway;
+  soft::FaultyFabric fabric{{.partitions = {{}, {.pkey = Site::storage}}}};
+
+ private:
+  enum Way : uint8_t { to_station, to_host_stack, from_station, from_host_stack, between_hosts };
+
+  static config::Config file(std::string_view more) {
+    return config::parse(fmt::format("[[infiniband]]\nname = 'fabric0'\ndevice = 'soft0'\n{}\n"
+                                     "addresses = ['10.1.0.1/16']\n"
+                                     "[[ethernet]]\nname = 'uplink0'\ndevice = 'wire0'\n"
+                                     "addresses = ['198.51.100.1/24']\n{}",
+                                     GetParam().fabric0_keys, more),
+                         "threads.toml");
+  }
+
+  IpAddress address_of(soft::HostIndex host) const { return own_.plus(host + 1); }
+
+  void count(const soft::HostPacket& packet) {
+    if (packet.multicast || packet.ip[offsetof(Ipv4Header, protocol)] != ip_protocol::udp) return;
+    const IpAddress source = source_of(packet.ip);
+    ++arrived_.at(source == Site::station() ? from_station
+                  : source == own_          ? from_host_stack
+                                            : between_hosts);
+  }
+
+  void send_every_way() {
+    const auto port = uint16_t(1024 + ++round_ % 64);  // flows for both workers
+    for (soft::HostIndex host = 0; host < hosts; ++host) {
+      const IpAddress address = address_of(host);
+      for (const IpAddress& to : {Site::station(), own_, address_of((host + 1) % hosts)}) {
+        fabric.host_send(host, udp(address, to, 200, round_, port));
+      }
+      station_->send(address, 1000);
+      host_stack_->send(address, 1000);
+    }
+    host_stack_->send(Site::station());
+    station_->send(own_.plus(1000 + round_ % 64));  // nobody's, so it waits at the control core
+  }
+
+  void step() {
+    send_every_way();
+    const Instant now = Clock::now();
+    fabric.advance(now);
+    engine_->step(now);
+    loop_.run_once(1ms);
+    arrived_[to_station] += station_->drain();
+    arrived_[to_host_stack] += host_stack_->drain();
+  }
+
+  IpAddress own_ = ip("10.1.0.1");
+  std::optional<UdpSocket> station_;
+  std::optional<UdpSocket> host_stack_;
+  EventLoop loop_;
+  std::optional<Engine> engine_;
+  std::array<size_t, between_hosts + 1> arrived_{};
+  uint32_t round_ = 0;
+};
+
+TEST_P(Threads, TrafficOutlastsReloads) {
+  for (const char* more : {
+           "[[rule]]\nname = 'all'\naction = 'count'\n",
+           "[[rule]]\nname = 'word'\npayload = 'secret'\naction = 'drop'\n",
+           "[[infiniband]]\nname = 'storage'\ndevice = 'soft0'\npkey = 2\n",
+           "[[ethernet]]\nname = 'tagged'\ndevice = 'wire0'\nvlan = 7\n",
+           "[[route]]\nto = 'default'\nvia = ['10.1.0.2', '10.1.0.3']\n",
+           "[[multicast_proxy]]\nupstream = 'uplink0'\ndownstream = 'fabric0'\n",
+           "[[dhcp_relay]]\ninterface = 'fabric0'\nservers = '198.51.100.2'\n",
+           "",
+       }) {
+    reload(more);
+    ASSERT_TRUE(flows()) << more;
+  }
+}
+
+TEST_P(Threads, TrafficOutlastsChangesInLinux) {
+  for (const char* commands : {
+           "ip route add 10.1.0.2/32 via 10.1.0.2 dev fabric0 onlink",
+           "ip link set fabric0 mtu 1400",
+           "ip address add 239.1.2.3/32 dev fabric0 autojoin",
+           "ip link set fabric0 down; ip link set fabric0 up",
+       }) {
+    gateway.run(commands);
+    ASSERT_TRUE(flows()) << commands;
+  }
+}
+
+TEST_P(Threads, TrafficOutlastsFaults) {
+  const auto for_a_while = [this](void (soft::Faults::*set)(soft::PortIndex, bool)) {
+    (fabric.*set)(0, false);
+    run(50ms);
+    (fabric.*set)(0, true);
+  };
+  const std::vector<std::pair<const char*, std::function<void()>>> faults{
+      {"the SM restarts", [&] { fabric.restart_sm(); }},
+      {"our LID changes", [&] { fabric.change_lid(0); }},
+      {"a peer's LID changes", [&] { fabric.change_host_lid(0); }},
+      {"a peer disconnects", [&] { fabric.host_disconnect(2); }},
+      {"a send fails", [&] { fabric.fail_next_send(0); }},
+      {"QPs break", [&] { fabric.break_qps(0); }},
+      {"CQs break", [&] { fabric.break_cqs(0); }},
+      {"the cable is replugged", [&] { for_a_while(&soft::Faults::set_link); }},
+      {"the device vanishes", [&] { for_a_while(&soft::Faults::set_device_present); }},
+  };
+  for (const auto& [name, cause] : faults) {
+    cause();
+    ASSERT_TRUE(flows()) << name;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Queues, Threads,
+                         testing::Values(Variant{"Direct", "queues = 'direct'"},
+                                         Variant{"Verbs", "queues = 'verbs'"},
+                                         Variant{"Connected", "mode = 'connected'"}),
+                         [](const auto& test) { return test.param.name; });
+
+}  // namespace
+}  // namespace ipoib
