@@ -10,7 +10,7 @@ PATH=$PWD/build/app/daemon:$PWD/build/app/ctl:$PATH:/usr/sbin:/sbin
 
 if [[ ${1:-} != --in-namespace ]]; then
   test/install-packages.sh build
-  [[ -e build/build.ninja ]] || meson setup build >/dev/null
+  [[ -e build/build.ninja ]] || meson setup build --native-file packaging/unity.ini >/dev/null
   ninja -C build -j "$(nproc)" app/daemon/dpdk-ipoib app/ctl/dpdk-ipoib-ctl
   exec unshare --map-root-user --net "$script" --in-namespace
 fi

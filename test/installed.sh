@@ -37,7 +37,9 @@ in_clone() (
   git clone --quiet "file://$PWD" "$work/$1" && cd "$work/$1" && export CCACHE_BASEDIR=$PWD && "${@:2}"
 )
 
-install_to_prefix() { meson setup build --prefix "$prefix" --libdir lib && meson install -C build; }
+install_to_prefix() {
+  meson setup build --prefix "$prefix" --libdir lib --werror --native-file packaging/unity.ini && meson install -C build
+}
 
 keeps_an_edited_file() {
   local file=$prefix/etc/dpdk-ipoib/dpdk-ipoib.toml
@@ -51,11 +53,33 @@ exports_only_its_api() {
     ! grep -vE '^(dpdk_ipoib::(Engine::)?[~A-Za-z_]+(\[abi:cxx11\])?\(|DPDK_IPOIB_0)' <<<"$symbols"
 }
 
+# build_example SOURCE PROGRAM
 build_example() {
   local flags
   flags=$(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs dpdk-ipoib) || return
   # shellcheck disable=SC2086 # several words
-  g++ -std=c++20 -O2 "$prefix/share/doc/dpdk-ipoib/examples/$1.cpp" -o "$prefix/bin/$1" $flags "-Wl,-rpath,$prefix/lib"
+  g++ -std=c++20 -O2 "$1" -o "$2" $flags "-Wl,-rpath,$prefix/lib"
+}
+
+# Programs written for the API as it was first published must go on building.
+first_api=7d5581c
+
+build_first_example() {
+  git show "$first_api:examples/$1.cpp" >"$work/$1.cpp" && build_example "$work/$1.cpp" "$work/$1"
+}
+
+test_examples() {
+  local name
+  for name in udp_echo marking_gateway; do
+    step "$name builds against the installed copy" \
+      build_example "$prefix/share/doc/dpdk-ipoib/examples/$name.cpp" "$prefix/bin/$name"
+    if git cat-file -e "$first_api^{commit}" 2>/dev/null; then
+      step "so does $name of commit $first_api" build_first_example $name
+    else
+      echo "Skipped: $name of commit $first_api, which this clone lacks. Try git fetch --unshallow."
+      skipped=$((skipped + 1))
+    fi
+  done
 }
 
 unprivileged() {
@@ -137,7 +161,7 @@ test_prefix() {
   step 'installing again keeps an edited file' keeps_an_edited_file
   rm -rf "$work/clone" build/lab/library
   step 'the library exports only its API' exports_only_its_api
-  for name in udp_echo marking_gateway; do step "$name builds against the installed copy" build_example $name; done
+  test_examples
   step '--help, --version and --check need no privilege' needs_no_privilege
   step "the default file's gateway is accepted" is_accepted commented_gateway
   step "so is the README's" is_accepted readme_gateway
@@ -157,7 +181,7 @@ has_the_programs_version() {
 
 test_package() {
   # debhelper sets a locale, which ccache takes for another compiler.
-  CXX='env -u LC_ALL ccache c++' \
+  CXX='env -u LC_ALL ccache c++' MESON_OPTIONS=--werror \
     step 'the Debian packages build' in_clone source dpkg-buildpackage --build=binary --no-sign || return
   rm -rf "$work/source" build/lab/package
   step "their version is the programs'" has_the_programs_version

@@ -9,7 +9,7 @@ allowed_cpus() { sed -n 's/^Cpus_allowed_list:\s*//p' /proc/self/status; }
 # prepare TARGET...: installs what is missing, and builds them with optimisation.
 prepare() {
   test/install-packages.sh bench
-  [[ -e build/build.ninja ]] || meson setup build
+  [[ -e build/build.ninja ]] || meson setup build --native-file packaging/unity.ini
   ninja -C build --quiet "$@"
 } >&2
 
