@@ -49,4 +49,12 @@ if has_benchmark
 endif
 if get_option('tests')
   subdir('test')
+  # For the linters, which see only what a build with every feature compiles.
+  static_library(
+    'left-out',
+    'drivers/xdp/left_out.cpp',
+    'lib/datapath/policy/patterns_left_out.cpp',
+    dependencies: [policy, xdp],
+    build_by_default: false,
+  )
 endif

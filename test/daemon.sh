@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The built daemon on the embedded fabric, in real time and in a network namespace of its own: what
-# the lab's emulated time cannot show.
+# the lab's emulated time cannot show. BUILD is the build folder.
 # shellcheck disable=SC2317 # functions are called through `check`
 set -uo pipefail
 script=$(readlink -f "$0")
@@ -9,7 +9,8 @@ if [[ ${1:-} != --in-namespace ]]; then
   test/promtool --version >/dev/null || exit # fetched while there is a network
   exec unshare --map-root-user --net "$script" --in-namespace
 fi
-PATH=$PWD/build/app/daemon:$PWD/build/app/ctl:$PATH:/usr/sbin:/sbin
+build=${BUILD:-$PWD/build}
+PATH=$build/app/daemon:$build/app/ctl:$PATH:/usr/sbin:/sbin
 # shellcheck source=tally.sh
 . test/tally.sh
 work=$(mktemp -d)

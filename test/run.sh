@@ -5,28 +5,31 @@
 #
 # To add a stage, write a function stage_NAME and put NAME in this list.
 # shellcheck disable=SC2317 # stages are called by name
-stages=(unit fuzz races daemon bench installed lab lint)
+stages=(unit fuzz daemon sanitized bench installed lab races plain lint)
 
 set -uo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.." || exit
 # shellcheck source=tally.sh
 . test/tally.sh
+# shellcheck source=sanitizers.sh
+. test/sanitizers.sh
 
 # A checkout in another folder reuses the same objects.
 export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
 
-# Most of a file's compile time goes on headers that its neighbours include too.
-strict=(--werror --unity on --unity-size 12 --auto-features enabled)
+strict=(--werror --native-file packaging/unity.ini --auto-features enabled)
 
-# configure FOLDER [MESON OPTIONS]
-configure() {
+# set_up FOLDER [MESON OPTIONS]
+set_up() {
   local output again=()
   [[ -e $1/build.ninja ]] && again=(--reconfigure)
-  output=$(meson setup "${again[@]}" "${strict[@]}" "$@" 2>&1) && return
+  output=$(meson setup "${again[@]}" "$@" 2>&1) && return
   echo "$output"
   fail "configuring $1"
   return 1
 }
+
+configure() { set_up "$@" "${strict[@]}"; }
 
 # compile FOLDER [TARGET...]
 compile() {
@@ -42,6 +45,23 @@ configure_asan() {
     -Dcpp_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all -gline-tables-only'
 }
 
+asan_programs=(app/daemon/dpdk-ipoib app/ctl/dpdk-ipoib-ctl)
+
+tsan_programs=(test/unit/datapath/races-test test/engine/threads-test test/unit/net/net-test)
+
+build_tsan() {
+  CXX='ccache clang++-19' configure build-tsan -Dtests=true -Doptimization=1 -Ddebug=false -Db_sanitize=thread \
+    -Db_lundef=false -Dcpp_args='-gline-tables-only -DRTE_USE_C11_MEM_MODEL' &&
+    compile build-tsan "${tsan_programs[@]}"
+}
+
+# As other people build: without unity, which hides a missing #include. The second build finds nearly
+# all its objects in ccache.
+build_plain() {
+  set_up build-plain --werror -Doptimization=0 && compile build-plain &&
+    set_up build-bare --werror -Doptimization=0 --auto-features disabled && compile build-bare
+}
+
 # project_files [FIND TESTS]: their paths, each ended by a NUL.
 project_files() {
   find . \( -path './build*' -o -path ./.git -o -path ./.cache \) -prune -o -type f "$@" -printf '%P\0'
@@ -51,7 +71,7 @@ check_format() { project_files -name '*.[ch]pp' | xargs -0 clang-format-19 --dry
 
 units() { jq -r '.[].file' build-asan/compile_commands.json; }
 
-check_tidy() { units | xargs -n 1 -P "$(nproc)" "$@" test/tidy.sh build-asan; }
+check_tidy() { units | xargs -n 1 -P "$(nproc)" test/tidy.sh build-asan; }
 
 # clang-tidy would not see a file that no meson.build compiles.
 check_all_compiled() {
@@ -59,10 +79,18 @@ check_all_compiled() {
     grep -vxF "$(units | (cd build-asan && xargs sed 's|.*build-asan/\.\./||; s|>$||'); units | sed 's|^\.\./||')"
 }
 
-# The lab leaves much of the machine idle. clang-tidy uses that, and the lint stage finds its passes.
-tidy_ahead() {
-  [[ " ${stages[*]} " == *' lab lint '* ]] && configure_asan || return 0
-  check_tidy chrt --idle 0 &>/dev/null &
+# follows_lab STAGE
+follows_lab() { [[ " ${stages[*]} " =~ \ lab\ (.*\ )?$1\  ]]; }
+
+# The lab leaves much of the machine idle. Later stages use that, and then find their work done. They
+# try again whatever failed here, and report it.
+work_ahead() {
+  (
+    chrt --idle --pid 0 "$BASHPID"
+    follows_lab races && build_tsan
+    follows_lab plain && build_plain
+    follows_lab lint && configure_asan && check_tidy
+  ) &>/dev/null &
 }
 
 check_scripts() {
@@ -72,6 +100,8 @@ check_scripts() {
 
 stage_lint() {
   wait
+  check layout test/layout.sh
+  tally_command 'the layout check can fail' test/layout-selftest.sh
   check clang-format check_format
   check shellcheck check_scripts
   configure_asan || return
@@ -121,10 +151,24 @@ stage_fuzz() {
 }
 
 stage_races() {
-  local program=test/unit/datapath/races-test
-  CXX='ccache clang++-19' configure build-tsan -Dtests=true -Doptimization=1 -Db_sanitize=thread \
-    -Db_lundef=false -Dcpp_args='-gline-tables-only -DRTE_USE_C11_MEM_MODEL' &&
-    compile build-tsan "$program" && tally_command 'races under TSan' setarch -R "build-tsan/$program"
+  local program
+  wait
+  build_tsan || return
+  for program in "${tsan_programs[@]}"; do
+    TSAN_OPTIONS="suppressions='$PWD/test/tsan-suppressions.txt'" \
+      tally_command "${program##*/} under TSan" timeout 300 setarch -R "build-tsan/$program"
+  done
+}
+
+stage_plain() { wait && build_plain && tally_command features test/features.sh build-bare; }
+
+stage_sanitized() {
+  local reports=$PWD/build-asan/reports settings
+  configure_asan && compile build-asan "${asan_programs[@]}" || return
+  rm -rf "$reports" && mkdir "$reports"
+  mapfile -t settings < <(sanitizer_settings "$reports")
+  tally_command 'daemon under ASan' env BUILD="$PWD/build-asan" "${settings[@]}" test/daemon.sh
+  check 'daemon under ASan: no reports' has_no_reports "$reports"
 }
 
 stage_daemon() {
@@ -133,12 +177,17 @@ stage_daemon() {
   tally_command daemon test/daemon.sh
 }
 
-stage_installed() { configure_release && compile build && tally_command installed test/installed.sh; }
+stage_installed() {
+  configure_release && compile build all drivers/infiniband/soft/libipoib-soft-faults.a || return
+  tally_command linked test/linked.sh build
+  tally_command installed test/installed.sh
+}
 
 stage_lab() {
   local -a run
   configure_release && compile build || return
-  tidy_ahead
+  configure_asan && compile build-asan "${asan_programs[@]}"
+  work_ahead
   while read -ra run; do
     echo "-- ${run[0]} (logs in build/lab/${run[0]})"
     rm -rf "build/lab/${run[0]}"
