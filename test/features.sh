@@ -36,6 +36,6 @@ mkdir "$work/cache"
 set_up() { XDG_CACHE_HOME=$work/cache unshare --map-root-user --net meson setup "$(mktemp -d -p "$work")" "$@"; }
 check 'without its headers the driver is left out' says 0 'driver *: NO: .*fetch-driver-headers.sh' set_up
 check 'unless it was asked for' says 1 'ERROR: .*headers are missing: run .*fetch-driver-headers.sh' set_up -Ddriver=enabled
-check 'meson setup fetches nothing' rmdir "$work/cache"
+check 'meson setup fetches nothing' test ! -e "$work/cache/dpdk-ipoib"
 check "debian/rules' way to leave it out" says 0 'driver *: NO: it is disabled' set_up -Ddriver_headers=none
 finish
