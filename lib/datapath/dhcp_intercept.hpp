@@ -6,13 +6,13 @@
 
 namespace ipoib {
 
-// The workers' share of DHCP relay: it picks the relay's messages out of what is for the host.
+// Punts the DHCP relay's messages, which would otherwise go to the host.
 class DhcpIntercept : Pinned {
  public:
   DhcpIntercept(const InterfaceViews& views, Punter& punter, const Features& features, Drops& drops)
       : views_(views), punter_(punter), features_(features), drops_(drops) {}
 
-  // If it returns true, the packet is gone.
+  // True if it has punted or dropped the packet.
   bool take(rte_mbuf* packet) noexcept {
     const ServiceView& services = views_[packet->port].services;
     if (!services.hears_dhcp_replies) return false;

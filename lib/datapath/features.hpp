@@ -36,7 +36,7 @@ class Features : Pinned {
   // Drops what they refuse, and returns it.
   PacketMask apply_after_routing(PacketBurst& burst, PacketMask chosen) noexcept;
 
-  // For one packet. The first drops it if it returns false, and the second drops nothing.
+  // For one packet. pass_before_routing() drops what it refuses, and refusal() drops nothing.
   bool pass_before_routing(rte_mbuf* packet) noexcept;
   std::optional<Drop> refusal(rte_mbuf* packet, Exit exit) noexcept;
 

@@ -45,7 +45,7 @@ PacketMask FibLookup::resolve(PacketBurst& burst, const OrdinaryPackets& ordinar
   return routed & where(too_long, 0);
 }
 
-// A burst mostly goes one way, which its first packet shows.
+// The first packet decides whether the peer index or the FIB is tried first for the whole burst.
 inline void FibLookup::resolve_ipv4(PacketBurst& burst, PacketMask chosen,
                                     const RoutingDomain& domain) noexcept {
   const PeerIndex::Reader peers = domain.peers.reader();
@@ -165,7 +165,7 @@ template <typename Version>
     take(neighbour_by<Version>(routes, neighbours, burst, i), burst, i);
 }
 
-// Once in seconds for each neighbour, so it looks again.
+// Repeats the lookup. That is cheap, since a neighbour needs marking only once in seconds.
 const Neighbour& FibLookup::neighbour_for(const PacketBurst& burst, size_t i) const noexcept {
   const RoutingDomain& domain = *views_.table(burst.tables[i]);
   const NeighbourTable::Reader neighbours = tables_.neighbours.reader();

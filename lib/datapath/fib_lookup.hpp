@@ -5,7 +5,7 @@
 
 namespace ipoib {
 
-// The fast path's route and neighbour lookup, a burst at a time.
+// The fast path's FIB and neighbour lookup, a burst at a time.
 class FibLookup {
  public:
   FibLookup(const Tables& tables, const InterfaceViews& views) : tables_(tables), views_(views) {}
@@ -14,7 +14,7 @@ class FibLookup {
   // room for them.
   PacketMask resolve(PacketBurst& burst, const OrdinaryPackets& ordinary) noexcept;
 
-  // For those of the resolved packets that leave, so that their neighbours are kept fresh.
+  // Marks the neighbours of forwarded packets as in use, so that the control core probes them.
   void mark_used(const PacketBurst& burst, PacketMask leaving) const noexcept {
     for (const size_t i : Indices{leaving & unmarked_}) neighbour_for(burst, i).mark_used();
   }
@@ -22,7 +22,7 @@ class FibLookup {
  private:
   void resolve_ipv4(PacketBurst& burst, PacketMask chosen, const RoutingDomain& domain) noexcept;
   void resolve_ipv6(PacketBurst& burst, PacketMask chosen, const RoutingDomain& domain) noexcept;
-  // These three are quick for what they are named after, and return the packets that they leave.
+  // Short cuts for on-link peers and for single-path routes. Each returns the packets it missed.
   PacketMask resolve_peers(PacketBurst& burst, PacketMask chosen, PeerIndex::Reader peers) noexcept;
   PacketMask resolve_ipv6_peers(PacketBurst& burst, PacketMask chosen,
                                 PeerIndex::Reader peers) noexcept;

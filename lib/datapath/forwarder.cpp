@@ -34,7 +34,7 @@ void Forwarder::route_from_link(PacketBurst& burst) noexcept {
 
   PacketMask refused = 0;
   if (features_.any_after_routing()) [[unlikely]] {
-    // Fragments must meet the rules in their order, and some need the slow path anyway.
+    // The rules must see a first fragment first, and it may need the slow path, so all take it.
     fast &= ~fragments_among(burst, fast & ordinary.ipv4);
     refused = features_.apply_after_routing(burst, fast);
     fast ^= refused;
@@ -122,7 +122,7 @@ void Forwarder::route_tapped(PacketBurst& burst, bool from_host) noexcept {
   route_others();
 }
 
-// It is sent alone, so that whichever drop count rises meanwhile is its own.
+// The packet is sent alone, so a drop counter that rises meanwhile gives its drop reason.
 void Forwarder::follow(rte_mbuf* packet, bool from_host, TraceRecord& trace) noexcept {
   using Step = TraceRecord::Step;
   trace = {.in = InterfaceId(packet->port),

@@ -8,8 +8,10 @@
 
 namespace ipoib {
 
-// One worker's IP router. It is the fast path: each stage is a short loop over a burst's arrays,
-// and leaves what is not ordinary to the slow path, which takes it in its turn.
+// One worker's IP router, and its fast path: each stage is a short loop over a burst's arrays. It
+// forwards valid unicast without options to resolved next hops, and passes all else to the slow
+// path, in the order of arrival. It is not built on rte_graph, whose API changes with each release,
+// and whose nodes pass mbufs, which these stages never touch.
 class Forwarder : Pinned {
  public:
   Forwarder(const Tables& tables, Egress& egress, PuntRings& rings, Drops& drops)
@@ -28,7 +30,7 @@ class Forwarder : Pinned {
   void from_host(PacketBurst& burst) noexcept {
     tap_ != nullptr ? route_tapped(burst, true) : route_from_host(burst);
   }
-  // Takes the slow path, and notes each step.
+  // Traces one packet through the slow path.
   void follow(rte_mbuf* packet, bool from_host, TraceRecord& trace) noexcept;
   void from_control(const Injection& injection) noexcept { slow_path_.from_control(injection); }
   bool take_punted() noexcept { return punter_.take_punted(); }

@@ -15,7 +15,7 @@ constexpr unsigned least_for_vectors = 4;
 
 constexpr size_t half_mask = burst_capacity / 2;
 
-// By the header alone, whatever the link said that it is.
+// By the IP header alone, whatever the EtherType was.
 struct Findings {
   PacketMask ipv4 = 0;
   PacketMask ipv6 = 0;

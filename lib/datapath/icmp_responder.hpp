@@ -16,7 +16,7 @@ class IcmpResponder : Pinned {
   IcmpResponder(const Tables& tables, const InterfaceViews& views, Drops& drops)
       : tables_(tables), views_(views), drops_(drops) {}
 
-  // Null if no error may be sent about this packet, or none now.
+  // Null if no error may be sent about this packet, or the rate limit is reached.
   rte_mbuf* make_error(const rte_mbuf* offender, IcmpError error, uint32_t detail,
                        rte_mempool* pool) noexcept;
   // Turns an echo request for us into its reply. False for any other packet.

@@ -35,7 +35,7 @@ std::optional<Drop> MulticastRouter::fault_of(const rte_mbuf* packet,
   const bool is_upstream = in == routes.upstream;
   if (!is_upstream && !routes.elected[size_t(source.family())][in]) return Drop::not_querier;
 
-  // Upstream is where every source is that no route puts downstream.
+  // The RPF check. A source counts as upstream unless its route is by a downstream interface.
   const FibEntry way_back = views_[in].routes->lookup(source);
   const auto origin = next_hop(tables_, packet, way_back);
   const bool is_ours = way_back.kind() == FibEntry::Kind::local;

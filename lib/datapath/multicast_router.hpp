@@ -8,7 +8,7 @@
 
 namespace ipoib {
 
-// The workers' share of RFC 4605: where the copies of a multicast packet go.
+// Multicast forwarding for an IGMP and MLD proxy (RFC 4605): finds the outgoing interfaces.
 class MulticastRouter : Pinned {
  public:
   struct Fanout {

@@ -38,7 +38,7 @@ void PeerIndex::refresh(const IpPrefix& prefix) {
   }
 }
 
-// A page that a worker may still take for another subnet's must wait.
+// A page is reused only after an RCU grace period.
 uint32_t PeerIndex::take_page() {
   if (!retired_.empty() && rcu_.has_passed(retired_.front().epoch)) {
     const uint32_t offset = retired_.front().offset;

@@ -17,7 +17,7 @@ namespace ipoib {
 // its address is on its link.
 class PeerIndex : Pinned {
  public:
-  // Each covers a /16. Peers in further ones are found the long way.
+  // Each covers a /16. Peers in further ones are found by the FIB and the hash.
   static constexpr uint32_t most_pages = 64;
 
   struct Reader {

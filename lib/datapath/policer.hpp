@@ -8,8 +8,8 @@
 
 namespace ipoib {
 
-// Keeps one worker's floods from the control core and the host, so that the few packets that hold
-// the network together still get there.
+// Control-plane policing on one worker: it sheds floods of punted packets and of packets for the
+// host, so that ARP, ND, VRRP and routing protocols still arrive.
 class Policer {
  public:
   explicit Policer(const Tables& tables);
@@ -20,11 +20,11 @@ class Policer {
 
   void set_enabled(bool enabled) noexcept { enabled_ = enabled; }
 
-  // `is_crowded`: the queue to the control core has only room for answers that it awaits.
+  // `is_crowded`: what is left of the punt ring is reserved for answers to our own requests.
   bool admits_neighbour_message(const rte_mbuf* packet, LinkType link, bool is_crowded) noexcept;
   // IGMP or MLD, for the control core.
   bool admits_report(const rte_mbuf* packet) noexcept;
-  // Also marks the packet if it is vital.
+  // Also sets kind_vital on VRRP, routing protocols, IGMP and MLD.
   bool admits_to_host(rte_mbuf* packet) noexcept;
   void note_from_host(const rte_mbuf* packet) const noexcept;
   // After each turn: whether some link had more packets than the worker took.

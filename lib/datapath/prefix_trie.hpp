@@ -15,8 +15,8 @@ namespace ipoib {
 // Address bytes from the left: IPv4 uses the first four.
 using TrieKey = std::array<uint8_t, 16>;
 
-// Decides by one byte of the address. For IPv6, levels that would have a single child are left
-// out, so a node first checks the bytes that were skipped.
+// Indexed by one byte of the address. For IPv6 the trie is path-compressed, so a node first checks
+// the bytes that were skipped.
 struct alignas(64) TrieNode {
   TrieKey prefix;
   TrieKey mask;
@@ -31,7 +31,8 @@ struct alignas(64) TrieNode {
 using TrieNodes = Arena<TrieNode>;
 
 // Longest-prefix match for either family, which workers read while the control core changes it:
-// every step of a change is one store. With a root of 24 bits it is DIR24_8.
+// every step of a change is one store. With a root of 24 bits it is DIR24_8. It is not rte_fib,
+// which in DPDK 22.11 cannot be changed under readers, and takes 60 MB for each VRF and family.
 class PrefixTrie : Pinned {
  public:
   // An entry is a FibEntry's word, or this and a node's offset in words, which saves a

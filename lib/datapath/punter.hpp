@@ -17,7 +17,7 @@ class Punter : Pinned {
   std::optional<Drop> neighbour_message(const rte_mbuf* packet, LinkType link) noexcept;
   std::optional<Drop> membership_message(const rte_mbuf* packet) noexcept;
   std::optional<Drop> dhcp_message(const rte_mbuf* packet) noexcept;
-  // This one gives it away.
+  // On success, the control core owns the mbuf.
   std::optional<Drop> unresolved(const WaitingPacket& waiting) noexcept;
   // The host has sent IGMP or MLD.
   void memberships_changed() noexcept {

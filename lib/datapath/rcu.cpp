@@ -13,7 +13,7 @@ uint64_t Rcu::mark() {
   return retired_.back().epoch;
 }
 
-// The epoch moves once for all that was retired since the last call, as workers share its line.
+// The epoch moves once for all that was retired since the last call, as all workers read it.
 void Rcu::collect() {
   if (retired_.empty()) return;
   if (retired_.back().epoch > current()) current_.fetch_add(1, std::memory_order_release);

@@ -10,8 +10,9 @@
 
 namespace ipoib {
 
-// Read-copy-update with quiescent states. Unlike rte_rcu_qsbr, a worker reads the epoch before a
-// turn and reports it afterwards, so a report also covers what was queued for it until then.
+// RCU by quiescent states (QSBR). It is not rte_rcu_qsbr, which reads the epoch when a worker
+// reports. Here a worker reads it before a turn and reports it afterwards, so a grace period also
+// covers the packets that the control core had queued for that worker, and their next hops.
 class Rcu : Pinned {
  public:
   explicit Rcu(size_t workers) : reports_(workers) {}
@@ -28,7 +29,7 @@ class Rcu : Pinned {
 
   // For the control core: runs `release` once no worker can still see what was just unpublished.
   void retire(std::function<void()> release);
-  // The same for an owner that may not live that long: has_passed(mark()) says when.
+  // For an owner that may not outlive the grace period: it polls has_passed(mark()) instead.
   uint64_t mark();
   bool has_passed(uint64_t epoch) const { return passed_ >= epoch; }
   void collect();

@@ -40,7 +40,7 @@ void SlowPath::receive(rte_mbuf* packet) noexcept {
 
   const IpAddress source = source_of(bytes);
   const IpAddress destination = destination_of(bytes);
-  // A host that has no address yet may still ask a group for one.
+  // DHCP and MLD come from hosts that have no address yet.
   if (!source.is_unicast() && !(source.is_unspecified() && is_group(destination))) {
     return drops_.drop(packet, Drop::martian_source);
   }
@@ -163,7 +163,7 @@ void SlowPath::reroute(rte_mbuf* packet, InterfaceId old_exit) noexcept {
   forward(packet, routes->lookup(destination_of(first_segment(packet))), old_exit);
 }
 
-// Whether a kernel that forwards has carried it over from a partition that may not reach this one.
+// Whether the kernel has forwarded the packet from a partition that is isolated from `out`.
 bool SlowPath::is_leak(const rte_mbuf* packet, InterfaceId out) const noexcept {
   const InterfaceView& view = views_[out];
   if (view.link != LinkType::infiniband || view.routes == nullptr) return false;
@@ -320,7 +320,7 @@ void SlowPath::answer_ping(rte_mbuf* packet) noexcept {
   originate(packet);
 }
 
-// Routes a reply as if it had come in where its cause did, so that it obeys the same isolation.
+// Routes a reply from the interface on which the request arrived, so the same isolation applies.
 void SlowPath::originate(rte_mbuf* packet) noexcept {
   packet->packet_type |= kind_originated;
   const IpAddress destination = destination_of(first_segment(packet));

@@ -10,7 +10,7 @@
 
 namespace ipoib {
 
-// Deals with any packet, one at a time: RFC 1812 and RFC 4443.
+// The slow path, which handles any packet, one at a time: RFC 1812 and RFC 4443.
 class SlowPath : Pinned {
  public:
   SlowPath(const Tables& tables, const InterfaceViews& views, Features& features, Policer& policer,
@@ -26,7 +26,7 @@ class SlowPath : Pinned {
   // For the packets that it makes itself.
   void set_pool(rte_mempool* pool) noexcept { pool_ = pool; }
 
-  // The first comes after the features before routing.
+  // receive() expects that the features before routing have run.
   void receive(rte_mbuf* packet) noexcept;
   void receive_from_host(rte_mbuf* packet) noexcept;
   void from_control(const Injection& injection) noexcept;
@@ -42,7 +42,7 @@ class SlowPath : Pinned {
   void send_from_host(rte_mbuf* packet) noexcept;
   void reroute(rte_mbuf* packet, InterfaceId old_exit) noexcept;
   FibEntry route(InterfaceId in, const IpAddress& destination) noexcept;
-  // The rules are not asked again about `admitted`.
+  // `admitted` is an outgoing interface for which the rules have already accepted the packet.
   void forward(rte_mbuf* packet, FibEntry target,
                std::optional<InterfaceId> admitted = {}) noexcept;
   bool is_provisional(FibEntry target, const Destination& to) const noexcept;
@@ -53,7 +53,7 @@ class SlowPath : Pinned {
   void fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept;
   void deliver(rte_mbuf* packet) noexcept;
   void punt_neighbour_message(rte_mbuf* packet) noexcept;
-  // Drops the packet if not.
+  // Applies the rules, and drops the packet if they refuse it.
   bool admits(rte_mbuf* packet, Exit exit) noexcept;
   void receive_for_group(rte_mbuf* packet) noexcept;
   void replicate(rte_mbuf* packet, const MulticastRoutes& routes) noexcept;

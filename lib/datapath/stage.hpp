@@ -5,7 +5,7 @@
 namespace ipoib {
 
 // An application's own step for packets that arrive on links. It comes before routes and rules,
-// which so see the packet as it leaves it.
+// which therefore see its changes.
 class Stage : Pinned {
  public:
   virtual ~Stage() = default;
@@ -15,7 +15,7 @@ class Stage : Pinned {
   virtual uint32_t process(unsigned worker, Burst packets) noexcept = 0;
 };
 
-// One worker's way to a Stage.
+// Runs a Stage as one of a worker's features.
 class StageFeature final : public Feature {
  public:
   explicit StageFeature(unsigned worker) : worker_(worker) {}

@@ -4,7 +4,7 @@
 
 namespace ipoib {
 
-// One worker's share of the captures and traces that are running. There is none while none is.
+// One worker's hook for captures and traces. It is installed only while one is running.
 class Tap : public Feature {
  public:
   enum class Direction : uint8_t { in, out };

@@ -81,7 +81,7 @@ inline constexpr size_t drop_reason_count = size_t(Drop::shutdown) + 1;
 std::string_view name_of(Drop reason);
 std::string_view meaning_of(Drop reason);
 
-// One thread's tally.
+// One thread's drop counters.
 class Drops {
  public:
   void drop(rte_mbuf* packet, Drop reason) noexcept {

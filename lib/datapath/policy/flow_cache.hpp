@@ -8,7 +8,7 @@
 
 namespace ipoib::policy {
 
-// One worker's memory of what a Classifier said of recent keys. rte_acl takes a step for each byte
+// One worker's cache of a Classifier's results for recent keys. rte_acl takes a step for each byte
 // of a key, and most packets have the key of one that came shortly before.
 template <Family IpVersion>
 class FlowCache {
@@ -71,7 +71,7 @@ class FlowCache {
   };
   using Set = std::array<Entry, 2>;  // the newer first
 
-  // With far more flows than entries, looking and remembering only add to the cost.
+  // With far more flows than entries, lookups and inserts only add to the cost.
   void keep_score(size_t keys, size_t missed) noexcept {
     missed_ += missed;
     tried_ += keys;

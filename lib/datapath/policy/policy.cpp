@@ -33,7 +33,7 @@ std::shared_ptr<Policy::Compiled> Policy::compile(const std::vector<config::Rule
     return current_;
   }
   auto compiled = std::make_shared<Compiled>(rules);
-  // Workers with lcores of their own go on while the control core is too busy to tell the time.
+  // Workers on their own lcores read the clock, since a busy control core lets Tables::now lag.
   const RuleMatcher::Settings settings{.clock = workers_.is_inline() ? &tables_.now : nullptr};
   for (const auto& reader : readers_) {
     compiled->judges.push_back(std::make_unique<RuleMatcher>(compiled->set, *reader, settings));

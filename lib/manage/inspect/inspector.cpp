@@ -11,7 +11,7 @@ class Inspector::WorkerTap final : public Tap {
  public:
   explicit WorkerTap(size_t worker) : worker_(worker) {}
 
-  // Returns whether it has anything to look out for.
+  // Returns whether any capture or trace is running.
   bool copy_from(const Inspector& inspector) noexcept {
     std::ranges::transform(inspector.captures_, captures_.begin(), &std::unique_ptr<Capture>::get);
     trace_ = inspector.trace_.get();
@@ -61,7 +61,7 @@ api::Json Inspector::trace(api::Call& call) {
   return api::Json::object();
 }
 
-// What has ended lives on until the workers have let go of it.
+// A capture or trace that has ended is freed only once no worker points to it.
 void Inspector::advance() {
   const auto retire = [this](auto& session) {
     const auto ended = std::move(session);

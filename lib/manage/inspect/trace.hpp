@@ -15,7 +15,7 @@ class Trace : Pinned {
   // Throws Error.
   Trace(Engine& engine, api::Call& call, const std::string& interface, Arguments& rest);
 
-  // On the worker, as for an Tap.
+  // On the worker, as for a Tap.
   TraceRecord* follow(size_t worker, const rte_mbuf* packet, bool from_host) noexcept;
   void arrived(size_t worker) noexcept;
   // On the control core. False once it is over.

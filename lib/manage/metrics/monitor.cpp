@@ -38,7 +38,7 @@ void Monitor::reload(const config::Config& config, const std::function<void()>& 
 
   std::unique_ptr<HttpServer> next;
   std::string complaint;
-  // What nobody asked for must not keep a gateway from running.
+  // A default port that is taken must not keep a gateway from running.
   try {
     if (wanted)
       next = std::make_unique<HttpServer>(listen_on(*wanted, may_come_later(config), current));
