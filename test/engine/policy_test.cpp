@@ -46,7 +46,7 @@ TEST_F(Policies, ABurstKeepsItsOrderWhereSomeOfItIsDropped) {
   EXPECT_EQ(site.dropped(Drop::rule), 60U);
 }
 
-TEST_F(Policies, APacketThatWaitsForItsNeighbourIsJudgedOnceAndFirst) {
+TEST_F(Policies, APacketThatWaitsForItsNeighbourMeetsTheRulesOnceAndFirst) {
   Site& site = running({.more = rule("all", "count") + rule("hidden", "drop", "to = '10.1.0.5'")});
   const uint64_t before = hits_of(site, "all").packets;
   EXPECT_TRUE(site.reaches(site.add_host()));

@@ -92,7 +92,7 @@ TEST_F(Reload, APacketThatWaitsDoesNotPassToTheNextHolderOfItsInterfacesId) {
   EXPECT_TRUE(site.at_ethernet.empty());
 }
 
-TEST_F(Reload, UnreadMailDoesNotPassToTheNextHolderOfItsInterfacesId) {
+TEST_F(Reload, AnUnreadPuntDoesNotPassToTheNextHolderOfItsInterfacesId) {
   Site& site = running({.full_size = true, .more = vlan(11, "red", "10.8.0.1/24")});
   const std::string with_red = site.configuration() + vlan(10, "red", "198.51.100.1/24");
   site.reload(with_red);

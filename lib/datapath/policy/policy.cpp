@@ -14,7 +14,7 @@ class Policy::Compiled {
   explicit Compiled(const std::vector<config::Rule>& rules) : set(rules) {}
 
   RuleSet set;
-  std::vector<std::unique_ptr<RuleMatcher>> judges;  // one for each worker
+  std::vector<std::unique_ptr<RuleMatcher>> matchers;  // one for each worker
 };
 
 Policy::Policy(Workers& workers, const Tables& tables) : workers_(workers), tables_(tables) {
@@ -36,7 +36,7 @@ std::shared_ptr<Policy::Compiled> Policy::compile(const std::vector<config::Rule
   // Workers on their own lcores read the clock, since a busy control core lets Tables::now lag.
   const RuleMatcher::Settings settings{.clock = workers_.is_inline() ? &tables_.now : nullptr};
   for (const auto& reader : readers_) {
-    compiled->judges.push_back(std::make_unique<RuleMatcher>(compiled->set, *reader, settings));
+    compiled->matchers.push_back(std::make_unique<RuleMatcher>(compiled->set, *reader, settings));
   }
   return compiled;
 }
@@ -61,7 +61,7 @@ void Policy::enforce(std::shared_ptr<Compiled> rules, const std::vector<Place>& 
 
 void Policy::tell_workers(bool is_needed) {
   workers_.run_on_all([&](Worker& worker) {
-    RuleMatcher& match = *current_->judges[worker.index()];
+    RuleMatcher& match = *current_->matchers[worker.index()];
     match.set_sides(sides_);
     worker.forwarder().set_policy(is_needed ? &match : nullptr, strict_);
   });
@@ -77,7 +77,7 @@ std::vector<Policy::Hits> Policy::hits_of(const Compiled& compiled) const {
     }
     row.name = rules[index].name;
     row.action = name_of(rules[index].action);
-    for (const auto& match : compiled.judges) {
+    for (const auto& match : compiled.matchers) {
       const RuleMatcher::Tally& tally = match->tally_of(index);
       const uint64_t packets = tally.packets.value();
       row.packets += packets;

@@ -69,8 +69,8 @@ std::optional<Transport> find_ipv6_transport(Bytes packet) {
 
 constexpr uint8_t no_operation = 1;
 
-// Until an option is malformed, or judge(offset, length) finds fault with it.
-Ipv4OptionsVerdict walk_options(Bytes header, const auto& judge) noexcept {
+// Until an option is malformed, or inspect(offset, length) finds fault with it.
+Ipv4OptionsVerdict walk_options(Bytes header, const auto& inspect) noexcept {
   constexpr uint8_t end_of_list = 0;
   const size_t end = header.size();
   for (size_t at = sizeof(Ipv4Header); at < end && header[at] != end_of_list;) {
@@ -81,7 +81,7 @@ Ipv4OptionsVerdict walk_options(Bytes header, const auto& judge) noexcept {
     if (at + 1 == end) return {Ipv4Options::malformed, uint8_t(at)};
     const size_t length = header[at + 1];
     if (length < 2 || at + length > end) return {Ipv4Options::malformed, uint8_t(at + 1)};
-    if (const Ipv4Options kind = judge(at, length); kind != Ipv4Options::ok)
+    if (const Ipv4Options kind = inspect(at, length); kind != Ipv4Options::ok)
       return {kind, uint8_t(at)};
     at += length;
   }

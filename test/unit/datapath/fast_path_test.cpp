@@ -167,9 +167,9 @@ class Router {
       record_and_free(flows_, fmt::format("held for {}", held->interface),
                       to_string(held->next_hop), held->packet);
     }
-    for (auto& ring = rings_.neighbour_messages; const auto* mail = ring.front(); ring.pop()) {
-      flows_[fmt::format("mail from {}", mail->interface)].push_back(
-          {"control", {mail->bytes.begin(), mail->bytes.begin() + mail->length}});
+    for (auto& ring = rings_.neighbour_messages; const auto* punted = ring.front(); ring.pop()) {
+      flows_[fmt::format("punted from {}", punted->interface)].push_back(
+          {"control", {punted->bytes.begin(), punted->bytes.begin() + punted->length}});
     }
     tables_.now = tables_.now.load() + 1s;
     return std::exchange(flows_, {});
