@@ -42,6 +42,12 @@ rte_mbuf* copy_part(Bytes header, const rte_mbuf* from, size_t offset, size_t le
 
 }  // namespace
 
+bool overruns_datagram(const rte_mbuf* packet) noexcept {
+  const auto header = load<Ipv4Header>(data_of(packet));
+  const size_t start = size_t{8} * (header.fragment & Ipv4Header::offset_mask);
+  return sizeof(Ipv4Header) + start + (packet->pkt_len - header.size()) > UINT16_MAX;
+}
+
 size_t count_fragments(const rte_mbuf* packet, uint16_t mtu) noexcept {
   const size_t header = load<Ipv4Header>(data_of(packet)).size();
   return (packet->pkt_len - header - 1) / payload_per_fragment(header, mtu) + 1;

@@ -6,6 +6,10 @@
 
 namespace ipoib {
 
+// Whether a valid IPv4 packet is a fragment that ends past the longest datagram. The offsets of its
+// pieces could wrap round, and make a first fragment that no rule has seen.
+bool overruns_datagram(const rte_mbuf* packet) noexcept;
+
 // How many a valid IPv4 packet makes.
 size_t count_fragments(const rte_mbuf* packet, uint16_t mtu) noexcept;
 

@@ -257,6 +257,16 @@ constexpr auto check_by_eight = check_by_four;
 bool has_256_bits() noexcept { return false; }
 #endif
 
+// The padded packets that are left to the slow path: those that cannot be trimmed without touching
+// their mbufs, and IPv6 with a payload length of 0, which may be a jumbogram.
+PacketMask untrimmable(const PacketBurst& burst, const Findings& found) noexcept {
+  PacketMask left = found.padded & ~burst.plain();
+  for (const size_t i : Indices{found.padded & found.ipv6}) {
+    if (Ipv6::length(burst.headers[i]) == Ipv6::header_size) left |= only_packet(i);
+  }
+  return left;
+}
+
 template <typename Version>
 [[gnu::always_inline]] inline void finish(PacketBurst& burst, const Findings& found,
                                           PacketMask chosen, PacketMask& syns) noexcept {
@@ -290,8 +300,7 @@ OrdinaryPackets check_headers(PacketBurst& burst, unsigned vector_bits) noexcept
   } else {
     found = check_by_four(burst, ipv4 != 0, ipv6 != 0);
   }
-  // Only a plain packet can be cut short without touching its mbuf.
-  const PacketMask usable = found.padded == 0 ? ~PacketMask{0} : ~found.padded | burst.plain();
+  const PacketMask usable = found.padded == 0 ? ~PacketMask{0} : ~untrimmable(burst, found);
   OrdinaryPackets ordinary{found.ipv4 & ipv4 & usable, found.ipv6 & ipv6 & usable};
   if ((found.padded | found.tcp) != 0) {
     finish<Ipv4>(burst, found, ordinary.ipv4, ordinary.syns);

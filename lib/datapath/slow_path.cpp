@@ -220,6 +220,7 @@ void SlowPath::transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) no
       (!is_ipv4(packet) || (load<Ipv4Header>(header).fragment & Ipv4Header::dont_fragment) != 0)) {
     return reject(packet, Drop::too_big, IcmpError::too_big, hop.mtu());
   }
+  if (!fits && overruns_datagram(packet)) return drops_.drop(packet, Drop::bad_ip_header);
   if (!has_flag(packet, kind_originated)) {
     is_ipv4(packet) ? Ipv4::decrement_ttl(header) : Ipv6::decrement_ttl(header);
   }

@@ -7,6 +7,15 @@ namespace ipoib {
 
 namespace {
 
+// RFC 2675, or Linux's BIG TCP, which may leave the option out. Its length field is 0, so all of
+// its payload would be cut off as padding.
+bool is_jumbogram(const rte_mbuf* packet) noexcept {
+  constexpr uint32_t longest_padded = 64;
+  const auto header = load<Ipv6Header>(data_of(packet));
+  return header.payload_length == 0 &&
+         (header.next_header == ip_protocol::hop_by_hop || packet->pkt_len > longest_padded);
+}
+
 std::optional<Drop> header_fault(const rte_mbuf* packet) noexcept {
   const Bytes bytes = first_segment(packet);
   const Family family = is_ipv4(packet) ? Family::ipv4 : Family::ipv6;
@@ -14,6 +23,7 @@ std::optional<Drop> header_fault(const rte_mbuf* packet) noexcept {
   if (family_of(bytes) != family) return Drop::bad_ip_header;
   if (length_of(bytes) > packet->pkt_len) return Drop::truncated_packet;
   if (family == Family::ipv6) {
+    if (is_jumbogram(packet)) return Drop::bad_ip_header;
     if (source_of(bytes).is_v4()) return Drop::martian_source;
     if (destination_of(bytes).is_v4()) return Drop::martian_destination;
     return std::nullopt;

@@ -88,6 +88,8 @@ TEST_F(Forwarding, EachBadPacketHasItsReason) {
       {changed(good, 3, 19), Drop::bad_ip_header},
       {changed(good, 3, 65), Drop::truncated_packet},
       {changed(good6, 5, 25), Drop::truncated_packet},
+      {changed(changed(good6, 5, 0), 6, ip_protocol::hop_by_hop), Drop::bad_ip_header},
+      {changed(udp(source_of(good6), destination_of(good6), 200), 5, 0), Drop::bad_ip_header},
       {changed(source_routed, 0, 0x47), Drop::source_route},
       {from("127.0.0.1"), Drop::martian_source},
       {from("0.0.0.0"), Drop::martian_source},
@@ -166,6 +168,33 @@ TEST_F(Forwarding, FragmentsFitAndMakeUpTheWhole) {
     payload.insert(payload.end(), piece.begin() + 20, piece.end());
   }
   EXPECT_EQ(payload, Packet(whole.begin() + 20, whole.end()));
+}
+
+TEST_F(Forwarding, AFragmentIsCutAgainOnlyIfItEndsWithinTheLongestDatagram) {
+  Site& site = running();
+  const auto pieces_of = [&](uint16_t offset, size_t size) {
+    Packet fragment = udp(site.address_of(0), Site::station(), size);
+    store(&fragment[offsetof(Ipv4Header, fragment)], Be16(offset / 8));
+    site.at_ethernet.clear();
+    site.fabric.host_send(0, with_checksum(fragment));
+    site.settle();
+    return site.at_ethernet.size();
+  };
+  EXPECT_EQ(pieces_of(64'000, 1535), 2U);
+  EXPECT_EQ(pieces_of(64'000, 1536), 0U);
+  EXPECT_EQ(pieces_of(64'056, 1564), 0U) << "the offset of its second piece would be 0";
+  EXPECT_EQ(site.dropped(Drop::bad_ip_header), 2U);
+}
+
+TEST_F(Forwarding, AnEmptyIpv6PacketIsNoJumbogram) {
+  Site& site = running();
+  Packet padded(46);
+  write_ip_header(
+      padded, {Site::station(Family::ipv6), site.address_of(0, Family::ipv6), ip_protocol::none});
+  site.at_hosts.clear();
+  site.ethernet.send(padded);
+  site.settle();
+  EXPECT_EQ(site.at_hosts.at(0).ip.size(), sizeof(Ipv6Header));
 }
 
 TEST_F(Forwarding, SynsAreClampedToTheNarrowerSide) {

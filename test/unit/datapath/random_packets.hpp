@@ -102,7 +102,7 @@ class RandomPackets {
       case 4: bytes[is_v4 ? 9 : 6] = pick({0, 1, 6, 17, 43, 44, 47, 50, 58, 60, 132}); break;
       case 5: is_v4 ? add_ipv4_options(bytes) : add_ipv6_options(bytes); break;
       case 6:
-        if (is_v4) store(&bytes[6], Be16(pick({0x2000, 0x2001, 0x00b9})));
+        if (is_v4) store(&bytes[6], Be16(pick({0x2000, 0x2001, 0x00b9, 0x1fff})));
         break;
       default: break;
     }
