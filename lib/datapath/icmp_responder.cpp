@@ -21,8 +21,9 @@ rte_mbuf* IcmpResponder::make_error(const rte_mbuf* offender, IcmpError error, u
   const IpAddress destination = destination_of(bytes);
   const IpAddress own = destination.is_v4() ? view.ipv4_source : view.ipv6_source;
   const IpAddress source = to_host ? destination : own;
-  TokenBucket& allowance = error == IcmpError::too_big ? too_big_allowance_ : error_allowance_;
-  if (!source.is_unicast() || !allowance.take(tables_.now.load(std::memory_order_relaxed))) {
+  Allowance& allowance = allowances_[offender->port];
+  TokenBucket& bucket = error == IcmpError::too_big ? allowance.too_big : allowance.others;
+  if (!source.is_unicast() || !bucket.take(tables_.now.load(std::memory_order_relaxed))) {
     return nullptr;
   }
 

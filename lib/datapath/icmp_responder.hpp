@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "base/token_bucket.hpp"
 #include "datapath/interface_views.hpp"
 #include "protocol/wire/icmp.hpp"
@@ -9,7 +11,6 @@ namespace ipoib {
 // Makes the ICMP that a worker sends itself: errors, and echo replies where there is no host.
 class IcmpResponder : Pinned {
  public:
-  // Each kind of error has its own allowance, so that a scan cannot silence path MTU discovery.
   static constexpr unsigned errors_per_second = 1000;
   static constexpr unsigned error_burst = 50;
 
@@ -23,11 +24,17 @@ class IcmpResponder : Pinned {
   bool answer_echo(rte_mbuf* packet) const noexcept;
 
  private:
+  // One interface's, so that no tenant can use up another's. Too-big errors have a bucket apart, so
+  // that a scan cannot silence path MTU discovery.
+  struct Allowance {
+    TokenBucket too_big{errors_per_second, error_burst};
+    TokenBucket others{errors_per_second, error_burst};
+  };
+
   const Tables& tables_;
   const InterfaceViews& views_;
   Drops& drops_;
-  TokenBucket too_big_allowance_{errors_per_second, error_burst};
-  TokenBucket error_allowance_{errors_per_second, error_burst};
+  std::array<Allowance, max_interfaces> allowances_;
 };
 
 }  // namespace ipoib

@@ -15,7 +15,7 @@ constexpr int class_per_second = 20'000;
 constexpr int class_burst = 4096;
 constexpr int sender_per_second = 2000;
 constexpr int sender_burst = 512;
-constexpr size_t sender_buckets = 1024;
+constexpr unsigned sender_bucket_bits = 10;
 constexpr int floor_per_second = 10'000;
 constexpr int floor_burst = 256;
 // More than any receive ring holds, so no burst that the ring could absorb counts as a flood.
@@ -84,8 +84,8 @@ std::optional<uint32_t> connection_hash(Bytes packet, const Transport& transport
 Policer::Policer(const Tables& tables)
     : tables_(tables),
       floor_(floor_per_second, floor_burst),
-      classes_(size_t(PoliceClass::count), TokenBucket(class_per_second, class_burst)),
-      senders_(sender_buckets, TokenBucket(sender_per_second, sender_burst)) {}
+      classes_(size_t(PoliceClass::count), SharedRate(class_per_second, class_burst)),
+      senders_(size_t{1} << sender_bucket_bits, TokenBucket(sender_per_second, sender_burst)) {}
 
 void Policer::expect_answer(const Tables& tables, InterfaceId interface, EtherType type,
                             Bytes message) noexcept {
@@ -104,10 +104,13 @@ void Policer::expect_answer(const Tables& tables, InterfaceId interface, EtherTy
 }
 
 // Only what passes is charged to a sender, so forged senders cannot empty every bucket.
-bool Policer::take(PoliceClass kind, uint32_t sender) noexcept {
-  TokenBucket& of_class = classes_[size_t(kind)];
-  TokenBucket& of_sender = senders_[keyed(sender + uint32_t(kind), tables_.seed) % sender_buckets];
-  return of_class.allows(now()) && of_sender.take(now()) && of_class.take(now());
+bool Policer::take(PoliceClass kind, InterfaceId interface, uint32_t sender) noexcept {
+  // The interface stays outside the sender's CRC, where a forged address could cancel it.
+  const uint64_t key = uint64_t{interface} << 40 | uint64_t(kind) << 32 | sender;
+  TokenBucket& of_sender = senders_[key * (tables_.seed | 1) >> (64 - sender_bucket_bits)];
+  SharedRate& of_class = classes_[size_t(kind)];
+  return of_class.allows(interface, now()) && of_sender.take(now()) &&
+         of_class.take(interface, now());
 }
 
 bool Policer::admits_neighbour_message(const rte_mbuf* packet, LinkType link,
@@ -116,19 +119,20 @@ bool Policer::admits_neighbour_message(const rte_mbuf* packet, LinkType link,
   const Speaker speaker = speaker_of(packet, link);
   const uint32_t hash = neighbour_hash(tables_, packet->port, speaker.ip);
   if (speaker.is_answering && tables_.awaited.has(hash, now()) &&
-      take(PoliceClass::answer, hash + speaker.link_hash)) {
+      take(PoliceClass::answer, packet->port, hash + speaker.link_hash)) {
     return true;
   }
   if (is_crowded) return false;
   const Neighbour& record =
       tables_.neighbours[tables_.neighbours.reader().find(packet->port, speaker.ip)];
   const bool is_known = record.hop.load(std::memory_order_relaxed).is_resolved();
-  return take(is_known ? PoliceClass::neighbour : PoliceClass::stranger, speaker.link_hash);
+  return take(is_known ? PoliceClass::neighbour : PoliceClass::stranger, packet->port,
+              speaker.link_hash);
 }
 
 bool Policer::admits_report(const rte_mbuf* packet) noexcept {
   return !enabled_ ||
-         take(PoliceClass::report, mixed(packet->port, source_of(first_segment(packet)).bytes));
+         take(PoliceClass::report, packet->port, mixed(0, source_of(first_segment(packet)).bytes));
 }
 
 std::optional<Policer::PoliceClass> Policer::vital_class(Bytes packet,
@@ -156,20 +160,21 @@ bool Policer::admits_to_host(rte_mbuf* packet) noexcept {
   const Bytes bytes = first_segment(packet);
   const Transport transport = find_transport(bytes).value_or(Transport{ip_protocol::none});
   const auto kind = vital_class(bytes, transport);
-  if (kind && take(*kind, mixed(packet->port, source_of(bytes).bytes))) {
+  if (kind && take(*kind, packet->port, mixed(0, source_of(bytes).bytes))) {
     packet->packet_type |= kind_vital;
     return true;
   }
   if (!is_behind_) return true;
   // TCP slows down by itself, and keeps the worker behind for as long as it runs at full speed.
   const auto connection = connection_hash(bytes, transport, tables_.seed);
-  return (connection && tables_.connections.has(*connection, now())) || has_time_for_one_more();
+  return (connection && tables_.connections.has(*connection, now())) ||
+         has_time_for_one_more(packet->port);
 }
 
 // Handing a packet to the kernel costs many times more than dropping it. So in a flood the worker
 // takes turns to deliver a few and to catch up, and its receive ring never overflows.
-bool Policer::has_time_for_one_more() noexcept {
-  if (floor_.take(now())) return true;
+bool Policer::has_time_for_one_more(InterfaceId interface) noexcept {
+  if (floor_.take(interface, now())) return true;
   const bool is_flooded = now() < flooded_until_;
   if (delivered_while_behind_ < (is_flooded ? backlog_during_a_flood : backlog_that_is_a_flood)) {
     ++delivered_while_behind_;

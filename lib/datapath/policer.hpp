@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/token_bucket.hpp"
+#include "datapath/shared_rate.hpp"
 #include "datapath/tables.hpp"
 #include "protocol/wire/ip.hpp"
 
@@ -19,8 +20,9 @@ class Policer {
                             Bytes message) noexcept;
 
   void set_enabled(bool enabled) noexcept { enabled_ = enabled; }
+  bool is_enabled() const noexcept { return enabled_; }
 
-  // `is_crowded`: what is left of the punt ring is reserved for answers to our own requests.
+  // `is_crowded`: the interface's quota of the punt ring has room only for answers to our requests.
   bool admits_neighbour_message(const rte_mbuf* packet, LinkType link, bool is_crowded) noexcept;
   // IGMP or MLD, for the control core.
   bool admits_report(const rte_mbuf* packet) noexcept;
@@ -48,8 +50,8 @@ class Policer {
   };
 
   static std::optional<PoliceClass> vital_class(Bytes packet, const Transport& transport) noexcept;
-  bool take(PoliceClass kind, uint32_t sender) noexcept;
-  bool has_time_for_one_more() noexcept;
+  bool take(PoliceClass kind, InterfaceId interface, uint32_t sender) noexcept;
+  bool has_time_for_one_more(InterfaceId interface) noexcept;
   Instant now() const noexcept { return tables_.now.load(std::memory_order_relaxed); }
 
   const Tables& tables_;
@@ -57,8 +59,8 @@ class Policer {
   bool is_behind_ = false;
   unsigned delivered_while_behind_ = 0;
   Instant flooded_until_{};
-  TokenBucket floor_;
-  std::vector<TokenBucket> classes_;
+  SharedRate floor_;
+  std::vector<SharedRate> classes_;
   std::vector<TokenBucket> senders_;  // by hash
 };
 

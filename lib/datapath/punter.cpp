@@ -5,13 +5,17 @@
 
 namespace ipoib {
 
-namespace {
+auto* Punter::claim(auto& ring, auto& quota, InterfaceId interface) noexcept {
+  auto* slot = !policer_.is_enabled() || quota.allows(interface) ? ring.back() : nullptr;
+  if (slot != nullptr) quota.charge(interface);
+  return slot;
+}
 
-template <typename Ring>
-std::optional<Drop> copy_to(Ring& ring, const rte_mbuf* packet, Drop too_long) noexcept {
-  auto* copy = ring.back();
+std::optional<Drop> Punter::copy_to(auto& ring, auto& quota, const rte_mbuf* packet,
+                                    Drop too_long) noexcept {
+  if (packet->pkt_len > sizeof ring.back()->bytes) return too_long;
+  auto* copy = claim(ring, quota, packet->port);
   if (copy == nullptr) return Drop::control_queue_full;
-  if (packet->pkt_len > copy->bytes.size()) return too_long;
   copy->interface = packet->port;
   copy->length = 0;
   for (const rte_mbuf* part = packet; part != nullptr; part = part->next) {
@@ -22,13 +26,11 @@ std::optional<Drop> copy_to(Ring& ring, const rte_mbuf* packet, Drop too_long) n
   return std::nullopt;
 }
 
-}  // namespace
-
 std::optional<Drop> Punter::neighbour_message(const rte_mbuf* packet, LinkType link) noexcept {
   auto& messages = rings_.neighbour_messages;
-  const bool is_crowded = messages.size() >= messages.capacity() / 4 * 3;
+  const bool is_crowded = !neighbour_quota_.allows(packet->port, messages.capacity() / 4 * 3);
   if (!policer_.admits_neighbour_message(packet, link, is_crowded)) return Drop::neighbour_flood;
-  NeighbourMessage* message = messages.back();
+  NeighbourMessage* message = claim(messages, neighbour_quota_, packet->port);
   if (message == nullptr) return Drop::control_queue_full;
   // What is cut off is padding, or else the control core finds the message malformed.
   message->length = std::min<size_t>(packet->data_len, message->bytes.size());
@@ -43,18 +45,22 @@ std::optional<Drop> Punter::neighbour_message(const rte_mbuf* packet, LinkType l
 std::optional<Drop> Punter::membership_message(const rte_mbuf* packet) noexcept {
   if (!policer_.admits_report(packet)) return Drop::neighbour_flood;
   punted_ = true;
-  return copy_to(rings_.membership_messages, packet, Drop::bad_membership_message);
+  return copy_to(rings_.membership_messages, membership_quota_, packet,
+                 Drop::bad_membership_message);
 }
 
 std::optional<Drop> Punter::dhcp_message(const rte_mbuf* packet) noexcept {
   punted_ = true;
-  return copy_to(rings_.dhcp_messages, packet, Drop::bad_dhcp_message);
+  return copy_to(rings_.dhcp_messages, dhcp_quota_, packet, Drop::bad_dhcp_message);
 }
 
 std::optional<Drop> Punter::unresolved(const WaitingPacket& waiting) noexcept {
   punted_ = true;
-  if (rings_.waiting_packets.try_push(waiting)) return std::nullopt;
-  return Drop::control_queue_full;
+  WaitingPacket* slot = claim(rings_.waiting_packets, waiting_quota_, waiting.packet->port);
+  if (slot == nullptr) return Drop::control_queue_full;
+  *slot = waiting;
+  rings_.waiting_packets.push();
+  return std::nullopt;
 }
 
 }  // namespace ipoib

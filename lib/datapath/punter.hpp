@@ -5,6 +5,7 @@
 
 #include "datapath/policer.hpp"
 #include "datapath/punt_rings.hpp"
+#include "datapath/ring_quota.hpp"
 
 namespace ipoib {
 
@@ -29,9 +30,18 @@ class Punter : Pinned {
   bool take_punted() noexcept { return std::exchange(punted_, false); }
 
  private:
+  // Null if the ring, or the interface's quota of it, is full. Otherwise the caller must push.
+  auto* claim(auto& ring, auto& quota, InterfaceId interface) noexcept;
+  std::optional<Drop> copy_to(auto& ring, auto& quota, const rte_mbuf* packet,
+                              Drop too_long) noexcept;
+
   PuntRings& rings_;
   Policer& policer_;
   bool punted_ = false;
+  RingQuota<decltype(PuntRings::neighbour_messages)> neighbour_quota_{rings_.neighbour_messages};
+  RingQuota<decltype(PuntRings::membership_messages)> membership_quota_{rings_.membership_messages};
+  RingQuota<decltype(PuntRings::dhcp_messages)> dhcp_quota_{rings_.dhcp_messages};
+  RingQuota<decltype(PuntRings::waiting_packets)> waiting_quota_{rings_.waiting_packets};
 };
 
 }  // namespace ipoib

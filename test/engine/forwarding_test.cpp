@@ -150,6 +150,24 @@ TEST_F(Forwarding, ErrorsAreRateLimitedButTooBigHasItsOwnAllowance) {
   EXPECT_TRUE(site.reaches(narrow, Family::ipv4, 1020));
 }
 
+TEST_F(Forwarding, OneInterfaceCannotUseUpAnothersErrors) {
+  Site& site = running({.with_storage = true});
+  const soft::HostIndex stored = site.add_host({.pkey = Site::storage});
+  ASSERT_TRUE(site.talks_with(stored));
+  const auto errors_for = [&](soft::HostIndex host, const IpAddress& to, int count) {
+    site.at_hosts.clear();
+    for (int i = 0; i < count; ++i) {
+      site.fabric.host_send(host, udp(site.address_of(host), to, 2000));
+      site.settle();
+    }
+    return site.at_hosts.size();
+  };
+  for (const IpAddress& too_narrow_or_unrouted : {Site::station(), ip("192.0.2.9")}) {
+    EXPECT_EQ(errors_for(stored, too_narrow_or_unrouted, 100), 50U);
+    EXPECT_EQ(errors_for(0, too_narrow_or_unrouted, 10), 10U);
+  }
+}
+
 TEST_F(Forwarding, FragmentsFitAndMakeUpTheWhole) {
   Site& site = running();
   const Packet whole = changed(udp(site.address_of(0), Site::station(), 2044), 6, 0);

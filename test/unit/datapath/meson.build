@@ -19,6 +19,7 @@ test(
     'fragments_test.cpp',
     'header_check_test.cpp',
     'peer_index_test.cpp',
+    'tenants_test.cpp',
     dependencies: [eal_main, policy],
     override_options: test_options,
   ),
