@@ -98,7 +98,7 @@ PacketMask Forwarder::without_isolated(const PacketBurst& burst, PacketMask chos
 
 void Forwarder::clamp_syns(const PacketBurst& burst, PacketMask syns) const noexcept {
   for (const size_t i : Indices{syns}) {
-    slow_path_.clamp(burst.first_segment(i), burst.ins[i], burst.outs[i], burst.hops[i]);
+    clamp_.in_transit(burst.first_segment(i), burst.ins[i], burst.outs[i], burst.hops[i]);
   }
 }
 

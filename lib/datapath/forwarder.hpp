@@ -18,6 +18,7 @@ class Forwarder : Pinned {
       : egress_(egress),
         drops_(drops),
         fib_(tables, views_),
+        clamp_(tables, views_),
         features_(tables, views_, egress.worker(), drops),
         policer_(tables),
         punter_(rings, policer_),
@@ -66,6 +67,7 @@ class Forwarder : Pinned {
   Tap* tap_ = nullptr;
   InterfaceViews views_;
   FibLookup fib_;
+  MssClamp clamp_;
   Features features_;
   Policer policer_;
   Punter punter_;

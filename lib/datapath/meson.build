@@ -11,6 +11,7 @@ datapath = declare_dependency(
     'fragments.cpp',
     'header_check.cpp',
     'icmp_responder.cpp',
+    'mss_clamp.cpp',
     'multicast_router.cpp',
     'neighbour_table.cpp',
     'peer_index.cpp',

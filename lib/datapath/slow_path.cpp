@@ -224,18 +224,12 @@ void SlowPath::transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) no
   if (!has_flag(packet, kind_originated)) {
     is_ipv4(packet) ? Ipv4::decrement_ttl(header) : Ipv6::decrement_ttl(header);
   }
-  clamp(first_segment(packet), packet->port, interface, hop);
+  const MutableBytes bytes = first_segment(packet);
+  if (is_syn(bytes)) clamp_.in_transit(bytes, packet->port, interface, hop);
   if (!fits) note({.kind = Step::Kind::fragmented, .hop = hop});
   note({.kind = Step::Kind::sent, .interface = interface, .hop = hop});
   if (fits) return egress_.push(link_exit(interface), packet, hop);
   fragment(packet, interface, hop);
-}
-
-void SlowPath::clamp(MutableBytes packet, InterfaceId in, InterfaceId out,
-                     NextHop hop) const noexcept {
-  const InterfaceView& view = views_[out];
-  const bool will_grow = view.link == LinkType::infiniband && hop.awaits_connection();
-  clamp_mss(packet, std::min(will_grow ? view.mtu : hop.mtu(), views_[in].mtu));
 }
 
 void SlowPath::fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
@@ -255,6 +249,7 @@ void SlowPath::fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) no
 void SlowPath::deliver(rte_mbuf* packet) noexcept {
   if (!views_[packet->port].has_host) return drops_.drop(packet, Drop::no_host_interface);
   if (!policer_.admits_to_host(packet)) return drops_.drop(packet, Drop::host_flood);
+  if (is_syn(first_segment(packet))) clamp_.for_host(first_segment(packet), packet->port);
   note({.kind = Step::Kind::delivered, .interface = InterfaceId(packet->port)});
   egress_.push(host_exit(packet->port), packet, NextHop{});
 }

@@ -6,6 +6,7 @@
 #include "datapath/dhcp_intercept.hpp"
 #include "datapath/egress.hpp"
 #include "datapath/icmp_responder.hpp"
+#include "datapath/mss_clamp.hpp"
 #include "datapath/multicast_router.hpp"
 
 namespace ipoib {
@@ -31,9 +32,8 @@ class SlowPath : Pinned {
   void receive_from_host(rte_mbuf* packet) noexcept;
   void from_control(const Injection& injection) noexcept;
 
-  // The fast path needs these two as well.
+  // The fast path needs this as well.
   bool is_leak(const rte_mbuf* packet, InterfaceId out) const noexcept;
-  void clamp(MutableBytes packet, InterfaceId in, InterfaceId out, NextHop hop) const noexcept;
 
  private:
   using Step = TraceRecord::Step;
@@ -70,6 +70,7 @@ class SlowPath : Pinned {
   Drops& drops_;
   rte_mempool* pool_ = nullptr;
   IcmpResponder icmp_{tables_, views_, drops_};
+  MssClamp clamp_{tables_, views_};
   MulticastRouter multicast_{tables_, views_, features_};
   DhcpIntercept dhcp_{views_, punter_, features_, drops_};
 };

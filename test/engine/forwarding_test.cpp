@@ -37,6 +37,21 @@ Packet changed(Packet packet, size_t offset, uint8_t value) {
   return packet[0] >> 4 == 6 ? packet : with_checksum(packet);
 }
 
+Packet syn(const IpAddress& from, const IpAddress& to, uint16_t from_port = 1,
+           uint16_t to_port = 2) {
+  const size_t at = ip_header_size(to.family());
+  Packet packet(at + 24);
+  write_ip_header(packet, {from, to, ip_protocol::tcp, 64, 24});
+  store(&packet[at], TcpHeader{from_port, to_port, 0, 0, 0x60, TcpHeader::syn, 0, 0, 0});
+  store(&packet[at + 20], std::array<Be16, 2>{0x0204, 2004});
+  return packet;
+}
+
+// Its MSS, and the headers.
+size_t mtu_offered_by(const Packet& packet) {
+  return load<Be16>(&packet.at(packet.size() - 2)) + packet.size() - 4;
+}
+
 TEST_F(Forwarding, TheFirstPacketArrivesWithItsTtlLoweredAndItsChecksumRight) {
   Site& site = build();
   site.add_host();
@@ -218,17 +233,46 @@ TEST_F(Forwarding, AnEmptyIpv6PacketIsNoJumbogram) {
 TEST_F(Forwarding, SynsAreClampedToTheNarrowerSide) {
   Site& site = running();
   for (const Family family : families) {
-    const size_t at = ip_header_size(family);
-    Packet syn(at + 24);
-    write_ip_header(syn,
-                    {site.address_of(0, family), Site::station(family), ip_protocol::tcp, 64, 24});
-    store(&syn[at], TcpHeader{.data_offset = 0x60, .flags = TcpHeader::syn});
-    store(&syn[at + 20], std::array<Be16, 2>{0x0204, 2004});
     site.at_ethernet.clear();
-    site.fabric.host_send(0, syn);
+    site.fabric.host_send(0, syn(site.address_of(0, family), Site::station(family)));
     site.settle();
-    EXPECT_EQ(load<Be16>(&site.at_ethernet.at(0).ip.at(at + 22)), 1500 - at - 20);
+    EXPECT_EQ(mtu_offered_by(site.at_ethernet.at(0).ip), 1500U);
   }
+}
+
+TEST_F(Forwarding, SynsAreClampedToANarrowPathAtEitherEnd) {
+  Site& site = running();
+  const soft::HostIndex narrow = site.add_host({.port_mtu = 1024});
+  ASSERT_TRUE(site.talks_with(narrow));
+  for (const Family family : families) {
+    site.at_ethernet.clear();
+    site.at_hosts.clear();
+    site.fabric.host_send(narrow, syn(site.address_of(narrow, family), Site::station(family)));
+    site.ethernet.send(syn(Site::station(family), site.address_of(narrow, family)));
+    site.settle();
+    EXPECT_EQ(mtu_offered_by(site.at_ethernet.at(0).ip), 1020U);
+    EXPECT_EQ(mtu_offered_by(site.at_hosts.at(0).ip), 1020U);
+  }
+}
+
+TEST_F(Forwarding, ASynFromBehindSeveralRoutersFitsTheOneThatItsRepliesTake) {
+  Site& site = running({}, 1);
+  const soft::HostIndex narrow = site.add_host({.port_mtu = 1024});
+  site.reload(site.configuration() +
+              "[[route]]\nto = '203.0.113.0/24'\nvia = ['10.1.0.2', '10.1.0.3']\n");
+  site.run(2s);
+  std::set<size_t> seen;
+  for (uint16_t port = 1; port <= 20; ++port) {
+    site.at_ethernet.clear();
+    site.at_hosts.clear();
+    site.ethernet.send(syn(Site::station(), ip("203.0.113.9"), 80, port));
+    site.fabric.host_send(0, syn(ip("203.0.113.9"), Site::station(), port, 80));
+    site.run(100ms);
+    const size_t mtu = mtu_offered_by(site.at_ethernet.at(0).ip);
+    EXPECT_EQ(mtu, site.at_hosts.at(0).host == narrow ? 1020U : 1500U) << port;
+    seen.insert(mtu);
+  }
+  EXPECT_EQ(seen.size(), 2U);
 }
 
 TEST_F(Forwarding, WithoutAHostInterfaceItAnswersPingsItself) {

@@ -39,6 +39,13 @@ uint16_t as_summed(uint16_t value, size_t offset) {
 
 }  // namespace
 
+bool is_syn(Bytes ip_packet) noexcept {
+  const auto transport = find_transport(ip_packet);
+  if (!transport || transport->protocol != ip_protocol::tcp) return false;
+  const size_t flags = transport->offset + offsetof(TcpHeader, flags);
+  return flags < ip_packet.size() && (ip_packet[flags] & TcpHeader::syn) != 0;
+}
+
 bool clamp_mss(MutableBytes ip_packet, uint16_t mtu) noexcept {
   const auto family = family_of(ip_packet);
   if (!family) return false;

@@ -413,6 +413,26 @@ TEST_P(FastPath, DoesWhatTheSlowPathDoes) {
   }
 }
 
+TEST_P(FastPath, ClampsASynToThePathBackWhenItIsForTheHostOrLinuxHasForwardedIt) {
+  const policy::RuleSet rules(some_rules());
+  const auto router = std::make_unique<Router>(GetParam(), rules, pool());
+  const auto mss_after = [&](uint8_t from, const IpAddress& to, InterfaceId in, bool from_host) {
+    RandomPacket syn{std::vector<uint8_t>(64), kind_ipv6};
+    write_ip_header(syn.bytes, {address_in(Family::ipv6, 0, from), to, ip_protocol::tcp, 64, 24});
+    store(&syn.bytes[40], TcpHeader{99, 99, 0, 0, 6 << 4, TcpHeader::syn, 0, 0, 0});
+    store(&syn.bytes[60], std::array<Be16, 2>{0x0204, 9000});
+    router->take_as_burst(std::array{Incoming{syn, in, true}}, from_host);
+    const Flows flows = router->take_output();
+    return flows.empty() ? 0 : int{load<Be16>(&flows.begin()->second.at(0).bytes.at(62))};
+  };
+  EXPECT_EQ(mss_after(narrow, address_in(Family::ipv6, 0, gateway), 0, false), 1220);
+  EXPECT_EQ(mss_after(2, address_in(Family::ipv6, 0, gateway), 0, false), 9000);
+  EXPECT_EQ(mss_after(narrow, address_in(Family::ipv6, 2, 2), 2, true), 1220);
+  for (const uint8_t from : {connecting, unresolved, unknown}) {
+    EXPECT_EQ(mss_after(from, address_in(Family::ipv6, 3, 2), 0, false), 1984) << int{from};
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(With, FastPath,
                          testing::Values(Scenario{.name = "NoFeatures"},
                                          Scenario{.name = "LargeTables", .has_large_tables = true},
