@@ -9,6 +9,7 @@ Action action_of(api::Command command) {
     case api::Command::capture: return capture_action();
     case api::Command::doctor: return doctor_action();
     case api::Command::drain: return drain_action();
+    case api::Command::drops: return drops_action();
     case api::Command::explain: return explain_action();
     case api::Command::status: return status_action();
     case api::Command::trace: return trace_action();

@@ -8,6 +8,7 @@ namespace ipoib::ctl {
 Action capture_action();
 Action doctor_action();
 Action drain_action();
+Action drops_action();
 Action explain_action();
 Action status_action();
 Action trace_action();

@@ -8,6 +8,7 @@ commands = declare_dependency(
     'commands.cpp',
     'doctor.cpp',
     'drain.cpp',
+    'drops.cpp',
     'rates.cpp',
     'filter.cpp',
     'traces.cpp',

@@ -38,7 +38,7 @@ Json interface_rates(const Json& before, const Json& after, double seconds) {
   for (const Json& row : after) {
     const Change change(before, row, "name");
     Json& rates = rows.emplace_back(Json{{"name", row.at("name")}, {"state", row.at("state")}});
-    // One that a reload has just made may have the counters of a predecessor.
+    // One that a reload has just made has no earlier counters to compare with.
     if (!change.is_new()) {
       rates["rx_pps"] = std::llround(change.of("rx_packets") / seconds);
       rates["rx_mbps"] = tenths(change.of("rx_bytes") * 8e-6 / seconds);

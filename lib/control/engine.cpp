@@ -59,7 +59,8 @@ void Engine::enforce(Rules rules) {
   policy_.enforce(rules_, places);
 }
 
-// Their IDs are still in the punt rings, in held packets, in injections and in the policy.
+// Their IDs are still in the punt rings, in held packets, in injections, in the policy and in
+// the counters.
 void Engine::purge_removed_interfaces() {
   for (unsigned i = 0; i < most_punt_batches && read_punts(); ++i) {
     context_.workers().run_on_all([](Worker&) {});  // a worker serves its injections before a task
@@ -69,6 +70,9 @@ void Engine::purge_removed_interfaces() {
     unused[id] = topology_.find(InterfaceId(id)) == nullptr;
   context_.held().discard_from(unused);
   enforce(rules_);  // which is a task too
+  for (size_t id = 0; id < max_interfaces; ++id) {
+    if (unused[id]) counters_.restart(id);
+  }
 }
 
 void Engine::reload(const config::Config& config, Rules rules) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "config/config.hpp"
+#include "control/interface_counters.hpp"
 #include "control/link/context.hpp"
 #include "control/services/services.hpp"
 #include "control/topology.hpp"
@@ -33,6 +34,7 @@ class Engine : Pinned {
   int64_t transit_packets();
   // By the workers, the control core and the Ethernet devices.
   uint64_t dropped(Drop reason);
+  const InterfaceCounters& counters() const { return counters_; }
 
   const config::Config& configuration() const { return config_; }
   Instant started() const { return started_; }
@@ -51,6 +53,7 @@ class Engine : Pinned {
   Instant started_;
   config::Config config_;
   Context context_;
+  InterfaceCounters counters_{context_};
   EventLoop::Watch bell_watch_;
   policy::Policy policy_;
   Rules rules_;  // in force

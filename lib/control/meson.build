@@ -6,6 +6,7 @@ control = declare_dependency(
     'ipoib-control',
     'engine.cpp',
     'file_routes.cpp',
+    'interface_counters.cpp',
     'polled_queues.cpp',
     'runner.cpp',
     'topology.cpp',

@@ -23,7 +23,9 @@ void Features::apply_before_routing(PacketBurst& burst, unsigned vector_bits) no
 }
 
 void Features::drop_refused(const PacketBurst& burst, PacketMask refused) noexcept {
-  for (const size_t i : Indices{refused}) drops_.drop(burst.mbufs[i], outcome_.reasons[i]);
+  for (const size_t i : Indices{refused}) {
+    drops_.drop(burst.mbufs[i], outcome_.reasons[i], burst.ins[i]);
+  }
 }
 
 PacketMask Features::apply_after_routing(PacketBurst& burst, PacketMask chosen) noexcept {

@@ -31,7 +31,7 @@ rte_mbuf* IcmpResponder::make_error(const rte_mbuf* offender, IcmpError error, u
   const size_t size = write_icmp_error(buffer, error, detail, source, bytes);
   rte_mbuf* reply = size == 0 ? nullptr : make_packet(Bytes(buffer).first(size), pool);
   if (reply == nullptr) {
-    drops_.count(Drop::no_buffer);
+    drops_.count_on(offender->port, Drop::no_buffer);
     return nullptr;
   }
   reply->port = offender->port;

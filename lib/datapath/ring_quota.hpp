@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "device/burst.hpp"
+#include "device/interface_id.hpp"
 
 namespace ipoib {
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/token_bucket.hpp"
-#include "device/burst.hpp"
+#include "device/interface_id.hpp"
 
 namespace ipoib {
 

@@ -199,6 +199,7 @@ void SlowPath::send_to(rte_mbuf* packet, const Destination& to) noexcept {
 void SlowPath::from_control(const Injection& injection) noexcept {
   switch (injection.action) {
     case Injection::Action::send:
+      injection.packet->port = injection.interface;
       return egress_.push(link_exit(injection.interface), injection.packet, injection.hop);
     case Injection::Action::resume:
       return transmit(injection.packet, injection.interface, injection.hop);
@@ -240,7 +241,9 @@ void SlowPath::fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) no
   const std::span fragments(room.data(), count);
   if (!cut_into_fragments(packet, hop.mtu(), pool_, fragments))
     return drops_.drop(packet, Drop::no_buffer);
+  const uint16_t in = packet->port;
   for (rte_mbuf* piece : fragments) {
+    piece->port = in;
     piece->packet_type = kind_ipv4;
     egress_.push(link_exit(interface), piece, hop);
   }
@@ -289,7 +292,7 @@ void SlowPath::replicate(rte_mbuf* packet, const MulticastRoutes& routes) noexce
     const bool is_last = i + 1 == to.count && !to.for_host;
     rte_mbuf* copy = is_last ? packet : rte_pktmbuf_copy(packet, pool_, 0, UINT32_MAX);
     if (copy == nullptr) {
-      drops_.count(Drop::no_buffer);
+      drops_.count_on(packet->port, Drop::no_buffer);
       continue;
     }
     // Without its link's flag, an IPv6 sender hears of a smaller MTU: RFC 4443 section 3.2.

@@ -13,6 +13,9 @@ struct TrafficTotal {
     packets += traffic.packets.value();
     bytes += traffic.bytes.value();
   }
+  TrafficTotal operator-(const TrafficTotal& earlier) const {
+    return {packets - earlier.packets, bytes - earlier.bytes};
+  }
 };
 
 inline TrafficTotal received_from(const Workers& workers, Exit side) {

@@ -8,6 +8,7 @@
 
 #include "device/buffers.hpp"
 #include "device/drop.hpp"
+#include "device/interface_id.hpp"
 #include "device/next_hop.hpp"
 #include "device/packet_mask.hpp"
 
@@ -16,9 +17,6 @@
 // chained, whose `port` is the interface that it came in on and whose `packet_type` is a
 // PacketKind.
 namespace ipoib {
-
-using InterfaceId = uint8_t;
-inline constexpr size_t max_interfaces = 256;
 
 // What is passed as mbufs comes in smaller lots, so that a mask of 32 bits covers them.
 inline constexpr unsigned burst_size = 32;
@@ -127,7 +125,11 @@ struct alignas(64) PacketBurst {
   void add(const Entry& packet) noexcept;
 
   void drop(PacketMask chosen, Drops& drops, Drop reason) const noexcept {
-    for (const size_t i : Indices{chosen}) drops.drop(mbufs[i], reason);
+    for (const size_t i : Indices{chosen}) drops.drop(mbufs[i], reason, ins[i]);
+  }
+  // Frees nothing, and so also serves once the packets have become frames.
+  void count_dropped(PacketMask chosen, Drops& drops, Drop reason) const noexcept {
+    for (const size_t i : Indices{chosen}) drops.count_on(ins[i], reason);
   }
   // Closes the gaps that the others leave.
   void keep(PacketMask chosen) noexcept;

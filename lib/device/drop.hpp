@@ -4,10 +4,13 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "base/counter.hpp"
+#include "device/interface_id.hpp"
 
 namespace ipoib {
 
@@ -81,24 +84,46 @@ inline constexpr size_t drop_reason_count = size_t(Drop::shutdown) + 1;
 std::string_view name_of(Drop reason);
 std::string_view meaning_of(Drop reason);
 
-// One thread's drop counters.
+// One thread's drop counters, in all and by interface. A drop is charged to the interface that the
+// packet came in on or, if the gateway made it, that it was for.
 class Drops {
  public:
-  void drop(rte_mbuf* packet, Drop reason) noexcept {
-    count(reason);
+  // Charged to the mbuf's `port`, if it has one. So it is not for a plain packet of a burst, whose
+  // mbuf is stale, nor for a frame whose `port` is still DPDK's.
+  void drop(rte_mbuf* packet, Drop reason) noexcept { drop(packet, reason, interface_of(packet)); }
+  void drop(rte_mbuf* packet, Drop reason, std::optional<InterfaceId> interface) noexcept {
+    count_on(interface, reason);
     rte_pktmbuf_free(packet);
   }
-  void drop(std::span<rte_mbuf*> packets, Drop reason) noexcept {
-    count(reason, packets.size());
-    rte_pktmbuf_free_bulk(packets.data(), packets.size());
+  // Charged to no interface.
+  void drop(std::span<rte_mbuf*> frames, Drop reason) noexcept {
+    count(reason, frames.size());
+    rte_pktmbuf_free_bulk(frames.data(), frames.size());
   }
-  // For a packet that has no buffer to free.
+  // These two are for packets that have no buffer to free.
   void count(Drop reason, uint64_t packets = 1) noexcept { counts_[size_t(reason)].add(packets); }
+  void count_on(std::optional<InterfaceId> interface, Drop reason, uint64_t packets = 1) noexcept {
+    count(reason, packets);
+    if (interface) by_interface_[*interface][size_t(reason)].add(packets);
+  }
 
   uint64_t operator[](Drop reason) const noexcept { return counts_[size_t(reason)].value(); }
+  // Of every interface that has had this ID.
+  uint64_t on(InterfaceId interface, Drop reason) const noexcept {
+    return by_interface_[interface][size_t(reason)].value();
+  }
+
+  static std::optional<InterfaceId> interface_of(const rte_mbuf* packet) noexcept {
+    if (packet->port >= max_interfaces) return std::nullopt;
+    return InterfaceId(packet->port);
+  }
 
  private:
-  std::array<Counter, drop_reason_count> counts_;
+  using Counters = std::array<Counter, drop_reason_count>;
+
+  Counters counts_;
+  // On the heap, so that it does not come between its owner's hot fields.
+  std::vector<Counters> by_interface_ = std::vector<Counters>(max_interfaces);
 };
 
 }  // namespace ipoib

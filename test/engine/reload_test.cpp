@@ -2,8 +2,10 @@
 #include <fmt/core.h>
 
 #include <cstring>
+#include <nlohmann/json.hpp>
 
 #include "control/engine.hpp"
+#include "ctl/drops.hpp"
 #include "engine/site_test.hpp"
 #include "protocol/wire/ip.hpp"
 
@@ -141,6 +143,45 @@ TEST_F(Reload, ANewInterfaceDoesNotGetTheRulesOfItsIdsLastHolder) {
   site.run(100ms);
   EXPECT_GT(site.dropped(Drop::rule), 0U);
   EXPECT_TRUE(site.at_hosts.empty());
+}
+
+TEST_F(Reload, DropsAreGivenByInterfaceAndANewOneCountsFromZero) {
+  Site& site = running();
+  const std::string with_red = site.configuration() + vlan(10, "red", "198.51.100.1/24");
+  site.reload(with_red);
+  const InterfaceId id = named(site, "eth10").id();
+  const auto send_unrouted = [&](uint16_t tag, int count) {
+    for (int i = 0; i < count; ++i) site.ethernet.send(udp(Site::station(), ip("192.0.2.9")), tag);
+    site.run(100ms);
+  };
+  const auto no_route = [&] {
+    const api::Json rows = api::Json::parse(site.report("drops"));
+    return *std::find_if(rows.begin(), rows.end(),
+                         [](const api::Json& row) { return row["reason"] == "no_route"; });
+  };
+  site.run(100ms);
+  send_unrouted(10, 3);
+  send_unrouted(0, 2);
+  turn_ids_full_circle(site, with_red, id);
+  EXPECT_EQ(ctl::render_drops(api::Json::array({no_route()})),
+            "REASON    PACKETS  MEANING\n"
+            "no_route        5  No route to its destination\n"
+            "\n"
+            "INTERFACE  REASON    PACKETS\n"
+            "eth10      no_route        3\n"
+            "uplink0    no_route        2\n");
+  const InterfaceCounters& counters = site.engine().counters();
+  ASSERT_GE(counters.received(link_exit(id)).packets, 3U);
+  ASSERT_GE(counters.sent(link_exit(id)).packets, 3U);
+
+  site.reload(site.configuration() + vlan(10, "blue"));
+  ASSERT_EQ(named(site, "eth10").id(), id);
+  EXPECT_EQ(counters.received(link_exit(id)).bytes, 0U);
+  EXPECT_LT(counters.sent(link_exit(id)).packets, 3U) << "it may have announced itself";
+  site.run(100ms);
+  send_unrouted(10, 1);
+  EXPECT_EQ(no_route()["packets"], 6);
+  EXPECT_EQ(no_route()["interfaces"], (api::Json{{"uplink0", 2}, {"eth10", 1}}));
 }
 
 TEST_F(Reload, RoutesOfEveryVrfForgetARemovedInterface) {

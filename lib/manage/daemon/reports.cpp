@@ -3,7 +3,6 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "datapath/traffic_total.hpp"
 #include "manage/api/commands.hpp"
 #include "manage/doctor/running_engine.hpp"
 
@@ -28,7 +27,7 @@ std::string problem_of(const Member& member) {
   return fallback ? fallback->text() : "";
 }
 
-Json interface_row(Workers& workers, const Member& member) {
+Json interface_row(const InterfaceCounters& counters, const Member& member) {
   const Interface& interface = *member.interface;
   const Exit exit = link_exit(interface.id());
   Json addresses = Json::array();
@@ -46,8 +45,8 @@ Json interface_row(Workers& workers, const Member& member) {
   row["mtu"] = interface.mtu();
   row["host"] = member.host ? Json(name_of(member.host->kind())) : Json();
   if (member.shared) row["host"] = "shared";
-  row["rx_packets"] = received_from(workers, exit).packets;
-  row["tx_packets"] = sent_to(workers, exit).packets;
+  row["rx_packets"] = counters.received(exit).packets;
+  row["tx_packets"] = counters.sent(exit).packets;
   row["addresses"] = std::move(addresses);
   row["problem"] = text_or_null(problem_of(member));
   return row;
@@ -71,7 +70,7 @@ Json port_row(const HcaPort& port) {
 Json status(Engine& engine) {
   Json interfaces = Json::array();
   for (const Member& member : engine.topology().members()) {
-    interfaces.push_back(interface_row(engine.context().workers(), member));
+    interfaces.push_back(interface_row(engine.counters(), member));
   }
   Json ports = Json::array();
   for (const HcaPort& port : engine.topology().hca_ports()) ports.push_back(port_row(port));
@@ -300,12 +299,20 @@ Json service_tables(Engine& engine) {
 
 Json drops(Engine& engine) {
   Json rows = Json::array();
-  const auto add = [&](std::string_view reason, uint64_t packets, std::string_view meaning) {
-    if (packets != 0)
-      rows.push_back({{"reason", reason}, {"packets", packets}, {"meaning", meaning}});
-  };
   for (size_t i = 0; i < drop_reason_count; ++i) {
-    add(name_of(Drop(i)), engine.dropped(Drop(i)), meaning_of(Drop(i)));
+    const auto reason = Drop(i);
+    Json interfaces = Json::object();
+    for (const Member& member : engine.topology().members()) {
+      const uint64_t own = engine.counters().dropped(member.id, reason);
+      if (own != 0) interfaces[member.interface->name()] = own;
+    }
+    // Read last, since the workers go on and the parts must not exceed it.
+    const uint64_t packets = engine.dropped(reason);
+    if (packets == 0) continue;
+    rows.push_back({{"reason", name_of(reason)},
+                    {"packets", packets},
+                    {"meaning", meaning_of(reason)},
+                    {"interfaces", std::move(interfaces)}});
   }
   return rows;
 }
@@ -343,8 +350,8 @@ Json counters(Engine& engine) {
   const Workers& workers = engine.context().workers();
   Json interfaces = Json::array();
   for (const Member& member : engine.topology().members()) {
-    const TrafficTotal received = received_from(workers, link_exit(member.id));
-    const TrafficTotal sent = sent_to(workers, link_exit(member.id));
+    const TrafficTotal received = engine.counters().received(link_exit(member.id));
+    const TrafficTotal sent = engine.counters().sent(link_exit(member.id));
     interfaces.push_back({{"name", member.interface->name()},
                           {"state", member.interface->is_up() ? "up" : "down"},
                           {"rx_packets", received.packets},

@@ -3,7 +3,6 @@
 #include <rte_mempool.h>
 
 #include "control/engine.hpp"
-#include "datapath/traffic_total.hpp"
 
 namespace ipoib::monitoring {
 namespace {
@@ -25,7 +24,7 @@ Samples of_traffic(Engine& engine) {
   Samples samples;
   for (const Topology::Member& member : engine.topology().members()) {
     samples.push_back(
-        {{member.interface->name()}, Total(engine.context().workers(), Side(member.id)).*Field});
+        {{member.interface->name()}, (engine.counters().*Total)(Side(member.id)).*Field});
   }
   return samples;
 }
@@ -99,6 +98,18 @@ Samples dropped_packets(Engine& engine) {
   return samples;
 }
 
+Samples dropped_by_interface(Engine& engine) {
+  Samples samples;
+  samples.reserve(engine.topology().members().size() * drop_reason_count);
+  for (const Topology::Member& member : engine.topology().members()) {
+    for (size_t i = 0; i < drop_reason_count; ++i) {
+      samples.push_back({{member.interface->name(), std::string(name_of(Drop(i)))},
+                         engine.counters().dropped(member.id, Drop(i))});
+    }
+  }
+  return samples;
+}
+
 Samples route_counts(Engine& engine) {
   Samples samples;
   for (const auto& [name, vrf] : engine.topology().vrfs()) {
@@ -137,18 +148,21 @@ std::vector<Metric> make_table() {
     {"ipoib_interface_mtu_bytes", {"interface"}, "The interface's IP MTU",
      of_interfaces<[](const Interface& interface) { return interface.mtu(); }>},
     {"ipoib_receive_packets_total", {"interface"}, "Packets received from the link",
-     of_traffic<received_from, link_exit, packet_field>},
+     of_traffic<&InterfaceCounters::received, link_exit, packet_field>},
     {"ipoib_receive_bytes_total", {"interface"}, "Bytes received from the link, without link headers",
-     of_traffic<received_from, link_exit, byte_field>},
+     of_traffic<&InterfaceCounters::received, link_exit, byte_field>},
     {"ipoib_transmit_packets_total", {"interface"}, "Packets sent on the link",
-     of_traffic<sent_to, link_exit, packet_field>},
+     of_traffic<&InterfaceCounters::sent, link_exit, packet_field>},
     {"ipoib_transmit_bytes_total", {"interface"}, "Bytes sent on the link, without link headers",
-     of_traffic<sent_to, link_exit, byte_field>},
+     of_traffic<&InterfaceCounters::sent, link_exit, byte_field>},
     {"ipoib_from_host_packets_total", {"interface"}, "Packets that the host interface sent",
-     of_traffic<received_from, host_exit, packet_field>},
+     of_traffic<&InterfaceCounters::received, host_exit, packet_field>},
     {"ipoib_to_host_packets_total", {"interface"}, "Packets handed to the host interface",
-     of_traffic<sent_to, host_exit, packet_field>},
+     of_traffic<&InterfaceCounters::sent, host_exit, packet_field>},
     {"ipoib_dropped_packets_total", {"reason"}, "Dropped packets", dropped_packets},
+    {"ipoib_interface_dropped_packets_total", {"interface", "reason"},
+     "Dropped packets that came in on the interface, or that the gateway made for it",
+     dropped_by_interface},
     {"ipoib_rule_packets_total", {"rule", "action"}, "Packets that matched the rule",
      of_rules<&RuleHits::packets>},
     {"ipoib_rule_bytes_total", {"rule", "action"}, "Bytes that matched the rule",

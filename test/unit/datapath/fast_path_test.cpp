@@ -202,6 +202,13 @@ class Router {
     }
     for (size_t i = 0; i < drop_reason_count; ++i) {
       if (drops_[Drop(i)] != 0) all[std::string(name_of(Drop(i)))] = drops_[Drop(i)];
+      uint64_t charged = 0;
+      for (size_t id = 0; id < links.size(); ++id) {
+        const uint64_t own = drops_.on(id, Drop(i));
+        if (own != 0) all[fmt::format("{} on {}", name_of(Drop(i)), id)] = own;
+        charged += own;
+      }
+      EXPECT_EQ(charged, drops_[Drop(i)]) << name_of(Drop(i));
     }
     return all;
   }

@@ -40,6 +40,9 @@ TEST_F(MetricValues, CountTrafficOfAllWorkersAndDrops) {
   site.ethernet.send(udp(Site::station(), ip("203.0.113.9")));
   site.settle();
   EXPECT_EQ(value_of(site, no_route), 1);
+  const std::string by_interface = "ipoib_interface_dropped_packets_total{interface=";
+  EXPECT_EQ(value_of(site, by_interface + R"("uplink0",reason="no_route"})"), 1);
+  EXPECT_EQ(value_of(site, by_interface + R"("fabric0",reason="no_route"})"), 0);
 }
 
 TEST_F(MetricValues, CountRuleHits) {
