@@ -243,11 +243,12 @@ TEST_F(Forwarding, SynsAreClampedToTheNarrowerSide) {
 TEST_F(Forwarding, SynsAreClampedToANarrowPathAtEitherEnd) {
   Site& site = running();
   const soft::HostIndex narrow = site.add_host({.port_mtu = 1024});
-  ASSERT_TRUE(site.talks_with(narrow));
   for (const Family family : families) {
     site.at_ethernet.clear();
     site.at_hosts.clear();
+    // It is the first that the gateway hears of this address.
     site.fabric.host_send(narrow, syn(site.address_of(narrow, family), Site::station(family)));
+    site.run(100ms);
     site.ethernet.send(syn(Site::station(family), site.address_of(narrow, family)));
     site.settle();
     EXPECT_EQ(mtu_offered_by(site.at_ethernet.at(0).ip), 1020U);
@@ -260,7 +261,7 @@ TEST_F(Forwarding, ASynFromBehindSeveralRoutersFitsTheOneThatItsRepliesTake) {
   const soft::HostIndex narrow = site.add_host({.port_mtu = 1024});
   site.reload(site.configuration() +
               "[[route]]\nto = '203.0.113.0/24'\nvia = ['10.1.0.2', '10.1.0.3']\n");
-  site.run(2s);
+  ASSERT_TRUE(site.talks_with(narrow));
   std::set<size_t> seen;
   for (uint16_t port = 1; port <= 20; ++port) {
     site.at_ethernet.clear();
