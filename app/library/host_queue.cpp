@@ -31,8 +31,8 @@ unsigned HostQueue::send(InterfaceId /*interface*/, Burst packets,
 
 void HostQueue::send(rte_mbuf* packet) noexcept {
   const std::optional<Family> family = family_of(first_segment(packet));
-  if (!family) return context_.drops->drop(packet, Drop::bad_ip_header);
-  if (room() == 0) return context_.drops->drop(packet, Drop::send_queue_full);
+  if (!family) return context_.drops->drop(packet, Drop::bad_ip_header, interface_);
+  if (room() == 0) return context_.drops->drop(packet, Drop::send_queue_full, interface_);
   packet->port = interface_;
   packet->packet_type = kind_of(ether_type_of(*family));
   waiting_[pushed_++ % capacity] = packet;
@@ -45,7 +45,7 @@ void HostQueue::decline(rte_mbuf* packet) noexcept {
   };
   const std::optional<Echo> echo = Echo::parse(first_segment(packet));
   if (!echo || echo->is_reply || dpdk_ipoib::came_to_group(packet) || !is_ours(echo->destination)) {
-    return context_.drops->drop(packet, Drop::no_host_interface);
+    return context_.drops->drop(packet, Drop::no_host_interface, interface_);
   }
   truncate(packet, echo->reply().write(first_segment(packet)));
   send(packet);

@@ -50,7 +50,13 @@ class EthdevQueue : public Queue {
   PacketMask send_by(uint16_t port, PacketBurst& burst) noexcept {
     const PacketMask framed = framer_.prepend(burst, context_, limits_);
     const Burst frames(burst.mbufs.data(), std::popcount(framed));
-    return first_of(framed, transmit(port, index_, frames, *context_.drops));
+    const unsigned taken = rte_eth_tx_burst(port, index_, frames.data(), frames.size());
+    if (taken == frames.size()) [[likely]]
+      return framed;
+    const PacketMask sent = first_of(framed, taken);
+    burst.count_dropped(framed ^ sent, *context_.drops, Drop::send_queue_full);
+    free_packets(frames.subspan(taken));
+    return sent;
   }
 
   void send_nothing() noexcept {

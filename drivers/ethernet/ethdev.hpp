@@ -77,13 +77,4 @@ class Ethdev : Pinned {
   uint64_t owner_ = 0;
 };
 
-// Returns how many frames the device took, and drops the rest.
-inline unsigned transmit(uint16_t port, uint16_t queue, Burst frames, Drops& drops) noexcept {
-  const unsigned sent = rte_eth_tx_burst(port, queue, frames.data(), frames.size());
-  if (sent < frames.size()) [[unlikely]] {
-    drops.drop(frames.subspan(sent), Drop::send_queue_full);
-  }
-  return sent;
-}
-
 }  // namespace ipoib

@@ -167,8 +167,9 @@ void Framer::strip(PacketBurst& burst, const QueueContext& context) const noexce
 
 bool Framer::strip_any(rte_mbuf* frame, Drops& drops) const noexcept {
   const uint64_t mac = mac_word_.load(std::memory_order_relaxed);
+  std::optional<InterfaceId> known;
   const auto refuse = [&](Drop reason) {
-    drops.drop(frame, reason);
+    drops.drop(frame, reason, known);
     return false;
   };
   if (frame->data_len < header_size) return refuse(Drop::truncated_frame);
@@ -187,6 +188,7 @@ bool Framer::strip_any(rte_mbuf* frame, Drops& drops) const noexcept {
   }
   const uint16_t interface = interface_of_vlan_[tag & vlan_mask].load(std::memory_order_acquire);
   if (interface == absent) return refuse(Drop::unknown_vlan);
+  known = InterfaceId(interface);
   const uint32_t kind = kind_of(EtherType{uint16_t{load<Be16>(data + header - sizeof(Be16))}});
   if (kind == 0) return refuse(Drop::unknown_ether_type);
 

@@ -55,7 +55,8 @@ class PacketQueue final : public Queue {
         sent += taken;
         done += taken;
       } else {
-        context_.drops->count(reason_for_socket_error(errno));
+        burst.count_dropped(first_of(framed, done + 1) ^ first_of(framed, done), *context_.drops,
+                            reason_for_socket_error(errno));
         ++done;
       }
     }

@@ -35,14 +35,16 @@ void put(Checksum& sum, uint8_t* field, const auto& value) noexcept {
 
 void Gso::begin(MutableBytes bytes) noexcept {
   if (bytes.size() < sizeof(VnetHeader) + ip_start) {
-    return context_.drops->count(Drop::truncated_frame);
+    return context_.drops->count_on(interface_, Drop::truncated_frame);
   }
   const MutableBytes frame = bytes.subspan(sizeof(VnetHeader));
   plan(load<VnetHeader>(bytes.data()), frame, frame.size());
 }
 
 void Gso::begin(const VnetHeader& request, rte_mbuf* frame) noexcept {
-  if (frame->data_len < ip_start) return context_.drops->drop(frame, Drop::truncated_frame);
+  if (frame->data_len < ip_start) {
+    return context_.drops->drop(frame, Drop::truncated_frame, interface_);
+  }
   buffers_ = frame;
   plan(request, first_segment(frame), frame->pkt_len);
 }
@@ -60,7 +62,7 @@ void Gso::plan(const VnetHeader& request, MutableBytes front, size_t length) noe
   if (request_.segmentation == VnetHeader::none ? finish_checksum() : plan_segments()) {
     unread_ = front_.subspan(headers_size_);
   } else {
-    context_.drops->count(Drop::bad_host_offload);
+    context_.drops->count_on(interface_, Drop::bad_host_offload);
     end();
   }
 }
@@ -136,7 +138,7 @@ unsigned Gso::take(Burst out) noexcept {
     if (rte_mbuf* frame = is_finished ? std::exchange(buffers_, nullptr) : make_segment(size)) {
       out[count++] = frame;
     } else {
-      context_.drops->count(Drop::no_buffer);
+      context_.drops->count_on(interface_, Drop::no_buffer);
     }
     done_ += size;
     ++segments_done_;

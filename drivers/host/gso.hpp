@@ -12,7 +12,9 @@ class Gso : Pinned {
   // Holds the longest IP packet and its headers, with room to notice a longer one.
   using Buffer = std::array<uint8_t, 65536 + 128>;
 
-  explicit Gso(QueueContext context) : context_(context) {}
+  // Its drops are charged to `interface`.
+  explicit Gso(QueueContext context, std::optional<InterfaceId> interface = {})
+      : context_(context), interface_(interface) {}
   ~Gso() { rte_pktmbuf_free(buffers_); }
 
   bool is_empty() const noexcept { return length_ == 0; }
@@ -39,6 +41,7 @@ class Gso : Pinned {
   void rewrite_transport(uint8_t* header, size_t payload_size, Checksum payload) const noexcept;
 
   QueueContext context_;
+  std::optional<InterfaceId> interface_;
   VnetHeader request_;
   rte_mbuf* buffers_ = nullptr;  // the frame, if it came in mbufs
   MutableBytes front_;           // all of the frame, or what its first mbuf holds

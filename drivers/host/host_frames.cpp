@@ -9,14 +9,14 @@ unsigned strip_host_frames(Burst frames, InterfaceId interface, Drops& drops) no
   unsigned kept = 0;
   for (rte_mbuf* frame : frames) {
     if (frame->data_len < sizeof(EthernetHeader)) {
-      drops.drop(frame, Drop::truncated_frame);
+      drops.drop(frame, Drop::truncated_frame, interface);
       continue;
     }
     const uint8_t* const header = data_of(frame);
     const uint16_t type = load<Be16>(header + offsetof(EthernetHeader, ether_type));
     const uint32_t kind = kind_of(EtherType{type});
     if (kind != kind_ipv4 && kind != kind_ipv6) {
-      drops.drop(frame, Drop::unknown_ether_type);
+      drops.drop(frame, Drop::unknown_ether_type, interface);
       continue;
     }
     rte_pktmbuf_adj(frame, sizeof(EthernetHeader));

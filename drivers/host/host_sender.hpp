@@ -25,7 +25,7 @@ class HostSender : Pinned {
         kept_[kept_count_++] = frame;
       } else {
         const unsigned lost = packets_in({&frame, 1});
-        drops.count(Drop::send_queue_full, lost);
+        drops.count_on(Drops::interface_of(frame), Drop::send_queue_full, lost);
         packets -= lost;
         rte_pktmbuf_free(frame);
       }

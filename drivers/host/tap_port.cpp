@@ -36,7 +36,7 @@ class TapQueue final : public MbufQueue {
         mac_(settings.mac),
         drops_(*context.drops),
         pacer_(rte_get_tsc_hz()),
-        gso_(context) {}
+        gso_(context, settings.interface) {}
 
   unsigned receive(rte_mbuf** packets) noexcept override {
     const uint64_t now = rte_rdtsc();
@@ -80,7 +80,7 @@ class TapQueue final : public MbufQueue {
   unsigned write_run(Run& run) noexcept {
     const rte_mbuf* first = run.packets[0];
     if (first->nb_segs > most_tap_segments) {
-      drops_.count(Drop::too_many_segments);
+      drops_.count_on(interface_, Drop::too_many_segments);
       return 0;
     }
     struct {
@@ -98,7 +98,7 @@ class TapQueue final : public MbufQueue {
       }
     }
     if (writev(fd_, parts.data(), used) >= 0) return run.count;
-    drops_.count(reason_for(errno), run.count);
+    drops_.count_on(interface_, reason_for(errno), run.count);
     return 0;
   }
 

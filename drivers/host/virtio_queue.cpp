@@ -51,7 +51,7 @@ VirtioQueue::VirtioQueue(RxInterrupt::Port& port, uint16_t index, const HostSett
       header_pool_(header_pool),
       sender_(port.id, index),
       interrupt_(port, index),
-      gso_(context) {}
+      gso_(context, settings.interface) {}
 
 VirtioQueue::~VirtioQueue() { rte_pktmbuf_free_bulk(waiting_.data(), waiting_.size()); }
 
@@ -114,6 +114,7 @@ rte_mbuf* VirtioQueue::chain(const Run& run) noexcept {
     last = last->next = packet;
   }
   frame->nb_segs += run.count;
+  frame->port = packets[0]->port;
   prepend_header(frame);
   ask_for(run.request, frame);
   return frame;

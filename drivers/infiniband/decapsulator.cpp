@@ -19,7 +19,8 @@ PacketMask Decapsulator::take_others(PacketBurst& burst, const Arrivals& arrival
     const std::optional<Drop> reason = take_any(burst, i, arrivals, ring);
     if (!reason) continue;
     dropped |= only_packet(i);
-    drops_.count(*reason);
+    const QueuePair* const pair = pairs_.find(arrivals.qpns[i]);
+    pair != nullptr ? drops_.count_on(pair->interface(), *reason) : drops_.count(*reason);
     if ((arrivals.lent & only_packet(i)) == 0) rte_pktmbuf_free(burst.mbufs[i]);
   }
   return dropped;

@@ -33,7 +33,7 @@ PacketMask XdpQueue::send(PacketBurst& burst) noexcept {
   const PacketMask framed = framer_.prepend(burst, context_, {UINT16_MAX});
   const Burst frames(burst.mbufs.data(), std::popcount(framed));
   const unsigned posted = sockets_[0]->post(frames);
-  context_.drops->count(Drop::send_queue_full, frames.size() - posted);
+  burst.count_dropped(framed ^ first_of(framed, posted), *context_.drops, Drop::send_queue_full);
   free_packets(frames);
   return first_of(framed, posted - std::min(posted, flush()));
 }

@@ -316,9 +316,16 @@ void Topology::remove_unused_ports() {
       return m.ipoib != nullptr && std::ranges::count(m.ipoib->ports(), &port) != 0;
     });
   });
-  nic_ports_.remove_if([&](const NicPort& nic) {
-    return is_unused(
-        [&](const Member& m) { return m.ethernet != nullptr && &m.ethernet->nic() == &nic; });
+  nic_ports_.remove_if([&](NicPort& nic) {
+    const auto is_user = [&](const Member& m) {
+      return m.ethernet != nullptr && &m.ethernet->nic() == &nic;
+    };
+    if (!is_unused(is_user)) return false;
+    // The totals must keep what the device lost.
+    for (size_t i = 0; i < drop_reason_count; ++i) {
+      context_.drops().count(Drop(i), nic.lost(Drop(i)));
+    }
+    return true;
   });
 }
 

@@ -150,7 +150,7 @@ void Egress::discard_handoffs() noexcept {
   HandedOffBurst room;
   while (rte_ring_empty(handoff_rings_[worker_].ring.get()) == 0) {
     for (const HandedOff& item : take(handoff_rings_[worker_].ring.get(), room)) {
-      drops_.drop(item.packet.mbuf, Drop::shutdown);
+      drops_.drop(item.packet.mbuf, Drop::shutdown, item.packet.in);
     }
   }
 }

@@ -184,6 +184,29 @@ TEST_F(Reload, DropsAreGivenByInterfaceAndANewOneCountsFromZero) {
   EXPECT_EQ(no_route()["interfaces"], (api::Json{{"uplink0", 2}, {"eth10", 1}}));
 }
 
+TEST_F(Reload, ADriversDropsAreChargedToTheInterfaceThatThePacketCameIn) {
+  Site& site = running({.with_storage = true, .full_size = true, .more = vlan(10)});
+  const soft::HostIndex stored = site.add_host({.pkey = Site::storage});
+  ASSERT_TRUE(site.talks_with(stored));
+  const auto dropped = [&](std::string_view name, Drop reason) {
+    return site.engine().counters().dropped(named(site, name).id(), reason);
+  };
+  Packet frame(64);
+  store(frame.data(), EthernetHeader{MacAddress::broadcast(), {{2}}, uint16_t(EtherType::vlan)});
+  store(&frame[sizeof(EthernetHeader)], std::array<Be16, 2>{10, 0x88b5});
+  site.ethernet.send_frame(frame);
+  site.settle();
+  EXPECT_EQ(dropped("eth10", Drop::unknown_ether_type), 1U);
+
+  // Nobody takes frames off the Ethernet.
+  for (int i = 0; i < 5000 && site.dropped(Drop::send_queue_full) < 10; ++i) {
+    site.fabric.host_send(stored, udp(site.address_of(stored), Site::station()));
+    site.fabric.advance(site.now());
+    site.engine().context().workers().turn();
+  }
+  EXPECT_EQ(dropped("storage", Drop::send_queue_full), 10U);
+}
+
 TEST_F(Reload, RoutesOfEveryVrfForgetARemovedInterface) {
   Site& site = running({.more = vlan(10, "red", "10.7.0.1/24") + vlan(11, "red", "10.8.0.1/24")});
   const std::string with_blue = site.configuration() + vlan(20, "blue", "10.9.0.1/24");

@@ -12,7 +12,8 @@ void Injector::inject(size_t worker, const Injection& injection) {
 void Injector::send(size_t worker, InterfaceId interface, EtherType type, Bytes payload,
                     NextHop hop) {
   rte_mbuf* packet = make_packet(payload, pools_.for_control_frame());
-  if (packet == nullptr) return drops_.count(Drop::no_buffer);
+  if (packet == nullptr) return drops_.count_on(interface, Drop::no_buffer);
+  packet->port = interface;
   packet->packet_type = kind_of(type);
   Policer::expect_answer(tables_, interface, type, payload);
   ++frames_sent_;
@@ -22,7 +23,7 @@ void Injector::send(size_t worker, InterfaceId interface, EtherType type, Bytes 
 void Injector::originate(InterfaceId interface, Bytes ip_packet, Injection::Action action) {
   // Not from the reserve pool: this packet may be held for ARP, which needs those buffers.
   rte_mbuf* packet = make_packet(ip_packet, pools_.general(0));
-  if (packet == nullptr) return drops_.count(Drop::no_buffer);
+  if (packet == nullptr) return drops_.count_on(interface, Drop::no_buffer);
   ++frames_sent_;
   packet->port = interface;
   packet->packet_type = (ip_packet[0] >> 4 == 4 ? kind_ipv4 : kind_ipv6) | kind_originated;

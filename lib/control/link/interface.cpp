@@ -129,7 +129,7 @@ void Interface::on_neighbour_message(const NeighbourMessage& message) {
   const Bytes bytes = Bytes(message.bytes).first(message.length);
   if (!(message.is_arp ? resolver_.on_arp(bytes, context_.now())
                        : resolver_.on_nd(bytes, context_.now()))) {
-    context_.drops().count(Drop::bad_neighbour_message);
+    context_.drops().count_on(id(), Drop::bad_neighbour_message);
   }
 }
 

@@ -233,7 +233,7 @@ Outlet IpoibInterface::outlet_for(size_t worker) const noexcept {
 }
 
 void IpoibInterface::send_frame(const neighbour::Frame& frame) {
-  if (!link_) return context().drops().count(Drop::link_down);
+  if (!link_) return context().drops().count_on(id(), Drop::link_down);
   if (const auto* group = std::get_if<IpAddress>(&frame.destination)) {
     return link_->multicast.send(frame, *group);
   }

@@ -28,7 +28,7 @@ void Multicast::resolve(const IpAddress& group) {
 }
 
 void Multicast::send(const neighbour::Frame& frame, const IpAddress& group) {
-  outlets_[mgid_of(group)].frames.add(context_.drops, frame, multicast_qpn);
+  outlets_[mgid_of(group)].frames.add(context_, frame, multicast_qpn);
   offer(mgid_of(group),
         frame.is_solicitation ? fabric::Purpose::solicitation : fabric::Purpose::data);
 }
@@ -78,12 +78,12 @@ void Multicast::close(const Gid& mgid) {
   for (const IpAddress& address : found->second.addresses) {
     context_.interface.next_hops().fail(address, Drop::no_group);
   }
-  found->second.frames.drop(context_.drops, Drop::no_group);
+  found->second.frames.drop(context_, Drop::no_group);
   outlets_.erase(found);
 }
 
 void Multicast::drop_waiting_frames() {
-  for (auto& [mgid, group] : outlets_) group.frames.drop(context_.drops, Drop::no_group);
+  for (auto& [mgid, group] : outlets_) group.frames.drop(context_, Drop::no_group);
 }
 
 void Multicast::group_joined(const Gid& mgid, const McMemberRecord& record, bool receives,

@@ -81,9 +81,9 @@ void Peers::linger(const Gid& gid, Peer& peer) {
 
 void Peers::send(const neighbour::Frame& frame, const IpoibAddress& to) {
   Peer* peer = find_or_add(to.gid);
-  if (peer == nullptr) return context_.drops.count(Drop::no_path);
+  if (peer == nullptr) return context_.drops.count_on(context_.interface.id(), Drop::no_path);
   linger(to.gid, *peer);
-  peer->frames.add(context_.drops, frame, to.qpn);
+  peer->frames.add(context_, frame, to.qpn);
   if (is_reachable(to.gid, *peer)) {
     peer->frames.send(context_.injector, context_.interface.id(), peer->slot->index(), peer->mtu);
   }
@@ -119,7 +119,7 @@ void Peers::path_failed(const Gid& gid, std::string_view cause, Instant now) {
   for (const IpAddress& address : peer.addresses) {
     context_.interface.next_hops().fail(address, Drop::no_path);
   }
-  peer.frames.drop(context_.drops, Drop::no_path);
+  peer.frames.drop(context_, Drop::no_path);
   peer.slot.reset();
   if (transport_ != nullptr && std::exchange(peer.lid, Lid{}) != Lid{}) {
     transport_->on_path_changed(gid);
@@ -145,7 +145,7 @@ void Peers::publish_all() {
 }
 
 void Peers::drop_waiting_frames() {
-  for (auto& [gid, peer] : peers_) peer.frames.drop(context_.drops, Drop::no_path);
+  for (auto& [gid, peer] : peers_) peer.frames.drop(context_, Drop::no_path);
 }
 
 void Peers::on_lid_sample(const IpAddress& source, Lid lid) {
@@ -171,7 +171,7 @@ void Peers::advance() {
         found->second.needed_until > now) {
       continue;
     }
-    found->second.frames.drop(context_.drops, Drop::no_path);
+    found->second.frames.drop(context_, Drop::no_path);
     paths_.release(found->first);
     peers_.erase(found);
   }

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "control/link/injector.hpp"
+#include "control/link/link_context.hpp"
 #include "protocol/neighbour/listener.hpp"
 
 namespace ipoib {
@@ -11,9 +12,9 @@ namespace ipoib {
 // the SA does not use up the buffers that neighbours with paths need.
 class WaitingFrames {
  public:
-  void add(Drops& drops, const neighbour::Frame& frame, Qpn to) {
+  void add(const LinkContext& link, const neighbour::Frame& frame, Qpn to) {
     if (frames_.size() == capacity) {
-      drops.count(Drop::hold_queue_full);
+      link.drops.count_on(link.interface.id(), Drop::hold_queue_full);
       frames_.erase(frames_.begin());
     }
     frames_.push_back(
@@ -27,7 +28,9 @@ class WaitingFrames {
     }
   }
 
-  void drop(Drops& drops, Drop reason) { drops.count(reason, std::exchange(frames_, {}).size()); }
+  void drop(const LinkContext& link, Drop reason) {
+    link.drops.count_on(link.interface.id(), reason, std::exchange(frames_, {}).size());
+  }
 
  private:
   static constexpr size_t capacity = 8;

@@ -73,13 +73,13 @@ void MulticastProxy::send(const Interface& interface, const MembershipMessage& m
 
 void MulticastProxy::on_message(const Interface& interface, Bytes packet) {
   const auto message = MembershipMessage::parse(packet);
-  if (!message) return drops_.count(Drop::bad_membership_message);
+  if (!message) return drops_.count_on(interface.id(), Drop::bad_membership_message);
   const Family family = message->source.family();
   if (&interface == &upstream_) reporters_.at(size_t(family)).on_message(*message, now_);
   for (Downstream& link : downstream_) {
     if (&link.interface != &interface || link.family != family) continue;
     if (!link.querier.on_message(*message, now_)) {
-      drops_.count(Drop::membership_table_full);
+      drops_.count_on(interface.id(), Drop::membership_table_full);
     }
   }
 }

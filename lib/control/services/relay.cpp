@@ -14,20 +14,21 @@ Relay::Relay(Context& context, Topology& topology, const config::DhcpRelay& sett
 
 void Relay::on_request(const DhcpMessage& message) {
   const auto own = interface_.preferred_address(Family::ipv4);
-  if (!own) return drops_.count(Drop::dhcp_no_address);
+  if (!own) return drops_.count_on(interface_.id(), Drop::dhcp_no_address);
   carry_out(agent_.on_request(message, *own, now_), Injection::Action::route);
 }
 
 void Relay::on_reply(const DhcpMessage& message, const IpAddress& source,
                      const Interface& arrived_on) {
-  if (arrived_on.is_isolated_from(interface_)) return drops_.count(Drop::partition_isolation);
+  if (arrived_on.is_isolated_from(interface_))
+    return drops_.count_on(arrived_on.id(), Drop::partition_isolation);
   carry_out(agent_.on_reply(message, source, now_), Injection::Action::send_on_link);
 }
 
 void Relay::carry_out(const Agent::Outcome& outcome, Injection::Action action) {
   if (const auto* refusal = std::get_if<Agent::Refusal>(&outcome)) {
     constexpr std::array reasons{Drop::dhcp_loop, Drop::dhcp_stray_reply, Drop::dhcp_rate_limit};
-    return drops_.count(reasons.at(size_t(*refusal)));
+    return drops_.count_on(interface_.id(), reasons.at(size_t(*refusal)));
   }
   for (const auto& [packet, mac] : std::get<std::vector<Agent::Datagram>>(outcome)) {
     if (mac) {

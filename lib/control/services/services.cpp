@@ -126,7 +126,7 @@ bool Services::read_punts(PuntRings& rings) {
 
 void Services::on_dhcp(const Interface& interface, Bytes packet) {
   const auto message = DhcpMessage::parse(packet);
-  if (!message) return context_.drops().count(Drop::bad_dhcp_message);
+  if (!message) return context_.drops().count_on(interface.id(), Drop::bad_dhcp_message);
   if (message->header.operation == DhcpHeader::request) {
     Relay* relay = roles_[interface.id()].relay;
     return relay != nullptr ? relay->on_request(*message) : context_.drops().count(Drop::shutdown);
@@ -141,7 +141,7 @@ void Services::on_dhcp(const Interface& interface, Bytes packet) {
     relay.on_reply(*message, source_of(packet), interface);
     is_ours = true;
   }
-  if (!is_ours) context_.drops().count(Drop::dhcp_stray_reply);
+  if (!is_ours) context_.drops().count_on(interface.id(), Drop::dhcp_stray_reply);
 }
 
 void Services::on_neighbour_message(const Interface& interface, const NeighbourMessage& message) {

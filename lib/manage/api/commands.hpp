@@ -51,7 +51,7 @@ inline constexpr std::array commands{
     CommandInfo{Command::services, "services",
                 "Proxied hosts, DHCP relays and multicast listeners"},
     CommandInfo{Command::rules, "rules", "The rules, and how many packets each has matched"},
-    CommandInfo{Command::drops, "drops", "Dropped packets, by reason"},
+    CommandInfo{Command::drops, "drops", "Dropped packets, by reason and by interface"},
     CommandInfo{Command::workers, "workers", "Each worker core's load"},
     CommandInfo{Command::explain, "explain", "What would become of a packet, and why"},
     CommandInfo{Command::trace, "trace", "Follow the next packets through the stages"},
