@@ -1,6 +1,15 @@
 #include "datapath/worker.hpp"
 
 namespace ipoib {
+namespace {
+
+uint64_t total_of(const Drops& drops) noexcept {
+  uint64_t total = 0;
+  for (size_t reason = 0; reason < drop_reason_count; ++reason) total += drops[Drop(reason)];
+  return total;
+}
+
+}  // namespace
 
 Worker::Worker(unsigned index, Tables& tables, std::span<const HandoffRing> handoff_rings,
                ControlBell& bell)
@@ -31,7 +40,9 @@ Worker::Awakening Worker::sleep(Duration idle, int also) noexcept {
   const size_t other = sleep_.wake_on(also);
   own_bell_.listen();
   for (const Source& source : sources_) source.queue->before_sleep(sleep_);
-  const bool worked = poll_and_inject() != 0;
+  // A queue that dropped a whole burst may hold more, for which no interrupt will come.
+  const uint64_t dropped = total_of(drops_);
+  const bool worked = poll_and_inject() != 0 || total_of(drops_) != dropped;
   if (!worked && is_done()) sleep_.wait();
   for (const Source& source : sources_) source.queue->after_sleep(sleep_);
   own_bell_.stop_listening(sleep_.what_happened(bell) != 0);

@@ -9,6 +9,12 @@
 #include "base/error.hpp"
 
 namespace ipoib {
+namespace {
+
+// By default a thread's timers may be 50 microseconds late, which is longer than some rings last.
+void reduce_timer_slack() { prctl(PR_SET_TIMERSLACK, 1000); }
+
+}  // namespace
 
 Workers::Workers(const Settings& settings, Tables& tables)
     : application_(settings.application), inline_(settings.lcores.empty()), bell_(inline_) {
@@ -19,6 +25,7 @@ Workers::Workers(const Settings& settings, Tables& tables)
   for (size_t i = 0; i < settings.count(); ++i) {
     members_.push_back(std::make_unique<Member>(*this, i, settings.lcore_of(i), tables));
   }
+  if (inline_ && application_ == nullptr) reduce_timer_slack();
   if (inline_) return;
   for (const auto& member : members_) {
     member->running.store(true);
@@ -35,8 +42,7 @@ unsigned Workers::Settings::lcore_of(size_t worker) const {
 
 int Workers::work(void* member) {
   Member& self = *static_cast<Member*>(member);
-  // By default a timer may be 50 microseconds late, which is longer than some rings last.
-  prctl(PR_SET_TIMERSLACK, 1000);
+  reduce_timer_slack();
   while (self.running.load() && !self.workers.stopping_.load(std::memory_order_relaxed)) {
     self.workers.turn_or_sleep(self.worker.index());
   }
