@@ -2,13 +2,37 @@
 
 #include <algorithm>
 
+#include "infiniband/soft/evict.hpp"
 #include "infiniband/soft/switch.hpp"
 
 namespace ipoib::hca::soft {
+namespace {
+
+constexpr uint32_t header_bytes = sizeof(IpoibHeader) + 64;
+
+// False unless the QP receives into rings.
+bool begin_batch(Qp& qp, uint32_t count) noexcept {
+  ReceiveQueue& queue = qp.receives();
+  Cq& cq = qp.receive_completions();
+  if (!queue.ring || !cq.ring) return false;
+  const std::lock_guard hold_queue(queue.lock);
+  const std::lock_guard hold_cq(cq.lock);
+  queue.ring->prefetch(count, qp.is_reliable() ? 0 : grh_size, header_bytes);
+  cq.ring->begin_batch(count);
+  return true;
+}
+
+void end_batch(Cq& cq, Writes writes) noexcept {
+  const std::lock_guard hold(cq.lock);
+  const void* const first = cq.ring->end_batch();
+  if (first != nullptr && writes == Writes::evicted) evict(first, sizeof(mlx5_cqe64));
+}
+
+}  // namespace
 
 Generator::Generator(const Source& source)
     : order(source.order),
-      most_copied(source.headers_only ? sizeof(IpoibHeader) + 64 : UINT32_MAX),
+      most_copied(source.headers_only ? header_bytes : UINT32_MAX),
       writes(source.cold ? Writes::evicted : Writes::payload),
       remaining(source.limit) {
   for (const Datagram& datagram : source.datagrams) {
@@ -28,9 +52,11 @@ uint32_t generate(Cq& cq, uint32_t count) noexcept {
   const Device& device = device_of(owner);
   if (!owner.generator || device.vanished || !device.port.is_active()) return 0;
   Generator& generator = *owner.generator;
+  count = uint32_t(std::min<uint64_t>(count, generator.remaining));
+  const bool is_batch = device.subnet.is_stepped && count != 0 && begin_batch(owner, count);
 
   uint32_t done = 0;
-  for (; done < std::min<uint64_t>(count, generator.remaining) && !cq.broken; ++done) {
+  for (; done < count && !cq.broken; ++done) {
     const Generator::Entry& entry = generator.entries[generator.order[generator.next]];
     Qp* qp = entry.destination == Qpn{} ? &owner : find_qp(device.port, entry.destination);
     if (qp == nullptr || !qp->can_receive() || qp->pkey() == Pkey{}) break;
@@ -43,6 +69,7 @@ uint32_t generate(Cq& cq, uint32_t count) noexcept {
     }
     if (++generator.next == generator.order.size()) generator.next = 0;
   }
+  if (is_batch) end_batch(cq, generator.writes);
   generator.remaining -= done;
   owner.generated.add(done);
   return done;

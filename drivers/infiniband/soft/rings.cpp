@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace ipoib::hca::soft {
 namespace {
@@ -13,6 +14,19 @@ constexpr uint32_t av_has_grh = 1U << 30;
 
 uint32_t read_record(__be32* record) noexcept {
   return be32toh(std::atomic_ref(*record).load(std::memory_order_acquire));
+}
+
+void hand_over(uint8_t* cqe, uint8_t last_byte) noexcept {
+  std::atomic_ref(cqe[offsetof(mlx5_cqe64, op_own)]).store(last_byte, std::memory_order_release);
+}
+
+void prefetch_for_writing(uintptr_t address) noexcept {
+#ifdef __x86_64__
+  // For DPDK's baseline CPU the builtin only prefetches for reading.
+  asm volatile("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 1);
+#endif
 }
 
 ibv_sge pointer_at(const uint8_t* segment) noexcept {
@@ -62,6 +76,27 @@ uint32_t CqeWriter::unread() const noexcept {
   return (produced_ - read_record(ring_.record)) & 0xffffff;
 }
 
+bool CqeWriter::is_full() noexcept {
+  if (room_ == 0) room_ = ring_.count - std::min(ring_.count, unread());
+  return room_ == 0;
+}
+
+uint8_t* CqeWriter::cqe(uint32_t position) const noexcept {
+  return ring_.entries + size_t{(position & (ring_.count - 1)) + 1} * ring_.entry_size -
+         sizeof(mlx5_cqe64);
+}
+
+void CqeWriter::begin_batch(uint32_t most) noexcept {
+  withholds_next_ = true;
+  for (uint32_t i = 0; i < most; ++i) prefetch_for_writing(uintptr_t(cqe(produced_ + i)));
+}
+
+const void* CqeWriter::end_batch() noexcept {
+  withholds_next_ = false;
+  if (withheld_ != nullptr) hand_over(withheld_, withheld_last_);
+  return std::exchange(withheld_, nullptr);
+}
+
 const void* CqeWriter::write(const ibv_wc& completion, bool of_send, uint32_t user_index,
                              const Message* scattered) noexcept {
   // What an adapter leaves undefined is all ones, so that nobody comes to rely on it.
@@ -83,8 +118,8 @@ const void* CqeWriter::write(const ibv_wc& completion, bool of_send, uint32_t us
     entry.byte_cnt = htobe32(completion.byte_len);
   }
 
-  uint8_t* const place =
-      ring_.entries + size_t{(produced_ & (ring_.count - 1)) + 1} * ring_.entry_size - sizeof entry;
+  uint8_t* const place = cqe(produced_);
+  --room_;
   std::memcpy(place, &entry, offsetof(mlx5_cqe64, op_own));
   if (scattered != nullptr) {
     const bool is_short = scattered->length <= sizeof entry / 2;
@@ -92,7 +127,12 @@ const void* CqeWriter::write(const ibv_wc& completion, bool of_send, uint32_t us
     last |= is_short ? MLX5_INLINE_SCATTER_32 : MLX5_INLINE_SCATTER_64;
   }
   last |= (produced_++ & ring_.count) != 0 ? 1 : 0;
-  std::atomic_ref(place[offsetof(mlx5_cqe64, op_own)]).store(last, std::memory_order_release);
+  if (std::exchange(withholds_next_, false)) {
+    withheld_ = place;
+    withheld_last_ = last;
+  } else {
+    hand_over(place, last);
+  }
   return place;
 }
 
@@ -108,11 +148,32 @@ SrqRing SrqReader::lay_out(RingMemory& memory, uint32_t depth, uint32_t segments
 
 uint16_t SrqReader::unfetched() const noexcept { return read_record(ring_.record) - consumed_; }
 
+bool SrqReader::can_fetch() noexcept {
+  if (posted_ == consumed_) posted_ = uint16_t(read_record(ring_.record));
+  return posted_ != consumed_;
+}
+
+uint16_t SrqReader::link_of(uint32_t index) const noexcept {
+  return be16toh(load<mlx5_wqe_srq_next_seg>(wqe(index)).next_wqe_index);
+}
+
+void SrqReader::prefetch(uint32_t count, uint32_t offset, uint32_t length) const noexcept {
+  count = std::min<uint32_t>(count, unfetched());
+  // WQEs are mostly linked in order.
+  for (uint32_t i = 0; i < count; ++i) __builtin_prefetch(wqe((next_ + i) & ring_.tail));
+  for (uint32_t index = next_; count != 0 && index <= ring_.tail; --count, index = link_of(index)) {
+    const uintptr_t start = pointer_at(wqe(index) + unit_bytes).addr + offset;
+    for (uintptr_t line = start / 64; line <= (start + length - 1) / 64; ++line) {
+      prefetch_for_writing(line * 64);
+    }
+  }
+}
+
 const ibv_sge* SrqReader::take(MisuseLog& misuses) noexcept {
   // The link is read with the WQE, so it must be valid by the time that the WQE is posted.
-  for (; fetched_count_ < lookahead_ && unfetched() != 0; ++consumed_) {
+  for (; fetched_count_ < lookahead_ && can_fetch(); ++consumed_) {
     fetched_[fetched_count_++] = next_;
-    next_ = be16toh(load<mlx5_wqe_srq_next_seg>(wqe(next_)).next_wqe_index);
+    next_ = link_of(next_);
     if (next_ > ring_.tail ||
         std::ranges::count(std::span(fetched_).first(fetched_count_), next_) != 0) {
       misuses.add("an SRQ's link to WQE {} is out of range, or leads to a posted one", next_);

@@ -42,7 +42,12 @@ class CqeWriter {
 
   uint32_t unread() const noexcept;
   uint32_t produced() const noexcept { return produced_; }
-  bool is_full() const noexcept { return unread() >= ring_.count; }
+  // Before each write().
+  bool is_full() noexcept;
+  // The CQEs between these two become visible together. A worker on another core would otherwise
+  // take each cache line just before it is written. The second returns the first CQE, if any.
+  void begin_batch(uint32_t most) noexcept;
+  const void* end_batch() noexcept;
   // The longest message of a connection that goes in the CQE, and not in its buffer.
   uint32_t scatter_limit() const noexcept { return ring_.entry_size / 2; }
   // `wr_id` is the WQE's index. Returns the CQE.
@@ -50,8 +55,14 @@ class CqeWriter {
                     const Message* scattered) noexcept;
 
  private:
+  uint8_t* cqe(uint32_t position) const noexcept;
+
   CqRing ring_;
   uint32_t produced_ = 0;
+  uint32_t room_ = 0;  // when the record was last read, less what has been written since
+  bool withholds_next_ = false;
+  uint8_t* withheld_ = nullptr;  // a CQE that lacks only its last byte
+  uint8_t withheld_last_ = 0;
 };
 
 class SrqReader {
@@ -65,9 +76,14 @@ class SrqReader {
   uint32_t available() const noexcept { return unfetched() + fetched_count_; }
   // As ReceiveQueue::take().
   const ibv_sge* take(MisuseLog& misuses) noexcept;
+  // Those bytes of the next buffers. A thread that plays the adapter for another core could not
+  // keep a link's pace if it met its cache misses one at a time.
+  void prefetch(uint32_t count, uint32_t offset, uint32_t length) const noexcept;
 
  private:
   uint16_t unfetched() const noexcept;
+  bool can_fetch() noexcept;
+  uint16_t link_of(uint32_t index) const noexcept;
   const uint8_t* wqe(uint32_t index) const noexcept {
     return ring_.entries + size_t{index} * ring_.stride;
   }
@@ -79,6 +95,7 @@ class SrqReader {
   Dice dice_;
   uint16_t next_ = 0;
   uint16_t consumed_ = 0;
+  uint16_t posted_ = 0;  // when the record was last read
   std::array<ibv_sge, most_wqe_segments + 1> cells_{};
 };
 
