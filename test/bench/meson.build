@@ -15,9 +15,25 @@ executable(
   implicit_include_directories: false,
 )
 
+executable(
+  'round-trip',
+  'round_trip.cpp',
+  dependencies: base,
+  build_by_default: false,
+  implicit_include_directories: false,
+)
+
 if not has_net_ipoib
   subdir_done()
 endif
+
+executable(
+  'paced-burst',
+  'paced_burst.cpp',
+  dependencies: bench,
+  build_by_default: false,
+  implicit_include_directories: false,
+)
 
 executable(
   'cost-on-libmlx5',
