@@ -39,11 +39,13 @@ PacketMask XdpQueue::send(PacketBurst& burst) noexcept {
 }
 
 void XdpQueue::before_sleep(Sleep& sleep) noexcept {
-  for (const XdpSocket* socket :
-       std::span(sockets_).first(count_.load(std::memory_order_acquire))) {
-    sleep.wake_on(socket->fd());
+  auto sockets = std::span(sockets_).first(count_.load(std::memory_order_acquire));
+  // poll() on that socket would send too, and nobody would count what the NIC dropped.
+  if (sockets[0]->has_unsent()) {
+    sleep.poll_within();
+    sockets = sockets.subspan(1);
   }
-  if (sockets_[0]->has_unsent()) sleep.poll_within();
+  for (const XdpSocket* socket : sockets) sleep.wake_on(socket->fd());
 }
 
 unsigned XdpQueue::flush() noexcept {
