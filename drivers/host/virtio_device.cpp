@@ -23,6 +23,12 @@ VirtioDevice::VirtioDevice(std::string_view back_end, const HostSettings& settin
                           unique_name("virtio_user_ipoib"), back_end, queue_count_, descriptors_,
                           settings.mac)) {}
 
+// With interrupts on, the driver would close their eventfds twice, and so perhaps a descriptor that
+// another thread has just opened. This way it leaks its list of vectors, of 4 bytes a queue.
+VirtioDevice::~VirtioDevice() {
+  if (!queues_.empty() && rte_eth_dev_stop(device_.id()) == 0) configure(/*has_interrupts=*/false);
+}
+
 unsigned VirtioDevice::buffers_needed() const {
   const unsigned chain = settings_.mtu / smallest_host_buffer + 1;
   // One of a super-packet's buffers is from the pool of headers, and another is counted in `chain`.
@@ -34,7 +40,7 @@ unsigned VirtioDevice::buffers_needed() const {
 
 void VirtioDevice::start(std::span<const QueueContext> workers) {
   const auto owners = queue_owners(workers, settings_.first_worker, queue_count_);
-  configure();
+  device_.check(configure(/*has_interrupts=*/true), "switch on the offloads of");
   // Left alone, the driver would keep sent buffers until its ring was nearly full of them.
   rte_eth_txconf sending = device_.info().default_txconf;
   sending.tx_free_thresh = descriptors_ - used_before_freeing;
@@ -56,15 +62,14 @@ void VirtioDevice::start(std::span<const QueueContext> workers) {
 
 // The driver turns these into virtio features, and those into TUNSETOFFLOAD as it enables each
 // queue pair. It cannot be told of a large MTU, and need not be.
-void VirtioDevice::configure() {
+int VirtioDevice::configure(bool has_interrupts) {
   rte_eth_conf conf{};
-  conf.intr_conf.rxq = 1;
+  conf.intr_conf.rxq = has_interrupts ? 1 : 0;
   conf.rxmode.offloads = RTE_ETH_RX_OFFLOAD_SCATTER | RTE_ETH_RX_OFFLOAD_TCP_CKSUM |
                          RTE_ETH_RX_OFFLOAD_UDP_CKSUM | RTE_ETH_RX_OFFLOAD_TCP_LRO;
   conf.txmode.offloads =
       RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OFFLOAD_TCP_CKSUM | RTE_ETH_TX_OFFLOAD_TCP_TSO;
-  device_.check(rte_eth_dev_configure(device_.id(), queue_count_, queue_count_, &conf),
-                "switch on the offloads of");
+  return rte_eth_dev_configure(device_.id(), queue_count_, queue_count_, &conf);
 }
 
 }  // namespace ipoib

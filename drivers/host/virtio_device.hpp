@@ -14,6 +14,7 @@ class VirtioDevice : Pinned {
  public:
   // `back_end` is the devargs that name vhost-net, or a vhost-user socket. Throws Error.
   VirtioDevice(std::string_view back_end, const HostSettings& settings);
+  ~VirtioDevice();
 
   // These four are as in HostPort.
   unsigned buffers_needed() const;
@@ -23,7 +24,7 @@ class VirtioDevice : Pinned {
 
  private:
   unsigned most_super_packets() const { return descriptors_ / 4; }
-  void configure();
+  int configure(bool has_interrupts);
 
   HostSettings settings_;
   uint16_t queue_count_;

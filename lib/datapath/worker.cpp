@@ -34,8 +34,8 @@ bool Worker::turn() noexcept {
 }
 
 // No task runs in it, so the queues that were armed are the ones that are disarmed.
-Worker::Awakening Worker::sleep(Duration idle, int also) noexcept {
-  sleep_.begin(idle);
+Worker::Awakening Worker::sleep(Duration idle, int also, Duration limit) noexcept {
+  sleep_.begin(idle, limit);
   const size_t bell = sleep_.wake_on(own_bell_.fd());
   const size_t other = sleep_.wake_on(also);
   own_bell_.listen();

@@ -31,7 +31,7 @@ class Worker : Pinned {
     bool worked = false;
     bool by_other = false;
   };
-  Awakening sleep(Duration idle, int also = -1) noexcept;
+  Awakening sleep(Duration idle, int also = -1, Duration limit = Sleep::longest) noexcept;
   // For any thread, after it has left the worker something to do.
   void wake() noexcept { own_bell_.ring(); }
 

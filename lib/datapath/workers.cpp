@@ -50,11 +50,11 @@ int Workers::work(void* member) {
   return 0;
 }
 
-Workers::Round Workers::turn_or_sleep(size_t index, int also) noexcept {
+Workers::Round Workers::turn_or_sleep(size_t index, int also, Duration limit) noexcept {
   Member& member = *members_[index];
   const std::optional<Duration> idle = member.meter.after_turn(member.worker.turn());
   if (!idle || poll_constantly_.load(std::memory_order_relaxed)) return {};
-  const Worker::Awakening awakening = member.worker.sleep(*idle, also);
+  const Worker::Awakening awakening = member.worker.sleep(*idle, also, limit);
   member.meter.after_turn(awakening.worked);
   return {!awakening.worked, awakening.by_other};
 }

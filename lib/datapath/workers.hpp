@@ -54,7 +54,7 @@ class Workers : Pinned {
     bool slept = false;
     bool woken_by_other = false;
   };
-  Round turn_or_sleep(size_t index, int also = -1) noexcept;
+  Round turn_or_sleep(size_t index, int also = -1, Duration limit = Sleep::longest) noexcept;
   void set_constant_polling(bool constant) { poll_constantly_.store(constant); }
 
   // Both wait until the task has run, which is after everything injected earlier was sent.

@@ -18,9 +18,9 @@ class Sleep {
   static constexpr Duration longest_between_polls = 2ms;
 
   // `idle` is how long the worker has had nothing to do.
-  void begin(Duration idle) noexcept {
+  void begin(Duration idle, Duration limit = longest) noexcept {
     count_ = 0;
-    limit_ = longest;
+    limit_ = std::min(limit, longest);
     idle_ = idle;
   }
 

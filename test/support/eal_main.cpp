@@ -5,6 +5,10 @@
 #include "support/visible_pools.hpp"
 #endif
 
+// VirtioDevice's destructor says why.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): LSan's name
+extern "C" const char* __lsan_default_suppressions() { return "leak:rte_intr_vec_list_alloc"; }
+
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   if (!ipoib::start_eal()) return 1;
