@@ -190,7 +190,7 @@ TEST_F(DropReasonBetweenWorkers, TheOwnerOfAQueueFallsBehind) {
   const auto owner = std::make_unique<Egress>(1, rings, drops);
   UnusedQueue queue;
   sender->set_outlet(link_exit(0), {.queue = &queue, .owner = 1});
-  const unsigned room = rte_ring_get_capacity(rings[1].get());
+  const unsigned room = rte_ring_get_capacity(rings[1].ring.ring.get());
   const Packet packet = udp(Site::station(), ip("10.1.0.2"));
   for (unsigned i = 0; i < room + 7; ++i) {
     sender->push(link_exit(0), make_packet(packet, pool()), NextHop::ethernet({{2, 1}}, 1500));
