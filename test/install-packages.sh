@@ -10,7 +10,7 @@ build=(
   meson ninja-build pkg-config g++
   libdpdk-dev librte-net-af-packet23 librte-net-bond23 librte-net-mlx4-23 librte-net-mlx5-23
   librte-net-null23 librte-net-ring23 librte-net-virtio23
-  libibverbs-dev libibumad-dev ibverbs-providers
+  libibverbs-dev libnl-3-dev libibumad-dev ibverbs-providers
   libtomlplusplus-dev libcli11-dev libfmt-dev nlohmann-json3-dev libmnl-dev libpcap-dev
   libhyperscan-dev libbpf-dev libxdp-dev clang-19 libsystemd-dev libmicrohttpd-dev
   iproute2 iputils-ping ethtool xz-utils

@@ -35,6 +35,7 @@ void Attachment::before_removing(const Interface& interface) {
 }
 
 void Attachment::follow() {
+  if (interface_ != nullptr && interface_->link_local() != link_local_) detach();
   if (interface_ != nullptr) return;
   const bool was_attached = std::exchange(was_removed_, false);
   if (Interface* successor = candidate()) return attach(*successor);
@@ -53,6 +54,7 @@ void Attachment::attach(Interface& interface) {
         &queues_.emplace_back(host_, worker, interface.id(), interface.link_local(), lent));
   }
   interface_ = &interface;
+  link_local_ = interface.link_local();
   interface.set_host_queues(&polled_.emplace(context.workers(), queues, 0, /*is_host=*/true));
 }
 

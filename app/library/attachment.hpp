@@ -30,6 +30,7 @@ class Attachment : Pinned, private Topology::Observer {
   std::string name_;
   dpdk_ipoib::Host& host_;
   Interface* interface_ = nullptr;
+  IpAddress link_local_;      // as the queues have it
   bool was_removed_ = false;  // since the last follow()
   std::deque<HostQueue> queues_;
   std::optional<PolledQueues> polled_;

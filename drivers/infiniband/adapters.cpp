@@ -64,4 +64,8 @@ std::unique_ptr<hca::Hca> Adapters::open(const hca::Identity& port) {
   return provider_of(port.device).open(port);
 }
 
+std::unique_ptr<hca::OverrunCounter> Adapters::count_overruns(const hca::Identity& port) {
+  return provider_of(port.device).count_overruns(port);
+}
+
 }  // namespace ipoib

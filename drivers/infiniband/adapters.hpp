@@ -17,6 +17,7 @@ class Adapters final : public hca::Provider {
   void step(Instant now) override;
   hca::Identity find(const hca::Selector& selector) override;
   std::unique_ptr<hca::Hca> open(const hca::Identity& port) override;
+  std::unique_ptr<hca::OverrunCounter> count_overruns(const hca::Identity& port) override;
 
   // Made on first use.
   hca::soft::Fabric& embedded();

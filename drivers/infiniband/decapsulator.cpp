@@ -16,55 +16,56 @@ PacketMask Decapsulator::take_others(PacketBurst& burst, const Arrivals& arrival
                                      const ReceiveRing& ring) noexcept {
   PacketMask dropped = 0;
   for (const size_t i : Indices{arrivals.others}) {
-    const std::optional<Drop> reason = take_any(burst, i, arrivals, ring);
-    if (!reason) continue;
+    if (take_any(burst, i, arrivals, ring)) continue;
     dropped |= only_packet(i);
-    const QueuePair* const pair = pairs_.find(arrivals.qpns[i]);
-    pair != nullptr ? drops_.count_on(pair->interface(), *reason) : drops_.count(*reason);
     if ((arrivals.lent & only_packet(i)) == 0) rte_pktmbuf_free(burst.mbufs[i]);
   }
   return dropped;
 }
 
-std::optional<Drop> Decapsulator::take_any(PacketBurst& burst, size_t i, const Arrivals& arrivals,
-                                           const ReceiveRing& ring) noexcept {
+bool Decapsulator::take_any(PacketBurst& burst, size_t i, const Arrivals& arrivals,
+                            const ReceiveRing& ring) noexcept {
   QueuePair* const pair = pairs_.find(arrivals.qpns[i]);
-  if (pair == nullptr) return Drop::interface_down;
+  if (pair == nullptr) {
+    drops_.count(Drop::interface_down);
+    return false;
+  }
   if ((arrivals.failed & only_packet(i)) != 0) {
     pair->mark_failed();
-    return Drop::receive_error;
+    return reject(*pair, Drop::receive_error);
   }
   if (!pair->is_datagram()) pair->mark_used();
-  if (int32_t(burst.lengths[i]) <= 0) return Drop::truncated_frame;
+  if (int32_t(burst.lengths[i]) <= 0) return reject(*pair, Drop::truncated_frame);
   const uint32_t kind =
       kind_of(EtherType{uint16_t{load<Be16>(burst.headers[i] - sizeof(IpoibHeader))}});
-  if (kind == 0) return Drop::unknown_ether_type;
+  if (kind == 0) return reject(*pair, Drop::unknown_ether_type);
   burst.ins[i] = pair->interface();
   burst.kinds[i] = kind | kind_plain;
 
   if (pair->is_datagram()) {
-    if (burst.lengths[i] > ring.shape().longest_in_one_buffer()) return Drop::too_big;
-    if (const auto reason = examine_datagram(burst, i, arrivals, *pair)) return reason;
+    if (burst.lengths[i] > ring.shape().longest_in_one_buffer())
+      return reject(*pair, Drop::too_big);
+    if (!take_datagram(burst, i, arrivals, *pair)) return false;
   } else if ((arrivals.lent & only_packet(i)) != 0) {
-    return Drop::no_buffer;
+    return reject(*pair, Drop::no_buffer);
   } else if ((arrivals.chained & only_packet(i)) != 0) {
     burst.mbufs[i]->port = pair->interface();
     burst.mbufs[i]->packet_type = burst.kinds[i] = kind;
   }
   if (burst.pool != ring.pool()) burst.set(i, burst.mbuf(i));
-  return std::nullopt;
+  return true;
 }
 
-std::optional<Drop> Decapsulator::examine_datagram(PacketBurst& burst, size_t i,
-                                                   const Arrivals& arrivals,
-                                                   const QueuePair& pair) noexcept {
+bool Decapsulator::take_datagram(PacketBurst& burst, size_t i, const Arrivals& arrivals,
+                                 const QueuePair& pair) noexcept {
   const SourceAddress source = arrivals.sources[i];
   const Bytes payload(burst.headers[i], burst.lengths[i]);
   if (source.has_grh() && is_for_group(payload.data())) {
-    // By QP as well as by port, since a kernel interface may share the port.
+    // The HCA loops our own multicast back, which is no loss and is not counted. It is known by QP
+    // as well as by port, since a kernel interface may share the port.
     if (load<Gid>(grh_before(payload.data()) + grh_source_offset).guid() == port_guid_ &&
         std::ranges::find(pair.siblings, source.qpn()) != pair.siblings.end()) {
-      return Drop::own_multicast;
+      return false;
     }
     burst.kinds[i] |= kind_link_multicast;
   }
@@ -73,14 +74,14 @@ std::optional<Drop> Decapsulator::examine_datagram(PacketBurst& burst, size_t i,
       protocol == kind_arp || (protocol == kind_ipv6 && is_neighbour_message(payload));
   if ((arrivals.lent & only_packet(i)) != 0) {
     rte_mbuf* copy = is_control && reserve_ != nullptr ? make_packet(payload, reserve_) : nullptr;
-    if (copy == nullptr) return Drop::no_buffer;
+    if (copy == nullptr) return reject(pair, Drop::no_buffer);
     copy->port = pair.interface();
     copy->packet_type = burst.kinds[i] ^ kind_plain;
     burst.set(i, copy);
   }
   // A host that asks for us from a new LID must get its answer there.
   if (is_control || lid_samples_.is_new(source.lid())) report_source(burst, i, source.lid());
-  return std::nullopt;
+  return true;
 }
 
 void Decapsulator::report_source(const PacketBurst& burst, size_t i, Lid lid) noexcept {

@@ -6,8 +6,8 @@
 
 namespace ipoib {
 
-// Takes the GRH and the IPoIB header off the packets that a ReceiveRing has not made out: ARP,
-// multicast, chains, the first from a LID, and all that is to be dropped.
+// The receive slow path. Strips the GRH and the IPoIB header from ARP, multicast, chained mbufs and
+// the first packet from a LID, and drops bad packets.
 class Decapsulator : Pinned {
  public:
   // `reserve`, if there is one, lets ARP and ND in while the ring's pool is empty.
@@ -21,10 +21,15 @@ class Decapsulator : Pinned {
   LidSamples& lid_samples() noexcept { return lid_samples_; }
 
  private:
-  std::optional<Drop> take_any(PacketBurst& burst, size_t i, const Arrivals& arrivals,
-                               const ReceiveRing& ring) noexcept;
-  std::optional<Drop> examine_datagram(PacketBurst& burst, size_t i, const Arrivals& arrivals,
-                                       const QueuePair& pair) noexcept;
+  // These two return whether the packet is kept.
+  bool take_any(PacketBurst& burst, size_t i, const Arrivals& arrivals,
+                const ReceiveRing& ring) noexcept;
+  bool take_datagram(PacketBurst& burst, size_t i, const Arrivals& arrivals,
+                     const QueuePair& pair) noexcept;
+  bool reject(const QueuePair& pair, Drop reason) noexcept {
+    drops_.count_on(pair.interface(), reason);
+    return false;
+  }
   void report_source(const PacketBurst& burst, size_t i, Lid lid) noexcept;
 
   const PairTable& pairs_;

@@ -1,6 +1,7 @@
 verbs_needs = [
   driver_base,
   inventory,
+  dependency('libnl-3.0', include_type: 'system'),
   ibverbs,
   dependency('libibumad', include_type: 'system'),
   dependency('libmlx5', include_type: 'system'),
@@ -9,7 +10,9 @@ verbs = declare_dependency(
   link_with: static_library(
     'ipoib-verbs',
     'mlx5/rings.cpp',
+    'verbs/hw_counter.cpp',
     'verbs/mad_port.cpp',
+    'verbs/overruns.cpp',
     'verbs/provider.cpp',
     'verbs/verbs_hca.cpp',
     dependencies: verbs_needs,

@@ -31,6 +31,7 @@ void read_argument(Arguments& to, const config::Value& value) {
     to.selector.port = count_from(value, 1, 254);
   } else if (value.key == "pkey") {
     to.pkey = config::read_pkey(value);
+    to.pkey_is_given = true;
   } else if (value.key == "queues") {
     to.queues.kind = config::read_queues(value);
   } else if (value.key == "inline_size") {
@@ -80,6 +81,7 @@ Arguments Arguments::parse(const std::string& devargs) {
 config::InfinibandInterface Arguments::interface(std::string name) const {
   config::InfinibandInterface settings{.selector = {selector.device, selector.port},
                                        .pkey = pkey,
+                                       .pkey_is_given = pkey_is_given,
                                        .queues = queues,
                                        .embedded_hosts = embedded_hosts};
   settings.name = std::move(name);

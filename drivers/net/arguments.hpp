@@ -15,6 +15,7 @@ enum class Load : uint8_t { none, source, sink };
 struct Arguments {
   hca::Selector selector;
   Pkey pkey = default_pkey;  // the membership bit is clear
+  bool pkey_is_given = false;
   config::QueueSettings queues;
   uint32_t embedded_hosts = 0;
   Load embedded_load = Load::none;

@@ -27,7 +27,7 @@ class Claims {
   const std::map<IpAddress, Instant>& all() const { return last_used_; }
   uint64_t changes() const { return changes_; }
 
-  // An advertisement that denied it would cost the application its place as a default router.
+  // The R flag of its NAs. One without it would make hosts drop it as their default router.
   bool is_router = false;
 
  private:

@@ -7,9 +7,9 @@
 
 namespace ipoib::net {
 
-// Keeps the control thread and a burst call out of each other's way. A burst never waits: it does
-// without. The control thread waits only for a burst that is under way, so an application that has
-// stopped polling holds nothing up.
+// A lock between the control thread and a burst call. A burst only tries it, and never waits. The
+// control thread waits only for a burst that is under way, so an application that has stopped
+// polling blocks nothing.
 class Gate {
  public:
   bool try_enter() noexcept {

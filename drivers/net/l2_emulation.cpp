@@ -97,7 +97,7 @@ std::optional<MacAddress> L2Emulation::mac_for(const Mention& mention, Lid lid) 
       std::ranges::count(interface_.link()->qps.qpns(), link.qpn) != 0) {
     return mac_in(state_.shared.local_mac());
   }
-  // What is said of a third party may be out of date, so it must not move a known peer.
+  // A third party's address (as in a redirect) may be stale, so it must not move a known peer.
   if (!mention.is_sender) return state_.directory.locate(link.gid, {Lid{}, link.qpn}).mac;
   const Directory::Peer& peer = state_.directory.learn(link, mention.address, lid);
   state_.claims.yield(mention.address);
@@ -166,7 +166,7 @@ void L2Emulation::hold(size_t queue, const WaitingPacket& waiting) {
   }
 }
 
-// There is no RSS, so peers take turns at the RX queues that are being polled.
+// There is no RSS, so peers are spread round-robin over the RX queues that are being polled.
 size_t L2Emulation::queue_for(const MacAddress& peer) const {
   const Directory::Peer* known = state_.directory.find(peer);
   if (known == nullptr) return 0;

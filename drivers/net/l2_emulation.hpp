@@ -9,8 +9,8 @@
 
 namespace ipoib::net {
 
-// The control thread's part in making InfiniBand look like Ethernet: it deals with whatever the
-// burst calls cannot, and speaks for the application when our link address changes.
+// The slow path of Ethernet emulation, on the control thread: it handles what the burst calls punt,
+// and sends gratuitous ARP and NA for the application when our link address changes.
 class L2Emulation : Pinned {
  public:
   L2Emulation(Context& context, IpoibInterface& interface, PortState& state, size_t receive_queues);
@@ -42,7 +42,7 @@ class L2Emulation : Pinned {
   std::vector<Activity> activity_;  // of each RX queue
   std::set<IpAddress> joined_;
   std::optional<uint64_t> changes_followed_;
-  // What peers know us by. Empty while the link is down.
+  // Our QPNs, GID and LID. Empty while the link is down.
   std::tuple<std::vector<Qpn>, Gid, Lid> identity_;
   unsigned announcements_left_ = 0;
   Instant next_announcement_{};

@@ -9,7 +9,7 @@
 
 namespace ipoib::net {
 
-// A port's Core has no other interface.
+// A port's Context has no other interface.
 inline constexpr InterfaceId only_interface = 0;
 inline constexpr uint16_t ethernet_header_size = RTE_ETHER_HDR_LEN;
 

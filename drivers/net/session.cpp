@@ -12,7 +12,7 @@ namespace {
 
 constexpr Duration tick = 10ms;
 constexpr Duration short_tick = 1ms;
-// These are the application's buffers, and it has not allowed for many.
+// Held packets take mbufs from the application's pools, which were not sized for them.
 constexpr unsigned most_held_buffers = 512;
 
 Context::Settings context_settings(const Session::Settings& session, PmdQueues& queues) {

@@ -11,7 +11,7 @@ constexpr std::array missed_reasons{Drop::receive_ring_full, Drop::control_queue
 constexpr std::array error_reasons{Drop::receive_error, Drop::truncated_frame,
                                    Drop::unknown_ether_type, Drop::too_big,
                                    Drop::bad_neighbour_message};
-constexpr std::array other_receive_reasons{Drop::no_buffer, Drop::own_multicast};
+constexpr std::array other_receive_reasons{Drop::no_buffer};
 // An RdmaQueue counts both directions in one place. These are for what it sends.
 constexpr std::array queue_send_reasons{Drop::link_down,      Drop::send_queue_full,
                                         Drop::frame_too_long, Drop::too_many_segments,
@@ -55,7 +55,11 @@ void Statistics::add(const PortState& state) {
 }
 
 void Statistics::add(const Context& context) {
-  add_drops(send_drops, context.drops());
+  // Of what the control thread counts, only the adapter's overruns are on the receiving side.
+  for (size_t reason = 0; reason < drop_reason_count; ++reason) {
+    (Drop(reason) == Drop::receive_ring_full ? receive_drops : send_drops)[reason] +=
+        context.drops()[Drop(reason)];
+  }
   for (size_t worker = 0; worker < context.workers().size(); ++worker) {
     for (size_t reason = 0; reason < drop_reason_count; ++reason) {
       const bool was_sending = std::ranges::count(queue_send_reasons, Drop(reason)) != 0;
@@ -109,6 +113,7 @@ std::vector<std::pair<std::string, uint64_t>> Statistics::extended() const {
   list("rx", receive_drops, missed_reasons);
   list("rx", receive_drops, error_reasons);
   list("rx", receive_drops, other_receive_reasons);
+  all.emplace_back("rx_drop_own_multicast", 0);  // no loss, but applications may ask for the name
   list("tx", send_drops, other_send_reasons);
   list("tx", send_drops, queue_send_reasons);
   return all;

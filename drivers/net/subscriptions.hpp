@@ -16,7 +16,7 @@ namespace ipoib::net {
 // A MAC stands for 32 IPv4 groups, or for any IPv6 group with its last 32 bits. To join a group is
 // to create it, which uses up a multicast LID for good. So only groups whose address is known are
 // joined: from the application's IGMP and MLD reports, or from a MAC that has an obvious one. The
-// rest of a MAC's groups are overheard, whenever someone else has created them.
+// rest of a MAC's groups are joined as a non-member, once someone else has created them.
 class Subscriptions {
  public:
   static constexpr size_t most_macs = 1024;

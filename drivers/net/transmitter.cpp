@@ -159,7 +159,7 @@ bool Transmitter::take_unusual(rte_mbuf* frame, bool is_up) noexcept {
 
   const auto destination = load<MacAddress>(start);
   const Bytes packet(start + ethernet_header_size, length - ethernet_header_size);
-  // Even with no link: they say which addresses and groups the application has.
+  // Punted even with the link down: they say which addresses and groups the application has.
   if (carries_link_addresses(type, packet) ||
       (destination.is_multicast() && is_membership_message(packet))) {
     if (for_control.back() == nullptr) return false;

@@ -32,6 +32,7 @@ enum class Problem : uint8_t {
   multicast_lids_used_up,
   join_refused,
   no_path,
+  path_mtu_too_low,
   // Interfaces
   group_mtu_too_low,
   mtu_mismatch,

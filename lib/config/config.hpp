@@ -46,7 +46,7 @@ bool is_embedded_device(std::string_view name);
 
 struct PortSelector {
   // A device's name, a PCI address ("0000:3b:00.0") or a port GUID ("0x0002c90300a1b2c3").
-  // Empty for the first InfiniBand port.
+  // Empty for the default port.
   std::string device;
   std::optional<uint8_t> port;
 
@@ -75,12 +75,16 @@ struct InfinibandInterface : Interface {
   PortSelector selector;
   std::optional<PortSelector> backup;  // with no device, on the same one
   Pkey pkey = default_pkey;            // the membership bit is clear
+  bool pkey_is_given = false;
   Mode mode = Mode::datagram;
   QueueSettings queues;
   std::optional<uint16_t> mtu;
   std::vector<std::string> forward_to;  // InfiniBand interfaces of the same VRF; one way only
   // Host N, from 1, owns address.plus(N) of the first of `addresses` in each IP version.
   uint32_t embedded_hosts = 0;
+
+  // Whether it may use the partition at index 0 if the default one has no broadcast group.
+  bool has_automatic_pkey() const { return !pkey_is_given && pkey == default_pkey; }
 
   bool operator==(const InfinibandInterface&) const = default;
 };
@@ -222,7 +226,7 @@ struct Config {
 Config load(const std::string& path);
 Config parse(std::string_view text, std::string_view file_name);
 
-// What the bare command runs: `ipoib0` on the first InfiniBand port, in the default partition.
+// What the bare command runs: `ipoib0` with no other key.
 Config defaults();
 
 }  // namespace ipoib::config

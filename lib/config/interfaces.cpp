@@ -135,18 +135,23 @@ Schema<InfinibandInterface> infiniband_schema() {
   using T = InfinibandInterface;
   return interface_schema<T>(
       "[[infiniband]]",
-      {{{"device", "text", "the first with an InfiniBand port",
+      {{{"device", "text", "the first with an active port, or else a link",
          "A device's name, a PCI address or a port GUID. `soft0` is the embedded fabric."},
         [](T& to, const Value& value) { to.selector.device = read_infiniband_device(value); }},
-       {{"port", "1 to 254", "the first InfiniBand port", "The port's number on the device."},
+       {{"port", "1 to 254", "as for `device`, or the first InfiniBand port of a named one",
+         "The port's number on the device."},
         [](T& to, const Value& value) { to.selector.port = read_number(value, 1, 254); }},
        {{"backup_device", "text", "none",
          "The device of a second port, which takes over when the first fails."},
         [](T& to, const Value& value) { backup_of(to).device = read_infiniband_device(value); }},
        {{"backup_port", "1 to 254", "none", "That port's number. Alone, it is on the same device."},
         [](T& to, const Value& value) { backup_of(to).port = read_number(value, 1, 254); }},
-       {{"pkey", "P_Key", "`0x7fff`", "The partition. The membership bit is ignored."},
-        [](T& to, const Value& value) { to.pkey = read_pkey(value); }},
+       {{"pkey", "P_Key", "`0x7fff` or, if that has no broadcast group, the one at index 0",
+         "The partition. The membership bit is ignored."},
+        [](T& to, const Value& value) {
+          to.pkey = read_pkey(value);
+          to.pkey_is_given = true;
+        }},
        {{"mode", "`datagram`, `connected`", "`datagram`", "The transport: RFC 4391 or RFC 4755."},
         [](T& to, const Value& value) {
           to.mode = Mode(read_keyword(value, {"datagram", "connected"}));

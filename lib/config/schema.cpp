@@ -60,7 +60,7 @@ void check_tables(const Value& root) {
 std::span<const Value> checked_entries(const Value& root, const TableReference& table) {
   const Value* found = root.find(table.name());
   if (found == nullptr) return {};
-  // Single or double brackets, it is plain what one entry means.
+  // A single table is accepted in place of an array of one.
   const std::span<const Value> entries = read_list(*found, max_values);
   for (const Value& entry : entries) check_keys(entry, table);
   if (!table.repeats() && entries.size() > 1) {

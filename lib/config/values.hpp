@@ -25,7 +25,7 @@ std::string_view read_text(const Value& value);
 std::span<const Value> read_list(const Value& value, size_t longest);
 uint64_t read_number(const Value& value, uint64_t least, uint64_t most);
 bool read_boolean(const Value& value);
-// The word's index. PuntedPacket case does not count, and _ may stand for -.
+// The word's index. Letter case does not count, and _ may stand for -.
 size_t read_keyword(const Value& value, std::initializer_list<std::string_view> words);
 
 // Fit for a Linux interface and for DPDK devargs.

@@ -29,6 +29,7 @@ Engine::Engine(EventLoop& loop, const Drivers& drivers, const Context::Settings&
       policy_(context_.workers(), context_.tables()),
       topology_(context_, drivers),
       services_(context_, topology_) {
+  if (settings.awaits_adapters) topology_.await_absent_adapters(config);
   apply(config, policy_.compile(config.rules));
 }
 

@@ -58,7 +58,7 @@ bool must_restart(const Member& running, const config::EthernetInterface& wanted
 bool may_forward(const Member& from, const Member& to) {
   if (from.common().vrf != to.common().vrf) return false;
   return infiniband(from) == nullptr || infiniband(to) == nullptr ||
-         infiniband(from)->pkey == infiniband(to)->pkey ||
+         from.ipoib->pkey() == to.ipoib->pkey() ||
          std::ranges::count(infiniband(from)->forward_to, to.common().name) != 0;
 }
 
@@ -117,6 +117,12 @@ const Member* Topology::find(std::string_view name) const {
   return found == members_.end() ? nullptr : &*found;
 }
 
+void Topology::await_absent_adapters(const config::Config& config) {
+  for (const InfinibandInterface& settings : config.infiniband) {
+    hca_ports_.await_if_absent(settings);
+  }
+}
+
 // What is new comes first and what is unwanted goes last, so a failure disturbs as little as it
 // can.
 void Topology::apply(const config::Config& config, const std::function<void()>& before_creating) {
@@ -169,8 +175,7 @@ std::list<Member> Topology::plan(const config::Config& config) {
     Member member{settings, is_known ? running->ports : hca_ports_.find(settings)};
     for (const Member& other : wanted) {
       if (!same_link(member, other)) continue;
-      throw Error("{} and {} are both partition {} on one port: remove one of them",
-                  other.common().name, settings.name, settings.pkey);
+      throw partition_given_twice(other.common().name, settings.name, settings.pkey);
     }
     wanted.push_back(std::move(member));
   }
@@ -272,13 +277,16 @@ void Topology::make_interface(Member& member) {
 void Topology::update(Member& member, const Settings& settings) {
   member.settings = settings;
   if (member.shared) return member.shared->set_addresses(member.common().addresses);
-  if (member.ipoib != nullptr) member.ipoib->set_mtu(infiniband(member)->mtu);
+  if (member.ipoib != nullptr) {
+    member.ipoib->set_mtu(infiniband(member)->mtu);
+    member.ipoib->set_automatic_pkey(infiniband(member)->has_automatic_pkey());
+  }
   if (member.ethernet != nullptr) member.ethernet->set_mtu(ethernet(member)->mtu);
 
   std::vector<IpPrefix> addresses = member.common().addresses;
   if (member.host) return member.host->set_addresses(addresses);
   Interface& interface = *member.interface;
-  addresses.push_back({interface.link_local(), 64});
+  if (!interface.link_local().is_unspecified()) addresses.push_back({interface.link_local(), 64});
   for (const IpPrefix& old : std::set(interface.addresses())) {
     if (std::ranges::count(addresses, old) == 0) interface.remove_address(old);
   }
@@ -336,6 +344,18 @@ void Topology::remove_unused_vrfs() {
     if (host_stack_) host_stack_->forget(entry.second);
     return true;
   });
+}
+
+// After an interface has found its adapter, or moved to another partition.
+void Topology::follow_bindings() {
+  bool any = false;
+  for (Member& member : members_) {
+    if (member.ipoib == nullptr || !member.ipoib->take_binding_changed()) continue;
+    std::ranges::transform(member.ipoib->ports(), member.ports.begin(), &HcaPort::identity);
+    if (!member.host) update(member, Settings(member.settings));
+    any = true;
+  }
+  if (any) isolate();
 }
 
 void Topology::isolate() {
@@ -406,6 +426,7 @@ void Topology::advance() {
   for (NicPort& nic : nic_ports_) nic.advance(context_.now());
   if (take_from_all(&Interface::take_addresses_changed)) lend_addresses();
   for (const Member& member : members_) member.interface->advance();
+  follow_bindings();
   if (host_stack_) host_stack_->advance(draining_);
   groups_.advance(context_.now());
   if (take_from_all(&Interface::take_routers_changed)) groups_.rebalance();

@@ -53,6 +53,8 @@ class Topology : Pinned {
         groups_(context.tables()) {}
   ~Topology();
 
+  // Before the first apply(): adapters that it names and that are absent now will be waited for.
+  void await_absent_adapters(const config::Config& config);
   // Changes only what differs. After an Error it is part way, and can be given any configuration.
   // `before_creating` must be rid of whatever still bears the ID of a removed interface, since a
   // new one, in any VRF, may get that ID next.
@@ -87,6 +89,7 @@ class Topology : Pinned {
   void remove_if(const std::function<bool(const Member&)>& is_unwanted);
   void remove_unused_ports();
   void remove_unused_vrfs();
+  void follow_bindings();
   void isolate();
   void lend_addresses();
   bool take_from_all(bool (Interface::*changed)());

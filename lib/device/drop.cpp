@@ -15,13 +15,14 @@ constexpr Description describe(Drop reason) {
     }
   switch (reason) {
     REASON(no_buffer, "The packet pool was empty");
-    REASON(receive_ring_full, "An Ethernet device received faster than the workers took packets");
+    REASON(receive_ring_full,
+           "A device received faster than the workers took packets. An InfiniBand port's count "
+           "includes the kernel's queues and other programs', and RC retries");
     REASON(receive_error, "The device reported a damaged or failed receive");
     REASON(truncated_frame, "Shorter than its link header");
     REASON(unknown_ether_type, "Neither IPv4, IPv6 nor ARP");
     REASON(unknown_vlan, "No interface has its VLAN tag");
     REASON(other_host, "Addressed to another station's MAC");
-    REASON(own_multicast, "Our own multicast, looped back by the HCA");
     REASON(interface_down, "Its interface is set down");
     REASON(bad_host_offload, "The host asked for an offload that does not fit the packet");
     REASON(bad_ip_header, "Wrong version, header length or options");

@@ -24,7 +24,6 @@ enum class Drop : uint8_t {
   unknown_ether_type,
   unknown_vlan,
   other_host,
-  own_multicast,
   interface_down,
   bad_host_offload,
   // Forwarding

@@ -26,14 +26,6 @@ class DropReason : public SiteTest {
   IpAddress absent = ip("10.1.9.9");
 };
 
-TEST_F(DropReason, OwnBroadcastComesBack) {
-  Site& site = running();
-  const uint64_t before = site.dropped(Drop::own_multicast);
-  site.ethernet.send(udp(Site::station(), absent));
-  site.run(20ms);
-  EXPECT_EQ(site.dropped(Drop::own_multicast), before + 1) << "the one ARP request";
-}
-
 TEST_F(DropReason, ArpIsCutShort) {
   Site& site = running();
   Packet frame(sizeof(EthernetHeader) + 20);
@@ -190,7 +182,7 @@ TEST_F(DropReasonBetweenWorkers, TheOwnerOfAQueueFallsBehind) {
   const auto owner = std::make_unique<Egress>(1, rings, drops);
   UnusedQueue queue;
   sender->set_outlet(link_exit(0), {.queue = &queue, .owner = 1});
-  const unsigned room = rte_ring_get_capacity(rings[1].ring.ring.get());
+  const unsigned room = rte_ring_get_capacity(rings[1].ring.get());
   const Packet packet = udp(Site::station(), ip("10.1.0.2"));
   for (unsigned i = 0; i < room + 7; ++i) {
     sender->push(link_exit(0), make_packet(packet, pool()), NextHop::ethernet({{2, 1}}, 1500));

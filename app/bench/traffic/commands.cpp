@@ -72,7 +72,7 @@ void add_port_options(CLI::App& command, PortOptions& port, const std::string& g
   add("gateway", port.gateways, "ADDRESS", "The way to the other end, in each IP version")
       ->delimiter(',');
   add("port", port.port, "N", "The HCA's port");
-  add("pkey", port.pkey, "PKEY", "The partition; 0x7fff by default");
+  add("pkey", port.pkey, "PKEY", "The partition; by default 0x7fff, or else the one at index 0");
   add("mode", port.mode, "MODE", "datagram (the default) or connected");
   add("queues", port.queues, "KIND", "automatic (the default), direct or verbs");
   add("vlan", port.vlan, "N", "The VLAN tag");

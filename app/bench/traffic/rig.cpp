@@ -17,6 +17,7 @@ Context::Settings context_settings() {
   Context::Settings settings;
   settings.workers.lcores = Eal::worker_lcores();
   settings.seed = std::random_device()();
+  settings.awaits_adapters = false;
   settings.allowance.held = 1024;  // there are only two next hops to wait for
   return settings;
 }
@@ -38,8 +39,9 @@ std::string Rig::describe(std::string_view name) {
   const Topology::Member& member = *engine_.topology().find(name);
   std::string text = "Ethernet " + member.interface->device();
   if (const auto* settings = std::get_if<config::InfinibandInterface>(&member.settings)) {
-    text = fmt::format("InfiniBand {}, P_Key {}, {}", member.interface->device(), settings->pkey,
-                       settings->mode == config::Mode::connected ? "connected" : "datagram");
+    text =
+        fmt::format("InfiniBand {}, P_Key {}, {}", member.interface->device(), member.ipoib->pkey(),
+                    settings->mode == config::Mode::connected ? "connected" : "datagram");
   }
   text += fmt::format(", MTU {}", member.interface->mtu());
   for (const IpPrefix& address : member.common().addresses) text += fmt::format(", {}", address);

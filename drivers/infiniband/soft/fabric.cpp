@@ -1,7 +1,8 @@
-// The fabric in good health, and what it has seen. Its faults are in fabric_faults.cpp.
+// The fabric's normal operation and its counters. Fault injection is in faults.cpp.
 #include "infiniband/soft/fabric.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
 #include "infiniband/soft/fabric_parts.hpp"
@@ -26,6 +27,20 @@ void deliver(const Port& port, const MadPacket& packet) {
   if (packet.has_grh || port.spec.requires_grh) mad.from.gid = packet.sgid;
   if (SoftHca* hca = recipient(port, *header)) hca->deliver(mad);
 }
+
+class PortOverruns final : public OverrunCounter {
+ public:
+  explicit PortOverruns(const Port& port) : port_(port), last_(port.overruns) {}
+
+  uint64_t take() override {
+    const uint64_t total = port_.overruns.load(std::memory_order_relaxed);
+    return total - std::exchange(last_, total);
+  }
+
+ private:
+  const Port& port_;
+  uint64_t last_;
+};
 
 }  // namespace
 
@@ -76,7 +91,7 @@ Identity Fabric::find(const Selector& selector) {
       continue;
     }
     if (selector.port.value_or(1) != 1) throw Error("{} has only port 1", identity.device);
-    if (!port.present) throw Error("{} has vanished", identity.device);
+    if (!port.present) throw Absent("{} has vanished", identity.device);
     return identity;
   }
   throw Error("no device \"{}\": the embedded fabric has soft0 to soft{}", selector.device,
@@ -88,6 +103,12 @@ std::unique_ptr<Hca> Fabric::open(const Identity& port) {
   const Guid guid = find({port.device, port.port}).port_guid;
   Port& found = *std::ranges::find(turn->subnet.ports, Gid::of(guid), &Port::gid);
   return std::make_unique<SoftHca>(turn->subnet, found, turn->network);
+}
+
+std::unique_ptr<OverrunCounter> Fabric::count_overruns(const Identity& port) {
+  const Turn turn(*this);
+  return std::make_unique<PortOverruns>(
+      *std::ranges::find(turn->subnet.ports, Gid::of(port.port_guid), &Port::gid));
 }
 
 void Fabric::advance(Instant now) {

@@ -14,7 +14,7 @@
 namespace ipoib::hca::soft {
 
 // The embedded fabric: devices soft0, soft1, ... and simple IPoIB hosts on one switch, with an SA.
-// It must outlive every Hca that it opens. Any thread may call it; calls take turns.
+// It must outlive every Hca that it opens. Any thread may call it; calls are serialised.
 //
 // A send takes effect as it is posted, and so does a packet from a host. What is sent to a host or
 // to the SA waits for advance(). Nothing here reads a clock, so one thread and one seed always give
@@ -26,6 +26,7 @@ class Fabric : public Provider {
 
   Identity find(const Selector& selector) override;
   std::unique_ptr<Hca> open(const Identity& port) override;
+  std::unique_ptr<OverrunCounter> count_overruns(const Identity& port) override;
 
   // Runs the SA and the hosts. Call it every 10 ms or so, and whenever one of an Hca's descriptors
   // is readable: it stays so until then.
@@ -65,7 +66,7 @@ class Fabric : public Provider {
   // Of live QPs.
   QpCounts counts(PortIndex port, std::optional<Qpn> qpn = {}) const;
 
-  // What has happened.
+  // State and counters.
   PortStatus port_status(PortIndex port) const;
   std::vector<Qpn> qpns(PortIndex port, ibv_qp_type type = IBV_QPT_UD) const;
   Resources resources(PortIndex port) const;

@@ -44,6 +44,7 @@ struct Port {
   std::map<Qpn, Qp*> qps;
   std::map<Gid, std::vector<Attachment>> attachments;
   std::atomic<bool> fail_next_send{false};
+  std::atomic<uint64_t> overruns{0};  // datagrams that found no receive posted
   bool withholds_last_wqe_events = false;
 
   std::function<void()> during_qp_commands;  // a test's
@@ -93,8 +94,8 @@ struct Group {
   std::vector<HostIndex> hosts;      // all full members
 };
 
-// All that a packet's fate depends on. A worker reads it while it holds the gate of its domain,
-// which nobody else wants; the control thread writes it while it holds every gate.
+// The state that forwarding reads. A worker reads it under its own domain's lock (its gate), which
+// is uncontended; the control thread takes every gate to write it.
 struct Subnet : Pinned {
   // Holds every gate. May be nested.
   class Freeze : Pinned {
@@ -152,7 +153,7 @@ struct Subnet : Pinned {
   uint8_t data_loss_percent = 0;
   uint32_t sample_one_in = 0;  // 0 unless hosts are sinks
 
-  // Each of these looks after itself.
+  // These are thread-safe without a gate.
   alignas(64) std::atomic<Instant> clock{};
   std::array<std::atomic<uint64_t>, size_t(Loss::injected) + 1> losses{};
   FrameQueue for_hosts;

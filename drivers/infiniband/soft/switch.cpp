@@ -21,7 +21,7 @@ struct Grh {
 };
 static_assert(sizeof(Grh) == grh_size);
 
-// Without a GRH, hardware leaves these bytes undefined. These look like multicast to the unwary.
+// Without a GRH, hardware leaves these bytes undefined. 0xff catches code that reads them.
 std::array<uint8_t, grh_size> headroom_for(const Envelope& envelope, uint32_t length) noexcept {
   constexpr uint32_t transport_overhead = 24;
   constexpr uint8_t transport_header = 0x1b;
@@ -114,8 +114,9 @@ std::optional<Loss> offer(Qp* qp, const Envelope& envelope, const Message& messa
   if (message.length > device_of(*qp).port.spec.mtu) return Loss::too_long;
   if (!envelope.pkey.matches(qp->pkey())) return Loss::bad_pkey;
   if (envelope.qkey != qp->qkey) return Loss::bad_qkey;
-  if (place(*qp, envelope, message) == Verdict::no_buffer) return Loss::no_buffer;
-  return std::nullopt;
+  if (place(*qp, envelope, message) != Verdict::no_buffer) return std::nullopt;
+  device_of(*qp).port.overruns.fetch_add(1, std::memory_order_relaxed);
+  return Loss::no_buffer;
 }
 
 bool post_to_hosts(Qp& sender, const Envelope& envelope, HostIndex host,

@@ -10,7 +10,7 @@
 #include "protocol/wire/infiniband.hpp"
 #include "protocol/wire/link_address.hpp"
 
-// The values that describe the embedded fabric and what it has seen.
+// The values that describe the embedded fabric and its counters.
 namespace ipoib::hca::soft {
 
 using PortIndex = uint32_t;  // 0 is soft0
@@ -28,7 +28,7 @@ struct PortSpec {
   // These three are about the rings.
   uint32_t cqe_size = 64;
   bool reorders_receives = false;
-  bool ignores_doorbells = false;  // as an adapter might that wants them another way
+  bool ignores_doorbells = false;  // so that direct queues fail their loopback test
 };
 
 struct PartitionSpec {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "device/infiniband/inventory.hpp"
+#include "infiniband/verbs/overruns.hpp"
 #include "infiniband/verbs/verbs_hca.hpp"
 
 namespace ipoib::hca {
@@ -17,6 +18,10 @@ Identity VerbsProvider::find(const Selector& selector) { return select_port(sele
 
 std::unique_ptr<Hca> VerbsProvider::open(const Identity& port) {
   return verbs::open_port(port, sysfs_);
+}
+
+std::unique_ptr<OverrunCounter> VerbsProvider::count_overruns(const Identity& port) {
+  return verbs::count_overruns(verbs::open_hw_counter(port, "out_of_buffer", sysfs_));
 }
 
 }  // namespace ipoib::hca

@@ -15,6 +15,7 @@ class VerbsProvider final : public Provider {
 
   Identity find(const Selector& selector) override;
   std::unique_ptr<Hca> open(const Identity& port) override;
+  std::unique_ptr<OverrunCounter> count_overruns(const Identity& port) override;
 
  private:
   std::string sysfs_;

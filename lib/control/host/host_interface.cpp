@@ -50,9 +50,14 @@ void HostInterface::set_addresses(const std::vector<IpPrefix>& addresses) {
 
 void HostInterface::add_addresses() {
   for (const IpPrefix& address : addresses_) links_.add_address(ifindex(), address);
-  if (interface_->mtu() < least_ipv6_mtu) return;
+  add_link_local();
+}
+
+void HostInterface::add_link_local() {
+  link_local_ = interface_->link_local();
+  if (link_local_.is_unspecified() || interface_->mtu() < least_ipv6_mtu) return;
   try {
-    links_.add_address(ifindex(), {interface_->link_local(), 64});
+    links_.add_address(ifindex(), {link_local_, 64});
   } catch (const Error& error) {
     // A host may have IPv6 switched off.
     log::info("{}: no IPv6 on the host: {}", interface_->name(), error.what());
@@ -73,6 +78,7 @@ bool HostInterface::on_link(const kernel::Link& link) {
 }
 
 void HostInterface::advance(bool draining) {
+  if (link_local_ != interface_->link_local()) add_link_local();
   if (std::exchange(link_mtu_, interface_->link_mtu()) != interface_->link_mtu()) {
     tolerate([this] { links_.set_mtu(ifindex(), link_mtu_); });
   }

@@ -34,6 +34,7 @@ class HostInterface : Pinned {
 
  private:
   void add_addresses();
+  void add_link_local();
 
   Workers& workers_;
   Pools& pools_;
@@ -44,6 +45,7 @@ class HostInterface : Pinned {
   std::optional<PolledQueues> queues_;
   Interface* interface_ = nullptr;
   std::vector<IpPrefix> addresses_;
+  IpAddress link_local_;
   uint16_t link_mtu_ = 0;
   bool carrier_ = false;
   bool dormant_ = false;

@@ -21,7 +21,8 @@ class Context : Pinned {
     uint64_t seed = 1;
     IpoibDepths depths;
     Pools::Allowance allowance;
-    Stage* stage = nullptr;  // must outlive the engine
+    bool awaits_adapters = true;  // that are absent at the start; or else that is an error
+    Stage* stage = nullptr;       // must outlive the engine
   };
 
   Context(EventLoop& loop, const Settings& settings, Instant start);

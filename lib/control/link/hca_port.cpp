@@ -31,6 +31,7 @@ uint32_t receives_for(const hca::PortStatus& status) {
 
 HcaPort::Open::Open(HcaPort& port, std::unique_ptr<hca::Hca> device)
     : hca(std::move(device)),
+      overruns(port.driver_.adapters.count_overruns(hca->identity())),
       sa([&port](const Mad& mad) { port.send_to_sa(mad); }, port.context_.random(),
          [&port](fabric::SaState state) { port.on_sa_state(state); }),
       traps(sa, hca->claim_sa_reports(),
@@ -40,7 +41,7 @@ HcaPort::Open::Open(HcaPort& port, std::unique_ptr<hca::Hca> device)
       connections(
           [&port](const fabric::CmAddress& to, const Mad& mad) { port.send_to_peer(to, mad); },
           port.context_.random()) {
-  // Waking is enough: every step looks for events and MADs.
+  // These only wake the event loop: every step polls for events and MADs.
   for (const int fd : hca->descriptors()) watches.emplace_back(port.context_.loop(), fd, [] {});
 }
 
@@ -48,9 +49,10 @@ HcaPort::HcaPort(Context& context, const InfinibandDriver& driver, hca::Identity
     : context_(context),
       driver_(driver),
       identity_(std::move(identity)),
-      depths_(context.depths()),
-      open_(std::make_unique<Open>(*this, driver.adapters.open(identity_))) {
-  if (depths_.datagram_receives == 0) depths_.datagram_receives = receives_for(hca().query_port());
+      depths_(context.depths()) {
+  if (!identity_.is_awaited) open_ = std::make_unique<Open>(*this, driver.adapters.open(identity_));
+  if (depths_.datagram_receives != 0) return;
+  depths_.datagram_receives = receives_for(open_ ? hca().query_port() : hca::PortStatus{});
 }
 
 HcaPort::~HcaPort() {
@@ -155,12 +157,52 @@ std::optional<Diagnosis> HcaPort::fallback() const {
       "skips the test"};
 }
 
+void HcaPort::keep_waiting(const std::string& cause) {
+  if (std::exchange(closed_because_, cause) != cause) log::error("{}: {}", name(), obstacle());
+}
+
+void HcaPort::become(const hca::Identity& found) {
+  identity_ = found;
+  closed_because_.clear();
+  for (const auto& [interface, claim] : claims_) claim.user->on_port_found(*this, *this);
+}
+
+void HcaPort::merge_into(HcaPort& found) {
+  for (const auto& [interface, claim] : claims_) {
+    if (found.claims_.contains(interface)) throw backup_is_own_port(claim.interface);
+    if (const Claim* other = found.claim_on(claim.pkey)) {
+      throw partition_given_twice(other->interface, claim.interface, claim.pkey);
+    }
+  }
+  config::QueueSettings both = found.wanted_queues_;
+  both.inline_size = std::max(both.inline_size, wanted_queues_.inline_size);
+  if (both.kind == config::Queues::automatic) both.kind = wanted_queues_.kind;
+  if (wanted_queues_.kind != config::Queues::automatic && wanted_queues_.kind != both.kind) {
+    throw Error("the interfaces on {} differ in queues: give all the same", found.name());
+  }
+  found.want_queues(both);
+  if (wants_connections_) found.want_connections();
+  found.start();
+  for (const auto& [interface, claim] : std::exchange(claims_, {})) {
+    found.add_claim(interface, claim);
+    claim.user->on_port_found(*this, found);
+  }
+}
+
+const HcaPort::Claim* HcaPort::claim_on(Pkey pkey) const {
+  for (const auto& [interface, claim] : claims_) {
+    if (claim.pkey == pkey) return &claim;
+  }
+  return nullptr;
+}
+
 void HcaPort::add_user(InterfaceId interface, User& user) {
   users_.emplace(interface, &user);
   if (is_open()) user.on_port_opened();
 }
 
 void HcaPort::advance() {
+  if (identity_.is_awaited) return;
   try {
     if (!open_ && context_.now() >= next_look_) reopen();
     if (is_open() && queues().style() != wanted_style()) replace_queues();
@@ -177,6 +219,8 @@ void HcaPort::close(std::string_view cause) {
   closed_because_ = cause;
   status_ = {};
   for (const auto& [interface, user] : users_) user->on_port_closing();
+  past_sa_requests_ = sa_requests();
+  past_sa_timeouts_ = sa_timeouts();
   open_.reset();
   next_look_ = context_.now() + reopen_interval;
 }
@@ -188,12 +232,13 @@ void HcaPort::reopen() {
   identity_ = found;
   fallback_.clear();
   start();
+  log::info("{}: {}", name(), closed_because_.empty() ? "found" : "reopened");
   closed_because_.clear();
-  log::info("{}: reopened", name());
   for (const auto& [interface, user] : users_) user->on_port_opened();
 }
 
 void HcaPort::serve() {
+  if (open_->overruns) context_.drops().count(Drop::receive_ring_full, open_->overruns->take());
   bool look = context_.now() >= next_look_ || open_->test;
   bool forgotten = false;
   while (const std::optional<hca::Event> event = queues().next_event()) {
@@ -240,7 +285,7 @@ void HcaPort::read_status(bool forgotten) {
   } else {
     prove_queues(status);
   }
-  // Nothing is sent by queues that are unproven, or about to be replaced.
+  // The port counts as down during the loopback test, and until its queues are replaced.
   if (open_->test || queues().style() != wanted_style()) status.state = LinkState::testing;
   const hca::PortStatus before = std::exchange(status_, std::move(status));
   if (before == status_ && !forgotten) return;
@@ -261,7 +306,7 @@ void HcaPort::read_status(bool forgotten) {
 void HcaPort::log_change(const hca::PortStatus& before) const {
   if (status_.state == LinkState::testing) return;
   if (status_.state != LinkState::active) {
-    // Interfaces that were up say why they no longer are.
+    // Otherwise its interfaces log the cause as they go down.
     if (users_.empty()) log::warning("{}: waiting: {}", name(), obstacle());
   } else if (before.state != status_.state || before.lid != status_.lid ||
              before.sm_lid != status_.sm_lid) {
@@ -377,6 +422,15 @@ ibv_ah_attr HcaPort::address_for(const McMemberRecord& group) const {
           .static_rate = fabric::static_rate_for(group, status_.megabits_per_second),
           .is_global = 1,
           .port_num = identity_.port};
+}
+
+Error partition_given_twice(std::string_view one, std::string_view other, Pkey pkey) {
+  return Error("{} and {} are both partition {} on one port: remove one of them", one, other, pkey);
+}
+
+Error backup_is_own_port(std::string_view interface) {
+  return Error("the backup of {} is its own port: name another in backup_device or backup_port",
+               interface);
 }
 
 }  // namespace ipoib

@@ -26,21 +26,30 @@ class HcaPort : Pinned {
   class User {
    public:
     virtual void on_port_opened() = 0;
-    // Let go of everything that came from it.
+    // Destroy every verbs object and SA request made on the port.
     virtual void on_port_closing() = 0;
-    // With `forgotten`, memberships and paths must be asked for again.
+    // With `forgotten`, the SA may have lost our state: rejoin groups and query paths again.
     virtual void on_port_status(bool forgotten) = 0;
     virtual void on_trap(Trap trap, const Gid& gid) = 0;
     virtual void on_qp_failure(Qpn qpn) = 0;
     // Destroy the QPs of this worker.
     virtual void on_queue_closing(size_t worker) = 0;
     virtual void on_lid_sample(const IpAddress& source, Lid lid) = 0;
+    // For a user with a claim: the awaited port is known now. `found` may be the same object.
+    virtual void on_port_found(const HcaPort& /*awaited*/, HcaPort& /*found*/) {}
 
    protected:
     ~User() = default;
   };
 
-  // Opens the device, but gives it no memory yet. Throws Error.
+  // An interface that has the port as its own or as its backup, with the partition in the file.
+  struct Claim {
+    std::string interface;
+    Pkey pkey;
+    User* user;
+  };
+
+  // Opens the device, unless it is awaited, but gives it no memory yet. Throws Error.
   HcaPort(Context& context, const InfinibandDriver& driver, hca::Identity identity);
   ~HcaPort();
 
@@ -53,7 +62,20 @@ class HcaPort : Pinned {
   void start();
   void advance();
 
-  // The user hears on_port_opened() at once if it is open.
+  // These three are for an awaited port.
+  void keep_waiting(const std::string& cause);
+  // The next advance() opens it.
+  void become(const hca::Identity& found);
+  // Hands its interfaces to a port that is in service. Throws Error if they cannot share that.
+  void merge_into(HcaPort& found);
+
+  void add_claim(InterfaceId interface, Claim claim) {
+    claims_.emplace(interface, std::move(claim));
+  }
+  void remove_claim(InterfaceId interface) { claims_.erase(interface); }
+  // Null if there is none.
+  const Claim* claim_on(Pkey pkey) const;
+  // Calls on_port_opened() at once if the port is open.
   void add_user(InterfaceId interface, User& user);
   void remove_user(InterfaceId interface) { users_.erase(interface); }
 
@@ -69,10 +91,18 @@ class HcaPort : Pinned {
 
   // Why it cannot be opened. Empty if it is open.
   const std::string& lost() const { return closed_because_; }
-  // Why an adapter that has direct queues is driven by verbs, unasked.
+  // Why it has fallen back from direct queues to verbs.
   std::optional<Diagnosis> fallback() const;
   // If the subnet administrator is silent or busy.
   std::optional<Diagnosis> diagnose_sa() const { return diagnose_sa(sa().state()); }
+
+  // The SA client's counters, over every opening of the device.
+  uint64_t sa_requests() const {
+    return past_sa_requests_ + (open_ ? sa().counters().requests : 0);
+  }
+  uint64_t sa_timeouts() const {
+    return past_sa_timeouts_ + (open_ ? sa().counters().timeouts : 0);
+  }
 
   bool is_open() const { return open_ && open_->queues; }
   // Only while it is open.
@@ -87,6 +117,7 @@ class HcaPort : Pinned {
     Open(HcaPort& port, std::unique_ptr<hca::Hca> device);
 
     std::unique_ptr<hca::Hca> hca;
+    std::unique_ptr<hca::OverrunCounter> overruns;  // null if the adapter has none
     std::optional<HcaQueues> queues;
     std::optional<LoopbackCheck> test;
     bool is_proven = false;
@@ -129,6 +160,9 @@ class HcaPort : Pinned {
   std::vector<QueueSupply> supplies_;
   hca::PortStatus status_;
   std::map<InterfaceId, User*> users_;
+  std::map<InterfaceId, Claim> claims_;
+  uint64_t past_sa_requests_ = 0;
+  uint64_t past_sa_timeouts_ = 0;
   std::unique_ptr<Open> open_;
   std::string closed_because_;
   Instant next_look_{};
@@ -138,5 +172,9 @@ class HcaPort : Pinned {
   RareLog queue_log_;
   RareLog sa_log_;
 };
+
+// Why a configuration cannot be applied, worded once for a reload and for a port that comes late.
+Error partition_given_twice(std::string_view one, std::string_view other, Pkey pkey);
+Error backup_is_own_port(std::string_view interface);
 
 }  // namespace ipoib

@@ -12,7 +12,7 @@
 
 namespace ipoib {
 
-// Where each worker sends what is for one port.
+// Each worker's TX queue for one port.
 class Outlets {
  public:
   virtual Outlet outlet_for(size_t worker) const noexcept = 0;
@@ -50,12 +50,13 @@ class Interface : Pinned, private neighbour::Listener {
   Diagnosis diagnose_disabled() const;
 
   virtual std::string device() const = 0;
+  // Unspecified until the device is known, and constant from then on.
   virtual IpAddress link_local() const = 0;
   virtual uint16_t link_mtu() const = 0;
   // Why the link cannot carry traffic, and what to do about it. Empty if it can.
   virtual std::string obstacle() const = 0;
   virtual bool has_carrier() const = 0;
-  // Without carrier, but so briefly that the host need not know.
+  // Between two ports, during which the host interface keeps its carrier.
   virtual bool is_failing_over() const { return false; }
   // In order of address.
   virtual std::vector<neighbour::Neighbour> neighbours() const {
@@ -64,7 +65,7 @@ class Interface : Pinned, private neighbour::Listener {
 
   void add_address(const IpPrefix& address);
   void remove_address(const IpPrefix& address);
-  // Counted: each join needs its own leave.
+  // Reference-counted: each join needs its own leave.
   void join(const IpAddress& group);
   void leave(const IpAddress& group);
   const std::map<IpAddress, unsigned>& groups() const { return groups_; }
@@ -86,8 +87,8 @@ class Interface : Pinned, private neighbour::Listener {
   // Starts to find the next hop, or publishes it again if it is known.
   void resolve(const IpAddress& next_hop);
   void advance();
-  // Each is whether that has happened since the last call: a change of address, and the death or
-  // return of the link or of a router on it.
+  // Whether, since the last call, an address has changed; or the link, or a router on it, has gone
+  // down or come up.
   bool take_addresses_changed() { return std::exchange(addresses_changed_, false); }
   bool take_routers_changed() {
     const bool of_routers = next_hops_.take_liveness_changed();
@@ -97,7 +98,7 @@ class Interface : Pinned, private neighbour::Listener {
  protected:
   Interface(Context& context, const config::Interface& settings, LinkType link,
             Placement placement);
-  // A derived destructor calls it first: the workers let go of the interface.
+  // A derived destructor calls it first, so that the workers stop using the interface.
   void close();
   // Call it after anything that has_carrier(), link_mtu() or outlet_for() depends on has changed.
   void refresh();

@@ -1,13 +1,16 @@
 #include "control/link/ipoib_interface.hpp"
 
+#include <algorithm>
+
 #include "protocol/fabric/refusal.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {
 
-// For a port that looks well but cannot join, before the other has its turn.
+// How long an active port may fail to join the broadcast group before a failover.
 constexpr Duration port_patience = 3s;
-// A move takes milliseconds. One that takes this long has failed, and the host must know.
+// A failover takes milliseconds. After this long, the host interface loses carrier.
 constexpr Duration failover_grace = 1s;
 
 }  // namespace
@@ -16,7 +19,8 @@ IpoibInterface::Link::Link(const LinkContext& context, uint64_t group_seed, uint
     : qps(context.port.hca(), context.port.queues(), context.interface.id(),
           context.interface.name()),
       multicast(context, qps, group_seed),
-      peers(context, path_seed) {}
+      peers(context, path_seed),
+      partition_chooser(context.port.sa()) {}
 
 IpoibInterface::IpoibInterface(Context& context, const config::InfinibandInterface& settings,
                                std::vector<HcaPort*> ports, Placement placement)
@@ -24,17 +28,47 @@ IpoibInterface::IpoibInterface(Context& context, const config::InfinibandInterfa
       ports_(std::move(ports)),
       port_(ports_[0]),
       tried_since_(context.now()),
+      configured_pkey_(settings.pkey),
       pkey_(settings.pkey),
+      has_automatic_pkey_(settings.has_automatic_pkey()),
       wants_connections_(settings.mode == config::Mode::connected),
       wanted_mtu_(settings.mtu) {
+  take_link_local();
   port_->add_user(id(), *this);
   mtu_ = possible_mtu();
   refresh();
+  for (HcaPort* port : ports_) port->add_claim(id(), {name(), configured_pkey_, this});
 }
 
 IpoibInterface::~IpoibInterface() {
   close();
   port_->remove_user(id());
+  for (HcaPort* port : ports_) port->remove_claim(id());
+}
+
+// From the GUID of the first port that is known. It never changes, since hosts route by it.
+void IpoibInterface::take_link_local() {
+  for (const HcaPort* port : ports_) {
+    if (!link_local_.is_unspecified() || port->identity().is_awaited) continue;
+    link_local_ = link_local_address(port->identity().port_guid);
+  }
+}
+
+void IpoibInterface::on_port_found(const HcaPort& awaited, HcaPort& found) {
+  std::ranges::replace(ports_, &awaited, &found);
+  binding_changed_ = true;
+  take_link_local();
+  refresh();
+  if (port_ == &awaited) move_to(found, pkey_);
+}
+
+void IpoibInterface::move_to(HcaPort& port, Pkey pkey) {
+  port_->remove_user(id());
+  on_port_closing();
+  port_ = &port;
+  pkey_ = pkey;
+  tried_since_ = context().now();
+  port_->add_user(id(), *this);
 }
 
 void IpoibInterface::on_port_opened() {
@@ -76,8 +110,28 @@ std::optional<Diagnosis> IpoibInterface::diagnose_join() const {
   return diagnosis;
 }
 
+std::optional<Diagnosis> IpoibInterface::diagnose_path_mtus() const {
+  if (!link_ || !preferred_address(Family::ipv6)) return std::nullopt;
+  const std::vector<fabric::PathInfo> paths = link_->peers.paths().list();
+  const auto is_narrow = [](const fabric::PathInfo& path) {
+    return path.record && ip_mtu(path.record->mtu) < least_ipv6_mtu;
+  };
+  const auto first = std::ranges::find_if(paths, is_narrow);
+  if (first == paths.end()) return std::nullopt;
+  const Selected mtu = first->record.value().mtu;
+  return Diagnosis{
+      Problem::path_mtu_too_low,
+      fmt::format(
+          "the path to {} has an MTU of {}, so its datagrams carry {} bytes where IPv6 needs "
+          "{} (peers affected: {})",
+          first->gid, mtu_bytes(mtu.code), ip_mtu(mtu), least_ipv6_mtu,
+          std::ranges::count_if(paths, is_narrow)),
+      "raise it to 2048, on the ports along the path and in any `mtu-limit` of the subnet "
+      "manager's QoS policy"};
+}
+
 uint16_t IpoibInterface::possible_mtu() const {
-  // While the device is away, nothing is known that would change it.
+  // It keeps its last MTU while the port is closed.
   if (!link_) return mtu_;
   const uint16_t largest =
       link_->connected ? ConnectedMode::largest_mtu(port_->hca().limits()) : datagram_mtu_;
@@ -103,7 +157,7 @@ void IpoibInterface::on_port_status(bool forgotten) {
     membership = port_->status().pkeys[*index];
   }
   set_keys();
-  // A connection keeps the index that it was made with.
+  // An RC QP keeps the P_Key index that it was created with.
   if (std::exchange(link_->pkey_index, index) != index && link_->connected)
     link_->connected->close_all();
   const std::optional<Pkey> before = std::exchange(link_->membership, membership);
@@ -149,6 +203,7 @@ void IpoibInterface::on_queue_closing(size_t worker) {
 }
 
 void IpoibInterface::advance_link() {
+  follow_partition();
   if (link_) {
     link_->multicast.groups().advance(context().now());
     link_->multicast.scanner().want(all_multicast_, context().now());
@@ -167,19 +222,43 @@ void IpoibInterface::advance_link() {
   if (!carrier && ports_.size() > 1) consider_backup();
 }
 
+Pkey IpoibInterface::wanted_partition() {
+  if (!has_automatic_pkey_) return configured_pkey_;
+  const std::optional<Pkey> alternative = hca::partition_at_index_zero(port_->status());
+  // An interface that names that partition has it, on the backup port too.
+  const auto is_claimed = [&](const HcaPort* port) {
+    return alternative && port->claim_on(*alternative) != nullptr;
+  };
+  if (std::ranges::any_of(ports_, is_claimed)) return default_pkey;
+  if (!link_ || port_->status().state != hca::LinkState::active) return pkey_;
+  const auto& refusal = link_->multicast.groups().broadcast_refusal();
+  return link_->partition_chooser.choose(
+      {.current = pkey_,
+       .group_is_absent = refusal && refusal->group_is_absent(),
+       .has_default = port_->pkey_index(default_pkey).has_value(),
+       .alternative = alternative},
+      context().now());
+}
+
+void IpoibInterface::follow_partition() {
+  const Pkey wanted = wanted_partition();
+  if (wanted == pkey_) return;
+  log::info(
+      "{}: moving from partition {} to {}{}", name(), pkey_, wanted,
+      wanted == default_pkey ? "" : ", which is first in the P_Key table, as it has no `pkey`");
+  binding_changed_ = true;
+  move_to(*port_, wanted);
+}
+
 void IpoibInterface::consider_backup() {
   const auto looks_well = [this](const HcaPort* port) {
-    return port->obstacle().empty() && port->pkey_index(pkey_);
+    return port->obstacle().empty() && (has_automatic_pkey_ || port->pkey_index(pkey_));
   };
   HcaPort* other = ports_[port_ == ports_[0] ? 1 : 0];
   if (!looks_well(other) || (looks_well(port_) && context().now() - tried_since_ < port_patience))
     return;
   move_log_.warn(context().now(), "{}: moving from {} to {}", name(), port_->name(), other->name());
-  port_->remove_user(id());
-  on_port_closing();
-  port_ = other;
-  tried_since_ = context().now();
-  port_->add_user(id(), *this);
+  move_to(*other, pkey_);
 }
 
 bool IpoibInterface::is_failing_over() const {

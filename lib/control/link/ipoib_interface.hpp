@@ -5,6 +5,7 @@
 #include "control/link/connected_mode.hpp"
 #include "control/link/datagram_qps.hpp"
 #include "control/link/multicast.hpp"
+#include "control/link/partition_chooser.hpp"
 #include "control/link/peers.hpp"
 
 namespace ipoib {
@@ -13,13 +14,14 @@ namespace ipoib {
 // when its own fails, and stays until that one does.
 class IpoibInterface final : public Interface, private HcaPort::User {
  public:
-  // All that comes from the device, and goes if the device does. Neighbours stay.
+  // The state that is destroyed when the port closes. The neighbour cache is not part of it.
   struct Link {
     Link(const LinkContext& context, uint64_t group_seed, uint64_t path_seed);
 
     DatagramQps qps;
     Multicast multicast;
     Peers peers;
+    PartitionChooser partition_chooser;
     std::optional<ConnectedMode> connected;
     std::optional<uint16_t> pkey_index;
     std::optional<Pkey> membership;  // while groups are joined with it
@@ -33,17 +35,23 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   // The one in use.
   HcaPort& port() const { return *port_; }
   const std::vector<HcaPort*>& ports() const { return ports_; }
+  // The partition in use, which without a `pkey` need not be the default one.
   Pkey pkey() const { return pkey_; }
+  // Whether pkey(), ports() or the identity of one has changed since the last call.
+  bool take_binding_changed() { return std::exchange(binding_changed_, false); }
   // Null while the port is closed.
   const Link* link() const { return link_.get(); }
   Link* link() { return link_.get(); }
   bool is_connected() const { return link_ && link_->connected; }
-  // Why it runs in datagram mode against the file's wish. `root` holds sys.
+  // Why it has fallen back from connected to datagram mode. `root` holds sys.
   std::optional<Diagnosis> fallback(const Path& root = "/") const;
   // If the file asks for a larger MTU than it can have.
   std::optional<Diagnosis> diagnose_mtu() const;
   // If the broadcast group has refused it.
   std::optional<Diagnosis> diagnose_join() const;
+  // If it has an IPv6 address, and the path to a peer is too narrow for IPv6.
+  std::optional<Diagnosis> diagnose_path_mtus() const;
+  void set_automatic_pkey(bool is_automatic) { has_automatic_pkey_ = is_automatic; }
   void set_mtu(std::optional<uint16_t> mtu) { wanted_mtu_ = mtu; }
   void set_all_multicast(fabric::AllMulticast groups) { all_multicast_ = std::move(groups); }
   std::vector<IpAddress> take_new_solicited_groups() {
@@ -51,9 +59,7 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   }
 
   std::string device() const override { return port_->name(); }
-  IpAddress link_local() const override {
-    return link_local_address(ports_[0]->identity().port_guid);
-  }
+  IpAddress link_local() const override { return link_local_; }
   uint16_t link_mtu() const override { return mtu_; }
   std::string obstacle() const override;
   bool has_carrier() const override { return carrier_; }
@@ -77,6 +83,7 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   void on_trap(Trap trap, const Gid& gid) override;
   void on_qp_failure(Qpn qpn) override;
   void on_queue_closing(size_t worker) override;
+  void on_port_found(const HcaPort& awaited, HcaPort& found) override;
   void on_lid_sample(const IpAddress& source, Lid lid) override {
     link_->peers.on_lid_sample(source, lid);
   }
@@ -86,6 +93,10 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   }
   uint16_t possible_mtu() const;
   void start_connected_mode();
+  void take_link_local();
+  void move_to(HcaPort& port, Pkey pkey);
+  Pkey wanted_partition();
+  void follow_partition();
   void consider_backup();
   void follow_broadcast_group();
   void set_keys();
@@ -96,7 +107,11 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   HcaPort* port_;
   Instant last_up_{};
   Instant tried_since_;  // when it last had carrier, or moved
+  IpAddress link_local_;
+  Pkey configured_pkey_;
   Pkey pkey_;
+  bool has_automatic_pkey_;
+  bool binding_changed_ = false;
   bool wants_connections_;
   std::optional<uint16_t> wanted_mtu_;
   uint16_t datagram_mtu_ = 2044;  // OpenSM's default, until the broadcast group says

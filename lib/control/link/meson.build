@@ -18,6 +18,7 @@ link_layer = declare_dependency(
     'loopback_check.cpp',
     'multicast.cpp',
     'next_hops.cpp',
+    'partition_chooser.cpp',
     'peers.cpp',
     'pools.cpp',
     'qp_reaper.cpp',

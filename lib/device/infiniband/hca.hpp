@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.hpp"
 #include "base/handle.hpp"
 #include "base/time.hpp"
 #include "device/infiniband/rings.hpp"
@@ -17,11 +18,11 @@ namespace ipoib::config {
 struct InfinibandInterface;
 }
 
-// The seam between hardware and the embedded fabric. Only set-up verbs, events and MADs cross it:
-// bursts use the objects that it hands out, by their rings or by verbs.
+// The interface that real adapters and the embedded fabric implement: set-up verbs, events and
+// MADs. The data path uses the queues that it creates, directly or by verbs.
 namespace ipoib::hca {
 
-// No device says `testing`: it is for a user that keeps an active port to itself for a moment.
+// No device reports `testing`: it stands for an active port during our loopback test.
 enum class LinkState : uint8_t { down, awaiting_subnet_manager, active, testing };
 
 struct PortStatus {
@@ -45,6 +46,9 @@ struct Identity {
   Guid node_guid{};
   Guid port_guid{};
   int numa_node = -1;
+  // It has not appeared yet. `device` and `port` (or 0) are then the selector's, and `port_guid` is
+  // a placeholder that only tells it from other ports.
+  bool is_awaited = false;
 };
 
 struct Limits {
@@ -141,10 +145,29 @@ class Hca : Pinned {
 
 void Destroy::operator()(auto* object) const noexcept { hca->destroy(object); }
 
+// Counts the packets that a port drops from now on because no receive is posted. mlx5 has one such
+// counter for all of a port's QPs, the kernel's and other programs' too.
+class OverrunCounter : Pinned {
+ public:
+  virtual ~OverrunCounter() = default;
+  // Those seen since the last call. It never waits for the device.
+  virtual uint64_t take() = 0;
+};
+
 // A port as the configuration names it.
 struct Selector {
-  std::string device;  // a name, a PCI address or a port GUID; empty for the first InfiniBand port
+  // Which of several ports is meant if `device` is empty. By link, an active port comes before one
+  // that only has a link. If none has, `linked` finds nothing.
+  enum class Choice : uint8_t { by_link, linked, by_name };
+
+  std::string device;  // a name, a PCI address or a port GUID
   std::optional<uint8_t> port;
+  Choice choice = Choice::by_link;
+};
+
+// A selector matches no port now, but may once a driver has loaded or a link has come up.
+struct Absent : Error {
+  using Error::Error;
 };
 
 class Provider : Pinned {
@@ -153,6 +176,10 @@ class Provider : Pinned {
   // Which port a selector means, without claiming it. Both throw Error with cause and remedy.
   virtual Identity find(const Selector& selector) = 0;
   virtual std::unique_ptr<Hca> open(const Identity& port) = 0;
+  // Null if the adapter has no such counter.
+  virtual std::unique_ptr<OverrunCounter> count_overruns(const Identity& /*port*/) {
+    return nullptr;
+  }
 
   // For devices in software: before find(), with the interface that the port is for, and then on
   // every step of the control core.

@@ -114,6 +114,16 @@ std::vector<ListedPort> list_ports(const std::string& sysfs) {
   return ports;
 }
 
+Path folder_of(const Identity& port, const std::string& sysfs) {
+  return Path(sysfs) / "class/infiniband" / port.device / "ports" / std::to_string(port.port);
+}
+
+LinkState link_state_of(const Identity& port, const std::string& sysfs) {
+  const uint64_t state = number_in(folder_of(port, sysfs) / "state").value_or(IBV_PORT_DOWN);
+  if (state >= IBV_PORT_ACTIVE) return LinkState::active;
+  return state >= IBV_PORT_INIT ? LinkState::awaiting_subnet_manager : LinkState::down;
+}
+
 void require_uverbs_access(const Identity& port, const std::string& sysfs) {
   require_access(port, sysfs, {"infiniband_verbs", "uverbs", "ib_uverbs", false});
 }

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/system_files.hpp"
 #include "device/infiniband/hca.hpp"
 
 // What sysfs says. libibverbs hides the devices that this user cannot open, which is just when the
@@ -23,7 +24,10 @@ struct ListedPort {
 // In the order of their names, with mlx5_2 before mlx5_10.
 std::vector<ListedPort> list_ports(const std::string& sysfs);
 
-// The port that a selector means. Throws Error with cause and remedy.
+Path folder_of(const Identity& port, const std::string& sysfs);
+LinkState link_state_of(const Identity& port, const std::string& sysfs);
+
+// The port that a selector means. Throws Absent or another Error, with cause and remedy.
 Identity select_port(const Selector& selector, const std::string& sysfs);
 
 // Each throws Error, with the remedy, unless this process may open the port's character device.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <vector>
 
 namespace ipoib::hca {
 namespace {
@@ -18,12 +19,30 @@ std::string pkey_table(const PortStatus& status) {
                      unshown == 0 ? "" : fmt::format(" and {} more", unshown));
 }
 
+// Adds the module after all that use it, which is the order in which they can be unloaded.
+void add_with_holders(const std::string& module, const Path& root,
+                      std::vector<std::string>& order) {
+  if (std::ranges::count(order, module) != 0) return;
+  for (const Path& holder : children_of(root / "sys/module" / module / "holders")) {
+    add_with_holders(holder.filename(), root, order);
+  }
+  order.push_back(module);
+}
+
 }  // namespace
 
-std::string name_of(const Identity& port) { return fmt::format("{}/{}", port.device, port.port); }
+std::string name_of(const Identity& port) {
+  const std::string device = port.device.empty() ? "default" : port.device;
+  return port.port == 0 ? device : fmt::format("{}/{}", device, port.port);
+}
 
 std::optional<Diagnosis> diagnose_link(const Identity& port, const PortStatus& status,
                                        const std::string& lost) {
+  if (port.is_awaited) {
+    return Diagnosis{Problem::no_infiniband_port, fmt::format("waiting for the adapter ({})", lost),
+                     "the daemon opens it as soon as it appears; if the file is wrong, correct "
+                     "that and reload"};
+  }
   if (!lost.empty()) {
     return Diagnosis{
         Problem::device_lost, fmt::format("{} cannot be used: {}", name_of(port), lost),
@@ -52,19 +71,21 @@ std::optional<Diagnosis> diagnose_partition(const Identity& port, const PortStat
                                port.port_guid)};
 }
 
+std::optional<Pkey> partition_at_index_zero(const PortStatus& status) {
+  const Pkey first{status.pkeys.empty() ? uint16_t{0} : status.pkeys[0].partition()};
+  return first == Pkey{} || first == default_pkey ? std::nullopt : std::optional(first);
+}
+
+// rdma-core loads ib_cm's users at every boot, and `blacklist` does not stop a dependency.
 Diagnosis ib_cm_in_the_way(std::string evidence, const Path& root) {
-  std::string modules;
-  // Each must go before what it uses.
-  for (const Path& holder : children_of(root / "sys/module/ib_cm/holders")) {
-    for (const Path& user : children_of(root / "sys/module" / holder.filename() / "holders")) {
-      modules += user.filename().string() + ' ';
-    }
-    modules += holder.filename().string() + ' ';
-  }
+  std::vector<std::string> modules;
+  add_with_holders("ib_cm", root, modules);
   return {Problem::ib_cm_loaded, std::move(evidence),
-          fmt::format("for connected mode, run `modprobe -r {}ib_cm` and reload; datagram mode "
-                      "needs no change",
-                      modules)};
+          fmt::format("for connected mode, put `install ib_cm /bin/true` in "
+                      "/etc/modprobe.d/dpdk-ipoib.conf so that no boot loads it again, then run "
+                      "`modprobe -r {}` and reload, which leaves this host without kernel IPoIB "
+                      "and rdma_cm; datagram mode needs no change",
+                      fmt::join(modules, " "))};
 }
 
 }  // namespace ipoib::hca

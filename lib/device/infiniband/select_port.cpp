@@ -30,13 +30,14 @@ Error ethernet_mode(const Identity& port) {
       port.device, port.port, port.device, port.port);
 }
 
-Error no_infiniband_port(const Ports& ports) {
+Absent no_infiniband_port(const Ports& ports) {
   if (ports.empty()) {
-    return Error("no InfiniBand port found: load the adapter's driver (mlx5_ib or mlx4_ib), or {}",
-                 embedded_hint);
+    return Absent("no InfiniBand port found: load the adapter's driver (mlx5_ib or mlx4_ib), or {}",
+                  embedded_hint);
   }
-  return Error("no InfiniBand port found, only {}: change a port's LINK_TYPE with mlxconfig, or {}",
-               describe(ports), embedded_hint);
+  return Absent(
+      "no InfiniBand port found, only {}: change a port's LINK_TYPE with mlxconfig, or {}",
+      describe(ports), embedded_hint);
 }
 
 Ports ports_named(const Ports& all, const std::string& device) {
@@ -45,9 +46,21 @@ Ports ports_named(const Ports& all, const std::string& device) {
   std::erase_if(named, [&](const ListedPort& port) { return !port.answers_to(device); });
   if (!named.empty()) return named;
   if (all.empty()) {
-    throw Error("no device \"{}\": {}", device, no_infiniband_port(all).what());
+    throw Absent("no device \"{}\": {}", device, no_infiniband_port(all).what());
   }
-  throw Error("no InfiniBand device \"{}\": choose from {}", device, describe(all));
+  throw Absent("no InfiniBand device \"{}\": choose from {}", device, describe(all));
+}
+
+Identity default_port(Ports ports, Selector::Choice choice, const std::string& sysfs) {
+  std::erase_if(ports, [](const ListedPort& port) { return !port.is_infiniband; });
+  if (ports.size() == 1 || choice == Selector::Choice::by_name) return ports.front().identity;
+  for (const LinkState wanted : {LinkState::active, LinkState::awaiting_subnet_manager}) {
+    for (const ListedPort& port : ports) {
+      if (link_state_of(port.identity, sysfs) >= wanted) return port.identity;
+    }
+  }
+  if (choice == Selector::Choice::by_link) return ports.front().identity;
+  throw Absent("no InfiniBand port has a link: check the cables of {}", describe(ports));
 }
 
 }  // namespace
@@ -63,8 +76,11 @@ Identity select_port(const Selector& selector, const std::string& sysfs) {
     }
   }
   const auto first = std::ranges::find_if(matching, &ListedPort::is_infiniband);
+  if (selector.device.empty()) {
+    if (first == matching.end()) throw no_infiniband_port(matching);
+    return default_port(matching, selector.choice, sysfs);
+  }
   if (first != matching.end()) return first->identity;
-  if (selector.device.empty()) throw no_infiniband_port(matching);
   throw ethernet_mode(matching.front().identity);
 }
 

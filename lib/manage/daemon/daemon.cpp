@@ -21,6 +21,8 @@ Context::Settings context_settings(const Daemon::Settings& daemon) {
   Context::Settings settings;
   settings.workers.lcores = daemon.lcores.value_or(Eal::worker_lcores());
   settings.stage = daemon.stage;
+  // The bare command is run by hand, and says at once what it lacks.
+  settings.awaits_adapters = !daemon.config_path.empty();
   settings.seed = std::random_device()();
   return settings;
 }

@@ -55,16 +55,17 @@ Json interface_row(const InterfaceCounters& counters, const Member& member) {
 Json port_row(const HcaPort& port) {
   constexpr std::array states{"down", "no subnet manager", "active", "testing"};
   const hca::PortStatus& status = port.status();
-  return {{"port", port.name()},
-          {"guid", to_string(port.identity().port_guid)},
-          {"state", port.is_open() ? states.at(size_t(status.state)) : "absent"},
-          {"lid", uint16_t(status.lid)},
-          {"sm_lid", uint16_t(status.sm_lid)},
-          {"mtu", status.mtu},
-          {"gbps", status.megabits_per_second / 1000.0},
-          {"queues", port.is_open() ? Json(name_of(port.queues().style().backend)) : Json()},
-          {"sa", port.is_open() ? Json(to_string(port.sa().state())) : Json()},
-          {"sa_requests", port.is_open() ? port.sa().counters().requests : 0}};
+  return {
+      {"port", port.name()},
+      {"guid", port.identity().is_awaited ? Json() : Json(to_string(port.identity().port_guid))},
+      {"state", port.is_open() ? states.at(size_t(status.state)) : "absent"},
+      {"lid", uint16_t(status.lid)},
+      {"sm_lid", uint16_t(status.sm_lid)},
+      {"mtu", status.mtu},
+      {"gbps", status.megabits_per_second / 1000.0},
+      {"queues", port.is_open() ? Json(name_of(port.queues().style().backend)) : Json()},
+      {"sa", port.is_open() ? Json(to_string(port.sa().state())) : Json()},
+      {"sa_requests", port.sa_requests()}};
 }
 
 Json status(Engine& engine) {

@@ -52,6 +52,8 @@ constexpr std::array<Entry, problem_count> catalogue{{
     {Problem::join_refused, "join_refused",
      "The subnet administrator refuses a join for another reason"},
     {Problem::no_path, "no_path", "The subnet administrator gives no path to a neighbour"},
+    {Problem::path_mtu_too_low, "path_mtu_too_low",
+     "The path to a neighbour has an MTU below the 1280 that IPv6 needs"},
     {Problem::group_mtu_too_low, "group_mtu_too_low",
      "The file asks for a larger MTU than the broadcast group allows"},
     {Problem::mtu_mismatch, "mtu_mismatch",

@@ -2,25 +2,27 @@
 
 #include "base/error.hpp"
 #include "device/infiniband/inventory.hpp"
+#include "device/infiniband/selector.hpp"
 #include "manage/doctor/host.hpp"
 
 namespace ipoib::doctor {
 namespace {
 
 Port port_in_sysfs(const Path& root, const hca::Identity& identity) {
-  const Path folder =
-      root / "sys/class/infiniband" / identity.device / "ports" / std::to_string(identity.port);
-  Port port{identity};
-  const uint64_t state = number_in(folder / "state").value_or(IBV_PORT_DOWN);
-  if (state >= IBV_PORT_INIT) port.status.state = hca::LinkState::awaiting_subnet_manager;
-  if (state >= IBV_PORT_ACTIVE) port.status.state = hca::LinkState::active;
-  for (const Path& entry : children_of(folder / "pkeys")) {
+  Port port{identity, {.state = hca::link_state_of(identity, root / "sys")}};
+  for (const Path& entry : children_of(hca::folder_of(identity, root / "sys") / "pkeys")) {
     port.status.pkeys.push_back({uint16_t(number_in(entry).value_or(0))});
   }
   return port;
 }
 
-// Makes a finding of the very error with which the daemon would refuse to start.
+// Only the SA knows of broadcast groups, so here the P_Key table alone decides.
+Pkey automatic_partition(const Port& port) {
+  if (!diagnose_partition(port.identity, port.status, default_pkey)) return default_pkey;
+  return hca::partition_at_index_zero(port.status).value_or(default_pkey);
+}
+
+// Makes a finding of the very error that the daemon would meet as it starts.
 void attempt(Problem problem, const std::string& subject, Findings& findings, const auto& action) {
   try {
     action();
@@ -36,7 +38,8 @@ Partition partition_of(const Path& root, const config::InfinibandInterface& inte
     partition.ports.push_back(port_in_sysfs(root, hca::select_port(selector, root / "sys")));
   };
   attempt(Problem::no_infiniband_port, interface.name, findings, [&] {
-    add({interface.selector.device, interface.selector.port});
+    add(selector_of(interface));
+    if (interface.has_automatic_pkey()) partition.pkey = automatic_partition(partition.ports[0]);
     if (!interface.backup) return;
     const std::string& device = interface.backup->device;
     add({device.empty() ? partition.ports[0].identity.device : device, interface.backup->port});
@@ -51,7 +54,7 @@ std::vector<Partition> default_partitions(const Path& root, Findings& findings) 
   for (const hca::ListedPort& listed : hca::list_ports(root / "sys")) {
     if (!listed.is_infiniband) continue;
     const Port port = port_in_sysfs(root, listed.identity);
-    all.push_back({port.name(), default_pkey, {port}});
+    all.push_back({port.name(), automatic_partition(port), {port}});
     if (port.status.state == hca::LinkState::active) active.push_back(all.back());
   }
   attempt(Problem::no_infiniband_port, "host", findings,

@@ -10,7 +10,7 @@ namespace {
 using doctor::Findings;
 using doctor::Severity;
 
-// Returns whether it is mute, and what it said last is therefore stale.
+// Returns whether the SA is silent or busy, in which case its last answers are stale.
 bool examine_sa(const IpoibInterface& interface, Findings& findings) {
   const std::optional<Diagnosis> mute = interface.port().diagnose_sa();
   if (!mute) return false;
@@ -91,6 +91,9 @@ void examine_partition(const IpoibInterface& interface, const Path& root, Findin
   }
   examine_groups(interface, findings);
   examine_paths(interface, findings);
+  if (const auto narrow = interface.diagnose_path_mtus()) {
+    findings.add(Severity::warning, interface.name(), *narrow);
+  }
 }
 
 }  // namespace ipoib

@@ -49,6 +49,16 @@ Samples of_ports(Engine& engine) {
   return samples;
 }
 
+// Whether or not they are open.
+template <auto Read>
+Samples of_all_ports(Engine& engine) {
+  Samples samples;
+  for (const HcaPort& port : engine.topology().hca_ports()) {
+    samples.push_back({{port.name()}, (port.*Read)()});
+  }
+  return samples;
+}
+
 template <auto Read>
 Samples of_workers(Engine& engine) {
   Samples samples;
@@ -190,9 +200,9 @@ std::vector<Metric> make_table() {
     {"ipoib_sa_answering", {"port"}, "1 while the subnet administrator answers",
      of_ports<[](const HcaPort& port) { return port.sa().state() == fabric::SaState::answering; }>},
     {"ipoib_sa_requests_total", {"port"}, "Requests sent to the SA, repeats included",
-     of_ports<[](const HcaPort& port) { return port.sa().counters().requests; }>},
+     of_all_ports<&HcaPort::sa_requests>},
     {"ipoib_sa_timeouts_total", {"port"}, "Requests that the SA did not answer in time",
-     of_ports<[](const HcaPort& port) { return port.sa().counters().timeouts; }>},
+     of_all_ports<&HcaPort::sa_timeouts>},
     {"ipoib_sa_waiting_requests", {"port"}, "Requests queued for the SA",
      of_ports<[](const HcaPort& port) { return port.sa().backlog(); }>},
     {"ipoib_connections", {"port", "direction"}, "RC connections, closing ones included",

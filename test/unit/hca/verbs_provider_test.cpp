@@ -2,8 +2,10 @@
 
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "base/error.hpp"
+#include "device/infiniband/port_diagnoses.hpp"
 #include "infiniband/verbs/provider.hpp"
 
 namespace ipoib::hca {
@@ -58,6 +60,61 @@ TEST_F(Selection, TheDefaultIsTheFirstInfiniBandPort) {
   add_three_devices();
   EXPECT_EQ(chosen({}), "mlx5_2/2");
   EXPECT_EQ(provider.find({}).numa_node, 1);
+}
+
+TEST_F(Selection, TheDefaultIsAnActivePortOrElseOneWithALink) {
+  add_three_devices();
+  const Selector linked{.choice = Selector::Choice::linked};
+  write("class/infiniband/mlx5_0/ports/1/state", "4: ACTIVE");  // Ethernet
+  EXPECT_THROW(chosen(linked), Absent);
+  write("class/infiniband/mlx5_10/ports/1/state", "2: INIT");
+  EXPECT_EQ(chosen({}), "mlx5_10/1");
+  EXPECT_EQ(chosen(linked), "mlx5_10/1");
+  write("class/infiniband/mlx5_2/ports/2/state", "2: INIT");
+  EXPECT_EQ(chosen({}), "mlx5_2/2");
+  write("class/infiniband/mlx5_10/ports/1/state", "4: ACTIVE");
+  EXPECT_EQ(chosen({}), "mlx5_10/1");
+  EXPECT_EQ(chosen({.choice = Selector::Choice::by_name}), "mlx5_2/2");
+}
+
+TEST_F(Selection, OnlyWhatMayYetAppearIsAbsent) {
+  EXPECT_THROW(chosen({}), Absent);
+  EXPECT_THROW(chosen({"mlx5_1"}), Absent);
+  add_device("mlx5_0", "0000:18:00.0", {"Ethernet", "InfiniBand"});
+  EXPECT_THROW(chosen({"mlx5_1"}), Absent);
+  EXPECT_EQ(chosen({.choice = Selector::Choice::linked}), "mlx5_0/2")
+      << "the only one needs no link";
+}
+
+TEST_F(Selection, OverrunsRiseFromTheOpeningThroughAWrapAndAReset) {
+  add_three_devices();
+  const Identity port = provider.find({"mlx5_10"});
+  EXPECT_EQ(provider.count_overruns(port), nullptr);
+  const fs::path file = "class/infiniband/mlx5_10/ports/1/hw_counters/out_of_buffer";
+  write(file, "4294967000");
+  const std::unique_ptr<OverrunCounter> counter = provider.count_overruns(port);
+  const auto rise_at = [&](const std::string& value, Duration patience = 10s) {
+    write(file, value);
+    for (const Instant end = Clock::now() + patience; Clock::now() < end;) {
+      if (const uint64_t rise = counter->take(); rise != 0) return rise;
+      std::this_thread::sleep_for(5ms);
+    }
+    return uint64_t{0};
+  };
+  EXPECT_EQ(rise_at("4294967290"), 290U);
+  EXPECT_EQ(rise_at("1000"), 1006U);
+  EXPECT_EQ(rise_at("3", 300ms), 0U);
+}
+
+TEST_F(Selection, IbCmIsUnloadedAfterEachOfItsUsersOnce) {
+  for (const char* holder :
+       {"ib_cm/holders/ib_srp", "ib_cm/holders/rdma_cm", "rdma_cm/holders/ib_srp",
+        "rdma_cm/holders/rds_rdma", "rds_rdma/holders/top"}) {
+    write(fs::path("sys/module") / holder, "");
+  }
+  const std::string remedy = ib_cm_in_the_way("", root).remedy;
+  EXPECT_NE(remedy.find("`modprobe -r ib_srp top rds_rdma rdma_cm ib_cm`"), std::string::npos)
+      << remedy;
 }
 
 TEST_F(Selection, APortHasManyNames) {

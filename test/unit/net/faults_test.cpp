@@ -2,6 +2,7 @@
 #include <atomic>
 #include <thread>
 
+#include "net/arguments.hpp"
 #include "net/macs.hpp"
 #include "unit/net/net_test.hpp"
 
@@ -68,6 +69,36 @@ TEST_F(OneWay, TrafficFollowsAPeerThatRebootsInSilence) {
   ASSERT_TRUE(reaches(0, mac));
   faults().change_host_qpn(0);
   EXPECT_TRUE(reaches(0, mac));
+}
+
+using Overruns = NetTest;
+
+TEST_F(Overruns, AreMissedPacketsAndOutlastAStop) {
+  bring_up();
+  resolve(host(0));
+  ASSERT_TRUE(hears(0));
+  for (int i = 0; i < 500; ++i) fabric().host_send(0, udp_packet(host(0), own()));
+  const uint64_t lost = fabric().lost(hca::soft::Loss::no_buffer);
+  ASSERT_GT(lost, 0U);
+  EXPECT_TRUE(wait_until([&] { return xstat("rx_drop_receive_ring_full") >= lost; }));
+  ASSERT_EQ(rte_eth_dev_stop(port), 0);
+  EXPECT_GE(stats().imissed, lost);
+  EXPECT_EQ(stats().oerrors, 0U);
+  EXPECT_EQ(xstat("rx_drop_own_multicast"), 0U);
+}
+
+using Partitions = NetTest;
+
+TEST_F(Partitions, WithNoPkeyItTakesTheOneAtIndexZeroIfTheDefaultHasNoGroup) {
+  constexpr Pkey cluster{5};
+  ASSERT_EQ(probe("device=soft0"), 0);
+  fabric().add_partition({.has_broadcast_group = false});
+  faults().move_pkey(0, default_pkey);
+  fabric().add_partition({cluster});
+  ASSERT_EQ(configure({}), 0);
+  start();
+  EXPECT_NE(fabric().join_state(0, broadcast_mgid(cluster)), 0);
+  EXPECT_FALSE(Arguments::parse("pkey=0x7fff").interface("port").has_automatic_pkey());
 }
 
 using Races = NetTest;

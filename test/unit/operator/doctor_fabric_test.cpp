@@ -151,6 +151,26 @@ TEST_F(DoctorFabric, APeerWithoutAPath) {
   EXPECT_TRUE(site.within(20s, [&] { return found(site) == "warning no_path fabric0"; }));
 }
 
+TEST_F(DoctorFabric, APathThatIsTooNarrowForIpv6) {
+  Site& site = running();
+  // As a QoS policy's mtu-limit does.
+  site.fabric.tamper_with_mads([](Mad& mad) {
+    constexpr size_t path_mtu_offset = 56 + 54;
+    const MadHeader header = decode_mad_header(mad).value();
+    if (header.attribute == PathRecord::attribute && is_response(header.method)) {
+      mad[path_mtu_offset] = 0x83;
+    }
+  });
+  EXPECT_TRUE(site.reaches(site.add_host()));
+  EXPECT_EQ(found(site), "warning path_mtu_too_low fabric0");
+  EXPECT_TRUE(
+      cites(examined(site), to_string(site.fabric.host(2).address.gid) + " has an MTU of 1024"));
+  std::string ipv4_only = site.configuration();
+  const std::string_view ipv6 = ", '2001:db8:1::1/64'";
+  site.reload(ipv4_only.erase(ipv4_only.find(ipv6), ipv6.size()));
+  EXPECT_EQ(found(site), "");
+}
+
 TEST_F(DoctorFabric, ADuplicateAddressIsRememberedForFiveMinutes) {
   Site& site = running();
   site.fabric.host_announce(site.add_host({.ipv4 = IpPrefix::host(ip("10.1.0.1"))}));
@@ -164,7 +184,9 @@ TEST_F(DoctorFabric, ADuplicateAddressIsRememberedForFiveMinutes) {
 TEST_F(DoctorFabric, ConnectedModeThatTheKernelPrevents) {
   Site::Options options{.connected = true};
   options.fabric.ports[0].kernel_owns_cm = true;
-  EXPECT_EQ(found(started(options)), "warning ib_cm_loaded fabric0");
+  Site& site = started(options);
+  EXPECT_EQ(found(site), "warning ib_cm_loaded fabric0");
+  EXPECT_TRUE(cites(examined(site), "`install ib_cm /bin/true` in /etc/modprobe.d/"));
 }
 
 TEST_F(DoctorFabric, AnInterfaceThatIsDownAlwaysHasAnError) {
