@@ -7,6 +7,7 @@
 #include "ethernet/device.hpp"
 #include "ethernet/packet_socket.hpp"
 #include "host/gso.hpp"
+#include "host/sctp.hpp"
 
 namespace ipoib {
 namespace {
@@ -24,20 +25,27 @@ Drop reason_for_socket_error(int error) noexcept {
 
 class PacketQueue final : public Queue {
  public:
-  PacketQueue(PacketSocket& socket, QueueContext context, const Framer& framer)
-      : socket_(socket), context_(context), framer_(framer), gso_(context) {}
+  // One queue of a device also has its SCTP socket.
+  PacketQueue(PacketSocket& socket, PacketSocket* sctp_socket, QueueContext context,
+              const Framer& framer)
+      : socket_(socket),
+        sctp_socket_(sctp_socket),
+        context_(context),
+        framer_(framer),
+        gso_(context) {}
 
   void receive(PacketBurst& burst) noexcept override {
     rte_mbuf** const packets = burst.mbufs.data();
     unsigned count = 0;
+    if (sctp_socket_ != nullptr && gso_.is_empty()) choose_socket(*sctp_socket_);
     for (unsigned slots = 0; slots < burst_size && count < burst_size; ++slots) {
-      tpacket2_hdr* slot = socket_.peek();
+      tpacket2_hdr* slot = reading_->peek();
       if (slot == nullptr) break;
       if (gso_.is_empty()) begin(*slot);
       const unsigned taken = gso_.take({packets + count, burst_size - count});
       if ((slot->tp_status & TP_STATUS_VLAN_VALID) != 0) note_tag({packets + count, taken}, *slot);
       count += taken;
-      if (gso_.is_empty()) socket_.release();
+      if (gso_.is_empty()) reading_->release();
     }
     burst.count = count;
     framer_.strip(burst, context_);
@@ -70,9 +78,16 @@ class PacketQueue final : public Queue {
   }
 
  private:
+  // They take turns while both have frames.
+  void choose_socket(PacketSocket& sctp) noexcept {
+    PacketSocket& other = reading_ == &sctp ? socket_ : sctp;
+    if (other.peek() != nullptr) reading_ = &other;
+  }
+
   void begin(tpacket2_hdr& slot) noexcept {
-    uint8_t* start = reinterpret_cast<uint8_t*>(&slot) + slot.tp_mac - sizeof(VnetHeader);
-    const size_t length = sizeof(VnetHeader) + slot.tp_len;
+    const size_t vnet_bytes = reading_ == sctp_socket_ ? 0 : sizeof(VnetHeader);
+    uint8_t* start = reinterpret_cast<uint8_t*>(&slot) + slot.tp_mac - vnet_bytes;
+    const size_t length = vnet_bytes + slot.tp_len;
     if ((slot.tp_status & TP_STATUS_COPY) != 0) {
       start = read_whole() == ssize_t(length) ? whole_.data() : nullptr;
     } else if (slot.tp_snaplen != slot.tp_len) {
@@ -83,14 +98,17 @@ class PacketQueue final : public Queue {
         EtherType{slot.tp_vlan_tpid} != EtherType::vlan) {
       return context_.drops->count(Drop::unknown_vlan);
     }
-    gso_.begin({start, length});
+    const MutableBytes bytes(start, length);
+    if (vnet_bytes != 0) return gso_.begin(bytes);
+    const bool is_offloaded = (slot.tp_status & TP_STATUS_CSUMNOTREADY) != 0;
+    gso_.begin(is_offloaded ? sctp_request_for(bytes) : VnetHeader{}, bytes);
   }
 
   ssize_t read_whole() noexcept {
-    const ssize_t length = recv(socket_.fd(), whole_.data(), whole_.size(), 0);
+    const ssize_t length = recv(reading_->fd(), whole_.data(), whole_.size(), 0);
     // The first call after the interface has been down reports only that.
     if (length >= 0 || errno != ENETDOWN) return length;
-    return recv(socket_.fd(), whole_.data(), whole_.size(), 0);
+    return recv(reading_->fd(), whole_.data(), whole_.size(), 0);
   }
 
   // The kernel has taken the tag out of the frame.
@@ -112,6 +130,8 @@ class PacketQueue final : public Queue {
   }
 
   PacketSocket& socket_;
+  PacketSocket* sctp_socket_;
+  PacketSocket* reading_ = &socket_;
   QueueContext context_;
   const Framer& framer_;
   size_t sleep_number_ = 0;
@@ -125,10 +145,12 @@ class PacketQueue final : public Queue {
 class PacketDevice final : public EthernetDevice {
  public:
   explicit PacketDevice(const EthernetSettings& settings)
-      : interface_(settings.device, settings.mtu) {
-    sockets_.emplace_back(interface_, settings.mtu, nullptr).listen_to(PACKET_MR_ALLMULTI);
+      : interface_(settings.device, settings.mtu),
+        sctp_socket_(interface_, settings.mtu, PacketSocket::Kind::sctp) {
+    constexpr auto general = PacketSocket::Kind::general;
+    sockets_.emplace_back(interface_, settings.mtu, general).listen_to(PACKET_MR_ALLMULTI);
     while (sockets_.size() < std::min(settings.workers, most_sockets)) {
-      sockets_.emplace_back(interface_, settings.mtu, &sockets_.front());
+      sockets_.emplace_back(interface_, settings.mtu, general, &sockets_.front());
     }
   }
 
@@ -140,7 +162,8 @@ class PacketDevice final : public EthernetDevice {
                                             const Framer& framer) override {
     std::vector<std::unique_ptr<Queue>> queues;
     for (PacketSocket& socket : sockets_) {
-      queues.push_back(std::make_unique<PacketQueue>(socket, owners[queues.size()], framer));
+      PacketSocket* const sctp = queues.empty() ? &sctp_socket_ : nullptr;
+      queues.push_back(std::make_unique<PacketQueue>(socket, sctp, owners[queues.size()], framer));
     }
     return queues;
   }
@@ -162,11 +185,13 @@ class PacketDevice final : public EthernetDevice {
 
   DeviceLosses losses() override {
     for (const PacketSocket& socket : sockets_) missed_ += socket.take_missed();
+    missed_ += sctp_socket_.take_missed();
     return {.missed = missed_};
   }
 
  private:
   KernelInterface interface_;
+  PacketSocket sctp_socket_;
   std::list<PacketSocket> sockets_;
   EthernetLink link_;
   uint64_t missed_ = 0;

@@ -1,10 +1,14 @@
 #include "ethernet/packet_socket.hpp"
 
 #include <arpa/inet.h>
+#include <linux/filter.h>
 #include <linux/if_ether.h>
 #include <sys/socket.h>
 
+#include <array>
+
 #include "base/error.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {
@@ -27,14 +31,15 @@ void PacketSocket::set(int option, const T& value) {
   check(setsockopt(fd(), SOL_PACKET, option, &value, sizeof value) == 0);
 }
 
-PacketSocket::PacketSocket(const KernelInterface& interface, uint16_t mtu,
+PacketSocket::PacketSocket(const KernelInterface& interface, uint16_t mtu, Kind kind,
                            const PacketSocket* sibling)
     : interface_(interface),
       socket_(socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)),
       slot_bytes_((mtu + slot_overhead + 63) / 64 * 64) {
   check(bool(socket_));
   set<int>(PACKET_VERSION, TPACKET_V2);
-  set<int>(PACKET_VNET_HDR, 1);
+  if (kind == Kind::general) set<int>(PACKET_VNET_HDR, 1);
+  attach_filter(kind);
   // This takes our frames past the filter that silences the kernel, and past our own receivers.
   set<int>(PACKET_QDISC_BYPASS, 1);
   // A frame too long for its slot is also queued whole, for recv().
@@ -44,9 +49,30 @@ PacketSocket::PacketSocket(const KernelInterface& interface, uint16_t mtu,
   const sockaddr_ll address{
       .sll_family = AF_PACKET, .sll_protocol = htons(ETH_P_ALL), .sll_ifindex = interface.index()};
   check(bind(fd(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
-  join_fanout(sibling);
+  if (kind == Kind::general) join_fanout(sibling);
   // Last, because it discards the duplicates that came before the socket joined the others.
   map_ring();
+}
+
+// The kernel has taken any VLAN tag out by then. A jump counts the instructions that it skips.
+void PacketSocket::attach_filter(Kind kind) {
+  constexpr uint32_t ip = sizeof(EthernetHeader);
+  const uint32_t kept_of_sctp = kind == Kind::sctp ? UINT32_MAX : 0;
+  auto program = std::to_array<sock_filter>({
+      {BPF_LD | BPF_W | BPF_LEN, 0, 0, 0},
+      {BPF_JMP | BPF_JGE | BPF_K, 0, 8, ip + sizeof(Ipv4Header)},
+      {BPF_LD | BPF_H | BPF_ABS, 0, 0, offsetof(EthernetHeader, ether_type)},
+      {BPF_JMP | BPF_JEQ | BPF_K, 0, 2, ETH_P_IP},
+      {BPF_LD | BPF_B | BPF_ABS, 0, 0, ip + offsetof(Ipv4Header, protocol)},
+      {BPF_JMP | BPF_JA, 0, 0, 2},
+      {BPF_JMP | BPF_JEQ | BPF_K, 0, 3, ETH_P_IPV6},
+      {BPF_LD | BPF_B | BPF_ABS, 0, 0, ip + offsetof(Ipv6Header, next_header)},
+      {BPF_JMP | BPF_JEQ | BPF_K, 0, 1, ip_protocol::sctp},
+      {BPF_RET | BPF_K, 0, 0, kept_of_sctp},
+      {BPF_RET | BPF_K, 0, 0, ~kept_of_sctp},
+  });
+  const sock_fprog filter{.len = program.size(), .filter = program.data()};
+  check(setsockopt(fd(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) == 0);
 }
 
 // Without rollover, which would reorder a flow.

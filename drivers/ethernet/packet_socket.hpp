@@ -12,13 +12,20 @@
 
 namespace ipoib {
 
-// A packet socket with a receive ring, so that an empty poll makes no system call. Every frame,
-// either way, has a VnetHeader before it. DPDK's net_af_packet has none, so it cannot tell which
-// frames of a veth peer still need their checksum or their segmentation.
+// A packet socket with a receive ring, so that an empty poll makes no system call.
 class PacketSocket : Pinned {
  public:
-  // Sockets that name the same `sibling` share its frames, by flow. Throws Error.
-  PacketSocket(const KernelInterface& interface, uint16_t mtu, const PacketSocket* sibling);
+  enum class Kind : uint8_t {
+    // All frames but SCTP's, each with a VnetHeader before it either way. DPDK's net_af_packet has
+    // none, so it cannot tell which frames of a veth peer need their checksum or their GSO.
+    general,
+    // SCTP's, with no VnetHeader. That cannot describe SCTP's GSO, so the kernel would drop those.
+    sctp,
+  };
+
+  // General sockets that name the same `sibling` share its frames, by flow. Throws Error.
+  PacketSocket(const KernelInterface& interface, uint16_t mtu, Kind kind,
+               const PacketSocket* sibling = nullptr);
   ~PacketSocket() { munmap(ring_, ring_bytes); }
 
   int fd() const noexcept { return socket_.get(); }
@@ -57,6 +64,7 @@ class PacketSocket : Pinned {
   tpacket2_hdr* slot() const noexcept { return reinterpret_cast<tpacket2_hdr*>(ring_ + offset_); }
   template <typename T>
   void set(int option, const T& value);
+  void attach_filter(Kind kind);
   void join_fanout(const PacketSocket* sibling);
   void map_ring();
   void check(bool succeeded) const;

@@ -3,17 +3,17 @@
 #include <algorithm>
 
 #include "device/buffers.hpp"
+#include "host/partial_checksum.hpp"
+#include "host/sctp.hpp"
 #include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {
 
 constexpr size_t ip_start = sizeof(EthernetHeader);
-constexpr size_t longest_headers = 512;  // they must fit the first buffer
+constexpr uint8_t gre_checksum_present = 0x80;  // RFC 2784 section 2
+constexpr size_t gre_checksum_offset = 4;
 constexpr uint8_t congestion_window_reduced = 0x80;
-
-// To UDP, 0 means no checksum. To other protocols, 0 and 0xffff are equal.
-Be16 never_zero(Be16 checksum) noexcept { return checksum == 0 ? Be16(0xffff) : checksum; }
 
 const uint8_t* start_of(const rte_mbuf* chain, size_t offset = 0) noexcept {
   return chain == nullptr ? nullptr : data_of(chain) + offset;
@@ -34,11 +34,13 @@ void put(Checksum& sum, uint8_t* field, const auto& value) noexcept {
 }  // namespace
 
 void Gso::begin(MutableBytes bytes) noexcept {
-  if (bytes.size() < sizeof(VnetHeader) + ip_start) {
-    return context_.drops->count_on(interface_, Drop::truncated_frame);
-  }
-  const MutableBytes frame = bytes.subspan(sizeof(VnetHeader));
-  plan(load<VnetHeader>(bytes.data()), frame, frame.size());
+  if (bytes.size() < sizeof(VnetHeader)) return context_.drops->count_on(interface_, Drop::truncated_frame);
+  begin(load<VnetHeader>(bytes.data()), bytes.subspan(sizeof(VnetHeader)));
+}
+
+void Gso::begin(const VnetHeader& request, MutableBytes frame) noexcept {
+  if (frame.size() < ip_start) return context_.drops->count_on(interface_, Drop::truncated_frame);
+  plan(request, frame, frame.size());
 }
 
 void Gso::begin(const VnetHeader& request, rte_mbuf* frame) noexcept {
@@ -59,7 +61,8 @@ void Gso::plan(const VnetHeader& request, MutableBytes front, size_t length) noe
   segments_done_ = 0;
   read_of_buffer_ = 0;
   unread_chain_ = buffers_ == nullptr ? nullptr : buffers_->next;
-  if (request_.segmentation == VnetHeader::none ? finish_checksum() : plan_segments()) {
+  const bool stays_whole = request_.segmentation == VnetHeader::none;
+  if (stays_whole ? finish_checksum(request_, front_, unread_chain_) : plan_segments()) {
     unread_ = front_.subspan(headers_size_);
   } else {
     context_.drops->count_on(interface_, Drop::bad_host_offload);
@@ -67,54 +70,54 @@ void Gso::plan(const VnetHeader& request, MutableBytes front, size_t length) noe
   }
 }
 
-bool Gso::finish_checksum() noexcept {
-  if ((request_.flags & VnetHeader::needs_checksum) == 0) return true;
-  const size_t field = size_t{request_.checksum_start} + request_.checksum_offset;
-  if (field + sizeof(Be16) > front_.size()) return false;
-  Checksum sum = add_payload({}, front_.subspan(request_.checksum_start), start_of(unread_chain_));
-  for (const rte_mbuf* part = unread_chain_; part != nullptr; part = part->next) {
-    sum = add_payload(sum, first_segment(part), start_of(part->next));
-  }
-  store(&front_[field], never_zero(sum.finish()));
-  return true;
-}
-
 bool Gso::plan_segments() noexcept {
-  const Bytes packet = front_.subspan(ip_start);
-  const size_t packet_length = length_ - ip_start;
-  const auto family = family_of(packet);
-  const auto transport = find_transport(packet);
-  if (!family || !transport || transport->is_fragment || length_of(packet) != packet_length ||
-      (request_.flags & VnetHeader::needs_checksum) == 0 || request_.segment_size == 0 ||
-      request_.checksum_start != ip_start + transport->offset) {
+  if ((request_.flags & VnetHeader::needs_checksum) == 0 || request_.segment_size == 0)
+    return false;
+  auto layer = find_outer_layer(front_, length_);
+  tunnel_.reset();
+  if (layer && layer->transport != request_.checksum_start) {
+    tunnel_ = std::exchange(layer, find_inner_layer(front_, length_, *layer));
+  }
+  if (!layer || layer->transport != request_.checksum_start) return false;
+  layer_ = *layer;
+  const size_t transport_header = transport_header_size();
+  headers_size_ = layer_.transport + transport_header;
+  if (transport_header == 0 || headers_size_ > std::min(front_.size(), longest_offloaded_headers)) {
     return false;
   }
-  size_t transport_header = sizeof(UdpHeader);
-  if (request_.segmentation == VnetHeader::udp) {
-    if (transport->protocol != ip_protocol::udp) return false;
-  } else {
-    const auto fitting = *family == Family::ipv4 ? VnetHeader::tcp_ipv4 : VnetHeader::tcp_ipv6;
-    const auto tcp = read_at<TcpHeader>(packet, transport->offset);
-    if (request_.segmentation != fitting || transport->protocol != ip_protocol::tcp || !tcp ||
-        tcp->size() < sizeof(TcpHeader)) {
-      return false;
-    }
-    transport_header = tcp->size();
-  }
-  headers_size_ = request_.checksum_start + transport_header;
-  if (headers_size_ > std::min(front_.size(), longest_headers)) return false;
   sum_constant_fields();
   return true;
 }
 
-void Gso::sum_constant_fields() noexcept {
-  const Bytes ip = front_.first(request_.checksum_start).subspan(ip_start);
-  if (ip[0] >> 4 == 4) {
-    ip_sum_ = Checksum().add(ip);
-    subtract<uint16_t>(ip_sum_, &ip[offsetof(Ipv4Header, total_length)]);
-    subtract<uint16_t>(ip_sum_, &ip[offsetof(Ipv4Header, identification)]);
-    subtract<uint16_t>(ip_sum_, &ip[offsetof(Ipv4Header, checksum)]);
+// 0 if the packet is not of the kind that the request names.
+size_t Gso::transport_header_size() const noexcept {
+  if (request_.segmentation == VnetHeader::udp) {
+    return layer_.protocol == ip_protocol::udp ? sizeof(UdpHeader) : 0;
   }
+  if (request_.segmentation == VnetHeader::sctp) {
+    const bool fits = layer_.protocol == ip_protocol::sctp && !tunnel_ && unread_chain_ == nullptr;
+    return fits ? sizeof(SctpHeader) : 0;
+  }
+  const auto fitting = front_[layer_.ip] >> 4 == 4 ? VnetHeader::tcp_ipv4 : VnetHeader::tcp_ipv6;
+  const auto tcp = read_at<TcpHeader>(front_, layer_.transport);
+  if (request_.segmentation != fitting || layer_.protocol != ip_protocol::tcp || !tcp) return 0;
+  return tcp->size() < sizeof(TcpHeader) ? 0 : tcp->size();
+}
+
+Checksum Gso::constant_ip_sum(const IpLayer& layer) const noexcept {
+  const Bytes ip = front_.first(layer.transport).subspan(layer.ip);
+  if (ip[0] >> 4 != 4) return {};
+  Checksum sum = Checksum().add(ip);
+  subtract<uint16_t>(sum, &ip[offsetof(Ipv4Header, total_length)]);
+  subtract<uint16_t>(sum, &ip[offsetof(Ipv4Header, identification)]);
+  subtract<uint16_t>(sum, &ip[offsetof(Ipv4Header, checksum)]);
+  return sum;
+}
+
+void Gso::sum_constant_fields() noexcept {
+  ip_sum_ = constant_ip_sum(layer_);
+  if (tunnel_) tunnel_ip_sum_ = constant_ip_sum(*tunnel_);
+  if (request_.segmentation == VnetHeader::sctp) return;
   // The checksum field holds the kernel's own sum of the pseudo-header, which is right even where a
   // routing header hides the final destination.
   const Bytes transport = front_.first(headers_size_).subspan(request_.checksum_start);
@@ -132,8 +135,7 @@ void Gso::sum_constant_fields() noexcept {
 unsigned Gso::take(Burst out) noexcept {
   unsigned count = 0;
   while (!is_empty() && count < out.size()) {
-    size_t size = length_ - headers_size_ - done_;
-    if (headers_size_ != 0) size = std::min<size_t>(size, request_.segment_size);
+    const size_t size = next_payload_size();
     const bool is_finished = headers_size_ == 0 && buffers_ != nullptr;
     if (rte_mbuf* frame = is_finished ? std::exchange(buffers_, nullptr) : make_segment(size)) {
       out[count++] = frame;
@@ -145,6 +147,15 @@ unsigned Gso::take(Burst out) noexcept {
     if (headers_size_ + done_ == length_) end();
   }
   return count;
+}
+
+size_t Gso::next_payload_size() const noexcept {
+  const size_t left = length_ - headers_size_ - done_;
+  if (headers_size_ == 0) return left;
+  if (request_.segmentation == VnetHeader::sctp) {
+    return sctp_bundle_size(unread_, request_.segment_size);
+  }
+  return std::min<size_t>(left, request_.segment_size);
 }
 
 void Gso::end() noexcept {
@@ -193,22 +204,50 @@ rte_mbuf* Gso::make_segment(size_t payload_size) noexcept {
     return nullptr;
   }
   frame->pkt_len = headers_size_ + payload_size;
-  if (headers_size_ != 0) {
-    rewrite_ip(data_of(frame) + ip_start, payload_size);
-    rewrite_transport(data_of(frame) + request_.checksum_start, payload_size, sum);
-  }
+  if (headers_size_ != 0) rewrite_headers(frame, payload_size, sum);
   return frame;
 }
 
+void Gso::rewrite_headers(rte_mbuf* frame, size_t payload_size, Checksum payload) const noexcept {
+  rewrite_ip(data_of(frame), layer_, ip_sum_, payload_size);
+  if (request_.segmentation == VnetHeader::sctp) {
+    return write_sctp_checksum(first_segment(frame).subspan(layer_.transport), frame->next);
+  }
+  rewrite_transport(data_of(frame) + layer_.transport, payload_size, payload);
+  if (tunnel_) rewrite_tunnel(data_of(frame), *tunnel_, payload_size, payload);
+}
+
+// The inner headers must be finished, since the tunnel's checksum covers them.
+void Gso::rewrite_tunnel(uint8_t* frame, const IpLayer& outer, size_t payload_size,
+                         Checksum payload) const noexcept {
+  rewrite_ip(frame, outer, tunnel_ip_sum_, payload_size);
+  const MutableBytes headers(frame + outer.transport, frame + headers_size_);
+  Checksum sum = Checksum().add(bytes_of(payload.folded()));
+  if (outer.protocol == ip_protocol::udp) {
+    const Be16 whole_length = uint16_t(length_ - outer.transport);
+    const Be16 length = uint16_t(headers.size() + payload_size);
+    put(sum, &headers[offsetof(UdpHeader, length)], length);
+    // Unless the tunnel has no checksum, the field holds the sum of the pseudo-header.
+    uint8_t* const field = &headers[offsetof(UdpHeader, checksum)];
+    if (load<uint16_t>(field) == 0) return;
+    subtract<uint16_t>(sum, &whole_length);
+    store(field, never_zero(sum.add(headers).finish()));
+  } else if (outer.protocol == ip_protocol::gre && (headers[0] & gre_checksum_present) != 0) {
+    store(&headers[gre_checksum_offset], Be16{});
+    store(&headers[gre_checksum_offset], sum.add(headers).finish());
+  }
+}
+
 // These two read the super-packet's headers: reading back the copy would wait for its stores.
-void Gso::rewrite_ip(uint8_t* header, size_t payload_size) const noexcept {
-  const uint8_t* const original = &front_[ip_start];
-  const size_t length = headers_size_ - ip_start + payload_size;
+void Gso::rewrite_ip(uint8_t* frame, const IpLayer& layer, Checksum sum,
+                     size_t payload_size) const noexcept {
+  uint8_t* const header = frame + layer.ip;
+  const uint8_t* const original = &front_[layer.ip];
+  const size_t length = headers_size_ - layer.ip + payload_size;
   if (original[0] >> 4 == 6) {
     return store(header + offsetof(Ipv6Header, payload_length), Be16(length - sizeof(Ipv6Header)));
   }
   constexpr size_t identification = offsetof(Ipv4Header, identification);
-  Checksum sum = ip_sum_;
   put(sum, header + offsetof(Ipv4Header, total_length), Be16(length));
   put(sum, header + identification, Be16(load<Be16>(original + identification) + segments_done_));
   store(header + offsetof(Ipv4Header, checksum), sum.finish());

@@ -11,7 +11,14 @@ namespace ipoib {
 struct VnetHeader {
   static constexpr uint8_t needs_checksum = 1;
 
-  enum Segmentation : uint8_t { none = 0, tcp_ipv4 = 1, tcp_ipv6 = 4, udp = 5, ecn_flag = 0x80 };
+  enum Segmentation : uint8_t {
+    none = 0,
+    tcp_ipv4 = 1,
+    tcp_ipv6 = 4,
+    udp = 5,
+    sctp = 0x7f,  // ours: virtio has no such type
+    ecn_flag = 0x80
+  };
 
   uint8_t flags = 0;
   uint8_t segmentation = none;

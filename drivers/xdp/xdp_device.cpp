@@ -74,7 +74,8 @@ int XdpDevice::find_suitable() {
   if (has_master) {
     throw Error("{} belongs to a kernel bridge, bond or VRF: share a NIC that stands alone", name_);
   }
-  if (!kind.empty() && kind != "veth") {
+  is_veth_ = kind == "veth";
+  if (!kind.empty() && !is_veth_) {
     throw Error("{} is a {} device, without receive queues of its own: share a NIC", name_, kind);
   }
   if (state_.mtu > largest_mtu) {
@@ -127,7 +128,7 @@ std::vector<std::unique_ptr<Queue>> XdpDevice::start(std::span<const QueueContex
                                                      const Framer& framer) {
   std::vector<std::unique_ptr<Queue>> queues;
   for (const QueueContext& owner : owners) {
-    auto queue = std::make_unique<XdpQueue>(owner, framer);
+    auto queue = std::make_unique<XdpQueue>(owner, framer, is_veth_);
     queues_.push_back(queue.get());
     queues.push_back(std::move(queue));
   }

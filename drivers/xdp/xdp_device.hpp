@@ -62,6 +62,7 @@ class XdpDevice final : public EthernetDevice, public SharedNic {
   std::string configured_name_;
   std::string name_;
   State state_;
+  bool is_veth_ = false;
   int ifindex_;
   unsigned senders_ = 1;
   std::list<XdpSocket> sockets_;  // by the NIC's queue

@@ -3,11 +3,12 @@
 #include <rte_cycles.h>
 
 #include "device/buffers.hpp"
+#include "host/partial_checksum.hpp"
 
 namespace ipoib {
 
-XdpQueue::XdpQueue(QueueContext context, const Framer& framer)
-    : context_(context), framer_(framer), pacer_(rte_get_tsc_hz()) {}
+XdpQueue::XdpQueue(QueueContext context, const Framer& framer, bool is_veth)
+    : context_(context), framer_(framer), is_veth_(is_veth), pacer_(rte_get_tsc_hz()) {}
 
 void XdpQueue::add(XdpSocket& socket) noexcept {
   const unsigned count = count_.load(std::memory_order_relaxed);
@@ -24,6 +25,9 @@ void XdpQueue::receive(PacketBurst& burst) noexcept {
   for (unsigned visited = 0; visited < sockets && count < burst_size; ++visited) {
     count += sockets_[next_]->receive({burst.mbufs.data() + count, burst_size - count}, context_);
     if (++next_ == sockets) next_ = 0;
+  }
+  for (unsigned i = 0; is_veth_ && i < count; ++i) {
+    finish_checksum_if_partial(first_segment(burst.mbufs[i]));
   }
   burst.count = count;
   framer_.strip(burst, context_);

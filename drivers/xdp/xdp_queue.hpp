@@ -13,7 +13,8 @@ namespace ipoib {
 // One worker's sockets on a shared NIC. It sends on the first.
 class XdpQueue final : public Queue {
  public:
-  XdpQueue(QueueContext context, const Framer& framer);
+  // A veth passes on its peer's partial checksums, and XDP does not say which frames have one.
+  XdpQueue(QueueContext context, const Framer& framer, bool is_veth);
 
   // Safe while the worker runs, once it has one.
   void add(XdpSocket& socket) noexcept;
@@ -27,6 +28,7 @@ class XdpQueue final : public Queue {
 
   QueueContext context_;
   const Framer& framer_;
+  bool is_veth_;
   PollPacer pacer_;
   unsigned next_ = 0;
   std::atomic<unsigned> count_ = 0;

@@ -2,6 +2,7 @@
 #include <net/if.h>
 #include <netdb.h>
 #include <netinet/udp.h>
+#include <netpacket/packet.h>
 #include <sys/wait.h>
 
 #include <set>
@@ -11,7 +12,9 @@
 #include "built_in.hpp"
 #include "device/host_port.hpp"
 #include "ethernet/kernel_interface.hpp"
+#include "host/offload.hpp"
 #include "network_namespace.hpp"
+#include "offloaded_packets.hpp"
 #include "packets.hpp"
 #include "protocol/wire/ip.hpp"
 #include "support/pool_test.hpp"
@@ -168,6 +171,26 @@ TEST_P(HostPaths, CarryTcp) {
   EXPECT_EQ(longest, 2044U);
 }
 
+TEST_P(HostPaths, CarryTcpInsideVxlan) {
+  open_ethernet({.device = "wire"});
+  join_stacks(GetParam(), 1500);
+  if (!far_ns.run("ip link add trial type vxlan id 9 dstport 9 || true").empty()) {
+    GTEST_SKIP() << "this kernel has no VXLAN";
+  }
+  for (const int end : {1, 2}) {
+    (end == 1 ? near_ns : far_ns)
+        .run(fmt::format(
+            "ip link add four mtu 1400 up type vxlan id 4 remote 192.0.2.{1} dstport 4789 "
+            "noudpcsum; "
+            "ip link add six mtu 1400 up type vxlan id 6 remote 2001:db8::{1} dstport 4790; "
+            "ip address add 2001:db8:4::{0}/64 dev four nodad; ip address add 10.6.0.{0}/24 dev "
+            "six",
+            end, 3 - end));
+  }
+  expect_tcp("2001:db8:4::1");
+  expect_tcp("10.6.0.1");
+}
+
 TEST_P(HostPaths, CarryJumboFrames) {
   open_ethernet({.device = "wire", .mtu = 9000});
   join_stacks(GetParam(), 9000);
@@ -277,6 +300,44 @@ TEST_F(KernelPorts, UdpSuperPacketsArriveAsDatagrams) {
     }));
     EXPECT_EQ(datagram, pattern(size, i * size));
   }
+}
+
+TEST_F(KernelPorts, SctpArrivesOnceAndGetsACrcOnlyIfItWasLeftOut) {
+  open_ethernet({.device = "wire", .mtu = 9000, .workers = 2});
+  far_ns.enter();
+  const FileDescriptor sender(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  ASSERT_EQ(setsockopt(sender.get(), SOL_PACKET, PACKET_VNET_HDR, &on, sizeof on), 0);
+  const sockaddr_ll address{.sll_family = AF_PACKET, .sll_ifindex = int(if_nametoindex("far"))};
+  ASSERT_EQ(bind(sender.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+
+  const ByteVector chunk = sctp_chunk(0, 1000);
+  std::vector<ByteVector> expected;
+  for (const bool ipv6 : {false, true}) {
+    const auto put = [&](uint8_t flags, const ByteVector& packet) {
+      const VnetHeader request{
+          .flags = flags, .checksum_start = uint16_t(ipv6 ? 54 : 34), .checksum_offset = 8};
+      const EthernetHeader header{ethernet->mac(), far_mac,
+                                  uint16_t(ipv6 ? EtherType::ipv6 : EtherType::ipv4)};
+      const ByteVector bytes = ByteVector{} + bytes_of(request) + bytes_of(header) + packet;
+      EXPECT_EQ(write(sender.get(), bytes.data(), bytes.size()), ssize_t(bytes.size()));
+    };
+    put(0, expected.emplace_back(sctp_packet(ipv6, {chunk, chunk}, 0, true)));
+    put(VnetHeader::needs_checksum, sctp_packet(ipv6, {chunk, chunk}, 0, true));
+    expected.push_back(sctp_packet(ipv6, {chunk}));
+    expected.push_back(sctp_packet(ipv6, {chunk}, 1));
+  }
+  std::vector<ByteVector> arrived;
+  EXPECT_TRUE(eventually([&] {
+    for (const unsigned queue : {0, 1}) {
+      for (rte_mbuf* packet : receive_from(ethernet->queue(queue))) {
+        ByteVector bytes = consume(packet);
+        if (bytes.size() > chunk.size()) arrived.push_back(std::move(bytes));  // not the peer's ND
+      }
+    }
+    return arrived.size() >= expected.size();
+  }));
+  EXPECT_TRUE(arrived == expected);
 }
 
 TEST_F(KernelPorts, TagsSurviveAndFlowsKeepToOneQueue) {

@@ -4,7 +4,10 @@
 
 #include "host/gro.hpp"
 #include "host/gso.hpp"
+#include "host/partial_checksum.hpp"
 #include "host/poll_pacer.hpp"
+#include "host/sctp.hpp"
+#include "offloaded_packets.hpp"
 #include "packets.hpp"
 #include "support/pool_test.hpp"
 #include "tcp_flow.hpp"
@@ -27,6 +30,24 @@ size_t between(size_t low, size_t high) {
 }
 
 Flow any_flow() { return {between(0, 1) == 1, 1000, between(0, 10)}; }
+
+// IPIP, GRE with and without options, or a UDP tunnel with a header of any length.
+Tunnel any_tunnel(const Flow& inner) {
+  const bool ipv6 = between(0, 1) == 1;
+  const bool has_checksum = between(0, 1) == 1;
+  switch (between(0, 2)) {
+    case 0: return {ipv6, uint8_t(inner.ipv6 ? 41 : 4), 0};
+    case 1:
+      return {ipv6, ip_protocol::gre, (has_checksum ? 8 : 4) + 2 * between(0, 9), has_checksum};
+    default: return {ipv6, ip_protocol::udp, 8 + 2 * between(0, 130), has_checksum};
+  }
+}
+
+ByteVector finished_if_partial(const ByteVector& packet) {
+  ByteVector frame = ByteVector(14) + packet;
+  finish_checksum_if_partial(frame);
+  return {frame.begin() + 14, frame.end()};
+}
 
 constexpr uint8_t ack = TcpHeader::ack;
 
@@ -116,6 +137,76 @@ TEST_F(Offloads, SegmentsAreWhatTcpWouldHaveSent) {
     }
     const ByteVector whole = flow.packet(0, size, 0xfffe, ack | first_only | last_only, true);
     RC_ASSERT(segment(flow.request(most), whole, between(1, burst_size)) == expected);
+  });
+}
+
+TEST_F(Offloads, SegmentsInATunnelAreWhatItWouldHaveSent) {
+  expect_always([&] {
+    const Flow flow = any_flow();
+    const Tunnel tunnel = any_tunnel(flow);
+    const size_t size = between(1, 65000);
+    const size_t most = between(200, 9000);
+    std::vector<ByteVector> expected;
+    for (size_t at = 0; at < size; at += most) {
+      const ByteVector inner = flow.packet(at, std::min(most, size - at), 7 + at / most, ack);
+      expected.push_back(tunnel.wrap(inner, 0xfffe + at / most));
+    }
+    VnetHeader request = flow.request(most);
+    request.checksum_start += tunnel.overhead();
+    RC_ASSERT(segment(request, tunnel.wrap(flow.packet(0, size, 7, ack, true), 0xfffe, true)) ==
+              expected);
+  });
+}
+
+TEST_F(Offloads, SctpGetsACrcWhereverItsChainIsCut) {
+  expect_always([&] {
+    const ByteVector chunk = sctp_chunk(0, between(128, 9000));
+    Gso gso(context());
+    gso.begin({.flags = VnetHeader::needs_checksum, .checksum_start = 34, .checksum_offset = 8},
+              chain_of(sctp_packet(false, {chunk}, 0, true), [] { return between(1, 4000); }));
+    RC_ASSERT(take_all(gso) == std::vector(1, sctp_packet(false, {chunk})));
+  });
+}
+
+TEST_F(Offloads, SctpIsCutBetweenChunksAndNeverAfterAnAuthChunk) {
+  const ByteVector sack = sctp_chunk(3, 16);
+  const ByteVector auth = sctp_chunk(0x0f, 28);
+  const ByteVector small = sctp_chunk(0, 501);
+  const ByteVector large = sctp_chunk(0, 8000);
+  for (const bool ipv6 : {false, true}) {
+    const ByteVector whole = sctp_packet(
+        ipv6, {sack, small, small, small, large, auth, small, large, auth, small}, 0, true);
+    EXPECT_TRUE(
+        segment(sctp_request_for(ByteVector(14) + whole), whole) ==
+        (std::vector{sctp_packet(ipv6, {sack, small, small}), sctp_packet(ipv6, {small}, 1),
+                     sctp_packet(ipv6, {large}, 2), sctp_packet(ipv6, {auth, small, large}, 3),
+                     sctp_packet(ipv6, {auth, small}, 4)}));
+  }
+}
+
+TEST_F(Offloads, APartialChecksumIsKnownByItsValueAndNoOtherIsTouched) {
+  expect_always([&] {
+    const Flow flow = any_flow();
+    const size_t size = between(1, 1400);
+    const ByteVector right = flow.packet(0, size, 1, ack);
+    const ByteVector partial = flow.packet(0, size, 1, ack, true);
+    RC_ASSERT(finished_if_partial(partial) == right);
+    RC_ASSERT(finished_if_partial(right) == right);
+    ByteVector damaged = right;
+    damaged.back() ^= 1;
+    RC_ASSERT(finished_if_partial(damaged) == damaged);
+
+    // The tunnel's checksum is that of the finished packet.
+    const ByteVector tunnelled = any_tunnel(flow).wrap(right, 0);
+    ByteVector sent = tunnelled;
+    std::ranges::copy_backward(partial, sent.end());
+    RC_ASSERT(finished_if_partial(sent) == tunnelled);
+    const ByteVector mirrored = Tunnel{.has_checksum = true}.wrap(partial, 0);
+    RC_ASSERT(finished_if_partial(mirrored) == mirrored);
+
+    const ByteVector chunk = sctp_chunk(0, 16 + size);
+    RC_ASSERT(finished_if_partial(sctp_packet(flow.ipv6, {chunk}, 0, true)) ==
+              sctp_packet(flow.ipv6, {chunk}));
   });
 }
 

@@ -9,6 +9,7 @@
 #include "base/time.hpp"
 #include "frames.hpp"
 #include "network_namespace.hpp"
+#include "offloaded_packets.hpp"
 #include "support/pool_test.hpp"
 
 namespace ipoib {
@@ -126,6 +127,18 @@ TEST_F(Sharing, PacketsArriveWholeAndTaggedOnesNotAtAll) {
   receive_until([&] { return !arrived.empty(); });
   EXPECT_THAT(arrived, testing::ElementsAre(ByteVector(frame.begin() + 14, frame.end())));
   EXPECT_EQ(drops[Drop::unknown_vlan], 0U);
+}
+
+TEST_F(Sharing, AVethPeersPartialChecksumsAreFinished) {
+  share();
+  const Tunnel udp{.header_size = 8, .has_checksum = true};
+  const ByteVector chunk = sctp_chunk(0, 100);
+  const ByteVector header = ByteVector{} + Bytes(frame_for("10.0.0.1")).first(14);
+  put(header + udp.wrap(chunk, 0, true));
+  put(header + sctp_packet(false, {chunk}, 0, true));
+  receive_until([&] { return arrived.size() == 2; });
+  EXPECT_THAT(arrived,
+              testing::UnorderedElementsAre(udp.wrap(chunk, 0), sctp_packet(false, {chunk})));
 }
 
 TEST_F(Sharing, WhatFindsTheRingFullIsCounted) {
