@@ -160,6 +160,7 @@ void Topology::apply(const config::Config& config, const std::function<void()>& 
   remove_unused_ports();
   remove_unused_vrfs();
   isolate();
+  if (host_stack_) host_stack_->kernel_ipoib().recheck();
 }
 
 std::list<Member> Topology::plan(const config::Config& config) {
@@ -421,13 +422,24 @@ bool Topology::take_from_all(bool (Interface::*changed)()) {
   return any;
 }
 
+void Topology::advance_host_stack() {
+  if (!host_stack_) return;
+  std::vector<kernel::KernelIpoib::EngineLink> links;
+  for (const Member& member : members_) {
+    if (member.ipoib == nullptr || config::is_embedded_device(member.ports[0].device)) continue;
+    links.push_back({member.ifindex(), member.ports[0].port_guid, member.ipoib->pkey()});
+  }
+  host_stack_->kernel_ipoib().set_engine_links(links);
+  host_stack_->advance(draining_);
+}
+
 void Topology::advance() {
   hca_ports_.advance();
   for (NicPort& nic : nic_ports_) nic.advance(context_.now());
   if (take_from_all(&Interface::take_addresses_changed)) lend_addresses();
   for (const Member& member : members_) member.interface->advance();
   follow_bindings();
-  if (host_stack_) host_stack_->advance(draining_);
+  advance_host_stack();
   groups_.advance(context_.now());
   if (take_from_all(&Interface::take_routers_changed)) groups_.rebalance();
 }

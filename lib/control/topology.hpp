@@ -92,6 +92,7 @@ class Topology : Pinned {
   void follow_bindings();
   void isolate();
   void lend_addresses();
+  void advance_host_stack();
   bool take_from_all(bool (Interface::*changed)());
   void assign_ids(std::list<Member>& missing);
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include <linux/fib_rules.h>
 #include <linux/if.h>
 #include <linux/rtnetlink.h>
 
@@ -18,6 +19,8 @@ namespace {
 // The metric that the kernel's VRF guide gives: FRR reads it as distance 255.
 constexpr uint32_t last_resort_metric = 4278198272;
 constexpr uint32_t heaviest_weight = 256;
+// The main table's rule has 32766. Rules of equal priority apply in the order they were added.
+constexpr uint32_t rule_priority = 32765;
 
 uint8_t family_of(const IpAddress& address) { return address.is_v4() ? AF_INET : AF_INET6; }
 
@@ -94,6 +97,26 @@ Request route_request(uint16_t type, uint16_t flags, const RouteKey& key, const 
   request.put_bytes(RTA_DST, key.prefix.address.wire_bytes());
   request.put(RTA_TABLE, key.table).put(RTA_PRIORITY, route.metric);
   if (!route.hops.empty()) put_hops(request, key.prefix, route.hops);
+  if (route.source) request.put_bytes(RTA_PREFSRC, route.source->wire_bytes());
+  return request;
+}
+
+Request rule_request(uint16_t type, uint16_t flags, const Rule& rule) {
+  const bool finds_source = rule.without_source && !rule.to.address.is_v4();
+  const std::optional<IpAddress> from =
+      rule.without_source && !finds_source ? IpAddress::any(Family::ipv4) : rule.from;
+  Request request(type, flags,
+                  fib_rule_hdr{.family = family_of(rule.to.address),
+                               .dst_len = rule.to.length,
+                               .src_len = from ? from->bit_count() : uint8_t{0},
+                               .action = FR_ACT_TO_TBL,
+                               .flags = finds_source ? FIB_RULE_FIND_SADDR : 0U});
+  request.put(FRA_PRIORITY, rule_priority).put(FRA_PROTOCOL, own_protocol);
+  request.put(FRA_TABLE, rule.table).put_bytes(FRA_DST, rule.to.address.wire_bytes());
+  if (from) request.put_bytes(FRA_SRC, from->wire_bytes());
+  if (rule.ip_protocol != 0) request.put(FRA_IP_PROTO, rule.ip_protocol);
+  if (rule.without_source) request.put_string(FRA_IIFNAME, "lo");
+  if (rule.only_longer_prefixes) request.put<uint32_t>(FRA_SUPPRESS_PREFIXLEN, rule.to.length);
   return request;
 }
 
@@ -214,11 +237,48 @@ bool Links::add_address_if_absent(int ifindex, const IpPrefix& address) {
   refuse(fmt::format("add the address {} on {}", address, name_of(ifindex)), outcome);
 }
 
-void Links::remove_address(int ifindex, const IpPrefix& address) {
+bool Links::remove_address(int ifindex, const IpPrefix& address) {
   const Outcome outcome = netlink_.attempt(address_request(RTM_DELADDR, 0, ifindex, address));
   const int error = outcome.error;
-  if (error == 0 || error == EADDRNOTAVAIL || error == ENODEV || error == ENXIO) return;
+  if (error == 0 || error == EADDRNOTAVAIL || error == ENODEV || error == ENXIO ||
+      error == EOPNOTSUPP) {
+    return error == 0;
+  }
   refuse(fmt::format("remove the address {} from {}", address, name_of(ifindex)), outcome);
+}
+
+std::optional<uint32_t> Links::ipv4_setting(int ifindex, uint16_t setting) {
+  std::optional<uint32_t> value;
+  netlink_.attempt(Request(RTM_GETLINK, 0, ifinfomsg{.ifi_index = ifindex}),
+                   [&](const Message& message) {
+                     const Attributes ipv4 =
+                         message.attributes<ifinfomsg>().nested(IFLA_AF_SPEC).nested(AF_INET);
+                     const Bytes all = ipv4.find(IFLA_INET_CONF).value_or(Bytes{});
+                     value = read_at<uint32_t>(all, sizeof(uint32_t) * (setting - 1));
+                   });
+  return value;
+}
+
+void Links::set_ipv4_setting(int ifindex, uint16_t setting, uint32_t value) {
+  Request request = link_request(ifindex);
+  request.nest(IFLA_AF_SPEC, [&] {
+    request.nest(AF_INET,
+                 [&] { request.nest(IFLA_INET_CONF, [&] { request.put(setting, value); }); });
+  });
+  change(ifindex, request, "change an IPv4 setting", ENODEV);
+}
+
+void Links::add_rule(const Rule& rule) {
+  const Outcome outcome =
+      netlink_.attempt(rule_request(RTM_NEWRULE, NLM_F_CREATE | NLM_F_EXCL, rule));
+  if (outcome.error == 0 || outcome.error == EEXIST) return;
+  refuse(fmt::format("add a routing rule for {}", rule.to), outcome);
+}
+
+// Each request removes the first rule that has what it names.
+void Links::remove_rules(const IpPrefix& to) {
+  const Request request = rule_request(RTM_DELRULE, 0, {.to = to, .table = RT_TABLE_UNSPEC});
+  while (netlink_.attempt(request).error == 0) continue;
 }
 
 Outcome Links::install(const RouteKey& key, const Route& route) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,7 +15,7 @@
 
 namespace ipoib::kernel {
 
-// Marks the routes that Links installs: `ip route show proto 73`.
+// Marks the routes and rules that Links installs: `ip route show proto 73`.
 constexpr uint8_t own_protocol = 73;
 
 // Someone else has a route with that prefix and metric.
@@ -53,7 +54,17 @@ class Links : Pinned {
   void add_address(int ifindex, const IpPrefix& address);
   // Returns whether it did. An address that is there keeps its flags and its lifetime.
   bool add_address_if_absent(int ifindex, const IpPrefix& address);
-  void remove_address(int ifindex, const IpPrefix& address);
+  // Returns whether it was there.
+  bool remove_address(int ifindex, const IpPrefix& address);
+
+  // `setting` is an IPV4_DEVCONF_ index. Nothing if the interface is gone.
+  std::optional<uint32_t> ipv4_setting(int ifindex, uint16_t setting);
+  void set_ipv4_setting(int ifindex, uint16_t setting, uint32_t value);
+
+  // Unless it is there, it goes after all other rules but before the lookup of the main table.
+  void add_rule(const Rule& rule);
+  // All of ours with that destination, also those that a killed process left.
+  void remove_rules(const IpPrefix& to);
 
   // Needs no carrier. A hop with ifindex 0 is found by its gateway, and `protocol` is ignored. It
   // replaces, in one step, our own route of the same metric, and refuses to replace another's.

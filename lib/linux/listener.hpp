@@ -4,9 +4,19 @@
 #include <optional>
 
 #include "linux/route.hpp"
+#include "protocol/wire/infiniband.hpp"
 #include "protocol/wire/ip_address.hpp"
 
 namespace ipoib::kernel {
+
+// Of one of the kernel's own IPoIB interfaces, or a bond of them.
+struct IpoibLink {
+  Guid port{};
+  Pkey pkey;
+  bool running = false;
+
+  bool operator==(const IpoibLink&) const = default;
+};
 
 struct Link {
   int ifindex = 0;
@@ -14,6 +24,7 @@ struct Link {
   uint32_t mtu = 0;
   int master = 0;  // the ifindex of its VRF, bridge or bond, or 0
   bool gone = false;
+  std::optional<IpoibLink> ipoib;
 
   bool operator==(const Link&) const = default;
 };

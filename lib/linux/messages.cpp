@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <linux/if.h>
+#include <linux/if_arp.h>
 #include <linux/neighbour.h>
 #include <linux/nexthop.h>
 #include <linux/rtnetlink.h>
@@ -122,6 +123,16 @@ Neighbour::State neighbour_state(uint16_t state, bool has_mac) {
   return (state & (NUD_DELAY | NUD_PROBE)) != 0 ? probing : reachable;
 }
 
+// RFC 4391 sections 9.1.1 and 4: an address ends in the port's GUID, and the broadcast address has
+// the P_Key in its MGID.
+std::optional<IpoibLink> read_ipoib(const ifinfomsg& header, const Attributes& attributes) {
+  if (header.ifi_type != ARPHRD_INFINIBAND) return std::nullopt;
+  const auto guid = read_at<Be64>(attributes.find(IFLA_ADDRESS).value_or(Bytes{}), 12);
+  const auto pkey = read_at<Be16>(attributes.find(IFLA_BROADCAST).value_or(Bytes{}), 8);
+  return IpoibLink{Guid{uint64_t{guid.value_or(Be64{})}}, Pkey{pkey.value_or(Be16{})},
+                   (header.ifi_flags & IFF_RUNNING) != 0};
+}
+
 // Removes from `text` everything up to the first of `ends`, and any more of them that follow.
 std::string_view take_until(std::string_view& text, std::string_view ends) {
   const std::string_view taken = text.substr(0, text.find_first_of(ends));
@@ -143,7 +154,8 @@ std::optional<LinkReport> parse_link(const Message& message) {
   return LinkReport{{.ifindex = header->ifi_index,
                      .up = (header->ifi_flags & IFF_UP) != 0,
                      .mtu = *mtu,
-                     .master = attributes.get<int>(IFLA_MASTER).value_or(0)},
+                     .master = attributes.get<int>(IFLA_MASTER).value_or(0),
+                     .ipoib = read_ipoib(*header, attributes)},
                     header->ifi_flags & (IFF_UP | IFF_RUNNING | IFF_LOWER_UP)};
 }
 

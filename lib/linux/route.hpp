@@ -25,8 +25,9 @@ struct Route {
 
   Type type = Type::unicast;
   uint32_t metric = 0;
-  uint8_t protocol = 0;   // RTPROT_*: who installed it
-  std::vector<Hop> hops;  // none for blackhole, unreachable and prohibit
+  uint8_t protocol = 0;             // RTPROT_*: who installed it
+  std::vector<Hop> hops;            // none for blackhole, unreachable and prohibit
+  std::optional<IpAddress> source;  // preferred; Links sets it, and Mirror does not report it
 
   bool discards() const { return type >= Type::blackhole; }
   bool operator==(const Route&) const = default;
@@ -37,6 +38,20 @@ struct RouteKey {
   IpPrefix prefix;
 
   auto operator<=>(const RouteKey&) const = default;
+};
+
+// A policy routing rule that looks in a table.
+struct Rule {
+  IpPrefix to;
+  uint32_t table = main_table;
+  std::optional<IpAddress> from;
+  uint8_t ip_protocol = 0;  // or 0 for any
+  // It is for the host's own lookups that have no source address yet. IPv6 cannot match on that
+  // alone: there `from` must be the source that the route would give.
+  bool without_source = false;
+  bool only_longer_prefixes = false;  // than `to`
+
+  bool operator==(const Rule&) const = default;
 };
 
 }  // namespace ipoib::kernel

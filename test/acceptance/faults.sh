@@ -90,15 +90,66 @@ ip -n k link set ib0 down
 sleep 1
 within 'broadcasts are heard after it goes down' 9000 cold a 198.51.100.2
 within 'and solicitations' 9000 cold a 2001:db8:2::2
-ip -n k link set ib0 up
-wait_for 20 cold a 192.0.2.9
 
-reaches a 198.51.100.2 >/dev/null
+# The same interface on the gateway's own host, as Lustre or NFS over RDMA needs it.
+# Linux's forwarding is on, and rp_filter is strict, as on Red Hat.
+rules=$'\n[[rule]]\nname = "quarantine"\nfrom = ["192.0.2.66", "2001:db8:1::66"]\nout = "uplink0"\naction = "drop"'
+CONFIG+=$rules
+echo "$rules" >>/run/gw.toml
+require 'a rule is loaded' ctl reload
+printf 'address add %s dev ib0\n' 192.0.2.66/32 '2001:db8:1::66/128 preferred_lft 0' | ip -n b -batch -
+modprobe rdma_ucm
+ip -n k link set ib0 netns gw
+on gw sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 net.ipv4.conf.all.rp_filter=1 \
+  net.ipv6.conf.ib0.accept_dad=1
+ip -n gw -batch - <<END
+link add link ib0 name ib0.8002 type ipoib pkey 0x8002
+address add 192.0.2.9/24 dev ib0
+address add 2001:db8:1::9/64 dev ib0 nodad
+address add 203.0.113.9/24 dev ib0.8002
+link set ib0 up
+link set ib0.8002 up
+END
+one_answer() { [[ $(on "$1" arping -b -c 2 -I "$2" "$3" | grep -o '\[.*]' | sort -u | wc -l) == 1 ]]; }
+is_quarantined() { cold b -I "${1}66" "${1}1" && WAIT=1 not reaches b -I "${1}66" "${2}2"; }
+link_local_is() { [[ $(ip -n gw -br address show ib0 scope link | awk '{ print $3 $4 }') == "$1/64" ]]; }
+arp_settings() { on gw sysctl -n net/ipv4/conf/ib0{,.8002}/arp_{ignore,announce} | xargs; }
+# rdma_connects CLIENT SERVER ADDRESS: with no source address, as NFS does.
+rdma_connects() {
+  on "$2" timeout 20 ucmatose -b "$3" -C 0 &
+  wait_for 10 says LISTEN on "$2" rdma resource show cm_id
+  on "$1" timeout 20 ucmatose -s "$3" -C 0 && wait $!
+}
+lives_beside_the_kernel() {
+  local fabric uplink
+  require "$1: nodes reach the kernel's addresses" wait_for 30 eval \
+    'reaches a 192.0.2.9 && reaches a 2001:db8:1::9 && reaches b 203.0.113.9'
+  check 'only we answer ARP for our address' one_answer a ib0 192.0.2.1
+  check 'in the other partition too' one_answer b storage 203.0.113.1
+  check 'which Ethernet reaches' reaches e 203.0.113.3
+  for fabric in 192.0.2. 2001:db8:1::; do
+    [[ $fabric == 192* ]] && uplink=198.51.100. || uplink=2001:db8:2::
+    check "traffic crosses to ${uplink}2" cold a ${uplink}2
+    check "the host is reached at ${uplink}1" cold a ${uplink}1
+    check 'the rule holds' is_quarantined $fabric $uplink
+    check "rdma_cm connects to ${fabric}9" rdma_connects a gw ${fabric}9
+    check "and from the host to ${fabric}2" rdma_connects gw a ${fabric}2
+  done
+  check 'Linux forwarded nothing' test "$(on gw nstat -aszj | jq '.kernel | .IpForwDatagrams + .Ip6OutForwDatagrams')" = 0
+  check 'its link-local address is not ours' link_local_is fe80::2:c903:a0:20
+}
+lives_beside_the_kernel 'with the daemon first'
+
 check 'SIGTERM ends it with 0' gateway_stop
 check 'our exit does not deafen the kernel' on a arping -b -c 1 -w 3 -I ib0 192.0.2.9
+check 'its ARP settings are back' test "$(arp_settings)" = '0 0 0 0'
+check 'and its link-local address' link_local_is fe80::202:c903:a0:20
+check 'no routing rule is left' not says 'proto 73' eval 'ip -n gw -4 rule; ip -n gw -6 rule'
 require 'it restarts' gateway_start
 wait_for 60 says LOWER_UP ip -n gw link show uplink0
 within 'peers follow its new QPN' 3000 reaches a 198.51.100.2
+lives_beside_the_kernel "with the kernel's interface first"
+ip -n gw link delete ib0.8002
 
 # Last, as a kernel interface takes whatever partition has index 0.
 partitions "Storage=0x0002, ipoib, mtu=5 : ALL=full; Storage=0x0002, indx0 : $(port_guid 1)=full;"

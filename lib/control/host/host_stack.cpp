@@ -120,6 +120,9 @@ void HostStack::reinstall_routes(int ifindex) {
 
 void HostStack::advance(bool draining) {
   for (const auto& [ifindex, host] : hosts_) host->advance(draining);
+  if (kernel_ipoib_.advance()) {
+    for (const auto& [table, mirrored] : tables_) mirror_.report_again(table);
+  }
   mirror_.advance(now_);
   if (!mirror_.has_caught_up()) return;
   for (const auto& [ifindex, shared] : shared_) shared->interface().on_routes_mirrored();
@@ -137,6 +140,7 @@ Interface* HostStack::interface_of(int ifindex) const {
 }
 
 void HostStack::on_link(const kernel::Link& link) {
+  kernel_ipoib_.on_link(link);
   HostInterface* host = find(link.ifindex);
   if (host != nullptr && host->on_link(link)) reinstall_routes(link.ifindex);
   const auto shared = shared_.find(link.ifindex);
@@ -144,6 +148,7 @@ void HostStack::on_link(const kernel::Link& link) {
 }
 
 void HostStack::on_address(int ifindex, const IpPrefix& address, bool added) {
+  kernel_ipoib_.on_address(ifindex, address, added);
   Interface* interface = interface_of(ifindex);
   if (interface == nullptr) return;
   added ? interface->add_address(address) : interface->remove_address(address);
@@ -162,15 +167,15 @@ void HostStack::on_route(uint32_t table, const IpPrefix& prefix,
   if (mirrored == tables_.end()) return;
   const RouteSource source = is_local ? RouteSource::kernel_local : RouteSource::kernel;
   Vrf& vrf = *mirrored->second.vrf;
-  route ? vrf.set(prefix, translate(*route, source)) : vrf.erase(prefix, source);
+  route ? vrf.set(prefix, translate(prefix, *route, source)) : vrf.erase(prefix, source);
 }
 
-Route HostStack::translate(const kernel::Route& route, RouteSource source) {
+Route HostStack::translate(const IpPrefix& prefix, const kernel::Route& route, RouteSource source) {
   Route translated{source, route.metric, kind_of(route.type)};
   if (route.type != kernel::Route::Type::unicast) return translated;
   std::vector<RouteHop> hops;
   for (const kernel::Hop& hop : route.hops) {
-    if (Interface* interface = interface_of(hop.ifindex)) {
+    if (Interface* interface = interface_of(kernel_ipoib_.engine_hop(prefix, hop).ifindex)) {
       hops.push_back({interface, hop.gateway, hop.weight});
     }
   }

@@ -8,6 +8,7 @@
 #include "control/host/host_interface.hpp"
 #include "control/routing/vrf.hpp"
 #include "control/xdp/shared_link.hpp"
+#include "linux/kernel_ipoib.hpp"
 #include "linux/links.hpp"
 #include "linux/mirror.hpp"
 
@@ -26,6 +27,7 @@ class HostStack : Pinned, private kernel::Listener {
   HostStack(EventLoop& loop, const Instant& now, NextHopGroups& next_hop_groups, Vrf& default_vrf);
 
   kernel::Links& links() { return links_; }
+  kernel::KernelIpoib& kernel_ipoib() { return kernel_ipoib_; }
   void attach(HostInterface& host, Interface& interface, Vrf& vrf);
   void detach(const HostInterface& host);
   void attach(SharedLink& shared);
@@ -53,12 +55,13 @@ class HostStack : Pinned, private kernel::Listener {
   uint32_t table_of(const Vrf& vrf) const;
   HostInterface* find(int ifindex) const;
   Interface* interface_of(int ifindex) const;
-  Route translate(const kernel::Route& route, RouteSource source);
+  Route translate(const IpPrefix& prefix, const kernel::Route& route, RouteSource source);
   void reinstall_routes(int ifindex);
 
   const Instant& now_;
   NextHopGroups& groups_;
   kernel::Links links_;
+  kernel::KernelIpoib kernel_ipoib_{links_};
   kernel::Mirror mirror_;
   EventLoop::Watch watch_;
   std::map<int, HostInterface*> hosts_;     // by ifindex

@@ -41,6 +41,24 @@ bool is_on_port(const Path& interface, const Port& port) {
          address.ends_with(fmt::format("{:016x}", uint64_t(port.identity.port_guid)));
 }
 
+Finding kernel_interface_finding(const Path& root, const std::string& name, Pkey pkey,
+                                 const Partition& partition, const Port& port) {
+  Finding finding{Problem::kernel_interface, Severity::warning, partition.interface,
+                  fmt::format("the kernel's {} is up on {} with P_Key {}", name, port.name(), pkey),
+                  "keep it if kernel RDMA needs it, with an address of its own. Windows hosts can "
+                  "talk to only one of the two, and setting it down interrupts our broadcasts "
+                  "for some seconds"};
+  const Path sysctls = root / "proc/sys/net";
+  if (number_in(sysctls / "ipv4/conf" / name / "forwarding").value_or(0) != 0 ||
+      number_in(sysctls / "ipv6/conf/all/forwarding").value_or(0) != 0) {
+    finding.evidence += ", and Linux forwards from it";
+    finding.remedy +=
+        ". Nodes that use its address as their router bypass the daemon's rules: "
+        "drop that in the host's firewall, or turn Linux's forwarding off";
+  }
+  return finding;
+}
+
 }  // namespace
 
 void check_memlock(const Path& root, Findings& findings) {
@@ -104,8 +122,10 @@ void check_placement(const std::string& device, int numa_node, std::span<const P
 
 Finding sharing_finding(const std::string& interface, std::string evidence) {
   return {Problem::kernel_interface, Severity::warning, interface, std::move(evidence),
-          "set it down unless it is needed: the two share their multicast memberships and IPv6 "
-          "link-local address, and Windows hosts can talk to only one"};
+          "give the kernel's interface another link-local address: set its sysctl addr_gen_mode "
+          "to 3, then set it down and up. The daemon changes the address itself only in its own "
+          "network "
+          "namespace, and if it has a host interface"};
 }
 
 void check_kernel_interfaces(const Path& root, std::span<const Partition> partitions,
@@ -116,9 +136,7 @@ void check_kernel_interfaces(const Path& root, std::span<const Partition> partit
     for (const Partition& partition : partitions) {
       for (const Port& port : partition.ports) {
         if (!pkey.same_partition(partition.pkey) || !is_on_port(interface, port)) continue;
-        findings.add(sharing_finding(
-            partition.interface, fmt::format("the kernel's {} is up on {} with P_Key {}",
-                                             interface.filename().string(), port.name(), pkey)));
+        findings.add(kernel_interface_finding(root, interface.filename(), pkey, partition, port));
       }
     }
   }

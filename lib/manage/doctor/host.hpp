@@ -22,7 +22,7 @@ void check_placement(const std::string& device, int numa_node, std::span<const P
                      Findings& findings);
 void check_kernel_interfaces(const Path& root, std::span<const Partition> partitions,
                              Findings& findings);
-// For a kernel interface that is known in some other way.
+// For a kernel interface on our port that was heard to claim our link-local address.
 Finding sharing_finding(const std::string& interface, std::string evidence);
 
 // All that can be told without a daemon: whether one that this process started would work. With no

@@ -2,6 +2,7 @@ test(
   'kernel',
   executable(
     'kernel-test',
+    'kernel_ipoib_test.cpp',
     'links_test.cpp',
     'messages_test.cpp',
     'mirror_test.cpp',

@@ -118,6 +118,9 @@ TEST_F(DoctorHost, AKernelInterfaceCountsIfItIsUpOnOurPortAndPartition) {
   EXPECT_EQ(found("port = 1"), "");
   write("sys/class/net/ib0/address", prefix + "00:01");
   EXPECT_EQ(found("port = 1"), "warning kernel_interface ib");
+  EXPECT_FALSE(cites(examine("port = 1"), "bypass the daemon's rules"));
+  write("proc/sys/net/ipv4/conf/ib0/forwarding", "1");
+  EXPECT_TRUE(cites(examine("port = 1"), "bypass the daemon's rules"));
   EXPECT_EQ(found("pkey = 2"), "warning limited_membership ib");
   write("sys/class/net/ib0/flags", "0x1002");
   EXPECT_EQ(found("port = 1"), "");
