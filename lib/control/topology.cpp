@@ -90,6 +90,16 @@ config::QueueSettings queues_of(const hca::Identity& port, const std::list<Membe
   return all;
 }
 
+// The embedded fabric has no neighbour in the kernel.
+std::vector<kernel::KernelIpoib::EngineLink> engine_links_of(const std::list<Member>& members) {
+  std::vector<kernel::KernelIpoib::EngineLink> links;
+  for (const Member& member : members) {
+    if (member.ipoib == nullptr || config::is_embedded_device(member.ports[0].device)) continue;
+    links.push_back({member.ifindex(), member.ports[0].port_guid, member.ipoib->pkey()});
+  }
+  return links;
+}
+
 HostPath host_path_of(config::HostPath path, bool many) {
   if (path == config::HostPath::automatic) return many ? HostPath::tap : HostPath::automatic;
   return path == config::HostPath::tap ? HostPath::tap : HostPath::virtio_user;
@@ -150,6 +160,8 @@ void Topology::apply(const config::Config& config, const std::function<void()>& 
     if (find(member->common().name) != nullptr) kept.splice(kept.end(), wanted, member);
   }
   create(wanted, config, queues);
+  // Before the host has our addresses, for which a kernel IPoIB interface would answer ARP.
+  if (host_stack_) host_stack_->kernel_ipoib().set_engine_links(engine_links_of(members_));
   for (Member& member : members_) {
     const auto changed =
         std::ranges::find_if(kept, [&](const Member& other) { return can_become(member, other); });
@@ -424,12 +436,7 @@ bool Topology::take_from_all(bool (Interface::*changed)()) {
 
 void Topology::advance_host_stack() {
   if (!host_stack_) return;
-  std::vector<kernel::KernelIpoib::EngineLink> links;
-  for (const Member& member : members_) {
-    if (member.ipoib == nullptr || config::is_embedded_device(member.ports[0].device)) continue;
-    links.push_back({member.ifindex(), member.ports[0].port_guid, member.ipoib->pkey()});
-  }
-  host_stack_->kernel_ipoib().set_engine_links(links);
+  host_stack_->kernel_ipoib().set_engine_links(engine_links_of(members_));
   host_stack_->advance(draining_);
 }
 

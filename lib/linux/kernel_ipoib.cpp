@@ -1,11 +1,13 @@
 #include "linux/kernel_ipoib.hpp"
 
 #include <linux/ip.h>
+#include <linux/rtnetlink.h>
 
 #include <algorithm>
 #include <array>
 
 #include "base/log.hpp"
+#include "linux/messages.hpp"
 #include "protocol/wire/link_address.hpp"
 
 namespace ipoib::kernel {
@@ -55,6 +57,15 @@ void KernelIpoib::set_engine_links(const std::vector<EngineLink>& links) {
   if (links == engine_links_) return;
   engine_links_ = links;
   is_stale_ = true;
+  if (links.empty()) return;
+  // The mirror would be too late: nodes are asking for our addresses while the daemon starts.
+  const auto adjust_if_ipoib = [this](const Message& message) {
+    const auto report = parse_link(message);
+    if (report && report->link.ipoib) log_refusal([&] { adjust(report->link); });
+  };
+  log_refusal([&] {
+    Netlink().dump(Request(RTM_GETLINK, 0, ifinfomsg{}), "list the interfaces", adjust_if_ipoib);
+  });
 }
 
 bool KernelIpoib::is_relevant(int ifindex) const {

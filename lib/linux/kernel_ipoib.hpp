@@ -35,8 +35,9 @@ class KernelIpoib : Pinned {
   explicit KernelIpoib(Links& links) : links_(links), rules_(links) {}
   ~KernelIpoib();
 
-  // These three only take note.
+  // Call it before the host gets their addresses: ARP and link-local addresses change at once.
   void set_engine_links(const std::vector<EngineLink>& links);
+  // These two only take note.
   void on_link(const Link& link);
   void on_address(int ifindex, const IpPrefix& address, bool added);
   // The next advance() puts back what was changed by hand.

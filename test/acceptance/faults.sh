@@ -135,7 +135,8 @@ lives_beside_the_kernel() {
     check "rdma_cm connects to ${fabric}9" rdma_connects a gw ${fabric}9
     check "and from the host to ${fabric}2" rdma_connects gw a ${fabric}2
   done
-  check 'Linux forwarded nothing' test "$(on gw nstat -aszj | jq '.kernel | .IpForwDatagrams + .Ip6OutForwDatagrams')" = 0
+  at_most 'IPv4 that Linux forwarded' 0 "$(on gw nstat -aszj | jq .kernel.IpForwDatagrams)" packets
+  at_most 'and IPv6' 0 "$(on gw nstat -aszj | jq .kernel.Ip6OutForwDatagrams)" packets
   check 'its link-local address is not ours' link_local_is fe80::2:c903:a0:20
 }
 lives_beside_the_kernel 'with the daemon first'
@@ -145,9 +146,15 @@ check 'our exit does not deafen the kernel' on a arping -b -c 1 -w 3 -I ib0 192.
 check 'its ARP settings are back' test "$(arp_settings)" = '0 0 0 0'
 check 'and its link-local address' link_local_is fe80::202:c903:a0:20
 check 'no routing rule is left' not says 'proto 73' eval 'ip -n gw -4 rule; ip -n gw -6 rule'
+# A node asks for its router all through the start, and the kernel must never answer.
+on b sysctl -qw net.ipv4.neigh.ib0.retrans_time_ms=30
+ip -n b neighbour flush all
+pings_start b 198.51.100.2
 require 'it restarts' gateway_start
 wait_for 60 says LOWER_UP ip -n gw link show uplink0
 within 'peers follow its new QPN' 3000 reaches a 198.51.100.2
+kill "$pinger"
+on b sysctl -qw net.ipv4.neigh.ib0.retrans_time_ms=1000
 lives_beside_the_kernel "with the kernel's interface first"
 ip -n gw link delete ib0.8002
 
