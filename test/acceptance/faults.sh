@@ -149,11 +149,12 @@ check 'no routing rule is left' not says 'proto 73' eval 'ip -n gw -4 rule; ip -
 # A node asks for its router all through the start, and the kernel must never answer.
 on b sysctl -qw net.ipv4.neigh.ib0.retrans_time_ms=30
 ip -n b neighbour flush all
-pings_start b 198.51.100.2
+ip netns exec b ping -n -i 0.1 198.51.100.2 &>/dev/null &
+asker=$!
 require 'it restarts' gateway_start
 wait_for 60 says LOWER_UP ip -n gw link show uplink0
 within 'peers follow its new QPN' 3000 reaches a 198.51.100.2
-kill "$pinger"
+kill $asker
 on b sysctl -qw net.ipv4.neigh.ib0.retrans_time_ms=1000
 lives_beside_the_kernel "with the kernel's interface first"
 ip -n gw link delete ib0.8002
