@@ -1,6 +1,7 @@
 driver_base = declare_dependency(include_directories: '.', dependencies: wire)
 
 subdir('infiniband')
+subdir('offload')
 subdir('ethernet')
 subdir('host')
 subdir('xdp')

@@ -1,4 +1,4 @@
-ethernet_needs = [driver_base, device, config, kernel, compiler.find_library('rte_net_bond')]
+ethernet_needs = [offload, config, kernel, compiler.find_library('rte_net_bond')]
 ethernet = declare_dependency(
   link_with: static_library(
     'ipoib-ethernet',

@@ -6,8 +6,8 @@
 #include "device/buffers.hpp"
 #include "ethernet/device.hpp"
 #include "ethernet/packet_socket.hpp"
-#include "host/gso.hpp"
-#include "host/sctp.hpp"
+#include "offload/gso.hpp"
+#include "offload/sctp.hpp"
 
 namespace ipoib {
 namespace {
@@ -72,9 +72,14 @@ class PacketQueue final : public Queue {
     return first_of(framed, sent);
   }
 
-  void before_sleep(Sleep& sleep) noexcept override { sleep_number_ = sleep.wake_on(socket_.fd()); }
+  void before_sleep(Sleep& sleep) noexcept override {
+    sleep_number_ = sleep.wake_on(socket_.fd());
+    if (sctp_socket_ != nullptr) sctp_sleep_number_ = sleep.wake_on(sctp_socket_->fd());
+  }
   void after_sleep(const Sleep& sleep) noexcept override {
     if ((sleep.what_happened(sleep_number_) & POLLERR) != 0) socket_.clear_error();
+    if (sctp_socket_ != nullptr && (sleep.what_happened(sctp_sleep_number_) & POLLERR) != 0)
+      sctp_socket_->clear_error();
   }
 
  private:
@@ -135,6 +140,7 @@ class PacketQueue final : public Queue {
   QueueContext context_;
   const Framer& framer_;
   size_t sleep_number_ = 0;
+  size_t sctp_sleep_number_ = 0;
   Gso gso_;
   VnetHeader no_offloads_;
   PerPacket<mmsghdr> messages_{};

@@ -2,14 +2,8 @@ host_needs = [ethernet]
 host = declare_dependency(
   link_with: static_library(
     'ipoib-host',
-    'frame_layout.cpp',
-    'gro.cpp',
-    'gso.cpp',
     'host_frames.cpp',
     'host_port.cpp',
-    'offload.cpp',
-    'partial_checksum.cpp',
-    'sctp.cpp',
     'tap_port.cpp',
     'virtio_device.cpp',
     'virtio_queue.cpp',

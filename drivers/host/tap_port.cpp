@@ -9,12 +9,12 @@
 
 #include "base/error.hpp"
 #include "device/buffers.hpp"
+#include "device/poll_pacer.hpp"
 #include "ethernet/owners.hpp"
-#include "host/gro.hpp"
-#include "host/gso.hpp"
 #include "host/host_frames.hpp"
 #include "host/paths.hpp"
-#include "host/poll_pacer.hpp"
+#include "offload/gro.hpp"
+#include "offload/gso.hpp"
 #include "protocol/wire/ip.hpp"
 
 namespace ipoib {

@@ -2,9 +2,9 @@
 
 #include "device/host_port.hpp"
 #include "ethernet/rx_interrupt.hpp"
-#include "host/gro.hpp"
-#include "host/gso.hpp"
 #include "host/host_sender.hpp"
+#include "offload/gro.hpp"
+#include "offload/gso.hpp"
 
 namespace ipoib {
 

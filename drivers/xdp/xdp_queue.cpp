@@ -3,7 +3,7 @@
 #include <rte_cycles.h>
 
 #include "device/buffers.hpp"
-#include "host/partial_checksum.hpp"
+#include "offload/partial_checksum.hpp"
 
 namespace ipoib {
 

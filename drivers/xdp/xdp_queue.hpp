@@ -3,8 +3,8 @@
 #include <array>
 #include <atomic>
 
+#include "device/poll_pacer.hpp"
 #include "ethernet/framer.hpp"
-#include "host/poll_pacer.hpp"
 #include "xdp/divert.h"
 #include "xdp/xdp_socket.hpp"
 

@@ -4,10 +4,10 @@
 #include "base/error.hpp"
 #include "config/config.hpp"
 #include "device/buffers.hpp"
-#include "host/gro.hpp"
-#include "host/gso.hpp"
 #include "linux/messages.hpp"
 #include "manage/api/protocol.hpp"
+#include "offload/gro.hpp"
+#include "offload/gso.hpp"
 #include "support/start_eal.hpp"
 
 namespace ipoib {

@@ -2,11 +2,11 @@
 
 #include <map>
 
-#include "host/gro.hpp"
-#include "host/gso.hpp"
-#include "host/partial_checksum.hpp"
-#include "host/poll_pacer.hpp"
-#include "host/sctp.hpp"
+#include "device/poll_pacer.hpp"
+#include "offload/gro.hpp"
+#include "offload/gso.hpp"
+#include "offload/partial_checksum.hpp"
+#include "offload/sctp.hpp"
 #include "offloaded_packets.hpp"
 #include "packets.hpp"
 #include "support/pool_test.hpp"

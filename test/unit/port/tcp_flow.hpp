@@ -1,6 +1,6 @@
 #pragma once
 
-#include "host/offload.hpp"
+#include "offload/offload.hpp"
 #include "packets.hpp"
 #include "protocol/wire/ip.hpp"
 

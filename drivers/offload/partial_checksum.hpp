@@ -2,7 +2,7 @@
 
 #include <rte_mbuf.h>
 
-#include "host/offload.hpp"
+#include "offload/offload.hpp"
 
 // Linux's CHECKSUM_PARTIAL: a frame whose transport checksum was left to the device.
 namespace ipoib {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "device/queue.hpp"
-#include "host/offload.hpp"
+#include "offload/offload.hpp"
 
 namespace ipoib {
 

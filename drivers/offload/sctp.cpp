@@ -1,4 +1,4 @@
-#include "host/sctp.hpp"
+#include "offload/sctp.hpp"
 
 #include <rte_byteorder.h>
 #include <rte_hash_crc.h>
@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "device/buffers.hpp"
-#include "host/frame_layout.hpp"
+#include "offload/frame_layout.hpp"
 #include "protocol/wire/ip.hpp"
 
 namespace ipoib {

@@ -1,11 +1,11 @@
-#include "host/partial_checksum.hpp"
+#include "offload/partial_checksum.hpp"
 
 #include <array>
 #include <optional>
 
 #include "device/buffers.hpp"
-#include "host/frame_layout.hpp"
-#include "host/sctp.hpp"
+#include "offload/frame_layout.hpp"
+#include "offload/sctp.hpp"
 #include "protocol/wire/ip.hpp"
 
 namespace ipoib {

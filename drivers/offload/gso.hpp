@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "device/queue.hpp"
-#include "host/frame_layout.hpp"
-#include "host/offload.hpp"
+#include "offload/frame_layout.hpp"
+#include "offload/offload.hpp"
 
 namespace ipoib {
 

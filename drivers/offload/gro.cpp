@@ -1,4 +1,4 @@
-#include "host/gro.hpp"
+#include "offload/gro.hpp"
 
 #include "device/buffers.hpp"
 #include "protocol/wire/ip.hpp"

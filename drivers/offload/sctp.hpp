@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "host/offload.hpp"
+#include "offload/offload.hpp"
 #include "protocol/wire/bytes.hpp"
 
 // SCTP's checksum offload and GSO.

@@ -1,4 +1,4 @@
-#include "host/frame_layout.hpp"
+#include "offload/frame_layout.hpp"
 
 #include <netinet/in.h>
 

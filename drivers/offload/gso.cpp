@@ -1,10 +1,10 @@
-#include "host/gso.hpp"
+#include "offload/gso.hpp"
 
 #include <algorithm>
 
 #include "device/buffers.hpp"
-#include "host/partial_checksum.hpp"
-#include "host/sctp.hpp"
+#include "offload/partial_checksum.hpp"
+#include "offload/sctp.hpp"
 #include "protocol/wire/ip.hpp"
 
 namespace ipoib {
@@ -34,7 +34,8 @@ void put(Checksum& sum, uint8_t* field, const auto& value) noexcept {
 }  // namespace
 
 void Gso::begin(MutableBytes bytes) noexcept {
-  if (bytes.size() < sizeof(VnetHeader)) return context_.drops->count_on(interface_, Drop::truncated_frame);
+  if (bytes.size() < sizeof(VnetHeader))
+    return context_.drops->count_on(interface_, Drop::truncated_frame);
   begin(load<VnetHeader>(bytes.data()), bytes.subspan(sizeof(VnetHeader)));
 }
 

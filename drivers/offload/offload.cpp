@@ -1,4 +1,4 @@
-#include "host/offload.hpp"
+#include "offload/offload.hpp"
 
 #include <algorithm>
 
