@@ -82,6 +82,7 @@ TEST(Config, ReadsEveryKey) {
                               {"soft1", 2},
                               std::nullopt,
                               Pkey{0x123},
+                              true,
                               Mode::connected,
                               {Queues::verbs, 440},
                               65520,
