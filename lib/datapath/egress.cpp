@@ -127,11 +127,23 @@ void Egress::hand_off(unsigned owner, const PacketBurst& burst, PacketMask chose
   for (const size_t i : Indices{chosen}) room.items[count++] = {burst.at(i), exit_of(burst, i)};
   const unsigned taken =
       rte_ring_mp_enqueue_burst_elem(ring, room.items.data(), sizeof(HandedOff), count, nullptr);
-  handoff_rings_[owner].bell->ring();
+  handoff_rings_[owner].bell->ring_if_seen_listening();
+  handed_to_.set(owner);
   burst.drop(chosen ^ first_of(chosen, taken), drops_, Drop::handoff_full);
 }
 
+// For the workers that had hand-offs until the last turn.
+void Egress::ring_after_last_handoffs() noexcept {
+  const auto ended = std::exchange(handed_to_before_, handed_to_) & ~handed_to_;
+  handed_to_.reset();
+  if (ended.none()) return;
+  for (size_t owner = 0; owner < handoff_rings_.size(); ++owner) {
+    if (ended[owner]) handoff_rings_[owner].bell->ring();
+  }
+}
+
 unsigned Egress::take_handoffs() noexcept {
+  ring_after_last_handoffs();
   HandedOffBurst room;
   unsigned total = 0;
   // Every other worker may add a burst for each turn of this one.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <rte_ring.h>
+#include <bitset>
 #include <memory>
 
 #include <array>
@@ -81,6 +82,7 @@ class Egress : Pinned {
   void dispatch(const Outlet& outlet, PacketBurst& burst) noexcept;
   void hand_off_connected(PacketBurst& burst) noexcept;
   void hand_off(unsigned owner, const PacketBurst& burst, PacketMask chosen) noexcept;
+  void ring_after_last_handoffs() noexcept;
   unsigned take_handoffs() noexcept;
 
   unsigned worker_;
@@ -88,6 +90,8 @@ class Egress : Pinned {
   Drops& drops_;
   Tap* tap_ = nullptr;
   unsigned listed_count_ = 0;
+  std::bitset<RTE_MAX_LCORE> handed_to_;  // in this turn, by worker
+  std::bitset<RTE_MAX_LCORE> handed_to_before_;
   std::array<Batch*, exit_count> listed_{};
   std::array<uint16_t, exit_count> batch_of_{};
   std::array<Traffic, exit_count> sent_;

@@ -4,6 +4,7 @@
 
 #include "datapath/ip_versions.hpp"
 #include "device/buffers.hpp"
+#include "device/ring_depth.hpp"
 #include "protocol/wire/arp.hpp"
 #include "protocol/wire/membership.hpp"
 #include "protocol/wire/nd.hpp"
@@ -18,8 +19,8 @@ constexpr int sender_burst = 512;
 constexpr unsigned sender_bucket_bits = 10;
 constexpr int floor_per_second = 10'000;
 constexpr int floor_burst = 256;
-// More than any receive ring holds, so no burst that the ring could absorb counts as a flood.
-constexpr unsigned backlog_that_is_a_flood = 4096;
+// What the deepest receive ring holds, so no burst that the ring could absorb counts as a flood.
+constexpr unsigned backlog_that_is_a_flood = most_receive_depth;
 constexpr unsigned backlog_during_a_flood = 64;
 constexpr Duration flood_memory = 1s;
 constexpr Duration answer_patience = 3s;

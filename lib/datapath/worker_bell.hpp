@@ -14,6 +14,11 @@ class alignas(64) WorkerBell {
   void ring() noexcept {
     if (is_listening_.exchange(false, std::memory_order_acq_rel)) doorbell_.ring();
   }
+  // Does not wait for the caller's stores, as ring() does, and so may miss a worker that is just
+  // going to sleep. A ring() must follow the last of these.
+  void ring_if_seen_listening() noexcept {
+    if (is_listening_.load(std::memory_order_relaxed)) ring();
+  }
 
   // For the worker: before its last poll, and after its sleep.
   void listen() noexcept { is_listening_.exchange(true, std::memory_order_acq_rel); }

@@ -8,6 +8,7 @@
 namespace ipoib {
 
 inline constexpr uint32_t least_receive_depth = 1024;
+inline constexpr uint32_t most_receive_depth = 8192;
 
 // How long a ring holds what a link delivers at its full rate, in frames of so many bytes.
 constexpr Duration ring_lasts(uint32_t depth, uint32_t frame_bytes, uint32_t megabits) {
@@ -17,9 +18,8 @@ constexpr Duration ring_lasts(uint32_t depth, uint32_t frame_bytes, uint32_t meg
 // A receive ring must last while a worker wakes, from a deep idle state too. `megabits` is 0 for a
 // link whose rate is not known yet, which is then taken for 100 Gb/s.
 constexpr uint32_t receive_depth_for(uint32_t megabits, uint32_t frame_bytes) {
-  constexpr uint32_t most = 8192;
   uint32_t depth = least_receive_depth;
-  while (depth < most &&
+  while (depth < most_receive_depth &&
          ring_lasts(depth, frame_bytes, megabits != 0 ? megabits : 100'000) < 450us) {
     depth *= 2;
   }
