@@ -28,3 +28,17 @@ subdir('unit/net')
 subdir('unit/operator')
 subdir('unit/library')
 subdir('fuzz')
+
+# For test/tidy.sh.
+llvm_config = find_program('llvm-config-19', required: false)
+if llvm_config.found() and compiler.get_id() == 'clang'
+  llvm_headers = run_command(llvm_config, '--includedir', check: true).stdout().strip()
+  shared_module(
+    'tidy-scope',
+    'tidy_scope.cpp',
+    cpp_args: ['-fno-rtti', '-fno-sanitize=all', '-fno-sanitize=fuzzer-no-link'],
+    include_directories: include_directories(llvm_headers, is_system: true),
+    override_options: ['b_sanitize=none', 'optimization=0'],
+    build_by_default: false,
+  )
+endif

@@ -71,7 +71,10 @@ check_format() { project_files -name '*.[ch]pp' | xargs -0 clang-format-19 --dry
 
 units() { jq -r '.[].file' build-asan/compile_commands.json; }
 
-check_tidy() { units | xargs -n 1 -P "$(nproc)" test/tidy.sh build-asan; }
+check_tidy() {
+  ninja -C build-asan --quiet test/libtidy-scope.so drivers/xdp/divert_object.cpp &&
+    units | xargs -n 1 -P "$(nproc)" test/tidy.sh build-asan
+}
 
 # clang-tidy would not see a file that no meson.build compiles.
 check_all_compiled() {
@@ -105,7 +108,6 @@ stage_lint() {
   check clang-format check_format
   check shellcheck check_scripts
   configure_asan || return
-  compile build-asan drivers/xdp/divert_object.cpp
   check 'every source is compiled' check_all_compiled
   check clang-tidy check_tidy
 }

@@ -19,7 +19,7 @@ constexpr uint16_t smallest_mtu = 68;
 constexpr uint16_t largest_mtu = 16384;
 constexpr uint16_t last_vlan = 4094;
 
-const EthernetSettings& checked(const EthernetSettings& settings) {
+EthernetSettings checked(EthernetSettings settings) {
   if (settings.device.empty() == settings.members.empty()) {
     throw Error("an Ethernet port needs either a device or the members of a bond");
   }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "base/log.hpp"
@@ -73,11 +74,11 @@ void SubnetRules::set(const std::set<SharedSubnet>& subnets) {
     subnets_ = subnets;
   }
   // Backwards, so that of several addresses the lowest ends up as the source.
-  for (auto shared = subnets.rbegin(); shared != subnets.rend(); ++shared) {
-    links_.add_route(table_of(shared->host), shared->subnet,
-                     on_link_route(shared->host, shared->host_address));
-    links_.add_route(table_of(shared->kernel), shared->subnet,
-                     on_link_route(shared->kernel, shared->kernel_address));
+  for (const auto& shared : std::views::reverse(subnets)) {
+    links_.add_route(table_of(shared.host), shared.subnet,
+                     on_link_route(shared.host, shared.host_address));
+    links_.add_route(table_of(shared.kernel), shared.subnet,
+                     on_link_route(shared.kernel, shared.kernel_address));
   }
   for (const auto& [length, rule] : rules_for(subnets)) links_.add_rule(rule);
 }

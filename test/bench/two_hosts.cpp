@@ -9,6 +9,7 @@
 #include "base/log.hpp"
 #include "built_in.hpp"
 #include "device/eal.hpp"
+#include "infiniband/soft/fabric.hpp"
 #include "manage/daemon/daemon.hpp"
 
 namespace {

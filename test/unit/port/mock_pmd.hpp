@@ -12,7 +12,7 @@
 #include "base/handle.hpp"
 #include "protocol/wire/link_address.hpp"
 
-struct rte_eth_dev;
+struct rte_eth_dev;  // NOLINT(readability-identifier-naming): DPDK's
 
 namespace ipoib {
 
