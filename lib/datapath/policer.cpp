@@ -4,7 +4,6 @@
 
 #include "datapath/ip_versions.hpp"
 #include "device/buffers.hpp"
-#include "device/ring_depth.hpp"
 #include "protocol/wire/arp.hpp"
 #include "protocol/wire/membership.hpp"
 #include "protocol/wire/nd.hpp"
@@ -19,8 +18,9 @@ constexpr int sender_burst = 512;
 constexpr unsigned sender_bucket_bits = 10;
 constexpr int floor_per_second = 10'000;
 constexpr int floor_burst = 256;
-// What the deepest receive ring holds, so no burst that the ring could absorb counts as a flood.
-constexpr unsigned backlog_that_is_a_flood = most_receive_depth;
+// What a receive ring holds at 100 Gb/s, so that a burst which it absorbs is no flood. More would
+// let a flood starve VRRP for longer before it is noticed.
+constexpr unsigned backlog_that_is_a_flood = 4096;
 constexpr unsigned backlog_during_a_flood = 64;
 constexpr Duration flood_memory = 1s;
 constexpr Duration answer_patience = 3s;
