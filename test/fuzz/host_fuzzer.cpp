@@ -8,6 +8,8 @@
 #include "manage/api/protocol.hpp"
 #include "offload/gro.hpp"
 #include "offload/gso.hpp"
+#include "offload/partial_checksum.hpp"
+#include "offload/sctp.hpp"
 #include "support/start_eal.hpp"
 
 namespace ipoib {
@@ -53,6 +55,16 @@ void read_host_frame(Bytes bytes, bool in_mbufs) {
   if (!started || rte_mempool_in_use_count(pool) != 0) std::abort();
 }
 
+// What a packet socket and an AF_XDP socket make of a frame that has no VnetHeader.
+void read_bare_frame(Bytes bytes) {
+  std::vector<uint8_t> frame(bytes.begin(), bytes.end());
+  const VnetHeader request = sctp_request_for(frame);
+  finish_checksum_if_partial(frame);
+  frame.insert(frame.begin(), sizeof request, 0);
+  store(frame.data(), request);
+  read_host_frame(frame, /*in_mbufs=*/false);
+}
+
 }  // namespace
 }  // namespace ipoib
 
@@ -67,6 +79,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
     case 1: read_netlink(bytes); break;
     case 2:
       for (const bool in_mbufs : {false, true}) read_host_frame(bytes, in_mbufs);
+      if (bytes.size() > sizeof(VnetHeader)) read_bare_frame(bytes.subspan(sizeof(VnetHeader)));
       break;
     case 3: config::parse(text, "fuzzed.toml"); break;
     default: kernel::parse_igmp(text); kernel::parse_igmp6(text);
