@@ -37,8 +37,8 @@ check 'and says what it waits for' says 'no subnet manager' ctl status
 check 'it runs on hugepages' not says '^HugePages_Free: +400' cat /proc/meminfo
 check 'ipoib0 has no carrier' says NO-CARRIER ip -n gw link show ipoib0
 
-require 'the subnet comes up' sm_start 4
 capture "$LAB_OUT/wire.pcap"
+require 'the subnet comes up' sm_start 4
 ip -n gw address add 192.0.2.1/24 dev ipoib0
 ip -n gw address add 2001:db8:1::1/64 dev ipoib0
 require 'host a comes up' ib_host a 2 datagram 192.0.2.2/24 2001:db8:1::2/64
@@ -59,6 +59,7 @@ check 'the capture holds our ARP, ND and SA requests' \
   test "$(tshark -r "$LAB_OUT/wire.pcap" -Y 'arp.src.proto_ipv4 == 192.0.2.1 || icmpv6.nd.ns.target_address ==
     2001:db8:1::2 || infiniband.pathrecord.sgid == fe80::2:c903:a0:10' -T fields -e _ws.col.Protocol 2>/dev/null |
     sort -u | wc -l)" -ge 3
+check 'and the datagrams that prove the queues' test "$(frames "$LAB_OUT/wire.pcap" 'ip.proto == 253')" -ge 24
 check 'tshark finds nothing malformed' \
   test "$(frames "$LAB_OUT/wire.pcap" '_ws.malformed || _ws.expert.severity == error')" = 0
 

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "device/infiniband/qp_states.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {
@@ -13,12 +14,19 @@ constexpr uint32_t test_qkey = 0x1b1b0001;
 constexpr unsigned per_round = 6;
 constexpr unsigned rounds = 4;
 // Small enough for any link's MTU. Every third is in two buffers.
-constexpr std::array<uint16_t, per_round> lengths{20, 252, 200, 61, 125, 120};
+constexpr std::array<uint16_t, per_round> lengths{24, 252, 200, 61, 125, 120};
 constexpr uint16_t first_part = 100;
 
+// A true IPv4 packet, of an experimental protocol (RFC 3692), so that a capture shows no fault.
 std::vector<uint8_t> payload_of(unsigned number) {
   std::vector<uint8_t> bytes(lengths.at(number % per_round));
   std::iota(bytes.begin(), bytes.end(), uint8_t(number * 17));
+  const IpAddress localhost = IpAddress::v4(0x7f000001);
+  write_ip_header(bytes, {.source = localhost,
+                          .destination = localhost,
+                          .protocol = 253,
+                          .payload_length = uint16_t(bytes.size() - sizeof(Ipv4Header)),
+                          .identification = uint16_t(number)});
   return bytes;
 }
 
