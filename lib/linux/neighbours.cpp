@@ -24,7 +24,7 @@ Neighbours::Neighbours(int ifindex, Listener listener)
   events_.join(RTNLGRP_NEIGH);
 }
 
-void Neighbours::process() {
+bool Neighbours::read_events() {
   for (int events = 0; events < neighbour_events_per_call || is_behind_; ++events) {
     auto [datagram, overflowed] = events_.receive();
     is_behind_ |= overflowed;
@@ -36,22 +36,29 @@ void Neighbours::process() {
       if (report && report->ifindex == ifindex_) apply(report->address, report->entry);
     }
   }
-  if (std::exchange(is_behind_, false)) read_all();
+  return is_behind_;
 }
 
-void Neighbours::read_all() {
-  std::map<IpAddress, std::optional<Neighbour>> latest;
-  for (const auto& [address, entry] : entries_) latest.emplace(address, std::nullopt);
+Neighbours::Dump Neighbours::dump() {
+  Dump latest;
   Request request(RTM_GETNEIGH, NLM_F_DUMP, ndmsg{});
   const Outcome outcome =
       requests_.attempt(request.put(NDA_IFINDEX, ifindex_), [&](const Message& message) {
         const auto report = parse_neighbour(message);
-        if (report && report->ifindex == ifindex_) latest[report->address] = report->entry;
+        if (report && report->ifindex == ifindex_) latest.entries[report->address] = report->entry;
       });
-  // An interrupted dump may miss entries, so it deletes none. The next event dumps again.
-  is_behind_ = outcome.error != 0 || outcome.interrupted;
-  for (const auto& [address, entry] : latest) {
-    if (entry || !is_behind_) apply(address, entry);
+  latest.is_complete = outcome.error == 0 && !outcome.interrupted;
+  return latest;
+}
+
+// An interrupted dump may miss entries, so it deletes none. The next event dumps again.
+void Neighbours::apply(Dump dump) {
+  is_behind_ = !dump.is_complete;
+  if (dump.is_complete) {
+    for (const auto& [address, entry] : entries_) dump.entries.try_emplace(address);
+  }
+  for (const auto& [address, entry] : dump.entries) {
+    if (entry || dump.is_complete) apply(address, entry);
   }
 }
 

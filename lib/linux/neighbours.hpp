@@ -14,13 +14,21 @@ class Neighbours : Pinned {
   // Called for each change and each failed resolution. The entry is empty if it was deleted.
   using Listener = std::function<void(const IpAddress&, const std::optional<Neighbour>&)>;
 
-  // The first process() reports everything that exists.
+  struct Dump {
+    std::map<IpAddress, std::optional<Neighbour>> entries;
+    bool is_complete = false;
+  };
+
   Neighbours(int ifindex, Listener listener);
 
-  // Readable when process() has work.
+  // Readable when read_events() has work.
   int fd() const { return events_.fd(); }
-  void process();
+  // Returns whether a dump() must be applied before the next call, as after the first.
+  bool read_events();
+  void apply(Dump dump);
 
+  // These two wait for RTNL. One other thread may call them.
+  Dump dump();
   // Tells the kernel that the address is in use, so that it resolves it, or verifies a stale entry.
   // Returns an errno, or 0.
   int use(const IpAddress& address);
@@ -29,7 +37,6 @@ class Neighbours : Pinned {
 
  private:
   void apply(const IpAddress& address, const std::optional<Neighbour>& entry);
-  void read_all();
 
   int ifindex_;
   Listener listener_;

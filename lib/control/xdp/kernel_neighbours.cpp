@@ -25,11 +25,52 @@ neighbour::State shown_state(KernelState state) {
 
 KernelNeighbours::KernelNeighbours(EventLoop& loop, const Instant& now, Interface& interface,
                                    int ifindex)
-    : now_(now),
+    : loop_(loop),
+      now_(now),
       interface_(interface),
       kernel_(ifindex, std::bind_front(&KernelNeighbours::on_entry, this)),
-      watch_(loop, kernel_.fd(), [this] { kernel_.process(); }) {
-  kernel_.process();
+      background_(loop) {
+  read_events();
+}
+
+void KernelNeighbours::read_events() {
+  if (!kernel_.read_events()) return;
+  watch_.reset();
+  send_requests();
+}
+
+void KernelNeighbours::send_requests() {
+  if (is_requesting_ || (watch_ && to_use_.empty())) return;
+  is_requesting_ = true;
+  watch_ ? send_uses() : send_dump();
+}
+
+void KernelNeighbours::send_dump() {
+  const auto dump = std::make_shared<kernel::Neighbours::Dump>();
+  background_.submit([this, dump] { *dump = kernel_.dump(); },
+                     [this, dump](std::future<void> /*outcome*/) {
+                       kernel_.apply(std::move(*dump));
+                       watch_.emplace(loop_, kernel_.fd(), [this] { read_events(); });
+                       is_requesting_ = false;
+                       send_requests();
+                     });
+}
+
+void KernelNeighbours::send_uses() {
+  const auto errors = std::make_shared<std::map<IpAddress, int>>();
+  background_.submit(
+      [this, errors, addresses = std::exchange(to_use_, {})] {
+        for (const IpAddress& address : addresses) errors->emplace(address, kernel_.use(address));
+      },
+      [this, errors](std::future<void> /*outcome*/) {
+        for (const auto& [address, error] : *errors) {
+          if (error == 0 || asked_.erase(address) == 0) continue;
+          interface_.next_hops().fail(
+              address, error == ENOBUFS ? Drop::neighbour_table_full : Drop::neighbour_unreachable);
+        }
+        is_requesting_ = false;
+        send_requests();
+      });
 }
 
 void KernelNeighbours::publish(const IpAddress& address, const MacAddress& mac) {
@@ -69,11 +110,9 @@ void KernelNeighbours::resolve(const IpAddress& address) {
   if (asked_.size() >= most_unresolved && !hops.is_pinned(address)) {
     return hops.fail(address, Drop::neighbour_table_full);
   }
-  if (const int error = kernel_.use(address); error != 0) {
-    return hops.fail(address,
-                     error == ENOBUFS ? Drop::neighbour_table_full : Drop::neighbour_unreachable);
-  }
   asked_.emplace(address, now_);
+  to_use_.insert(address);
+  send_requests();
 }
 
 void KernelNeighbours::advance() {
@@ -81,12 +120,15 @@ void KernelNeighbours::advance() {
   reviewed_ = now_;
   NextHops& hops = interface_.next_hops();
   for (const IpAddress& address : stale_) {
-    if (hops.take_used(address, NextHops::Asker::link)) kernel_.use(address);
+    if (hops.take_used(address, NextHops::Asker::link)) to_use_.insert(address);
   }
+  send_requests();
   std::erase_if(asked_, [&](const auto& asked) {
     const bool is_overdue = now_ - asked.second >= kernel_answer_limit;
-    if (is_overdue) hops.fail(asked.first, Drop::neighbour_unreachable);
-    return is_overdue;
+    if (!is_overdue) return false;
+    to_use_.erase(asked.first);
+    hops.fail(asked.first, Drop::neighbour_unreachable);
+    return true;
   });
 }
 

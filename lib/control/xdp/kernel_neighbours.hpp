@@ -1,8 +1,10 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 
+#include "base/background.hpp"
 #include "control/link/interface.hpp"
 #include "linux/neighbours.hpp"
 
@@ -26,15 +28,24 @@ class KernelNeighbours : Pinned {
  private:
   void on_entry(const IpAddress& address, const std::optional<kernel::Neighbour>& entry);
   void publish(const IpAddress& address, const MacAddress& mac);
+  void read_events();
+  // Requests wait for RTNL, so they go to a thread: first a dump, or else all of to_use_.
+  void send_requests();
+  void send_dump();
+  void send_uses();
 
+  EventLoop& loop_;
   const Instant& now_;
   Interface& interface_;
   kernel::Neighbours kernel_;
-  EventLoop::Watch watch_;
+  std::optional<EventLoop::Watch> watch_;  // none while a dump is due
+  std::set<IpAddress> to_use_;
   std::map<IpAddress, Instant> asked_;
   std::map<IpAddress, Instant> changed_;
   std::set<IpAddress> stale_;
   Instant reviewed_{};
+  bool is_requesting_ = false;
+  Background background_;
 };
 
 }  // namespace ipoib

@@ -10,6 +10,10 @@ namespace {
 
 using State = Neighbour::State;
 
+void process(Neighbours& neighbours) {
+  if (neighbours.read_events()) neighbours.apply(neighbours.dump());
+}
+
 // A veth from `near` to `far`, whose kernel answers for 2001:db8:c::2.
 class KernelNeighboursTest : public NamespaceTest {
  protected:
@@ -25,11 +29,11 @@ class KernelNeighboursTest : public NamespaceTest {
                        [this](const IpAddress& address, const std::optional<Neighbour>& entry) {
                          heard[address] = entry;
                        });
-    neighbours->process();
+    process(*neighbours);
   }
 
   bool becomes(std::string_view text, State state) {
-    for (const Instant end = Clock::now() + 20s; Clock::now() < end; neighbours->process()) {
+    for (const Instant end = Clock::now() + 20s; Clock::now() < end; process(*neighbours)) {
       const auto& entry = heard[address(text)];
       if (entry && entry->state == state) return true;
       pollfd readable{neighbours->fd(), POLLIN};
@@ -47,7 +51,7 @@ TEST_F(KernelNeighboursTest, ReportsWhatExistsOnItsOwnInterfaceAndWhatGoes) {
   EXPECT_EQ(heard.at(address("203.0.113.9"))->mac, (MacAddress{{2, 0, 0, 0, 0, 9}}));
   EXPECT_FALSE(heard.contains(address("203.0.113.8")));
   ip("neighbour del 203.0.113.9 dev near");
-  neighbours->process();
+  process(*neighbours);
   EXPECT_FALSE(heard.at(address("203.0.113.9")));
 }
 
@@ -72,7 +76,7 @@ TEST_F(KernelNeighboursTest, LeavesAPermanentEntryPermanent) {
   follow();
   EXPECT_EQ(neighbours->use(address("203.0.113.9")), 0);
   Neighbours afresh(links_->index_of("near"), [](const auto&, const auto&) {});
-  afresh.process();
+  process(afresh);
   EXPECT_TRUE(afresh.entries().at(address("203.0.113.9")).is_administered);
 }
 
@@ -83,7 +87,7 @@ TEST_F(KernelNeighboursTest, CatchesUpAfterAnOverflow) {
     lines += fmt::format("neighbour add 2001:db8:c::1:{:x} lladdr 02:00:00:00:00:01 dev near\n", i);
   }
   ip(lines + "neighbour del 203.0.113.9 dev near");
-  neighbours->process();
+  process(*neighbours);
   EXPECT_TRUE(heard.at(address("2001:db8:c::1:bb8")));
   EXPECT_FALSE(heard.at(address("203.0.113.9")));
 }
