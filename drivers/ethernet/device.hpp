@@ -5,7 +5,8 @@
 
 namespace ipoib {
 
-// The back end of an EthernetPort, which documents the functions of the same names.
+// The back end of an EthernetPort, which documents the functions of the same names. One thread at a
+// time uses it, except where this says otherwise.
 class EthernetDevice : Pinned {
  public:
   using Factory = std::unique_ptr<EthernetDevice>(const EthernetSettings&);
@@ -20,18 +21,24 @@ class EthernetDevice : Pinned {
   virtual std::vector<std::unique_ptr<Queue>> start(std::span<const QueueContext> owners,
                                                     const Framer& framer) = 0;
 
-  virtual std::string failure() { return {}; }
-  // Readies a device that has failed for another start(). It may take seconds, so it runs on a
-  // thread of its own, while nothing else uses the device. Throws Error.
-  virtual void reopen() {}
+  // Whether link() or a change of its filters may wait for RTNL. If so, losses() must be safe
+  // beside those and set_mtu().
+  virtual bool is_behind_rtnl() const { return true; }
+
+  // A failure that is known without asking link(). Safe beside all but reopen() and start().
+  virtual std::string failure() const { return {}; }
+  // Readies a device that has failed for another start(). It may take seconds. Throws Error.
+  virtual void reopen(uint16_t /*mtu*/) {}
+  // Tries to open a member that the last reopen() went on without. As safe as failure().
+  virtual void probe_absent_members(uint16_t /*mtu*/) {}
+  virtual void leave_in_place() {}
+
+  // After start(): the most that set_mtu() takes.
+  virtual uint16_t mtu_room() const { return UINT16_MAX; }
+  virtual void set_mtu(uint16_t /*mtu*/) {}
 
   // After start(). Returns false if the device's VLAN filter refuses the change.
-  virtual bool set_vlan(uint16_t /*vlan*/, bool accepted) {
-    if (accepted) accept_vlans();
-    return true;
-  }
-  // For a device that can only accept them all.
-  virtual void accept_vlans() {}
+  virtual bool set_vlan(uint16_t /*vlan*/, bool /*accepted*/) { return true; }
   virtual void set_multicast(std::span<const MacAddress> /*groups*/) {}
   virtual void hear_all_groups() {}
 

@@ -10,7 +10,6 @@
 #include "base/error.hpp"
 #include "device/buffers.hpp"
 #include "device/ring_depth.hpp"
-#include "ethernet/background_retry.hpp"
 #include "ethernet/device.hpp"
 #include "ethernet/ethdev.hpp"
 #include "ethernet/nic.hpp"
@@ -23,6 +22,8 @@ constexpr uint16_t send_depth = 1024;
 // The header, two VLAN tags and the CRC: the most that any PMD adds to the MTU.
 constexpr unsigned frame_overhead = RTE_ETHER_HDR_LEN + 2 * vlan_tag_size + RTE_ETHER_CRC_LEN;
 constexpr unsigned smallest_buffer = 2048;
+// A frame's headers, and the TPACKET header that precedes it in net_af_packet's ring.
+constexpr unsigned af_packet_overhead = 128;
 
 class EthdevQueue : public Queue {
  public:
@@ -105,10 +106,7 @@ class DpdkDevice final : public EthernetDevice {
     plan();
   }
 
-  ~DpdkDevice() override {
-    awaiting_member_.reset();
-    close_bond();
-  }
+  ~DpdkDevice() override { close_bond(); }
 
   unsigned queue_count() const override { return queues_; }
 
@@ -137,7 +135,7 @@ class DpdkDevice final : public EthernetDevice {
         (is_bond_ ? rte_eth_promiscuous_enable(id) : rte_eth_allmulticast_enable(id)) == 0;
     for (Nic& nic : nics_) {
       // A bond has just given its own MTU to the members.
-      if (nic.netdev() != nullptr) nic.netdev()->bring_up(mtu_);
+      if (nic.netdev() != nullptr) nic.netdev()->set_mtu(mtu_);
       nic.on_started();
     }
     std::vector<std::unique_ptr<Queue>> queues;
@@ -151,28 +149,42 @@ class DpdkDevice final : public EthernetDevice {
       }
     }
     is_started_ = true;
-    if (!absent_.empty()) awaiting_member_.emplace([this] { reopen_one_of(absent_); });
     return queues;
   }
 
-  std::string failure() override {
+  bool is_behind_rtnl() const override { return std::ranges::any_of(nics_, &Nic::is_behind_rtnl); }
+
+  std::string failure() const override {
     for (const Nic& nic : nics_) {
       if (std::string failure = nic.failure(); !failure.empty()) return failure;
     }
-    if (!awaiting_member_ || !awaiting_member_->is_done()) return {};
-    return absent_.front().port().name() + " is back, and the bond is restarting with it";
+    if (needs_restart_) return port().name() + " is restarting for a larger MTU";
+    return has_member_back_ ? member_is_back(absent_.front().name()) : "";
+  }
+
+  // One that fails goes last for the next call.
+  void probe_absent_members(uint16_t mtu) override {
+    if (absent_.empty() || has_member_back_) return;
+    try {
+      absent_.front().reopen(mtu);
+      has_member_back_ = true;
+    } catch (const Error&) {
+      absent_.splice(absent_.end(), absent_, absent_.begin());
+    }
   }
 
   // A bond goes on with whichever members open.
-  void reopen() override {
-    awaiting_member_.reset();
+  void reopen(uint16_t mtu) override {
+    mtu_ = mtu;
+    has_member_back_ = needs_restart_ = false;
     close_bond();
+    if (!is_bond_ && !nics_.empty() && is_usable()) rte_eth_dev_stop(port().id());
     const bool last_attempt_failed = !std::exchange(is_started_, false);
     nics_.splice(nics_.end(), absent_);
     for (auto next = nics_.begin(); next != nics_.end();) {
       const auto nic = next++;
       try {
-        if (last_attempt_failed || !nic->is_usable()) nic->reopen();
+        if (last_attempt_failed || !nic->is_usable() || !nic->survives_stop()) nic->reopen(mtu);
       } catch (const Error&) {
         absent_.splice(absent_.end(), nics_, nic);
         if (nics_.empty()) throw;
@@ -181,6 +193,30 @@ class DpdkDevice final : public EthernetDevice {
     groups_.clear();
     link_ = {};
     plan();
+  }
+
+  void leave_in_place() override {
+    for (const Nic& nic : nics_) {
+      if (nic.netdev() != nullptr) nic.netdev()->leave_in_place();
+    }
+  }
+
+  uint16_t mtu_room() const override {
+    const uint32_t room = has_af_packet_ ? af_packet_frame_bytes_ - af_packet_overhead
+                                         : port().frame_room() - frame_overhead;
+    return std::clamp<uint32_t>(room, mtu_, UINT16_MAX);
+  }
+
+  // A driver that will not lower it while it runs only receives more than it need.
+  void set_mtu(uint16_t mtu) override {
+    if (mtu != mtu_ && !has_af_packet_ && !(is_usable() && port().try_mtu(mtu))) {
+      if (mtu > mtu_) needs_restart_ = true;
+      return;
+    }
+    for (const Nic& nic : nics_) {
+      if (nic.netdev() != nullptr) nic.netdev()->set_mtu(mtu);
+    }
+    mtu_ = mtu;
   }
 
   // Other devices accept every VLAN. With a filter, mlx4 and mlx5 would drop untagged frames.
@@ -214,7 +250,9 @@ class DpdkDevice final : public EthernetDevice {
   }
 
   EthernetLink link() override {
-    const EthernetLink link = read_link();
+    for (Nic& nic : nics_) nic.poll(mtu_);
+    EthernetLink link = read_link();
+    if (!link.up) link.problem = netdev_problem();
     // A frame takes at least this much of the wire, with its preamble and the gap after it.
     constexpr uint32_t shortest_frame = RTE_ETHER_MIN_LEN + 20;
     const uint32_t megabits = link.megabits != 0 ? link.megabits : RTE_ETH_SPEED_NUM_10G;
@@ -236,6 +274,16 @@ class DpdkDevice final : public EthernetDevice {
   const Ethdev& port() const { return is_bond_ ? *bond_ : nics_.front().port(); }
   // The bonding driver copes with a member whose link is down.
   bool is_usable() const { return is_bond_ || nics_.front().is_usable(); }
+
+  // A bond has one only if all its members do.
+  std::string netdev_problem() const {
+    std::string problem;
+    for (const Nic& nic : nics_) {
+      problem = nic.netdev() != nullptr ? nic.netdev()->problem() : "";
+      if (problem.empty()) break;
+    }
+    return problem;
+  }
 
   EthernetLink read_link() {
     if (!is_usable()) return link_ = {};
@@ -287,18 +335,8 @@ class DpdkDevice final : public EthernetDevice {
                  "size the queues of");
   }
 
-  // Reopens the first of them, and if that fails puts it last for the next attempt.
-  static void reopen_one_of(std::list<Nic>& nics) try {
-    nics.front().reopen();
-  } catch (const Error&) {
-    nics.splice(nics.end(), nics, nics.begin());
-    throw;
-  }
-
-  // A whole frame, plus the TPACKET header that precedes it in net_af_packet's ring.
   uint16_t whole_frame_bytes() const {
-    constexpr unsigned ring_overhead = 128;
-    return RTE_ALIGN_CEIL(mtu_ + ring_overhead, smallest_buffer);
+    return RTE_ALIGN_CEIL(mtu_ + af_packet_overhead, smallest_buffer);
   }
 
   // The bonding driver takes only DPDK ports, so here a kernel interface needs net_af_packet.
@@ -307,11 +345,11 @@ class DpdkDevice final : public EthernetDevice {
       nics_.emplace_back(device, mtu_);
       return;
     }
-    auto netdev = std::make_unique<KernelInterface>(device, mtu_);
+    af_packet_frame_bytes_ = whole_frame_bytes();
     const std::string devargs = fmt::format("{},iface={},qdisc_bypass=1,framesz={},blocksz={}",
-                                            unique_name("net_af_packet_ipoib"), netdev->name(),
+                                            unique_name("net_af_packet_ipoib"), device,
                                             whole_frame_bytes(), 2 * whole_frame_bytes());
-    nics_.emplace_back(devargs, mtu_, std::move(netdev));
+    nics_.emplace_back(devargs, mtu_, device);
     has_af_packet_ = true;
   }
 
@@ -371,12 +409,14 @@ class DpdkDevice final : public EthernetDevice {
   std::list<Nic> nics_;    // the one port, or the bond's members
   std::list<Nic> absent_;  // those that could not be reopened
   std::optional<Ethdev> bond_;
-  std::optional<BackgroundRetry> awaiting_member_;  // has absent_ to itself until it is done
-  std::atomic<uint16_t> outlet_{0};                 // the port that a bond sends by
+  std::atomic<bool> has_member_back_{false};  // the first of absent_
+  std::atomic<bool> needs_restart_{false};
+  std::atomic<uint16_t> outlet_{0};  // the port that a bond sends by
   Ethdev::Plan plan_;
   RxInterrupt::Port interrupts_;
   std::string driver_;
   unsigned queues_ = 0;
+  uint16_t af_packet_frame_bytes_ = 0;
   bool has_af_packet_ = false;
   bool can_chain_ = false;
   bool is_started_ = false;

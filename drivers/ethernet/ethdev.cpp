@@ -37,6 +37,28 @@ bool has_removal_event(const rte_eth_dev_info& info) {
   return (*info.dev_flags & RTE_ETH_DEV_INTR_RMV) != 0;
 }
 
+bool takes_netdev_of(const rte_eth_dev_info& info) {
+  return info.if_index != 0 && !leaves_netdev_to_kernel(info);
+}
+
+Error no_such_device(const std::string& device, int code) {
+  return Error(
+      "{} is no kernel interface, and DPDK made no port of it ({}): give a name from `ip link`, a "
+      "PCI address or valid devargs",
+      device, error_text(code));
+}
+
+Error device_in_use(const std::string& name) {
+  return Error("{} is already in use: a device can serve only one port or bond", name);
+}
+
+void require_same_arguments(const std::string& device, const rte_device* probed) {
+  const auto [name, arguments] = split(device);
+  if (arguments.empty() || arguments == arguments_of(probed)) return;
+  throw Error("{} was already probed with other arguments: add -a {} to the EAL options", name,
+              device);
+}
+
 uint16_t probe(const std::string& device, const std::string& devargs) {
   const int result = rte_dev_probe(devargs.c_str());
   if (const auto id = find_ethdev(device)) return *id;
@@ -55,10 +77,7 @@ uint16_t probe(const std::string& device, const std::string& devargs) {
         "and that an Intel E810 has its DDP file, intel/ice/ddp/ice.pkg",
         device);
   }
-  throw Error(
-      "{} is no kernel interface, and DPDK made no port of it ({}): give a name from `ip link`, a "
-      "PCI address or valid devargs",
-      device, error_text(result < -1 ? -result : ENODEV));
+  throw no_such_device(device, result < -1 ? -result : ENODEV);
 }
 
 rte_eth_conf configuration(const Ethdev::Plan& plan, const rte_eth_dev_info& info, bool spread,
@@ -121,17 +140,48 @@ std::optional<uint16_t> find_ethdev(const std::string& device) {
   return std::nullopt;
 }
 
+unsigned check_ethdev(const std::string& device, uint16_t mtu, bool is_ours) {
+  const auto lock = lock_ethdevs();
+  const auto id = find_ethdev(device);
+  if (rte_eth_dev_info info{}; id && rte_eth_dev_info_get(*id, &info) == 0) {
+    if (!is_ours) {
+      rte_eth_dev_owner owner{};
+      rte_eth_dev_owner_get(*id, &owner);
+      if (owner.id != RTE_ETH_DEV_NO_OWNER) throw device_in_use(split(device).first);
+      require_same_arguments(device, info.device);
+    }
+    check_ethdev_mtu(device, mtu);
+    return takes_netdev_of(info) ? info.if_index : 0;
+  }
+  require_probe_allowed(device);
+  PciAdapters().plan_probe(device);
+  rte_devargs parsed{};
+  if (rte_devargs_parse(&parsed, device.c_str()) != 0) throw no_such_device(device, ENODEV);
+  rte_devargs_reset(&parsed);
+  return 0;
+}
+
+void check_ethdev_mtu(const std::string& device, uint16_t mtu) {
+  const auto lock = lock_ethdevs();
+  const auto id = find_ethdev(device);
+  rte_eth_dev_info info{};
+  if (!id || rte_eth_dev_info_get(*id, &info) != 0) return;
+  // As rte_eth_dev_configure() works it out.
+  const bool says_overhead = info.max_mtu != UINT16_MAX && info.max_rx_pktlen > info.max_mtu;
+  const uint32_t most =
+      says_overhead ? info.max_mtu : info.max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN;
+  if (mtu <= most) return;
+  throw Error("{} refuses an MTU of {} (its limit is {}): lower mtu", split(device).first, mtu,
+              most);
+}
+
 Ethdev::Ethdev(const std::string& device, const std::string& devargs) {
   const auto lock = lock_ethdevs();
-  const auto [name, arguments] = split(device);
   const auto existing = find_ethdev(device);
-  name_ = name;
+  name_ = split(device).first;
   ours_ = !existing;
   id_ = existing ? *existing : probe(device, devargs);
-  if (existing && !arguments.empty() && arguments != arguments_of(info().device)) {
-    throw Error("{} was already probed with other arguments: add -a {} to the EAL options", name,
-                device);
-  }
+  if (existing) require_same_arguments(device, info().device);
   claim();
 }
 
@@ -141,9 +191,7 @@ void Ethdev::claim() {
   device_ = info().device;
   rte_eth_dev_owner owner{.name = "dpdk-ipoib"};
   check(rte_eth_dev_owner_new(&owner.id), "claim");
-  if (rte_eth_dev_owner_set(id_, &owner) != 0) {
-    throw Error("{} is already in use: a device can serve only one port or bond", name_);
-  }
+  if (rte_eth_dev_owner_set(id_, &owner) != 0) throw device_in_use(name_);
   owner_ = owner.id;
 }
 
@@ -166,10 +214,7 @@ std::string Ethdev::devargs() const {
   return fmt::format("{}{}{}", rte_dev_name(device_), arguments.empty() ? "" : ",", arguments);
 }
 
-bool Ethdev::takes_netdev() const {
-  const rte_eth_dev_info details = info();
-  return details.if_index != 0 && !leaves_netdev_to_kernel(details);
-}
+bool Ethdev::takes_netdev() const { return takes_netdev_of(info()); }
 
 // DPDK has no flag for it. The PMDs are net_iavf, net_ixgbe_vf, net_e1000_igb_vf and so on.
 bool Ethdev::is_virtual_function() const {
@@ -192,12 +237,20 @@ void Ethdev::set_mtu(uint16_t mtu) {
   throw Error("{} refuses an MTU of {} ({}): lower mtu", name_, mtu, error_text(-result));
 }
 
+bool Ethdev::try_mtu(uint16_t mtu) {
+  if (leaves_netdev_to_kernel(info())) return true;
+  const int result = rte_eth_dev_set_mtu(id_, mtu);
+  return result == 0 || result == -ENOTSUP;
+}
+
 uint16_t Ethdev::start(const Plan& plan, std::span<const QueueContext> owners) {
   const rte_eth_dev_info details = info();
-  const bool chain = std::ranges::any_of(owners, [&](const QueueContext& owner) {
+  frame_room_ = UINT32_MAX;
+  for (const QueueContext& owner : owners) {
     const unsigned room = rte_pktmbuf_data_room_size(owner.pool) - RTE_PKTMBUF_HEADROOM;
-    return plan.longest_frame > room / buffer_granule * buffer_granule;
-  });
+    frame_room_ = std::min(frame_room_, room / buffer_granule * buffer_granule);
+  }
+  const bool chain = plan.longest_frame > frame_room_;
   const auto queues = uint16_t(owners.size());
   rte_eth_conf conf = configuration(plan, details, queues > 1, chain);
   conf.intr_conf.rxq = plan.has_interrupts ? 1 : 0;
@@ -205,6 +258,7 @@ uint16_t Ethdev::start(const Plan& plan, std::span<const QueueContext> owners) {
     throw Error("{} refuses an MTU of {} with {} queues ({}): lower mtu or run fewer lcores", name_,
                 plan.mtu, queues, error_text(-result));
   }
+  if ((conf.rxmode.offloads & RTE_ETH_RX_OFFLOAD_SCATTER) != 0) frame_room_ = UINT32_MAX;
   const int node = rte_eth_dev_socket_id(id_);
   for (uint16_t i = 0; i < queues; ++i) {
     check(rte_eth_rx_queue_setup(id_, i, plan.receive_descriptors, node, nullptr, owners[i].pool),

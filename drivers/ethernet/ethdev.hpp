@@ -20,6 +20,12 @@ void require_probe_allowed(const std::string& devargs);
 // The port of a PCI address, devargs or a port's own name, if it has been probed.
 std::optional<uint16_t> find_ethdev(const std::string& device);
 
+// Throws, probing nothing, what opening and starting a device is sure to. `is_ours`: a port of ours
+// has it, and would give it up. Returns the kernel interface that a probed port would take, or 0.
+unsigned check_ethdev(const std::string& device, uint16_t mtu, bool is_ours);
+// Throws Error if the device has been probed, and says that it cannot carry so much.
+void check_ethdev_mtu(const std::string& device, uint16_t mtu);
+
 // Owns a DPDK port. The destructor removes a port that it probed, and only stops any other.
 class Ethdev : Pinned {
  public:
@@ -55,6 +61,10 @@ class Ethdev : Pinned {
 
   // Starts a pair of queues for each context. Returns the most segments that a frame may have.
   uint16_t start(const Plan& plan, std::span<const QueueContext> owners);
+  // The longest frame that it can receive, as it was started.
+  uint32_t frame_room() const { return frame_room_; }
+  // While it runs. Returns whether the driver took it.
+  bool try_mtu(uint16_t mtu);
 
   uint16_t id() const { return id_; }
   const std::string& name() const { return name_; }
@@ -74,6 +84,7 @@ class Ethdev : Pinned {
   rte_device* device_ = nullptr;
   bool ours_ = true;
   bool frees_fast_ = false;
+  uint32_t frame_room_ = 0;
   uint64_t owner_ = 0;
 };
 

@@ -63,7 +63,11 @@ Framer::Framer(const MacAddress& mac, uint16_t mtu)
   for (auto& vlan : vlan_of_interface_) vlan = absent;
 }
 
-void Framer::set_mac(const MacAddress& mac) { mac_word_ = NextHop::ethernet(mac, 0).mac_word(); }
+// A needless store would take the cache line from every worker.
+void Framer::set_mac(const MacAddress& mac) {
+  const uint64_t word = NextHop::ethernet(mac, 0).mac_word();
+  if (mac_word_ != word) mac_word_ = word;
+}
 
 bool Framer::add_interface(InterfaceId interface, std::optional<uint16_t> vlan) {
   const uint16_t key = vlan.value_or(untagged) & vlan_mask;
@@ -230,7 +234,7 @@ PacketMask Framer::prepend(PacketBurst& burst, const QueueContext& context,
 // long.
 [[gnu::noinline]] bool Framer::prepend_alike(PacketBurst& burst) const noexcept {
   const uint16_t vlan = vlan_of_interface_[burst.outs[0]].load(std::memory_order_acquire);
-  if (vlan == absent || !burst.has_lengths_within(shortest_payload, mtu_)) return false;
+  if (vlan == absent || !burst.has_lengths_within(shortest_payload, mtu())) return false;
   const uint64_t mac = mac_word_.load(std::memory_order_relaxed);
   const uint32_t type = wire_type_of(burst.kinds[0]);
   const size_t offset = buffer_offset(burst.pool);
@@ -252,13 +256,13 @@ PacketMask Framer::prepend(PacketBurst& burst, const QueueContext& context,
 [[gnu::noinline]] PacketMask Framer::prepend_plain(PacketBurst& burst,
                                                    PacketMask chosen) const noexcept {
   const uint64_t mac = mac_word_.load(std::memory_order_relaxed);
-  const uint32_t mtu = mtu_;
+  const uint32_t longest = mtu();
   const size_t offset = buffer_offset(burst.pool);
   PacketMask others = 0;
   for (const size_t i : Indices{chosen}) {
     const uint16_t vlan = vlan_of_interface_[burst.outs[i]].load(std::memory_order_acquire);
     const uint32_t length = burst.lengths[i];
-    if (length > mtu || vlan == absent) [[unlikely]] {
+    if (length > longest || vlan == absent) [[unlikely]] {
       others |= only_packet(i);
       continue;
     }
@@ -299,7 +303,7 @@ rte_mbuf* Framer::make_sendable(rte_mbuf* packet, const QueueContext& context,
     context.drops->drop(packet, reason);
     return nullptr;
   };
-  if (packet->pkt_len > mtu_) return refuse(Drop::frame_too_long);
+  if (packet->pkt_len > mtu()) return refuse(Drop::frame_too_long);
   const bool runt = packet->pkt_len < shortest_payload;
   if (is_shared(packet) || packet->nb_segs > (runt ? 1 : limits.most_segments) ||
       (limits.frees_fast && packet->pool != context.pool)) {

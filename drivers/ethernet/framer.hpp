@@ -17,6 +17,7 @@ class Framer : Pinned {
   Framer(const MacAddress& mac, uint16_t mtu);
 
   void set_mac(const MacAddress& mac);
+  void set_mtu(uint16_t mtu) { mtu_.store(mtu, std::memory_order_relaxed); }
   // False if the VLAN, or the untagged network, already has an interface.
   bool add_interface(InterfaceId interface, std::optional<uint16_t> vlan);
   void remove_interface(InterfaceId interface);
@@ -37,6 +38,7 @@ class Framer : Pinned {
   static constexpr uint16_t untagged = 0;  // also what a priority tag says
   static constexpr uint16_t vlan_mask = 0xfff;
 
+  uint16_t mtu() const noexcept { return mtu_.load(std::memory_order_relaxed); }
   bool strip_alike(PacketBurst& burst, rte_mempool* pool) const noexcept;
   PacketMask strip_plain(PacketBurst& burst, rte_mempool* pool) const noexcept;
   bool strip_any(rte_mbuf* frame, Drops& drops) const noexcept;
@@ -48,7 +50,7 @@ class Framer : Pinned {
                           Limits limits) const noexcept;
 
   std::atomic<uint64_t> mac_word_;
-  uint16_t mtu_;
+  std::atomic<uint16_t> mtu_;
   std::array<std::atomic<uint16_t>, vlan_mask + 1> interface_of_vlan_;
   std::array<std::atomic<uint16_t>, max_interfaces> vlan_of_interface_;
 };

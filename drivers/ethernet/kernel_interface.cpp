@@ -2,8 +2,6 @@
 
 #include <arpa/inet.h>
 #include <net/if.h>
-#include <net/if_arp.h>
-#include <sys/un.h>
 
 #include <linux/ethtool.h>
 #include <linux/filter.h>
@@ -12,11 +10,14 @@
 #include <linux/pkt_cls.h>
 #include <linux/rtnetlink.h>
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "ethernet/tag_stripping.hpp"
+#include "linux/links.hpp"
 
 namespace ipoib {
 namespace {
@@ -63,12 +64,49 @@ Request set_flags(int index, unsigned flags, unsigned mask) {
   return {RTM_SETLINK, 0, ifinfomsg{.ifi_index = index, .ifi_flags = flags, .ifi_change = mask}};
 }
 
-Request set_mtu(int index, uint32_t mtu) { return set_flags(index, 0, 0).put(IFLA_MTU, mtu); }
+Request mtu_request(int index, uint32_t mtu) { return set_flags(index, 0, 0).put(IFLA_MTU, mtu); }
 
-// A VLAN or macvlan on top of `lower`. A veth names its peer in the same attribute.
-bool is_stacked_on(const kernel::Attributes& link, int lower) {
-  return link.get<int>(IFLA_LINK) == lower && !link.find(IFLA_LINK_NETNSID) &&
-         link.nested(IFLA_LINKINFO).string(IFLA_INFO_KIND) != "veth";
+// A router must forward frames as they were sent, and GRO and LRO cannot always be undone.
+void set_merging(const Ethtool& ethtool, bool gro, bool lro) {
+  ethtool.set_gro(gro);
+  ethtool.set_flag(ETH_FLAG_LRO, lro);
+}
+
+// Those that we added while we shared the interface do not count.
+void refuse_if_addressed(kernel::Netlink& netlink, const KernelLink& link) {
+  std::map<int, std::string> affected{{link.index, link.name}};
+  for (const KernelLink& other : KernelLink::all(netlink)) {
+    if (other.lower == link.index) affected.emplace(other.index, other.name);
+  }
+  std::string holder;
+  netlink.dump({RTM_GETADDR, 0, ifaddrmsg{}}, "list addresses", [&](const Message& message) {
+    const auto address = message.header<ifaddrmsg>();
+    if (!address || address->ifa_scope >= RT_SCOPE_LINK ||
+        message.attributes<ifaddrmsg>().get<uint8_t>(IFA_PROTO) == kernel::own_protocol) {
+      return;
+    }
+    if (const auto found = affected.find(int(address->ifa_index)); found != affected.end()) {
+      holder = found->second;
+    }
+  });
+  if (holder.empty()) return;
+  throw Error(
+      "the kernel has an address on {0}, and taking {1} would cut it off: set share = true, "
+      "choose another device, or move the address into the configuration file and run `ip address "
+      "flush dev {0}`",
+      holder, link.name);
+}
+
+// "clsact", the older "ingress", or empty.
+std::string ingress_qdisc_of(kernel::Netlink& netlink, int index) {
+  std::string kind;
+  netlink.dump({RTM_GETQDISC, 0, tcmsg{}}, "list qdiscs", [&](const Message& message) {
+    const auto qdisc = message.header<tcmsg>();
+    if (qdisc && qdisc->tcm_ifindex == index && qdisc->tcm_parent == TC_H_CLSACT) {
+      kind = message.attributes<tcmsg>().string(TCA_KIND);
+    }
+  });
+  return kind;
 }
 
 }  // namespace
@@ -84,117 +122,157 @@ auto KernelInterface::Original::from_handle(uint32_t handle) -> std::optional<Or
   return Original{handle & 0x3ffff, bit(18), bit(19), bit(20), bit(21), bit(22)};
 }
 
-KernelInterface::KernelInterface(const std::string& name, uint16_t mtu)
-    : name_(name), index_(int(if_nametoindex(name.c_str()))) {
-  inspect();
-  refuse_if_addressed();
-  lock();
-  const auto leftover = find_leftover();
-  if (leftover) original_ = *leftover;
+auto KernelInterface::Original::recorded_on(kernel::Netlink& netlink, int index)
+    -> std::optional<Original> {
+  std::optional<Original> found;
+  netlink.dump(filter_request(RTM_GETTFILTER, 0, index, directions.front(), 0), "list tc filters",
+               [&](const Message& message) {
+                 const auto filter = message.header<tcmsg>();
+                 if (filter && !found) found = from_handle(filter->tcm_handle);
+               });
+  return found;
+}
+
+// The filters go last, since they are the record of what is still to be put back.
+void KernelInterface::Original::put_back(kernel::Netlink& netlink, const KernelLink& link) const {
+  const unsigned flags = (up ? IFF_UP : 0) | (promiscuous ? IFF_PROMISC : 0);
+  netlink.attempt(set_flags(link.index, flags, IFF_UP | IFF_PROMISC));
+  netlink.attempt(mtu_request(link.index, mtu));
+  set_merging(link.ethtool(netlink), gro, lro);
+  for (const uint32_t direction : directions) {
+    netlink.attempt(filter_request(RTM_DELTFILTER, 0, link.index, direction, to_handle()));
+  }
+  if (!had_qdisc) netlink.attempt(qdisc_request(RTM_DELQDISC, 0, link.index));
+}
+
+KernelInterface::KernelInterface(const std::string& name, uint16_t mtu, HeldBy held_by)
+    : held_by_(held_by) {
+  take(name, mtu);
+}
+
+void KernelInterface::check(kernel::Netlink& netlink, const KernelLink& link, uint16_t mtu) {
+  link.require_lone_ethernet();
+  refuse_if_addressed(netlink, link);
+  check_mtu(netlink, link, mtu);
+  if (ingress_qdisc_of(netlink, link.index) != "ingress") return;
+  throw Error(
+      "cannot keep the kernel off {0}, whose qdisc has no egress hook: run `tc qdisc del dev {0} "
+      "ingress`",
+      link.name);
+}
+
+void KernelInterface::check_mtu(kernel::Netlink& netlink, const KernelLink& link, uint16_t mtu) {
+  uint32_t most = link.most_mtu != 0 ? link.most_mtu : UINT32_MAX;
+  if (link.lower != 0 && (link.kind == "vlan" || link.kind == "macvlan")) {
+    if (const auto lower = KernelLink::find(netlink, link.lower)) most = std::min(most, lower->mtu);
+  }
+  if (mtu >= link.least_mtu && mtu <= most) return;
+  throw Error("{} refuses an MTU of {} (its limit is {}): change mtu", link.name, mtu,
+              mtu > most ? most : link.least_mtu);
+}
+
+uint32_t KernelInterface::original_mtu(kernel::Netlink& netlink, const KernelLink& link) {
+  const auto original = Original::recorded_on(netlink, link.index);
+  return original ? original->mtu : link.mtu;
+}
+
+void KernelInterface::restore_abandoned(kernel::Netlink& netlink, const KernelLink& link) {
+  if (const auto original = Original::recorded_on(netlink, link.index)) {
+    original->put_back(netlink, link);
+  }
+}
+
+bool KernelInterface::has_our_filters(kernel::Netlink& netlink, const KernelLink& link) {
+  return Original::recorded_on(netlink, link.index).has_value();
+}
+
+void KernelInterface::take(const std::string& name, uint16_t mtu) {
+  const auto found = KernelLink::find(netlink_, name);
+  if (!found) throw Error("there is no kernel interface {}", name);
+  check(netlink_, *found, mtu);
+  reservation_.reset();
+  Reservation reservation(*found);
+  // One that has been in another namespace keeps our changes, but has lost their record.
+  if (found->index != link_.index || found->mac != link_.mac) original_.reset();
+  link_ = *found;
+  wanted_name_ = name;
+  if (!original_) original_ = Original::recorded_on(netlink_, index());
+  if (!original_) {
+    const Ethtool ethtool = link_.ethtool(netlink_);
+    original_ = {link_.mtu,
+                 link_.up,
+                 link_.promiscuous,
+                 ethtool.has_gro(),
+                 ethtool.has_flag(ETH_FLAG_LRO),
+                 !ingress_qdisc_of(netlink_, index()).empty()};
+  }
   try {
-    silence(leftover.has_value());
-    set_merging(false, false);
-    bring_up(mtu);
+    restore_tag_stripping(netlink_, link_);
+    // A killed process's bond leaves its members promiscuous.
+    if (!original_->promiscuous) netlink_.attempt(set_flags(index(), 0, IFF_PROMISC));
+    configure(mtu);
   } catch (...) {
     restore();
     throw;
   }
+  reservation_ = std::move(reservation);
+  membership_socket_ = {};
+  groups_.clear();
+  loss_.clear();
 }
 
-void KernelInterface::inspect() {
-  bool is_ethernet = false;
-  bool has_master = false;
-  netlink_.require({RTM_GETLINK, 0, ifinfomsg{.ifi_index = index_}}, "find " + name_,
-                   [&](const Message& message) {
-                     const auto link = message.header<ifinfomsg>().value_or(ifinfomsg{});
-                     const auto attributes = message.attributes<ifinfomsg>();
-                     is_ethernet = link.ifi_type == ARPHRD_ETHER;
-                     has_master = attributes.find(IFLA_MASTER).has_value();
-                     name_ = attributes.string(IFLA_IFNAME);
-                     mac_ = attributes.get<MacAddress>(IFLA_ADDRESS).value_or(MacAddress{});
-                     original_.mtu = attributes.get<uint32_t>(IFLA_MTU).value_or(0);
-                     original_.up = (link.ifi_flags & IFF_UP) != 0;
-                     original_.promiscuous = (link.ifi_flags & IFF_PROMISC) != 0;
-                   });
-  if (!is_ethernet) throw Error("{} is not an Ethernet interface: choose another device", name_);
-  if (has_master) {
-    throw Error(
-        "{0} belongs to a kernel bridge, bond or VRF: choose another device, or free it with `ip "
-        "link set {0} nomaster`",
-        name_);
+// A move to another namespace, however brief, takes the filters and unbinds every socket.
+void KernelInterface::poll() {
+  if (!loss_.empty()) return;
+  const auto found = held_by_ == HeldBy::name ? KernelLink::find(netlink_, wanted_name_)
+                                              : KernelLink::find(netlink_, index());
+  if (!found || found->index != index()) {
+    const auto renamed = KernelLink::find(netlink_, index());
+    loss_ = renamed ? fmt::format("{} was renamed to {}", wanted_name_, renamed->name)
+                    : fmt::format("{} was removed", name());
+    restore();
+    reservation_.reset();
+  } else if (!has_our_filters(netlink_, *found)) {
+    loss_ = fmt::format("{} was moved, or its tc filters were deleted", name());
+  } else {
+    link_ = *found;
+    if (link_.mtu < mtu_) netlink_.attempt(mtu_request(index(), mtu_));
   }
-  original_.gro = ethtool().has_gro();
-  original_.lro = ethtool().has_flag(ETH_FLAG_LRO);
 }
 
-void KernelInterface::refuse_if_addressed() {
-  std::map<int, std::string> affected{{index_, name_}};
-  netlink_.dump({RTM_GETLINK, 0, ifinfomsg{}}, "list interfaces", [&](const Message& message) {
-    const auto link = message.header<ifinfomsg>();
-    const auto attributes = message.attributes<ifinfomsg>();
-    if (link && is_stacked_on(attributes, index_)) {
-      affected.emplace(link->ifi_index, attributes.string(IFLA_IFNAME));
-    }
-  });
-  std::string holder;
-  netlink_.dump({RTM_GETADDR, 0, ifaddrmsg{}}, "list addresses", [&](const Message& message) {
-    const auto address = message.header<ifaddrmsg>();
-    if (!address || address->ifa_scope >= RT_SCOPE_LINK) return;
-    if (const auto found = affected.find(int(address->ifa_index)); found != affected.end()) {
-      holder = found->second;
-    }
-  });
-  if (holder.empty()) return;
-  throw Error(
-      "the kernel has an address on {0}, and taking {1} would cut it off: set share = true, "
-      "choose another device, or move the address into the configuration file and run `ip address "
-      "flush dev {0}`",
-      holder, name_);
-}
-
-// An abstract socket's name is unique in a network namespace, and dies with its process.
-void KernelInterface::lock() {
-  lock_ = FileDescriptor(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  fmt::format("dpdk-ipoib/interface/{}", index_).copy(&address.sun_path[1], 64);
-  if (bind(lock_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0) return;
-  if (errno != EADDRINUSE) throw Error("cannot reserve {}: {}", name_, error_text());
-  throw Error("{} is already in use by dpdk-ipoib: stop that, or choose another device", name_);
-}
-
-auto KernelInterface::find_leftover() -> std::optional<Original> {
-  std::optional<Original> found;
-  netlink_.dump(filter_request(RTM_GETTFILTER, 0, index_, directions.front(), 0),
-                "list the filters of " + name_, [&](const Message& message) {
-                  const auto filter = message.header<tcmsg>();
-                  if (filter && !found) found = Original::from_handle(filter->tcm_handle);
-                });
-  return found;
-}
-
-void KernelInterface::silence(bool resuming) {
-  auto outcome = netlink_.attempt(qdisc_request(RTM_NEWQDISC, NLM_F_CREATE | NLM_F_EXCL, index_));
-  if (outcome.error == EEXIST) {
-    if (!resuming) original_.had_qdisc = true;
-    // This fails if the qdisc is of the older kind, which has no egress hook.
-    outcome = netlink_.attempt(qdisc_request(RTM_NEWQDISC, NLM_F_CREATE, index_));
+void KernelInterface::set_mtu(uint16_t mtu) {
+  mtu_ = std::min(mtu_, mtu);  // or poll() would undo what a PMD has just lowered
+  poll();
+  try {
+    if (loss_.empty()) configure(mtu);
+  } catch (const Error&) {
+    poll();
+    if (loss_.empty()) throw;
   }
+}
+
+void KernelInterface::configure(uint16_t mtu) {
+  if (original_) silence(*original_);
+  set_merging(link_.ethtool(netlink_), false, false);
+  if (const auto outcome = netlink_.attempt(mtu_request(index(), mtu)); outcome.error != 0) {
+    throw Error("{} refuses an MTU of {} ({}): change mtu", name(), mtu, outcome.text);
+  }
+  mtu_ = mtu;
+  netlink_.require(set_flags(index(), IFF_UP, IFF_UP), "bring up " + name());
+}
+
+void KernelInterface::silence(Original& original) {
+  auto outcome = netlink_.attempt(qdisc_request(RTM_NEWQDISC, NLM_F_CREATE | NLM_F_EXCL, index()));
+  if (outcome.error == 0) original.had_qdisc = false;
+  if (outcome.error == EEXIST) outcome = {};
   for (const uint32_t direction : directions) {
     if (outcome.error != 0) break;
-    outcome = netlink_.attempt(drop_everything(index_, direction, original_.to_handle()));
+    outcome = netlink_.attempt(drop_everything(index(), direction, original.to_handle()));
   }
   if (outcome.error == 0) return;
-  throw Error("cannot keep the kernel off {} ({}): {}", name_, outcome.text,
+  throw Error("cannot keep the kernel off {} ({}): {}", name(), outcome.text,
               outcome.error == EPERM ? "run as root, or with CAP_NET_ADMIN and CAP_NET_RAW"
-              : original_.had_qdisc  ? fmt::format("run `tc qdisc del dev {} ingress`", name_)
                                      : "load the modules sch_ingress and cls_bpf");
-}
-
-void KernelInterface::bring_up(uint16_t mtu) {
-  if (const auto outcome = netlink_.attempt(set_mtu(index_, mtu)); outcome.error != 0) {
-    throw Error("{} refuses an MTU of {} ({}): change mtu", name_, mtu, outcome.text);
-  }
-  netlink_.require(set_flags(index_, IFF_UP, IFF_UP), "bring up " + name_);
 }
 
 // A packet socket's memberships end with it. With no protocol, it receives nothing.
@@ -204,7 +282,7 @@ void KernelInterface::set_multicast(std::span<const MacAddress> groups) {
   }
   const auto change = [this](int option, const MacAddress& group) {
     packet_mreq request{
-        .mr_ifindex = index_, .mr_type = PACKET_MR_MULTICAST, .mr_alen = sizeof group};
+        .mr_ifindex = index(), .mr_type = PACKET_MR_MULTICAST, .mr_alen = sizeof group};
     std::memcpy(request.mr_address, &group, sizeof group);
     setsockopt(membership_socket_.get(), SOL_PACKET, option, &request, sizeof request);
   };
@@ -215,32 +293,15 @@ void KernelInterface::set_multicast(std::span<const MacAddress> groups) {
   for (const MacAddress& group : old) change(PACKET_DROP_MEMBERSHIP, group);
 }
 
-// A router must forward frames as they were sent, and GRO and LRO cannot always be undone.
-void KernelInterface::set_merging(bool gro, bool lro) const {
-  ethtool().set_gro(gro);
-  ethtool().set_flag(ETH_FLAG_LRO, lro);
-}
-
-// The filters go last, since they are the record of what is still to be put back.
+// An interface that comes from another namespace may bring the index of one that has gone.
 void KernelInterface::restore() noexcept try {
-  const unsigned flags = (original_.up ? IFF_UP : 0) | (original_.promiscuous ? IFF_PROMISC : 0);
-  netlink_.attempt(set_flags(index_, flags, IFF_UP | IFF_PROMISC));
-  netlink_.attempt(set_mtu(index_, original_.mtu));
-  set_merging(original_.gro, original_.lro);
-  for (const uint32_t direction : directions) {
-    netlink_.attempt(filter_request(RTM_DELTFILTER, 0, index_, direction, original_.to_handle()));
-  }
-  if (!original_.had_qdisc) netlink_.attempt(qdisc_request(RTM_DELQDISC, 0, index_));
+  if (!original_) return;
+  const auto found = KernelLink::find(netlink_, index());
+  if (!found || (found->mac != link_.mac && !has_our_filters(netlink_, *found))) return;
+  original_->put_back(netlink_, *found);
+  original_.reset();
 } catch (const std::exception& error) {
-  log::warning("cannot restore {}: {}", name_, error.what());
-}
-
-bool KernelInterface::has_carrier() {
-  unsigned flags = 0;
-  netlink_.attempt({RTM_GETLINK, 0, ifinfomsg{.ifi_index = index_}}, [&](const Message& message) {
-    flags = message.header<ifinfomsg>().value_or(ifinfomsg{}).ifi_flags;
-  });
-  return (flags & IFF_LOWER_UP) != 0;
+  log::warning("cannot restore {}: {}", name(), error.what());
 }
 
 }  // namespace ipoib

@@ -2,7 +2,8 @@ ethernet_needs = [offload, config, kernel, compiler.find_library('rte_net_bond')
 ethernet = declare_dependency(
   link_with: static_library(
     'ipoib-ethernet',
-    'background_retry.cpp',
+    'check.cpp',
+    'device_thread.cpp',
     'dpdk_device.cpp',
     'eal_options.cpp',
     'ethdev.cpp',
@@ -11,11 +12,13 @@ ethernet = declare_dependency(
     'framed_port.cpp',
     'framer.cpp',
     'kernel_interface.cpp',
+    'kernel_link.cpp',
     'nic.cpp',
     'packet_device.cpp',
     'packet_socket.cpp',
     'pci.cpp',
     'rx_interrupt.cpp',
+    'tag_stripping.cpp',
     dependencies: ethernet_needs,
     cpp_args: per_packet_arguments,
   ),

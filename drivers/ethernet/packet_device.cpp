@@ -1,6 +1,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <future>
 #include <list>
 
 #include "device/buffers.hpp"
@@ -148,57 +149,102 @@ class PacketQueue final : public Queue {
   Gso::Buffer whole_{};
 };
 
+// The sockets of one interface. Those after the first carry all but SCTP.
+class PacketSockets : Pinned {
+ public:
+  PacketSockets(const KernelInterface& interface, uint16_t mtu, unsigned queues) {
+    all_.emplace_back(interface, mtu, PacketSocket::Kind::sctp);
+    all_.emplace_back(interface, mtu, PacketSocket::Kind::general).listen_to(PACKET_MR_ALLMULTI);
+    while (all_.size() <= queues) {
+      all_.emplace_back(interface, mtu, PacketSocket::Kind::general, &general(0));
+    }
+    for (std::future<void>& mapping : on_each(&PacketSocket::map_ring)) mapping.get();
+  }
+  ~PacketSockets() { on_each(&PacketSocket::close); }
+
+  PacketSocket& sctp() { return all_.front(); }
+  PacketSocket& general(size_t index) { return *std::next(all_.begin(), ptrdiff_t(1 + index)); }
+  uint64_t take_missed() const {
+    uint64_t missed = 0;
+    for (const PacketSocket& socket : all_) missed += socket.take_missed();
+    return missed;
+  }
+
+ private:
+  // The futures wait as they are destroyed.
+  std::vector<std::future<void>> on_each(void (PacketSocket::*action)()) {
+    std::vector<std::future<void>> actions;
+    actions.reserve(all_.size());
+    for (PacketSocket& socket : all_) actions.push_back(std::async(action, &socket));
+    return actions;
+  }
+
+  std::list<PacketSocket> all_;
+};
+
+// Its rings' slots fit the MTU that it opened with. A longer frame costs a system call.
 class PacketDevice final : public EthernetDevice {
  public:
   explicit PacketDevice(const EthernetSettings& settings)
-      : interface_(settings.device, settings.mtu),
-        sctp_socket_(interface_, settings.mtu, PacketSocket::Kind::sctp) {
-    constexpr auto general = PacketSocket::Kind::general;
-    sockets_.emplace_back(interface_, settings.mtu, general).listen_to(PACKET_MR_ALLMULTI);
-    while (sockets_.size() < std::min(settings.workers, most_sockets)) {
-      sockets_.emplace_back(interface_, settings.mtu, general, &sockets_.front());
-    }
-  }
+      : name_(settings.device),
+        queues_(std::clamp(settings.workers, 1U, most_sockets)),
+        interface_(name_, settings.mtu),
+        sockets_(std::make_unique<PacketSockets>(interface_, settings.mtu, queues_)) {}
 
-  unsigned queue_count() const override { return sockets_.size(); }
+  unsigned queue_count() const override { return queues_; }
   unsigned buffers_needed() const override { return burst_capacity * most_frame_segments; }
   uint16_t buffer_bytes_needed() const override { return smallest_socket_buffer; }
 
   std::vector<std::unique_ptr<Queue>> start(std::span<const QueueContext> owners,
                                             const Framer& framer) override {
     std::vector<std::unique_ptr<Queue>> queues;
-    for (PacketSocket& socket : sockets_) {
-      PacketSocket* const sctp = queues.empty() ? &sctp_socket_ : nullptr;
-      queues.push_back(std::make_unique<PacketQueue>(socket, sctp, owners[queues.size()], framer));
+    for (const QueueContext& owner : owners) {
+      PacketSocket* const sctp = queues.empty() ? &sockets_->sctp() : nullptr;
+      queues.push_back(
+          std::make_unique<PacketQueue>(sockets_->general(queues.size()), sctp, owner, framer));
     }
     return queues;
   }
 
+  void reopen(uint16_t mtu) override {
+    sockets_.reset();
+    link_ = {};
+    interface_.poll();
+    interface_.take(name_, mtu);
+    sockets_ = std::make_unique<PacketSockets>(interface_, mtu, queues_);
+  }
+  void leave_in_place() override { interface_.leave_in_place(); }
+  void set_mtu(uint16_t mtu) override { interface_.set_mtu(mtu); }
+
   // A NIC filters out the VLANs that its kernel driver does not know of, unless promiscuous.
-  void accept_vlans() override { sockets_.front().listen_to(PACKET_MR_PROMISC); }
+  bool set_vlan(uint16_t /*vlan*/, bool accepted) override {
+    sockets_->general(0).listen_to(PACKET_MR_PROMISC, accepted);
+    return true;
+  }
 
   MacAddress mac() const override { return interface_.mac(); }
 
   // Asking for the speed can take a driver milliseconds.
   EthernetLink link() override {
-    const bool up = interface_.has_carrier();
-    if (up != link_.up) link_ = {up, up ? interface_.megabits() : 0};
+    interface_.poll();
+    if (!interface_.has_carrier()) {
+      link_ = {.problem = interface_.problem(), .has_failed = !interface_.loss().empty()};
+    } else if (!link_.up) {
+      link_ = {true, interface_.megabits()};
+    }
     return link_;
   }
 
   int numa_node() const override { return SOCKET_ID_ANY; }
   std::string driver() const override { return "af_packet"; }
 
-  DeviceLosses losses() override {
-    for (const PacketSocket& socket : sockets_) missed_ += socket.take_missed();
-    missed_ += sctp_socket_.take_missed();
-    return {.missed = missed_};
-  }
+  DeviceLosses losses() override { return {.missed = missed_ += sockets_->take_missed()}; }
 
  private:
+  std::string name_;
+  unsigned queues_;
   KernelInterface interface_;
-  PacketSocket sctp_socket_;
-  std::list<PacketSocket> sockets_;
+  std::unique_ptr<PacketSockets> sockets_;
   EthernetLink link_;
   uint64_t missed_ = 0;
 };

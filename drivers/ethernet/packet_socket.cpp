@@ -50,8 +50,11 @@ PacketSocket::PacketSocket(const KernelInterface& interface, uint16_t mtu, Kind 
       .sll_family = AF_PACKET, .sll_protocol = htons(ETH_P_ALL), .sll_ifindex = interface.index()};
   check(bind(fd(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
   if (kind == Kind::general) join_fanout(sibling);
-  // Last, because it discards the duplicates that came before the socket joined the others.
-  map_ring();
+}
+
+void PacketSocket::close() noexcept {
+  if (ring_ != nullptr) munmap(std::exchange(ring_, nullptr), ring_bytes);
+  socket_ = {};
 }
 
 // The kernel has taken any VLAN tag out by then. A jump counts the instructions that it skips.
@@ -98,8 +101,9 @@ void PacketSocket::map_ring() {
   ring_ = static_cast<uint8_t*>(ring);
 }
 
-void PacketSocket::listen_to(uint16_t kind) {
-  set(PACKET_ADD_MEMBERSHIP, packet_mreq{.mr_ifindex = interface_.index(), .mr_type = kind});
+void PacketSocket::listen_to(uint16_t kind, bool wanted) {
+  set(wanted ? PACKET_ADD_MEMBERSHIP : PACKET_DROP_MEMBERSHIP,
+      packet_mreq{.mr_ifindex = interface_.index(), .mr_type = kind});
 }
 
 unsigned PacketSocket::take_missed() const {

@@ -26,7 +26,12 @@ class PacketSocket : Pinned {
   // General sockets that name the same `sibling` share its frames, by flow. Throws Error.
   PacketSocket(const KernelInterface& interface, uint16_t mtu, Kind kind,
                const PacketSocket* sibling = nullptr);
-  ~PacketSocket() { munmap(ring_, ring_bytes); }
+  ~PacketSocket() { close(); }
+
+  // Once its siblings exist, since it discards the duplicates that came before. Throws Error.
+  // Both wait for the kernel's RCU, which threads can do for several sockets at once.
+  void map_ring();
+  void close() noexcept;
 
   int fd() const noexcept { return socket_.get(); }
 
@@ -52,8 +57,9 @@ class PacketSocket : Pinned {
     getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error, &size);
   }
 
-  // PACKET_MR_PROMISC or PACKET_MR_ALLMULTI, for as long as the socket lives.
-  void listen_to(uint16_t kind);
+  // PACKET_MR_PROMISC or PACKET_MR_ALLMULTI, for as long as the socket lives. Each `true` needs its
+  // own `false`.
+  void listen_to(uint16_t kind, bool wanted = true);
   // Frames that found the ring full since the last call.
   unsigned take_missed() const;
 
@@ -66,7 +72,6 @@ class PacketSocket : Pinned {
   void set(int option, const T& value);
   void attach_filter(Kind kind);
   void join_fanout(const PacketSocket* sibling);
-  void map_ring();
   void check(bool succeeded) const;
 
   const KernelInterface& interface_;

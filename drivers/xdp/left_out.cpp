@@ -10,6 +10,8 @@ void require_xdp(std::string_view interface) {
       interface);
 }
 
+void check_xdp_device(const std::string& device, bool /*is_ours*/) { require_xdp(device); }
+
 std::unique_ptr<EthernetDevice> make_xdp_device(const EthernetSettings& settings) {
   require_xdp(settings.device);
   return nullptr;

@@ -1,17 +1,12 @@
 #include "xdp/xdp_device.hpp"
 
-#include <net/if.h>
-#include <net/if_arp.h>
-
-#include <linux/ethtool.h>
-#include <linux/if.h>
-#include <linux/rtnetlink.h>
-
 #include <algorithm>
 #include <bit>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "ethernet/kernel_interface.hpp"
+#include "ethernet/tag_stripping.hpp"
 #include "protocol/wire/ip.hpp"
 #include "xdp/xdp.hpp"
 #include "xdp/xdp_queue.hpp"
@@ -27,86 +22,81 @@ constexpr uint32_t least_xdp_depth = 512;
 constexpr uint32_t most_xdp_depth = 4096;
 constexpr uint32_t xdp_send_depth = 512;
 
-}  // namespace
-
-XdpDevice::VisibleTags::VisibleTags(XdpDevice& nic)
-    : nic_(nic), were_stripped_(nic.ethtool().has_flag(ETH_FLAG_RXVLAN)) {
-  nic.ethtool().set_flag(ETH_FLAG_RXVLAN, false);
-  if (!nic.ethtool().has_flag(ETH_FLAG_RXVLAN)) return;
-  throw Error(
-      "{} will not stop stripping VLAN tags, so XDP could not tell its VLANs apart: give the "
-      "engine a NIC of its own, without share",
-      nic.name_);
-}
-
-XdpDevice::VisibleTags::~VisibleTags() {
-  if (were_stripped_ && nic_.state_.exists) nic_.ethtool().set_flag(ETH_FLAG_RXVLAN, true);
-}
-
-XdpDevice::XdpDevice(const EthernetSettings& settings)
-    : configured_name_(settings.device), name_(settings.device), ifindex_(find_suitable()) {
-  const Ethtool::Queues queues = ethtool().queues();
-  senders_ = std::min({settings.workers, queues.receive, queues.send});
-  open_sockets(queues.receive);
-  program_.set_mac(state_.mac);
-  // Last, since a driver may restart its queues for these two.
-  visible_tags_.emplace(*this);
-  program_.attach(ifindex_, name_);
-}
-
-XdpDevice::~XdpDevice() = default;
-
-int XdpDevice::find_suitable() {
-  const int ifindex = int(if_nametoindex(name_.c_str()));
-  if (ifindex == 0) {
-    throw Error("there is no kernel interface {} to share: choose one that `ip link` lists", name_);
+KernelLink find_shareable(kernel::Netlink& netlink, const std::string& name, bool is_ours) {
+  const auto nic = KernelLink::find(netlink, name);
+  if (!nic) {
+    throw Error("there is no kernel interface {} to share: choose one that `ip link` lists", name);
   }
-  bool is_ethernet = false;
-  bool has_master = false;
-  std::string kind;
-  read_state(ifindex, [&](const kernel::Message& message) {
-    const auto attributes = message.attributes<ifinfomsg>();
-    is_ethernet = message.header<ifinfomsg>().value_or(ifinfomsg{}).ifi_type == ARPHRD_ETHER;
-    has_master = attributes.find(IFLA_MASTER).has_value();
-    kind = attributes.nested(IFLA_LINKINFO).string(IFLA_INFO_KIND);
-  });
-  if (!is_ethernet) throw Error("{} is not an Ethernet interface: choose another device", name_);
-  if (has_master) {
-    throw Error("{} belongs to a kernel bridge, bond or VRF: share a NIC that stands alone", name_);
+  nic->require_lone_ethernet();
+  if (!nic->kind.empty() && nic->kind != "veth") {
+    throw Error("{} is a {} device, without receive queues of its own: share a NIC", name,
+                nic->kind);
   }
-  is_veth_ = kind == "veth";
-  if (!kind.empty() && !is_veth_) {
-    throw Error("{} is a {} device, without receive queues of its own: share a NIC", name_, kind);
-  }
-  if (state_.mtu > largest_mtu) {
+  if (const uint32_t mtu = KernelInterface::original_mtu(netlink, *nic);
+      mtu > SharedNic::largest_mtu) {
     throw Error(
         "{0} has an MTU of {1}, but AF_XDP carries {2} at most: lower it with `ip link set {0} "
         "mtu`, or give the engine a NIC of its own",
-        name_, state_.mtu, largest_mtu);
+        name, mtu, SharedNic::largest_mtu);
   }
-  XdpProgram::require_vacant(ifindex, name_);
-  return ifindex;
+  if (is_ours) return *nic;
+  XdpProgram::require_vacant(nic->index, nic->name);
+  const Reservation trial(*nic);
+  return *nic;
 }
 
-void XdpDevice::read_state(int ifindex, const kernel::Netlink::Reader& also) {
-  kernel::Request request(RTM_GETLINK, 0, ifinfomsg{.ifi_index = ifindex});
-  request.put<uint32_t>(IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS);
-  const auto outcome = netlink_.attempt(request, [&](const kernel::Message& message) {
-    const unsigned flags = message.header<ifinfomsg>().value_or(ifinfomsg{}).ifi_flags;
-    const auto attributes = message.attributes<ifinfomsg>();
-    name_ = attributes.string(IFLA_IFNAME);
-    state_ = {.exists = true,
-              .up = (flags & IFF_UP) != 0,
-              .carrier = (flags & IFF_LOWER_UP) != 0,
-              .mtu = attributes.get<uint32_t>(IFLA_MTU).value_or(0),
-              .mac = attributes.get<MacAddress>(IFLA_ADDRESS).value_or(MacAddress{})};
-    if (also) also(message);
-  });
-  if (outcome.error == ENODEV) state_.exists = state_.up = state_.carrier = false;
+}  // namespace
+
+XdpDevice::XdpDevice(const EthernetSettings& settings)
+    : configured_name_(settings.device),
+      nic_(find_shareable(netlink_, configured_name_, false)),
+      ifindex_(nic_.index),
+      reservation_(nic_) {
+  KernelInterface::restore_abandoned(netlink_, nic_);
+  mtu_ = KernelLink::find(netlink_, ifindex_).value_or(nic_).mtu;
+  const Ethtool::Queues queues = nic_.ethtool(netlink_).queues();
+  senders_ = std::min({settings.workers, queues.receive, queues.send});
+  open_sockets(queues.receive);
+  program_.set_mac(nic_.mac);
+  // Last, since a driver may restart its queues for these two.
+  try {
+    if (!stop_tag_stripping(netlink_, nic_)) {
+      throw Error(
+          "{} will not stop stripping VLAN tags, so XDP could not tell its VLANs apart: give the "
+          "engine a NIC of its own, without share",
+          nic_.name);
+    }
+    program_.attach(ifindex_, nic_.name);
+  } catch (const Error&) {
+    release();
+    throw;
+  }
 }
 
-bool XdpDevice::was_replaced() const {
-  return !state_.exists && if_nametoindex(configured_name_.c_str()) != 0;
+XdpDevice::~XdpDevice() { release(); }
+
+// In another namespace the program would stay attached, and divert frames to dead sockets.
+void XdpDevice::release() noexcept try {
+  if (!reservation_) return;
+  program_.detach();
+  const auto nic = KernelLink::find(netlink_, ifindex_);
+  if (nic && restores_tags_) restore_tag_stripping(netlink_, *nic);
+  reservation_.reset();
+} catch (const std::exception& error) {
+  log::warning("cannot restore {}: {}", nic_.name, error.what());
+}
+
+// Returns why the port is down.
+std::string XdpDevice::look_for_replacement() {
+  try {
+    if (!KernelLink::find(netlink_, configured_name_)) throw Error("{} is gone", configured_name_);
+    find_shareable(netlink_, configured_name_, false);
+  } catch (const Error& error) {
+    was_replaced_ = false;
+    return error.what();
+  }
+  was_replaced_ = true;
+  return configured_name_ + " is back, and is being shared again";
 }
 
 void XdpDevice::open_sockets(uint32_t count) {
@@ -115,8 +105,9 @@ void XdpDevice::open_sockets(uint32_t count) {
   for (auto queue = uint32_t(sockets_.size()); queue < count; ++queue) {
     std::list<XdpSocket> opened;
     XdpSocket& socket = opened.emplace_back(
-        name_, queue, XdpSocket::Depths{depth, queue < senders_ ? xdp_send_depth : 0});
+        nic_.name, queue, XdpSocket::Depths{depth, queue < senders_ ? xdp_send_depth : 0});
     program_.add_socket(queue, socket.fd());
+    const std::scoped_lock lock(sockets_mutex_);
     sockets_.splice(sockets_.end(), opened);
     if (!queues_.empty()) queues_[queue % senders_]->add(socket);
   }
@@ -127,8 +118,9 @@ uint16_t XdpDevice::buffer_bytes_needed() const { return divert_longest_frame; }
 std::vector<std::unique_ptr<Queue>> XdpDevice::start(std::span<const QueueContext> owners,
                                                      const Framer& framer) {
   std::vector<std::unique_ptr<Queue>> queues;
+  queues_.clear();
   for (const QueueContext& owner : owners) {
-    auto queue = std::make_unique<XdpQueue>(owner, framer, is_veth_);
+    auto queue = std::make_unique<XdpQueue>(owner, framer, nic_.kind == "veth");
     queues_.push_back(queue.get());
     queues.push_back(std::move(queue));
   }
@@ -142,7 +134,7 @@ void XdpDevice::follow_queues() {
   if (std::exchange(seen_without_socket_, without_socket) == without_socket) return;
   if (failed_to_follow_) return;
   try {
-    open_sockets(ethtool().queues().receive);
+    open_sockets(nic_.ethtool(netlink_).queues().receive);
   } catch (const Error& error) {
     failed_to_follow_ = true;
     log::error("{}; then restart", error.what());
@@ -150,12 +142,18 @@ void XdpDevice::follow_queues() {
 }
 
 EthernetLink XdpDevice::link() {
-  // One that left for another namespace has lost its sockets, even if it comes back.
-  if (state_.exists) read_state(ifindex_);
-  program_.set_mac(state_.mac);
-  if (state_.exists) follow_queues();
-  if (state_.carrier != link_.up)
-    link_ = {state_.carrier, state_.carrier ? ethtool().megabits() : 0};
+  const auto found = KernelLink::find(netlink_, configured_name_);
+  if (!found || found->index != ifindex_ || sockets_.front().was_unbound()) release();
+  if (!found || !reservation_) return {.problem = look_for_replacement()};
+  nic_ = *found;
+  mtu_ = nic_.mtu;
+  program_.set_mac(nic_.mac);
+  follow_queues();
+  if (!nic_.carrier) {
+    link_ = {.problem = nic_.why_down()};
+  } else if (!link_.up) {
+    link_ = {true, nic_.ethtool(netlink_).megabits()};
+  }
   return link_;
 }
 
@@ -166,11 +164,18 @@ std::string XdpDevice::driver() const {
 DeviceLosses XdpDevice::losses() {
   const XdpProgram::Losses refused = program_.losses();
   DeviceLosses lost{.receive_errors = refused.too_long + refused.no_socket};
+  const std::scoped_lock lock(sockets_mutex_);
   for (const XdpSocket& socket : sockets_) lost.missed += socket.missed();
   return lost;
 }
 
 void require_xdp(std::string_view /*interface*/) {}
+
+void check_xdp_device(const std::string& device, bool is_ours) {
+  kernel::Netlink netlink;
+  find_shareable(netlink, device, is_ours);
+  const XdpProgram trial;
+}
 
 std::unique_ptr<EthernetDevice> make_xdp_device(const EthernetSettings& settings) {
   return std::make_unique<XdpDevice>(settings);

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <list>
+#include <mutex>
 #include <optional>
 
 #include "ethernet/device.hpp"
-#include "ethernet/ethtool.hpp"
-#include "linux/netlink.hpp"
+#include "ethernet/kernel_link.hpp"
 #include "xdp/xdp_program.hpp"
 
 namespace ipoib {
@@ -22,9 +23,9 @@ class XdpDevice final : public EthernetDevice, public SharedNic {
   ~XdpDevice() override;
 
   int ifindex() const override { return ifindex_; }
-  const State& state() const override { return state_; }
+  uint32_t mtu() const override { return mtu_; }
   XdpProgram& program() override { return program_; }
-  bool was_replaced() const override;
+  bool was_replaced() const override { return was_replaced_; }
   SharedNic* shared_nic() override { return this; }
 
   unsigned queue_count() const override { return senders_; }
@@ -33,7 +34,9 @@ class XdpDevice final : public EthernetDevice, public SharedNic {
   std::vector<std::unique_ptr<Queue>> start(std::span<const QueueContext> owners,
                                             const Framer& framer) override;
 
-  MacAddress mac() const override { return state_.mac; }
+  void leave_in_place() override { restores_tags_ = false; }
+
+  MacAddress mac() const override { return nic_.mac; }
   // Also follows a new MAC, and receive queues that were added.
   EthernetLink link() override;
   int numa_node() const override { return SOCKET_ID_ANY; }
@@ -41,34 +44,24 @@ class XdpDevice final : public EthernetDevice, public SharedNic {
   DeviceLosses losses() override;
 
  private:
-  // While it lives, the NIC leaves VLAN tags in its frames, where XDP can see them.
-  class VisibleTags : ipoib::Pinned {
-   public:
-    explicit VisibleTags(XdpDevice& nic);
-    ~VisibleTags();
-
-   private:
-    XdpDevice& nic_;
-    bool were_stripped_;
-  };
-
-  void read_state(int ifindex, const kernel::Netlink::Reader& also = {});
-  int find_suitable();
-  Ethtool ethtool() const { return {netlink_.fd(), name_}; }
   void open_sockets(uint32_t count);
   void follow_queues();
+  void release() noexcept;
+  std::string look_for_replacement();
 
   kernel::Netlink netlink_;
   std::string configured_name_;
-  std::string name_;
-  State state_;
-  bool is_veth_ = false;
-  int ifindex_;
+  KernelLink nic_;
+  const int ifindex_;
+  std::optional<Reservation> reservation_;  // until the NIC is lost
+  std::atomic<uint32_t> mtu_{0};
+  std::atomic<bool> was_replaced_{false};
   unsigned senders_ = 1;
+  std::mutex sockets_mutex_;      // against losses(), when one is added
   std::list<XdpSocket> sockets_;  // by the NIC's queue
   std::vector<XdpQueue*> queues_;
-  std::optional<VisibleTags> visible_tags_;
   XdpProgram program_;
+  bool restores_tags_ = true;
   uint64_t seen_without_socket_ = 0;
   bool failed_to_follow_ = false;
   EthernetLink link_;

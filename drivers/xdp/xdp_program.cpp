@@ -77,10 +77,12 @@ void XdpProgram::attach(int ifindex, const std::string& name) {
 }
 
 void XdpProgram::set_mac(const MacAddress& mac) {
+  const std::scoped_lock lock(settings_mutex_);
   if (std::exchange(mac_, mac) != mac) write_settings();
 }
 
 void XdpProgram::set_enabled(bool enabled) {
+  const std::scoped_lock lock(settings_mutex_);
   if (std::exchange(enabled_, enabled) != enabled) write_settings();
 }
 

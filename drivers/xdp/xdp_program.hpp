@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <string>
 
 #include "base/handle.hpp"
@@ -27,6 +28,7 @@ class XdpProgram final : Pinned, public RedirectTable {
   static void require_vacant(int ifindex, const std::string& name);
   // In the driver if that can run it, and else in the kernel's generic hook.
   void attach(int ifindex, const std::string& name);
+  void detach() { link_ = {}; }
   bool runs_in_driver() const { return runs_in_driver_; }
 
   void set_mac(const MacAddress& mac);
@@ -49,6 +51,7 @@ class XdpProgram final : Pinned, public RedirectTable {
   int ipv4_routes_ = -1;
   int ipv6_routes_ = -1;
   FileDescriptor link_;
+  std::mutex settings_mutex_;  // the device's thread sets the MAC
   MacAddress mac_;
   bool enabled_ = false;
   bool runs_in_driver_ = false;

@@ -89,6 +89,13 @@ uint64_t XdpSocket::missed() const {
   return counts.rx_dropped + counts.rx_ring_full;
 }
 
+bool XdpSocket::was_unbound() const {
+  int error = 0;
+  socklen_t size = sizeof error;
+  getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error, &size);
+  return error == ENETDOWN;
+}
+
 unsigned XdpSocket::receive(Burst out, const QueueContext& context) noexcept {
   uint32_t first = 0;
   const uint32_t count = xsk_ring_cons__peek(&received_, out.size(), &first);

@@ -11,7 +11,7 @@ namespace ipoib {
 
 // An AF_XDP socket on one queue of a NIC, with frames of its own. It is in copy mode: in zero-copy
 // mode the kernel's traffic would need our frames too, and would stop whenever the daemon did.
-// Apart from missed(), only one worker may use it.
+// Apart from missed() and was_unbound(), only one worker may use it.
 class XdpSocket : Pinned {
  public:
   struct Depths {
@@ -25,6 +25,8 @@ class XdpSocket : Pinned {
   int fd() const { return xsk_socket__fd(socket_.get()); }
   // Frames that found it full.
   uint64_t missed() const;
+  // True once, after the NIC has left the network namespace, however briefly.
+  bool was_unbound() const;
 
   // Copies frames into mbufs, and returns how many.
   unsigned receive(Burst out, const QueueContext& context) noexcept;

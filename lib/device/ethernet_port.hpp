@@ -22,7 +22,11 @@ struct EthernetSettings {
 
 struct EthernetLink {
   bool up = false;
-  uint32_t megabits = 0;  // 0 if unknown
+  uint32_t megabits = 0;    // 0 if unknown
+  std::string problem;      // why it is down, if for more than a lack of carrier
+  bool has_failed = false;  // so the device must be reopened
+
+  bool operator==(const EthernetLink&) const = default;
 };
 
 // Frames that the device lost, unseen by any worker.
@@ -34,8 +38,10 @@ struct DeviceLosses {
 
 class SharedNic;
 
-// One Ethernet device, which carries an interface for each VLAN. All of it but the queues belongs
-// to the control core. Destroy it after the workers stop and before their pools go.
+// One Ethernet device, which carries an interface for each VLAN. Making and destroying it are slow,
+// as are start() and set_mtu(): they wait for RTNL or the adapter, and any thread may do them. The
+// rest but the queues belongs to the control core, and never waits for RTNL. Destroy it after the
+// workers stop and before their pools go.
 class EthernetPort : Pinned {
  public:
   virtual ~EthernetPort() = default;
@@ -49,6 +55,15 @@ class EthernetPort : Pinned {
 
   // Takes the context of every worker. Throws Error.
   virtual void start(std::span<const QueueContext> workers) = 0;
+
+  // After start(). Whether set_mtu() can do it with the buffers that the port has.
+  virtual bool can_carry(uint16_t mtu) const = 0;
+  // While the port runs. It also restores what others have changed on a kernel interface. A device
+  // whose driver raises the MTU only when stopped reports a failure, and has it once reopened.
+  // Throws Error.
+  virtual void set_mtu(uint16_t mtu) = 0;
+  // A kernel interface then stays as it is at the end, for the next process to adopt.
+  virtual void leave_in_place() = 0;
 
   // Empty while the device works. Otherwise why it must be reopened, or has not been yet.
   virtual std::string failure() = 0;
@@ -73,6 +88,8 @@ class EthernetPort : Pinned {
   virtual MacAddress mac() const = 0;
   // A bond is up once LACP lets a member carry traffic.
   virtual EthernetLink link() = 0;
+  // Whether link() is known to have changed since its last call.
+  virtual bool has_link_changed() const = 0;
   bool link_up() { return link().up; }
   virtual int numa_node() const = 0;  // or SOCKET_ID_ANY
   virtual std::string driver() const = 0;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "protocol/wire/link_address.hpp"
 
 namespace ipoib {
@@ -25,19 +23,11 @@ class SharedNic {
   // The largest MTU that fits an AF_XDP frame.
   static constexpr uint16_t largest_mtu = 3826;
 
-  // As the kernel had it at the port's latest link().
-  struct State {
-    bool exists = false;
-    bool up = false;
-    bool carrier = false;
-    uint32_t mtu = 0;
-    MacAddress mac;
-  };
-
   virtual int ifindex() const = 0;
-  virtual const State& state() const = 0;
+  // As the kernel had it lately.
+  virtual uint32_t mtu() const = 0;
   virtual RedirectTable& program() = 0;
-  // Whether it is gone, and another has its name.
+  // Whether it is lost to this port, and a NIC that a new port could share has its name.
   virtual bool was_replaced() const = 0;
 
  protected:

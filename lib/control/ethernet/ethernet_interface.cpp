@@ -6,7 +6,8 @@ EthernetInterface::EthernetInterface(Context& context, const config::EthernetInt
                                      NicPort& nic, Placement placement)
     : Interface(context, settings, LinkType::ethernet, placement),
       nic_(nic),
-      mac_(nic.port().mac()),
+      mac_(nic.mac()),
+      announced_mac_(mac_),
       vlan_(settings.vlan),
       mtu_(settings.mtu) {
   nic_.port().add_interface(id(), vlan_);
@@ -57,12 +58,12 @@ void EthernetInterface::on_mtu_changed() {
 }
 
 void EthernetInterface::advance_link() {
-  if (std::exchange(carrier_, sees_carrier()) == sees_carrier()) return;
-  // A VF that was reset, or an adapter that was replaced, may have another MAC.
-  if (carrier_ && !nic_.settings().share) {
-    resolver().set_own_addresses({nic_.port().mac()}, context().now());
+  // The MAC changes with `ip link`, the reset of a VF, or an adapter that is replaced.
+  if (nic_.has_carrier() && !nic_.settings().share && announced_mac_ != nic_.mac()) {
+    announced_mac_ = nic_.mac();
+    resolver().set_own_addresses({announced_mac_}, context().now());
   }
-  refresh();
+  if (std::exchange(carrier_, sees_carrier()) != sees_carrier()) refresh();
 }
 
 }  // namespace ipoib

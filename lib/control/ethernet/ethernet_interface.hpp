@@ -35,7 +35,8 @@ class EthernetInterface : public Interface {
   void on_mtu_changed() override;
 
   NicPort& nic_;
-  MacAddress mac_;
+  MacAddress mac_;  // the first, which link_local() keeps to
+  MacAddress announced_mac_;
   std::optional<uint16_t> vlan_;
   uint16_t mtu_;
   bool carrier_ = false;

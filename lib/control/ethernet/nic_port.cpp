@@ -23,17 +23,38 @@ std::string NicPort::name() const {
                                    : fmt::format("bond of {}", fmt::join(settings_.members, "+"));
 }
 
+void NicPort::lease() {
+  if (!lease_) contexts_ = contexts_for(workers_, lease_.emplace(pools_, buffer_need()));
+}
+
+void NicPort::start_device() {
+  if (is_in_service_) return;
+  port_->start(contexts_);
+  is_in_service_ = true;
+}
+
 void NicPort::start() {
-  if (started_) return;
-  port_->start(contexts_for(workers_, lease_.emplace(pools_, buffer_need())));
-  started_ = true;
+  lease();
+  start_device();
+}
+
+void NicPort::set_mtu(uint16_t mtu) {
+  port_->set_mtu(mtu);
+  settings_.mtu = mtu;
+}
+
+void NicPort::stop_polling() {
+  queues_.reset();
+  link_ = {};
+  if (is_in_service_.exchange(false)) losses_ = port_->losses();
 }
 
 uint64_t NicPort::lost(Drop reason) {
+  const auto latest = [this] { return is_in_service_ ? port_->losses() : losses_; };
   switch (reason) {
-    case Drop::receive_ring_full: return port_->losses().missed;
-    case Drop::no_buffer: return port_->losses().no_buffer;
-    case Drop::receive_error: return port_->losses().receive_errors;
+    case Drop::receive_ring_full: return latest().missed;
+    case Drop::no_buffer: return latest().no_buffer;
+    case Drop::receive_error: return latest().receive_errors;
     default: return 0;
   }
 }
@@ -44,6 +65,7 @@ void NicPort::listen(const MacAddress& group, bool joined) {
 
 std::string NicPort::obstacle() const {
   if (is_reopening_) return port_->failure();
+  if (!link_.problem.empty()) return link_.problem;
   return settings_.members.empty()
              ? fmt::format("{} has no link: check the cable and the switch port", name())
              : "no member of the bond has agreed LACP: check the cables and the switch's settings";
@@ -64,7 +86,7 @@ bool NicPort::recover() {
 }
 
 void NicPort::advance(Instant now) {
-  if (!started_ || !recover()) return;
+  if (!is_in_service_ || !recover()) return;
   if (!queues_) queues_.emplace(workers_, queues_of(*port_), settings_.first_worker, false);
   if (std::exchange(groups_changed_, false)) {
     std::erase_if(groups_, [](const auto& group) { return group.second == 0; });
@@ -73,9 +95,10 @@ void NicPort::advance(Instant now) {
     for (const auto& [mac, users] : groups_) wanted.push_back(mac);
     port_->set_multicast(wanted);
   }
-  if (now - link_read_ < link_poll_interval) return;
+  if (now - link_read_ < link_poll_interval && !port_->has_link_changed()) return;
   link_read_ = now;
   link_ = port_->link();
+  mac_ = port_->mac();
 }
 
 }  // namespace ipoib

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <optional>
 
@@ -8,23 +9,41 @@
 
 namespace ipoib {
 
-// An Ethernet port in service, which the interfaces of its VLANs share.
+// An Ethernet port in service, which the interfaces of its VLANs share. What is marked slow may
+// wait for RTNL or the adapter: it touches neither the workers nor the pools, and any thread may
+// call it. The rest is for the control core.
 class NicPort : Pinned {
  public:
-  // Claims the device, but does not start it.
+  // Slow. Claims the device, but does not start it.
   NicPort(Workers& workers, Pools& pools, const Drivers& drivers, const EthernetSettings& settings);
 
   BufferNeed buffer_need() const {
     return {port_->buffers_needed(), port_->buffer_bytes_needed(), port_->sent_buffers_kept()};
   }
-  // Frames wait in the device until the first advance(), by when their interfaces exist.
+  void lease();
+  // Slow. Frames wait in the device until the first advance(), by when their interfaces exist.
+  void start_device();
+  // Both of those.
   void start();
+
+  // Whether set_mtu() can do it. Otherwise it takes a new port.
+  bool can_carry(uint16_t mtu) const { return port_->can_carry(mtu); }
+  // Slow, and safe beside advance(). See EthernetPort.
+  void set_mtu(uint16_t mtu);
+
+  void leave_in_place() { port_->leave_in_place(); }
+  // Once its interfaces are gone.
+  void stop_polling();
+  // Slow, after stop_polling(). There is then no port(). The destructor does both if need be.
+  void close() { port_.reset(); }
+
   // Advance its interfaces before the next call: without carrier they stop using the queues.
   void advance(Instant now);
 
   const EthernetSettings& settings() const { return settings_; }
   std::string name() const;
   EthernetPort& port() { return *port_; }
+  const MacAddress& mac() const { return mac_; }
   bool has_carrier() const { return link_.up; }
   const EthernetLink& link() const { return link_; }
   // Why it has no carrier.
@@ -43,12 +62,15 @@ class NicPort : Pinned {
   Pools& pools_;
   EthernetSettings settings_;
   std::optional<Pools::Lease> lease_;
+  std::vector<QueueContext> contexts_;
   std::unique_ptr<EthernetPort> port_;
   std::optional<PolledQueues> queues_;
+  MacAddress mac_ = port_->mac();
   EthernetLink link_;
   Instant link_read_{};
   std::map<MacAddress, unsigned> groups_;
-  bool started_ = false;
+  DeviceLosses losses_;
+  std::atomic<bool> is_in_service_{false};
   bool is_reopening_ = false;
   bool groups_changed_ = false;
 };

@@ -27,15 +27,13 @@ IpAddress SharedInterface::link_local() const {
 }
 
 std::string SharedInterface::obstacle() const {
-  const SharedNic::State& state = shared_.state();
-  if (!state.exists) return fmt::format("{} is gone: reload once it is back", device());
-  if (!state.up) return fmt::format("{0} is set down: run `ip link set {0} up`", device());
+  if (!nic().link().problem.empty()) return nic().obstacle();
   if (xdp_routes_ && !xdp_routes_->failure().empty()) return xdp_routes_->failure();
-  if (state.mtu > SharedNic::largest_mtu) {
+  if (nic_mtu_ > SharedNic::largest_mtu) {
     return fmt::format(
         "{} has an MTU of {}, but AF_XDP carries {} at most, and longer packets for InfiniBand "
         "count as receive_error: lower the MTU",
-        device(), state.mtu, SharedNic::largest_mtu);
+        device(), nic_mtu_, SharedNic::largest_mtu);
   }
   if (nic().has_carrier() && !sees_carrier()) return "the kernel's routes are still being read";
   return EthernetInterface::obstacle();
@@ -47,7 +45,8 @@ bool SharedInterface::sees_carrier() const {
 }
 
 void SharedInterface::follow_mtu() {
-  if (std::exchange(nic_mtu_, shared_.state().mtu) == shared_.state().mtu) return;
+  const uint32_t latest = shared_.mtu();
+  if (std::exchange(nic_mtu_, latest) == latest) return;
   set_mtu(std::min<uint32_t>(nic_mtu_, SharedNic::largest_mtu));
   if (nic_mtu_ > SharedNic::largest_mtu) log::error("{}: {}", name(), obstacle());
 }

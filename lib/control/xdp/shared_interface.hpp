@@ -14,7 +14,7 @@ class SharedInterface final : public EthernetInterface {
                   Placement placement, Vrf& vrf);
 
   int ifindex() const;
-  // Whether its NIC is gone, and another has that name.
+  // Whether its NIC has left, and one of that name can be shared by a new port and interface.
   bool is_outdated() const;
   // The RIB has every route that the kernel had when this interface came.
   void on_routes_mirrored() { has_every_route_ = true; }

@@ -135,6 +135,37 @@ class KernelPorts : public PoolTest {
     EXPECT_EQ(drops[Drop::bad_host_offload] + drops[Drop::receive_error], 0U);
   }
 
+  bool says(const char* words) {
+    return eventually([&] {
+      return (ethernet->failure() + ethernet->link().problem).find(words) != std::string::npos;
+    });
+  }
+
+  // As NicPort does it.
+  bool heals() {
+    return eventually([&] { return !ethernet->failure().empty(); }) &&
+           eventually([&] { return ethernet->reopen(); });
+  }
+
+  // Whether a broadcast frame so long arrives whole from `far`.
+  bool hears(size_t length) {
+    far_ns.enter();
+    const FileDescriptor sender(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0));
+    const sockaddr_ll to{.sll_family = AF_PACKET, .sll_ifindex = int(if_nametoindex("far"))};
+    near_ns.enter();
+    const EthernetHeader header{MacAddress::broadcast(), far_mac, uint16_t(EtherType::arp)};
+    const ByteVector frame = ByteVector{} + bytes_of(header) + pattern(length);
+    return eventually([&] {
+      sendto(sender.get(), frame.data(), frame.size(), 0, reinterpret_cast<const sockaddr*>(&to),
+             sizeof to);
+      bool is_heard = false;
+      for (rte_mbuf* packet : receive_from(ethernet->queue(0))) {
+        is_heard |= consume(packet) == pattern(length);
+      }
+      return is_heard;
+    });
+  }
+
   std::string wire_state() {
     return near_ns.run(
         "ip -d link show wire | grep -oE '[<,]UP|mtu [0-9]+|promiscuity [0-9]+'; tc qdisc show dev "
@@ -374,7 +405,117 @@ TEST_F(KernelPorts, TheLinkFollowsTheCarrier) {
   EXPECT_TRUE(ethernet->link_up());
   EXPECT_EQ(ethernet->link().megabits, 10000U);
   far_ns.run("ip link set far down");
-  EXPECT_FALSE(ethernet->link_up());
+  EXPECT_TRUE(eventually([&] { return !ethernet->link_up(); }));
+}
+
+TEST_F(KernelPorts, AnInterfaceThatIsMadeAgainIsTakenWithItsNewMac) {
+  open_ethernet({.device = "wire", .mtu = 4000});
+  near_ns.run("ip link del wire");
+  EXPECT_TRUE(says("wire was removed"));
+  EXPECT_FALSE(ethernet->reopen());
+  EXPECT_TRUE(says("cannot be reopened yet: there is no kernel interface wire"));
+  near_ns.run(fmt::format(
+      "ip link add new mtu 1300 address 02:00:00:00:00:77 type veth peer name far netns {}; ip "
+      "address add 192.0.2.1/24 dev new; ip link set new name wire",
+      far_ns.path()));
+  far_ns.run("ip link set far mtu 9000 up");
+  EXPECT_TRUE(says("the kernel has an address on wire"));
+  near_ns.run("ip address flush dev wire");
+  const std::string fresh = "mtu 1300\npromiscuity 0\n";
+  ASSERT_TRUE(heals());
+  EXPECT_EQ(ethernet->mac(), (MacAddress{{2, 0, 0, 0, 0, 0x77}}));
+  EXPECT_TRUE(hears(4000));
+  ethernet.reset();
+  EXPECT_THAT(wire_state(), testing::StartsWith(fresh));
+}
+
+TEST_F(KernelPorts, AnInterfaceThatLeavesAndReturnsIsTakenAgainAndRestoredAtTheEnd) {
+  const std::string before = wire_state();
+  open_ethernet({.device = "wire", .mtu = 4000});
+  const NetworkNamespace away;
+  near_ns.run(
+      fmt::format("ip link set wire netns {0}; nsenter --net={0} ip link set wire netns {1}",
+                  away.path(), near_ns.path()));
+  ASSERT_TRUE(heals());
+  EXPECT_TRUE(hears(4000));
+
+  near_ns.run("ip link set wire down; ip link set wire name other");
+  EXPECT_TRUE(says("wire was renamed to other"));
+  EXPECT_EQ(near_ns.run("tc filter show dev other ingress"), "");
+  near_ns.run("ip link set other name wire");
+  ASSERT_TRUE(heals());
+  EXPECT_TRUE(hears(4000));
+  ethernet.reset();
+  EXPECT_EQ(wire_state(), before);
+}
+
+TEST_F(KernelPorts, WhatIsChangedUnderARunningPortNeedsNoNewQueues) {
+  open_ethernet({.device = "wire", .mtu = 4000});
+  near_ns.run("ip link set wire mtu 1200 address 02:00:00:00:00:77");
+  EXPECT_TRUE(hears(4000));
+  EXPECT_TRUE(eventually([&] { return ethernet->mac().bytes[5] == 0x77; }));
+  near_ns.run("ip link set wire down");
+  EXPECT_TRUE(says("wire is set down"));
+  ethernet->set_mtu(4000);  // as a reload does
+  EXPECT_TRUE(hears(4000));
+  EXPECT_EQ(ethernet->failure(), "");
+}
+
+TEST_F(KernelPorts, TheMtuChangesWhileThePortRuns) {
+  const std::string before = wire_state();
+  open_ethernet({.device = "wire"});
+  const std::string fresh = wire_state();
+  const auto sends = [&](size_t length) {
+    return send_on(ethernet->queue(0), {packet_of(pattern(length), kind_ipv4, pool())}, uplink,
+                   NextHop::ethernet(far_mac, 9000)) == 1;
+  };
+  ASSERT_TRUE(ethernet->can_carry(9000));
+  ethernet->set_mtu(9000);
+  ethernet->add_interface(uplink + 1, 7);
+  EXPECT_TRUE(hears(9000));
+  EXPECT_TRUE(sends(9000));
+  EXPECT_TRUE(eventually([&] { return wire_state().find("promiscuity 1") != std::string::npos; }));
+  ethernet->remove_interface(uplink + 1);
+  ethernet->set_mtu(1500);
+  EXPECT_FALSE(sends(1501));
+  EXPECT_TRUE(eventually([&] { return wire_state() == fresh; }));
+  EXPECT_EQ(ethernet->failure(), "");
+  ethernet.reset();
+  EXPECT_EQ(wire_state(), before);
+}
+
+TEST_F(KernelPorts, AnInterfaceThatIsLeftInPlaceIsRestoredOnlyOnceNobodyHoldsIt) {
+  const std::string before = wire_state();
+  open_ethernet({.device = "wire", .mtu = 4000});
+  const std::string held = wire_state();
+  release_abandoned_devices();
+  ethernet->leave_in_place();
+  ethernet.reset();
+  EXPECT_EQ(wire_state(), held);
+  release_abandoned_devices();
+  EXPECT_EQ(wire_state(), before);
+}
+
+TEST_F(KernelPorts, ACheckKnowsWhichDevicesAreOurs) {
+  using Ports = std::vector<EthernetSettings>;
+  add_veth("wire2", "far2");
+  near_ns.run("ip link property add dev wire altname alias");
+  const Ports running{{.device = "wire"}};
+  open_ethernet(running[0]);
+  const std::string held = wire_state();
+  const auto refused = [&](const Ports& wanted, const char* words) {
+    EXPECT_THAT([&] { check_ethernet(wanted, running); }, ThrowsMessage<Error>(HasSubstr(words)));
+  };
+  check_ethernet(Ports{{.device = "alias", .mtu = 9000}}, running);
+  check_ethernet(Ports{{.members = {"wire", "wire2"}}, {.device = "net_null3"}}, running);
+  refused({{.device = "wire"}, {.members = {"alias", "wire2"}}}, "already in use as wire");
+  refused({{.device = "wire3"}}, "wire3 is no kernel interface");
+  refused({{.device = "ffff:ff:1f.7"}}, "PCI device");
+  near_ns.run("ip link add link wire2 name stacked type macvlan");
+  refused({{.device = "stacked", .mtu = 1501}}, "MTU of 1501");
+  EXPECT_EQ(wire_state(), held);
+  near_ns.run("ip link del wire");
+  check_ethernet(Ports{{.device = "wire", .mtu = 9000}}, running);
 }
 
 TEST_F(KernelPorts, AnInterfaceIsRestoredEvenAfterAKill) {
@@ -401,6 +542,8 @@ TEST_F(KernelPorts, AnInterfaceInUseIsRefused) {
     const std::string before = wire_state();
     EXPECT_THAT([&] { make_ethernet_port({.device = device}); },
                 ThrowsMessage<Error>(HasSubstr(remedy)));
+    const std::array wanted{EthernetSettings{.device = device}};
+    EXPECT_THAT([&] { check_ethernet(wanted, {}); }, ThrowsMessage<Error>(HasSubstr(remedy)));
     EXPECT_EQ(wire_state(), before);
   };
   refused("lo", "not an Ethernet interface");
@@ -436,17 +579,38 @@ TEST_F(KernelPorts, ABondAgreesWithLinuxWhileIdleAndCarriesJumboFrames) {
   EXPECT_EQ(wire_state(), before);
 }
 
-TEST_F(KernelPorts, TwoBondsAgreeWhileIdle) {
+TEST_F(KernelPorts, TwoBondsAgreeWhileIdleAndOnceAMemberIsBack) {
   near_ns.run("for n in 1 2; do ip link add left$n type veth peer name right$n; done");
   open_ethernet({.members = {"left1", "left2"}});
   const auto owned = make_ethernet_port({.members = {"right1", "right2"}});
   EthernetPort& other = *owned;
   other.start(std::array{context()});
   EXPECT_FALSE(ethernet->link_up());
-  EXPECT_TRUE(eventually([&] {
+  const auto agree = [&] {
     EXPECT_EQ(receive_from(ethernet->queue(0)).size() + receive_from(other.queue(0)).size(), 0U);
     return ethernet->link_up() && other.link_up();
-  }));
+  };
+  EXPECT_TRUE(eventually(agree));
+
+  near_ns.run("ip link del left1; ip link del left2");
+  EXPECT_TRUE(says("was removed"));
+  near_ns.run("ip link add left2 type veth peer name right2");
+  EXPECT_TRUE(says("left2 is back"));
+  ASSERT_TRUE(heals());
+  ASSERT_TRUE(eventually([&] { return !other.failure().empty(); }));
+  ASSERT_TRUE(eventually([&] { return other.reopen(); }));
+  EXPECT_TRUE(eventually(agree));
+}
+
+TEST_F(KernelPorts, AVdevFollowsItsKernelInterface) {
+  open_ethernet({.device = "net_af_packet9,iface=wire"});
+  near_ns.run("ip link del wire");
+  EXPECT_TRUE(says("net_af_packet9 was removed"));
+  add_veth("wire", "far");
+  near_ns.run("ip link set wire up");
+  far_ns.run("ip link set far up");
+  ASSERT_TRUE(heals());
+  EXPECT_TRUE(hears(100));
 }
 
 }  // namespace

@@ -17,6 +17,10 @@ struct MockPmd {
 
   static MockAdapter& of(const rte_eth_dev* device) { return *adapters.at(device->data->name); }
 
+  static void wait_while_stalled(const MockAdapter& adapter) {
+    while (adapter.is_stalled) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+
   static int describe(rte_eth_dev* device, rte_eth_dev_info* info) {
     info->if_index = of(device).if_index;
     info->max_mac_addrs = 1;
@@ -46,7 +50,7 @@ struct MockPmd {
   static int reset(rte_eth_dev* device) {
     MockAdapter& adapter = of(device);
     ++adapter.resets;
-    while (adapter.is_stalled) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    wait_while_stalled(adapter);
     adapter.forget_settings();
     std::memcpy(device->data->mac_addrs, &adapter.mac, sizeof adapter.mac);
     return 0;
@@ -76,7 +80,7 @@ struct MockPmd {
 
   static void add_filter_operations(eth_dev_ops& all) {
     all.mtu_set = [](rte_eth_dev* device, uint16_t mtu) {
-      if (device->data->dev_started != 0) return -EBUSY;
+      if (device->data->dev_started != 0 && !of(device).changes_mtu_while_running) return -EBUSY;
       of(device).mtu_ = mtu;
       return 0;
     };
@@ -112,6 +116,7 @@ struct MockPmd {
     all.dev_reset = reset;
     all.link_update = [](rte_eth_dev* device, int /*wait*/) {
       ++of(device).link_queries;
+      wait_while_stalled(of(device));
       return 0;
     };
     all.stats_get = [](rte_eth_dev* device, rte_eth_stats* stats) {

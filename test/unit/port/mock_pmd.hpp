@@ -40,10 +40,11 @@ class MockAdapter : Pinned {
   MacAddress mac{{2, 0, 0, 0, 7, 1}};
   unsigned if_index = 0;
   std::atomic<bool> is_present{true};
-  std::atomic<bool> is_stalled{false};  // a reset waits meanwhile
+  std::atomic<bool> is_stalled{false};  // a reset or a query of the link waits meanwhile
   std::atomic<bool> is_started{false};
   std::atomic<bool> has_all_multicast{false};
   std::atomic<bool> refuses_vlans{false};
+  std::atomic<bool> changes_mtu_while_running{false};
   std::atomic<unsigned> probes{0};
   std::atomic<unsigned> resets{0};
   std::atomic<unsigned> multicast_lists{0};

@@ -114,6 +114,29 @@ TEST_F(RealPmd, TheMtuReachesTheAdapter) {
   EXPECT_FALSE(pf.deliver(Frame(4015)));
 }
 
+TEST_F(RealPmd, APortRestartsItselfOnlyToRaiseAnMtuThatItsDriverCannotWhileItRuns) {
+  start(ethernet_toml("uplink", "device = 'net_mock_pf0'"));
+  NicPort& nic = engine->topology().find("uplink")->ethernet->nic();
+  EXPECT_FALSE(nic.can_carry(9000));
+  ASSERT_TRUE(nic.can_carry(4000));
+  pf.changes_mtu_while_running = true;
+  nic.set_mtu(3000);
+  EXPECT_TRUE(pf.deliver(Frame(3014)));
+  pf.changes_mtu_while_running = false;
+  nic.set_mtu(2000);
+  run(200ms);
+  EXPECT_THAT(logged, Not(Contains(HasSubstr("down"))));
+
+  nic.set_mtu(4000);
+  ASSERT_TRUE(eventually([this] { return !uplink().is_up(); }));
+  ASSERT_TRUE(comes_up());
+  EXPECT_TRUE(pf.deliver(Frame(4014)));
+  EXPECT_EQ(pf.probes, 1U);
+  const std::array wanted{EthernetSettings{.device = pf.name, .mtu = 9800}};
+  EXPECT_THAT([&] { check_ethernet(wanted, std::array{nic.settings()}); },
+              ThrowsMessage<Error>(HasSubstr("its limit is 9710")));
+}
+
 TEST_F(RealPmd, TheMtuReachesEachMemberOfABond) {
   start(ethernet_toml("uplink", "members = ['net_mock_pf0', 'net_mock_vf0']\nmtu = 4000"));
   EXPECT_TRUE(pf.deliver(Frame(4014)));
@@ -246,7 +269,10 @@ class SharedNetdev : public RealPmd {
     space.run("ip link add name far up type veth peer name near");
     pf.if_index = if_nametoindex("near");
   }
-  void TearDown() override { engine.reset(); }
+  void TearDown() override {
+    pf.is_stalled = false;
+    engine.reset();
+  }
 
   void start_on_it() { start(ethernet_toml("uplink", "device = 'net_mock_pf0'\nmtu = 4000")); }
   bool is_silenced() const {
@@ -282,14 +308,32 @@ TEST_F(SharedNetdev, AFreeOneIsSilencedAndThenRestored) {
 TEST_F(SharedNetdev, GroupsChangeWithoutANewListForThePmd) {
   start_on_it();
   const IpAddress vrrp = IpAddress::parse("224.0.0.18").value();
+  const auto is_joined = [this] {
+    return space.run("ip maddress show dev near").find("01:00:5e:00:00:12") != std::string::npos;
+  };
   uplink().join(vrrp);
-  run(10ms);
-  EXPECT_THAT(space.run("ip maddress show dev near"), HasSubstr("01:00:5e:00:00:12"));
+  EXPECT_TRUE(eventually(is_joined));
   uplink().leave(vrrp);
-  run(10ms);
-  EXPECT_THAT(space.run("ip maddress show dev near"), Not(HasSubstr("01:00:5e:00:00:12")));
+  EXPECT_TRUE(eventually(std::not_fn(is_joined)));
   EXPECT_TRUE(pf.has_all_multicast);
   EXPECT_EQ(pf.multicast_lists, 0U);
+}
+
+TEST_F(SharedNetdev, TheControlCoreDoesNotWaitForItsDriver) {
+  start_on_it();
+  ASSERT_TRUE(comes_up());
+  space.run("ip link set far down");
+  ASSERT_TRUE(eventually([this] { return !uplink().is_up(); }));
+  const unsigned queries = pf.link_queries;
+  pf.is_stalled = true;  // as if another thread held RTNL
+  space.run("ip link set far up");
+  ASSERT_TRUE(eventually([&] { return pf.link_queries > queries; }));
+  uplink().join(IpAddress::parse("224.0.0.18").value());
+  pf.missed = 3;
+  run(1s);
+  EXPECT_EQ(missed(), 3U);
+  pf.is_stalled = false;
+  EXPECT_TRUE(comes_up());
 }
 
 TEST_F(SharedNetdev, OneThatReturnsIsTakenOnlyOnceItIsFree) {

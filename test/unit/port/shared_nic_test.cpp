@@ -78,6 +78,10 @@ class Sharing : public PoolTest {
       std::this_thread::sleep_for(100us);
     }
   }
+  bool eventually(const std::function<bool()>& holds) {
+    receive_until(holds);
+    return holds();
+  }
   size_t receive(size_t count) {
     receive_until([&] { return arrived.size() >= count; });
     return std::exchange(arrived, {}).size();
@@ -110,10 +114,13 @@ TEST_F(Sharing, QueuesThatAreAddedLaterGetSockets) {
   receive_until([&] { return arrived.size() + port->losses().receive_errors == 200; });
   EXPECT_GT(port->losses().receive_errors, 0U);
   EXPECT_EQ(arrived.size() + port->losses().receive_errors, 200U);
-  arrived.clear();
-  port->link();
-  put_flows(200);
-  EXPECT_EQ(receive(200), 200U);
+  EXPECT_TRUE(eventually([&] {
+    const uint64_t errors = port->losses().receive_errors;
+    arrived.clear();
+    put_flows(200);
+    receive_until([&] { return arrived.size() + port->losses().receive_errors == errors + 200; });
+    return arrived.size() == 200;
+  }));
 }
 
 TEST_F(Sharing, PacketsArriveWholeAndTaggedOnesNotAtAll) {
@@ -179,18 +186,69 @@ TEST_F(Sharing, FollowsTheKernelsMacMtuAndCarrier) {
   share();
   EXPECT_TRUE(port->link_up());
   ns.run("ip link set nic address 02:00:00:00:00:12 mtu 2000");
-  port->link();
-  EXPECT_EQ(port->shared_nic()->state().mtu, 2000U);
+  EXPECT_TRUE(eventually(
+      [&] { return port->shared_nic()->mtu() == 2000 && port->mac().bytes[5] == 0x12; }));
   ByteVector frame = frame_for("10.0.0.1");
   frame[5] = 0x12;
   put(frame);
   EXPECT_EQ(receive(1), 1U);
   ns.run("ip link set far down");
-  EXPECT_FALSE(port->link_up());
-  ns.run("ip link del nic");
-  EXPECT_FALSE(port->link_up() || port->shared_nic()->was_replaced());
-  ns.run("ip link add nic type veth");
-  EXPECT_TRUE(port->shared_nic()->was_replaced());
+  EXPECT_TRUE(eventually([&] { return !port->link_up(); }));
+}
+
+TEST_F(Sharing, ANicThatLeavesIsLetGoAndCanBeSharedOnceItIsBack) {
+  const NetworkNamespace away;
+  const auto says = [&](const char* words) {
+    return eventually([&] { return port->link().problem.find(words) != std::string::npos; });
+  };
+  const auto expect_shared_again = [&] {
+    EXPECT_TRUE(eventually([&] { return port->shared_nic()->was_replaced(); }));
+    port.reset();
+    ns.run("ip link set nic up");
+    share();
+  };
+  ns.enter();
+  share();
+  ns.run("ip link set nic netns " + away.path());
+  EXPECT_TRUE(says("nic is gone"));
+  EXPECT_THAT(away.run("ip link show nic"), Not(HasSubstr("xdp")));
+  away.run("ip link set nic netns " + ns.path());
+  expect_shared_again();
+
+  ns.run(fmt::format("ip link set nic netns {0}; nsenter --net={0} ip link set nic netns {1}",
+                     away.path(), ns.path()));
+  expect_shared_again();
+
+  ns.run("ip link set nic down; ip link set nic name other");
+  EXPECT_TRUE(says("nic is gone"));
+  EXPECT_THAT(ns.run("ethtool -k other"), HasSubstr("rx-vlan-offload: on"));
+  ns.run("ip link add nic mtu 9000 type veth peer name far2");
+  EXPECT_TRUE(says("AF_XDP carries"));
+  EXPECT_FALSE(port->shared_nic()->was_replaced());
+  ns.run("ip link set nic mtu 1500");
+  expect_shared_again();
+}
+
+TEST_F(Sharing, WhatAnEarlierProcessLeftIsAdoptedOrUndone) {
+  const std::string before = nic_state();
+  const auto abandon = [&](bool share) {
+    const auto old = make_ethernet_port({.device = "nic", .mtu = 9000, .share = share});
+    old->leave_in_place();
+  };
+  abandon(true);
+  EXPECT_THAT(nic_state(), HasSubstr("rx-vlan-offload: off"));
+  share();
+  port.reset();
+  EXPECT_EQ(nic_state(), before);
+  abandon(true);
+  release_abandoned_devices();
+  EXPECT_EQ(nic_state(), before);
+
+  ns.run("ip -4 address flush dev nic");
+  abandon(false);
+  share();
+  EXPECT_EQ(port->shared_nic()->mtu(), 1500U);
+  EXPECT_EQ(ns.run("tc filter show dev nic ingress"), "");
 }
 
 TEST_F(Sharing, LeavesTheNicAsItWas) {
@@ -207,6 +265,9 @@ TEST_F(Sharing, RefusalsSayWhy) {
   const auto expect_refusal = [&](const std::string& device, const char* words) {
     EXPECT_THAT([&] { make_ethernet_port({.device = device, .share = true}); },
                 ThrowsMessage<Error>(HasSubstr(words)));
+    if (std::string_view(words).starts_with("refuses")) return;  // only the driver knows
+    const std::array wanted{EthernetSettings{.device = device, .share = true}};
+    EXPECT_THAT([&] { check_ethernet(wanted, {}); }, ThrowsMessage<Error>(HasSubstr(words)));
   };
   expect_refusal("absent", "no kernel interface absent");
   expect_refusal("lo", "not an Ethernet interface");
