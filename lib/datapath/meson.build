@@ -24,6 +24,7 @@ datapath = declare_dependency(
     'slow_path.cpp',
     'validation.cpp',
     'worker.cpp',
+    'worker_tasks.cpp',
     'workers.cpp',
     dependencies: datapath_needs,
     cpp_args: per_packet_arguments,

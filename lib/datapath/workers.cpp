@@ -4,9 +4,12 @@
 #include <rte_lcore.h>
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 
 namespace ipoib {
 namespace {
@@ -17,7 +20,10 @@ void reduce_timer_slack() { prctl(PR_SET_TIMERSLACK, 1000); }
 }  // namespace
 
 Workers::Workers(const Settings& settings, Tables& tables)
-    : application_(settings.application), inline_(settings.lcores.empty()), bell_(inline_) {
+    : application_(settings.application),
+      while_blocked_(settings.while_blocked),
+      inline_(settings.lcores.empty()),
+      bell_(inline_) {
   for (size_t i = 0; i < settings.count(); ++i) {
     handoff_rings_.push_back(
         create_handoff_ring(int(rte_lcore_to_socket_id(settings.lcore_of(i)))));
@@ -70,20 +76,115 @@ bool Workers::turn() {
   return worked;
 }
 
-void Workers::await(Worker& worker) const {
-  while (!worker.is_done()) {
+bool Workers::catch_up(Member& member, Instant deadline) const {
+  while (!member.tasks.advance()) {
     if (inline_) {
-      worker.turn();
-    } else {
+      member.worker.turn();
+    } else if (Clock::now() < deadline) {
       std::this_thread::sleep_for(10us);
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
+void Workers::await(Member& member) {
+  while (!catch_up(member, Clock::now() + patience)) keep_waiting_for(member);
+}
+
+void Workers::keep_waiting_for(Member& member) {
+  look_at(member);
+  if (member.watch.is_stalled() && while_blocked_) while_blocked_(member.worker.index());
+}
+
+bool Workers::post(size_t index, const void* key, Worker::Task task) {
+  Member& member = *members_[index];
+  if (application_ != nullptr) {
+    application_->run_on(member.worker, task);
+    return true;
+  }
+  const bool was_on_time = member.tasks.advance();
+  member.tasks.add(key, std::move(task));
+  return was_on_time && catch_up(member, Clock::now() + patience);
+}
+
+bool Workers::post_to_all(const void* key, const Worker::Task& task) {
+  if (inline_) {
+    run_on_all(task);
+    return true;
+  }
+  std::vector<Member*> on_time;
+  for (const auto& member : members_) {
+    if (member->tasks.advance()) on_time.push_back(member.get());
+    member->tasks.add(key, task);
+  }
+  const Instant deadline = Clock::now() + patience;
+  for (Member* member : on_time) catch_up(*member, deadline);
+  return !is_any_late();
+}
+
+bool Workers::is_any_late() const {
+  return !std::ranges::all_of(members_,
+                              [](const auto& member) { return member->tasks.is_empty(); });
+}
+
+void Workers::advance() {
+  if (inline_) return;
+  for (const auto& member : members_) {
+    look_at(*member);
+    if (!member->tasks.is_empty() && member->worker.is_done()) {
+      catch_up(*member, Clock::now() + patience);
     }
   }
 }
 
+void Workers::look_at(Member& member) const {
+  if (!member.watch.look(member.worker.turns(), Clock::now())) return;
+  if (member.watch.is_stuck()) {
+    log::error("{}", describe_stuck(member.worker.index()));
+  } else {
+    log::info("worker {} runs again", member.worker.index());
+  }
+}
+
+std::optional<size_t> Workers::stuck() const {
+  for (size_t i = 0; i < size(); ++i) {
+    if (is_stuck(i)) return i;
+  }
+  return std::nullopt;
+}
+
+size_t Workers::stand_in_for(size_t index) const {
+  for (size_t i = index; i < index + size(); ++i) {
+    if (!is_stuck(i % size())) return i % size();
+  }
+  return index;
+}
+
+std::string Workers::describe_stuck(size_t index) const {
+  return fmt::format(
+      "worker {} is stuck, and its queues are not served: see what else runs on lcore {}, and "
+      "whether a debugger or an application's stage holds it",
+      index, lcore_of(index));
+}
+
+bool Workers::are_responsive() {
+  // A slow worker's answer counts in a later step, or it would put things off for ever.
+  constexpr Duration slowest_answer = 200ms;
+  if (inline_) return true;
+  if (is_any_late()) return false;
+  const Instant now = Clock::now();
+  if (now < std::exchange(pinged_at_, {}) + slowest_answer) return true;
+  if (post_to_all(nullptr, [](Worker&) {})) return true;
+  pinged_at_ = now;
+  return false;
+}
+
 void Workers::run_on(size_t index, const Worker::Task& task) {
   if (application_ != nullptr) return application_->run_on((*this)[index], task);
-  (*this)[index].assign(task);
-  await((*this)[index]);
+  members_[index]->tasks.add(nullptr, std::cref(task));
+  await(*members_[index]);
 }
 
 void Workers::run_on_all(const Worker::Task& task) {
@@ -91,8 +192,8 @@ void Workers::run_on_all(const Worker::Task& task) {
     for (const auto& member : members_) application_->run_on(member->worker, task);
     return;
   }
-  for (const auto& member : members_) member->worker.assign(task);
-  for (const auto& member : members_) await(member->worker);
+  for (const auto& member : members_) member->tasks.add(nullptr, std::cref(task));
+  for (const auto& member : members_) await(*member);
 }
 
 void Workers::poll(size_t index, Queue& queue) {
@@ -112,10 +213,14 @@ void Workers::stop() {
   stopping_.store(true);
   for (const auto& member : members_) member->worker.wake();
   for (const auto& member : members_) {
-    while (member->running.load()) std::this_thread::sleep_for(100us);
+    while (member->running.load()) {
+      std::this_thread::sleep_for(100us);
+      keep_waiting_for(*member);
+    }
     if (!inline_) rte_eal_wait_lcore(member->lcore);
   }
   inline_ = true;
+  for (const auto& member : members_) await(*member);
   for (const auto& member : members_) member->worker.discard_queued();
 }
 

@@ -3,10 +3,9 @@
 namespace ipoib {
 
 void Injector::inject(size_t worker, const Injection& injection) {
-  if (!workers_[worker].rings().injections.try_push(injection)) {
+  if (!workers_.inject(workers_.stand_in_for(worker), injection)) {
     drops_.drop(injection.packet, Drop::control_queue_full);
   }
-  workers_[worker].wake();
 }
 
 void Injector::send(size_t worker, InterfaceId interface, EtherType type, Bytes payload,

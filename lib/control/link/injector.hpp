@@ -11,7 +11,7 @@ class Injector : Pinned {
   Injector(Workers& workers, const Pools& pools, const Tables& tables, Drops& drops)
       : workers_(workers), pools_(pools), tables_(tables), drops_(drops) {}
 
-  // Drops the packet if the worker's ring is full.
+  // Drops the packet if the worker's ring is full. Another worker stands in for a stuck one.
   void inject(size_t worker, const Injection& injection);
   // Copies a frame that the control core built, such as ARP or ND, and injects it for `hop`.
   void send(size_t worker, InterfaceId interface, EtherType type, Bytes payload, NextHop hop);
