@@ -12,14 +12,21 @@
 namespace ipoib {
 namespace {
 
-// On 4 KB pages DPDK reserves whole pages for each buffer, nearly twice what they need. Where
-// devices use virtual addresses, buffers may as well lie end to end.
-Pool create_packed_pool(const std::string& name, unsigned count, unsigned cache, uint16_t room,
-                        int socket) {
+Pool describe_pool(const std::string& name, unsigned count, unsigned cache, uint16_t room,
+                   int socket) {
   Pool pool(rte_mempool_create_empty(name.c_str(), count, sizeof(rte_mbuf) + room, cache,
                                      sizeof(rte_pktmbuf_pool_private), socket, 0));
   if (!pool || rte_mempool_set_ops_byname(pool.get(), "ring_mp_mc", nullptr) != 0) return nullptr;
   rte_pktmbuf_pool_init(pool.get(), nullptr);
+  return pool;
+}
+
+// On 4 KB pages DPDK reserves whole pages for each buffer, nearly twice what they need. Where
+// devices use virtual addresses, buffers may as well lie end to end.
+Pool create_packed_pool(const std::string& name, unsigned count, unsigned cache, uint16_t room,
+                        int socket) {
+  Pool pool = describe_pool(name, count, cache, room, socket);
+  if (!pool) return nullptr;
   const size_t stride = size_t{pool->header_size} + pool->elt_size + pool->trailer_size;
   const rte_memzone* zone = rte_memzone_reserve(name.c_str(), stride * count, socket, 0);
   if (zone == nullptr) return nullptr;
@@ -57,6 +64,18 @@ Pool create_pool(unsigned count, uint16_t bytes, int socket, unsigned cache) {
         "raise -m, or run fewer lcores",
         count, megabytes, rte_strerror(rte_errno));
   }
+  return pool;
+}
+
+Pool create_empty_pool(const PoolShape& shape) {
+  Pool pool = describe_pool(unique_name("ipoib_pool"), shape.count, shape.cache,
+                            RTE_PKTMBUF_HEADROOM + shape.bytes, shape.socket);
+  if (!pool || rte_mempool_get_ops(pool->ops_index)->alloc(pool.get()) != 0) {
+    throw Error(
+        "too little memory for a pool of packet buffers ({}): reserve more hugepages, or raise -m",
+        rte_strerror(rte_errno));
+  }
+  pool->size = 0;
   return pool;
 }
 

@@ -25,6 +25,24 @@ std::string unique_name(std::string_view stem);
 // Each of its buffers holds `bytes` after the headroom. Throws Error if memory is short.
 Pool create_pool(unsigned count, uint16_t bytes, int socket, unsigned cache = pool_cache_size);
 
+struct PoolShape {
+  unsigned count;
+  uint16_t bytes;
+  int socket;
+  unsigned cache;
+
+  bool operator==(const PoolShape&) const = default;
+};
+
+// With no buffers, but a ring that can take `count`. Throws Error if memory is short.
+Pool create_empty_pool(const PoolShape& shape);
+
+// The free buffers that are in no lcore's cache. Unlike rte_mempool_avail_count(), it never counts
+// one twice while an lcore flushes its cache.
+inline unsigned uncached_count(const rte_mempool* pool) {
+  return rte_mempool_get_ops(pool->ops_index)->get_count(pool);
+}
+
 // Copies bytes onto the end of a packet, chaining buffers from `pool` as needed. On failure the
 // packet is still the caller's to free.
 bool append(rte_mbuf* packet, Bytes bytes, rte_mempool* pool) noexcept;

@@ -20,6 +20,7 @@ device = declare_dependency(
     'buffers.cpp',
     'drop.cpp',
     'eal.cpp',
+    'growing_pool.cpp',
     'infiniband/memory_keys.cpp',
     'infiniband/qp_states.cpp',
     'infiniband/queue_pair.cpp',

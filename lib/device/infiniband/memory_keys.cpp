@@ -29,14 +29,29 @@ std::vector<KeyedRange> contiguous_ranges(rte_mempool& pool) {
 }  // namespace
 
 bool RegisteredMemory::add(rte_mempool& pool) {
-  if (std::ranges::count(pools_, &pool) != 0) return false;
-  for (KeyedRange range : contiguous_ranges(pool)) {
-    regions_.push_back(hca_.register_memory(reinterpret_cast<void*>(range.start), range.length));
-    range.key = regions_.back()->lkey;
+  if (regions_.contains(&pool)) return false;
+  std::vector<KeyedRange> added = contiguous_ranges(pool);
+  std::vector<hca::Owned<ibv_mr>> regions;
+  for (KeyedRange& range : added) {
+    regions.push_back(hca_.register_memory(reinterpret_cast<void*>(range.start), range.length));
+    range.key = regions.back()->lkey;
+  }
+  regions_.emplace(&pool, std::move(regions));
+  for (const KeyedRange& range : added) {
     ranges_.insert(std::ranges::upper_bound(ranges_, range.start, {}, &KeyedRange::start), range);
   }
-  pools_.push_back(&pool);
   return true;
+}
+
+bool RegisteredMemory::keep_only(std::span<rte_mempool* const> pools) {
+  return std::erase_if(regions_, [&](const auto& entry) {
+           if (std::ranges::find(pools, entry.first) != pools.end()) return false;
+           for (const hca::Owned<ibv_mr>& region : entry.second) {
+             std::erase_if(ranges_,
+                           [&](const KeyedRange& range) { return range.key == region->lkey; });
+           }
+           return true;
+         }) != 0;
 }
 
 void MemoryKeys::examine(const rte_mempool& pool) noexcept {

@@ -3,6 +3,7 @@
 #include <rte_mempool.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -27,13 +28,14 @@ class RegisteredMemory {
 
   // False if it has the pool already.
   bool add(rte_mempool& pool);
+  // Deregisters every other pool. False if there is none.
+  bool keep_only(std::span<rte_mempool* const> pools);
   // Sorted by address.
   const std::vector<KeyedRange>& ranges() const { return ranges_; }
 
  private:
   hca::Hca& hca_;
-  std::vector<const rte_mempool*> pools_;
-  std::vector<hca::Owned<ibv_mr>> regions_;
+  std::map<const rte_mempool*, std::vector<hca::Owned<ibv_mr>>> regions_;
   std::vector<KeyedRange> ranges_;
 };
 
@@ -44,6 +46,7 @@ class MemoryKeys {
   void exchange(std::vector<KeyedRange>& ranges) noexcept {
     ranges_.swap(ranges);
     examined_ = nullptr;
+    recent_ = {};
   }
 
   // Nothing if the memory is not registered.
