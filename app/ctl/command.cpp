@@ -27,9 +27,11 @@ std::optional<uint64_t> Invocation::number(const std::string& key, uint64_t leas
 }
 
 api::Client Invocation::connect() const {
-  // A reload may have thousands of patterns to compile.
+  // The file may have thousands of patterns to compile.
+  const bool reads_file =
+      command->command == api::Command::reload || command->command == api::Command::restart;
   return api::Client(socket ? std::vector{*socket} : api::socket_search_path(),
-                     command->command == api::Command::reload ? 5min : 30s);
+                     reads_file ? 5min : 30s);
 }
 
 api::Json Invocation::ask(std::vector<std::string> arguments) const {

@@ -11,7 +11,7 @@
 namespace ipoib::api {
 
 Connection::Connection(EventLoop& loop, FileDescriptor socket, EventLoop::Handler on_ready)
-    : socket_(std::move(socket)), watch_(loop, socket_.get(), std::move(on_ready)) {}
+    : socket_(std::move(socket)), watch_(std::in_place, loop, socket_.get(), std::move(on_ready)) {}
 
 void Connection::pump() {
   if (phase_ == Phase::reading) {
@@ -24,6 +24,7 @@ void Connection::pump() {
 }
 
 void Connection::reply(std::string line) {
+  if (phase_ == Phase::closed) return;
   line += output_;
   output_ = std::move(line);
   enter(phase_ == Phase::streaming ? Phase::streaming : Phase::finishing);
@@ -31,6 +32,7 @@ void Connection::reply(std::string line) {
 }
 
 void Connection::refuse(std::string line) {
+  if (phase_ == Phase::closed) return;
   output_.clear();
   phase_ = Phase::finishing;
   reply(std::move(line));
@@ -51,7 +53,7 @@ void Connection::end_stream() {
 }
 
 bool Connection::is_overdue(Instant now) {
-  if (phase_ == Phase::streaming && unsent() == 0) return false;
+  if (phase_ == Phase::waiting || (phase_ == Phase::streaming && unsent() == 0)) return false;
   if (!waiting_since_) waiting_since_ = now;
   return now - *waiting_since_ >=
          (phase_ == Phase::reading ? Server::request_timeout : Server::reply_timeout);
@@ -65,9 +67,10 @@ void Connection::enter(Phase phase) {
 
 void Connection::watch() {
   // epoll reports a hang-up whatever the mask.
+  if (phase_ == Phase::closed) return watch_.reset();
   uint32_t events = 0;
   if (phase_ == Phase::finishing || unsent() > 0) events = EPOLLOUT;
-  watch_.set_events(events);
+  watch_->set_events(events);
 }
 
 void Connection::receive() {

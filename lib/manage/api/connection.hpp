@@ -14,6 +14,7 @@ class Connection : Pinned {
   enum class Phase : uint8_t {
     reading,
     queued,     // the request is whole
+    waiting,    // for a slow call
     streaming,  // the reply is out, or on its way, and more may follow
     finishing,  // only buffered bytes remain
     closed,
@@ -22,6 +23,7 @@ class Connection : Pinned {
   Connection(EventLoop& loop, FileDescriptor socket, EventLoop::Handler on_ready);
 
   Phase phase() const { return phase_; }
+  int fd() const { return socket_.get(); }
   std::string_view request() const { return input_; }
   size_t unsent() const { return output_.size() - sent_; }
 
@@ -32,6 +34,7 @@ class Connection : Pinned {
   // Replaces whatever the handler has streamed already.
   void refuse(std::string line);
 
+  void start_waiting() { enter(Phase::waiting); }
   void start_stream() { enter(Phase::streaming); }
   bool write_stream(std::string_view bytes);
   void end_stream();
@@ -46,7 +49,7 @@ class Connection : Pinned {
   bool has_hung_up() const;
 
   FileDescriptor socket_;
-  EventLoop::Watch watch_;
+  std::optional<EventLoop::Watch> watch_;  // until it is closed
   Phase phase_ = Phase::reading;
   std::optional<Instant> waiting_since_;
   std::string input_;

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <ranges>
@@ -49,6 +50,7 @@ class ConnectionCall final : public Call {
         open_streams_(open_streams) {}
 
   const Request& request() const override { return request_; }
+  int fd() const override { return connection_->fd(); }
   std::unique_ptr<Stream> open_stream() override {
     if (open_streams_ >= Server::max_streams) {
       throw Error("{} clients are streaming already; stop one", open_streams_);
@@ -76,6 +78,7 @@ class Server::State : Pinned {
   void advance(Instant now) {
     now_ = now;
     std::erase_if(clients_, [now](const auto& client) { return client.second->is_overdue(now); });
+    advance_slow_call();
     serve_queued();
     if (std::exchange(is_paused_, false)) watch_.set_events(EPOLLIN);
   }
@@ -83,6 +86,16 @@ class Server::State : Pinned {
  private:
   // By order of arrival.
   using Clients = std::map<uint64_t, std::shared_ptr<Connection>>;
+
+  struct SlowCall {
+    enum class Stage : uint8_t { queued, in_background, committed };
+
+    uint64_t id;
+    std::shared_ptr<Connection> connection;
+    std::shared_ptr<Call> call;
+    std::shared_ptr<std::string> line;  // the reply, unless something throws
+    Stage stage = Stage::queued;
+  };
 
   Clients::iterator oldest(Phase phase) {
     return std::ranges::find(clients_, phase,
@@ -159,7 +172,7 @@ class Server::State : Pinned {
   // One at a time, so that the control core's other work comes in between.
   void serve_queued() {
     const auto next = oldest(Phase::queued);
-    if (slow_call_ || next == clients_.end() || !requests_.take(now_)) return;
+    if (next == clients_.end() || !requests_.take(now_)) return;
     const auto is_stream = [](const auto& client) {
       return client.second->phase() == Phase::streaming;
     };
@@ -169,25 +182,53 @@ class Server::State : Pinned {
       auto call =
           std::make_unique<ConnectionCall>(connection, std::ranges::count_if(clients_, is_stream));
       const Json result = handler_(*call);
-      if (!call->later) return encode_result(result);
-      slow_call_ = std::move(call);
-      answer_later(id, connection);
+      if (!call->later && !call->is_done) return encode_result(result);
+      if (slow_calls_.size() >= max_slow_calls) {
+        throw Error("{} commands are waiting for their turn already; try again later",
+                    slow_calls_.size());
+      }
+      connection->start_waiting();
+      slow_calls_.push_back(
+          {id, connection, std::move(call), std::make_shared<std::string>(encode_result(result))});
       return std::nullopt;
+    });
+    if (slow_calls_.size() == 1 && slow_calls_.front().id == id) advance_slow_call();
+  }
+
+  void advance_slow_call() {
+    if (slow_calls_.empty()) return;
+    SlowCall& slow = slow_calls_.front();
+    if (slow.stage == SlowCall::Stage::committed) {
+      continue_slow_call([] {});
+    } else if (!slow.call->later && slow.stage == SlowCall::Stage::queued) {
+      commit_slow_call([] {});
+    } else if (slow.stage == SlowCall::Stage::queued) {
+      slow.stage = SlowCall::Stage::in_background;
+      background_->submit(
+          [line = slow.line, &later = slow.call->later] { *line = encode_result(later()); },
+          [this](std::future<void> outcome) { commit_slow_call([&] { outcome.get(); }); });
+    }
+  }
+
+  void commit_slow_call(const std::function<void()>& check) {
+    SlowCall& slow = slow_calls_.front();
+    slow.stage = SlowCall::Stage::committed;
+    continue_slow_call([&] {
+      check();
+      if (slow.call->commit) slow.call->commit();
     });
   }
 
-  void answer_later(uint64_t id, const std::shared_ptr<Connection>& connection) {
-    const auto line = std::make_shared<std::string>();
-    background_->submit(
-        [line, &later = slow_call_->later] { *line = encode_result(std::exchange(later, {})()); },
-        [this, id, connection, line](std::future<void> outcome) {
-          respond(id, *connection, [&] {
-            const std::shared_ptr<Call> call = std::move(slow_call_);
-            outcome.get();
-            if (call->commit) call->commit();
-            return std::optional(std::move(*line));
-          });
-        });
+  // Replies if `step` throws, or if the call is done after it.
+  void continue_slow_call(const std::function<void()>& step) {
+    const SlowCall& slow = slow_calls_.front();
+    bool is_over = true;
+    respond(slow.id, *slow.connection, [&]() -> std::optional<std::string> {
+      step();
+      is_over = !slow.call->is_done || slow.call->is_done();
+      return is_over ? std::optional(std::move(*slow.line)) : std::nullopt;
+    });
+    if (is_over) slow_calls_.pop_front();
   }
 
   // Sends the line that `make` gives, if it gives one, or else what it throws.
@@ -210,7 +251,7 @@ class Server::State : Pinned {
   Listener listener_;
   EventLoop::Watch watch_;
   bool is_paused_ = false;
-  std::shared_ptr<Call> slow_call_;  // whose result is being made
+  std::deque<SlowCall> slow_calls_;  // only the first is under way
   TokenBucket connections_{connections_per_second, int{max_clients}};
   TokenBucket requests_{requests_per_second, request_burst};
   Instant now_;  // of the last advance()

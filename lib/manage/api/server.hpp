@@ -21,16 +21,22 @@ class Stream : Pinned {
   virtual bool is_open() const = 0;
 };
 
-// Valid only while the handler runs.
+// Valid until its reply is made. Calls that set `later` or `is_done` take turns: one starts when
+// the one before it has its reply. They run to their end, with no time limit, even if the client
+// goes.
 class Call : Pinned {
  public:
   virtual const Request& request() const = 0;
   // Keeps the connection open after the reply. Throws Error if too many are kept already.
   virtual std::unique_ptr<Stream> open_stream() = 0;
+  // The client's socket, for a successor to inherit and reply on.
+  virtual int fd() const { return -1; }
   // If the handler sets this, it runs on the background thread and supplies the result.
   std::function<Json()> later;
   // If that succeeds, this then runs on the loop's thread, and may still throw.
   std::function<void()> commit;
+  // Then each advance() asks this, and the reply goes once it is true. It may still throw.
+  std::function<bool()> is_done;
 
  protected:
   ~Call() = default;
@@ -44,6 +50,7 @@ class Server : Pinned {
 
   static constexpr size_t max_clients = 64;
   static constexpr size_t max_streams = 8;
+  static constexpr size_t max_slow_calls = 16;
   static constexpr size_t max_stream_buffer = size_t{4} << 20;
   static constexpr size_t max_buffered_replies = size_t{64} << 20;  // of all clients together
   static constexpr Duration request_timeout = 5s;

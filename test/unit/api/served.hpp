@@ -41,7 +41,7 @@ class Served : public testing::Test {
   }
 
   void start() {
-    server.emplace(loop, path, [this](Call& call) { return handle(call); });
+    server.emplace(loop, path, [this](Call& call) { return handle(call); }, &background);
     server->advance(now);
   }
 
@@ -52,6 +52,12 @@ class Served : public testing::Test {
       streams.push_back(call.open_stream());
       streams.back()->write("first ");
       if (command == "stream") return "streaming";
+    }
+    if (command == "slow") {
+      call.later = [this] { return work(); };
+      call.commit = [this] { ++committed; };
+      call.is_done = [this] { return is_done(); };
+      return {};
     }
     if (command == "large") return std::string(std::stoul(arguments.at(0)), 'x');
     if (command == "status" || command == "neighbours") {
@@ -67,6 +73,14 @@ class Served : public testing::Test {
   void pass(Duration time) {
     server->advance(now += time);
     settle();
+  }
+
+  void serve_until(const std::function<bool()>& condition) {
+    for (const Instant end = Clock::now() + 60s; !condition();) {
+      ASSERT_LT(Clock::now(), end);
+      loop.run_once(1ms);
+      server->advance(now += 1ms);
+    }
   }
 
   // Serves while `action` blocks on another thread.
@@ -85,7 +99,12 @@ class Served : public testing::Test {
   Instant now;
   int handled = 0;
   std::vector<std::unique_ptr<Stream>> streams;
+  // The parts of the command "slow".
+  std::function<Json()> work = [] { return "made"; };
+  int committed = 0;
+  std::function<bool()> is_done = [] { return true; };
   std::optional<Server> server;
+  Background background{loop};
 };
 
 }  // namespace ipoib::api

@@ -223,6 +223,37 @@ TEST_F(Served, LargeRepliesCountForMore) {
   EXPECT_EQ(handled, 2);
 }
 
+TEST_F(Served, ASlowCallRepliesOnceItIsDone) {
+  is_done = [] { return false; };
+  RawClient first(path, encode_request({"slow"}));
+  RawClient second(path, encode_request({"slow"}));
+  serve_until([&] { return committed == 1 && handled == 2; });
+  for (int i = 0; i < 3; ++i) pass(1h);
+  RawClient other(path, status_request());
+  settle();
+  EXPECT_TRUE(mentions(other.read(), "result"));
+  EXPECT_FALSE(first.is_closed());
+  EXPECT_EQ(first.read(), "");
+  EXPECT_EQ(committed, 1);
+
+  is_done = [&] { return committed == 1 ? true : throw Error("too late"); };
+  serve_until([&] { return second.is_closed(); });
+  EXPECT_EQ(first.read(), encode_result("made"));
+  EXPECT_EQ(second.read(), encode_error("too late"));
+}
+
+TEST_F(Served, ASlowCallOutlivesItsClient) {
+  int asked = 0;
+  is_done = [&] { return ++asked == 10; };
+  std::optional<RawClient> client(std::in_place, path, encode_request({"slow"}));
+  serve_until([&] { return committed == 1; });
+  client.reset();
+  settle();
+  EXPECT_FALSE(loop.run_once(0ms));
+  for (int i = 0; i < 20; ++i) pass(1min);
+  EXPECT_EQ(asked, 10);
+}
+
 TEST_F(Served, StreamFollowsTheReplyAndEndsWithItsOwner) {
   Client client({path});
   EXPECT_EQ(serve_during([&] { return client.call({"stream"}); }), "streaming");
