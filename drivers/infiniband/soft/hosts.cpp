@@ -9,6 +9,15 @@ namespace ipoib::hca::soft {
 namespace {
 
 constexpr uint64_t first_host_guid = 0x0200'50f7'0100'0000;
+constexpr uint64_t first_unnumbered_guid = 0x0200'50f7'9000'0000;
+constexpr uint32_t first_host_qpn = 0x100;
+
+// How far its address is past its gateway's, or 0.
+uint16_t number_of(const HostSpec& spec) {
+  const auto& own = spec.ipv4 ? spec.ipv4 : spec.ipv6;
+  const auto& gateway = spec.ipv4 ? spec.ipv4_gateway : spec.ipv6_gateway;
+  return own && gateway ? uint16_t(own->address.to_v4() - gateway->to_v4()) : 0;
+}
 
 std::vector<IpAddress> standard_groups(const HostSpec& spec) {
   std::vector groups{IpAddress::limited_broadcast()};
@@ -28,12 +37,25 @@ Hosts::Hosts(Subnet& subnet, MadNetwork& network, Administrator& sa)
                     transmit(host, to, ip_packet);
                   }),
       connections_(subnet, network, link_, specs_),
-      last_guid_(first_host_guid) {}
+      last_guid_(first_unnumbered_guid) {}
 
 Gid Hosts::take_gid(HostIndex host) {
   const Guid guid{++last_guid_};
   subnet_.hosts_by_guid[guid] = host;
   return Gid::of(guid);
+}
+
+// A restarted daemon has a new fabric, whose hosts may be added in another order, and the old link
+// addresses in its cache. So those follow from a host's partition and IP address.
+IpoibAddress Hosts::take_address(HostIndex host) {
+  const uint16_t number = number_of(specs_[host]);
+  const uint64_t partition = default_pkey.partition() - specs_[host].pkey.partition();
+  const Guid guid{first_host_guid + (partition << 16) + number};
+  if (number == 0 || !subnet_.hosts_by_guid.emplace(guid, host).second) {
+    return {.qpn = subnet_.take_qpn(), .gid = take_gid(host)};
+  }
+  subnet_.last_qpn = std::max(subnet_.last_qpn, first_host_qpn + number);
+  return {.qpn = Qpn{first_host_qpn + number}, .gid = Gid::of(guid)};
 }
 
 // Fail now: a host that cannot join its groups would silently miss ARP and ND.
@@ -60,9 +82,10 @@ HostIndex Hosts::add(const HostSpec& spec) {
   specs_.push_back(spec);
   received_.push_back(0);
   neighbours_.add(host);
+  const IpoibAddress address = take_address(host);
   subnet_.hosts.push_back(
-      {.gid = take_gid(host),
-       .lid = subnet_.take_lid({.qpn = subnet_.take_qpn(), .mtu = spec.port_mtu}, host),
+      {.gid = address.gid,
+       .lid = subnet_.take_lid({.qpn = address.qpn, .mtu = spec.port_mtu}, host),
        .pkey = spec.limited_member ? Pkey{spec.pkey.partition()} : spec.pkey.as_full_member(),
        .mtu = spec.port_mtu});
   update_station(host);

@@ -37,6 +37,7 @@ class Hosts : Pinned {
 
  private:
   Gid take_gid(HostIndex host);
+  IpoibAddress take_address(HostIndex host);
   void report(Trap trap, HostIndex host, Traps traps);
   void update_station(HostIndex host);
   void forget_peers(HostIndex host);
