@@ -1,6 +1,6 @@
 subdir('link')
 
-control_needs = [link_layer, config, policy, services, kernel]
+control_needs = [link_layer, config, policy, services, kernel, json]
 control = declare_dependency(
   link_with: static_library(
     'ipoib-control',
@@ -20,6 +20,8 @@ control = declare_dependency(
     'services/proxy_arp.cpp',
     'services/relay.cpp',
     'services/services.cpp',
+    'state/handover.cpp',
+    'state/saved_state.cpp',
     'xdp/kernel_neighbours.cpp',
     'xdp/shared_interface.cpp',
     'xdp/shared_link.cpp',

@@ -25,6 +25,7 @@ engine_test = executable(
   'connected_test.cpp',
   'dhcp_relay_test.cpp',
   'forwarding_test.cpp',
+  'handover_test.cpp',
   'inspect_test.cpp',
   'late_adapter_test.cpp',
   'multicast_test.cpp',

@@ -5,6 +5,7 @@
 
 #include "built_in.hpp"
 #include "control/engine.hpp"
+#include "control/state/handover.hpp"
 #include "manage/daemon/reports.hpp"
 #include "protocol/wire/checksum.hpp"
 #include "protocol/wire/ip.hpp"
@@ -93,7 +94,8 @@ std::string Site::configuration() const {
       options_.with_storage ? partition("storage", storage, false) : "", options_.more);
 }
 
-void Site::start_gateway() {
+void Site::start_gateway(const std::string& toml, std::string_view saved) {
+  std::optional<SavedState> state = saved.empty() ? std::nullopt : parse_state(saved);
   Context::Settings settings;
   settings.workers.inline_workers = options_.workers;
   settings.seed = options_.fabric.seed + ++serial_;
@@ -102,8 +104,18 @@ void Site::start_gateway() {
     settings.allowance = {.in_flight = 128, .held = 128, .reserve = 255, .cache = 0};
   }
   engine_ = std::make_unique<Engine>(*loop_, built_in_drivers(fabric), settings,
-                                     config::parse(configuration(), "site.toml"), now_);
+                                     config::parse(toml, "site.toml"), now_);
+  if (state) restore_state(*engine_, std::move(*state));
   ethernet.use_pool(pool());
+}
+
+std::string Site::hand_over() {
+  std::string state = save_state(*engine_);
+  prepare_handover(*engine_);
+  ethernet.use_pool(nullptr);
+  ethernet.discard_frames();
+  engine_.reset();
+  return state;
 }
 
 rte_mempool* Site::pool() const { return engine_->context().pools().general(0); }

@@ -56,7 +56,11 @@ class Site : Pinned {
   ~Site();
 
   std::string configuration() const;
-  void start_gateway();
+  void start_gateway() { start_gateway(configuration()); }
+  // With what hand_over() gave, if anything.
+  void start_gateway(const std::string& toml, std::string_view saved = {});
+  // Ends the gateway as a restart does, and returns its state.
+  std::string hand_over();
   void reload(const std::string& toml);
   // Adds whatever the gateway has leaked to `violations`.
   void stop_gateway();

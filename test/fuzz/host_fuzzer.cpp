@@ -1,8 +1,10 @@
-// What comes from this host: control requests, netlink, frames and the configuration file.
+// What comes from this host: control requests, netlink, frames, the file and saved state.
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "config/config.hpp"
+#include "control/state/saved_state.hpp"
 #include "device/buffers.hpp"
 #include "linux/messages.hpp"
 #include "manage/api/protocol.hpp"
@@ -65,6 +67,13 @@ void read_bare_frame(Bytes bytes) {
   read_host_frame(frame, /*in_mbufs=*/false);
 }
 
+// Whatever it accepts must survive the next restart too.
+void read_saved_state(std::string_view bytes) {
+  log::set_sink([](log::Level, std::string_view) {});
+  const std::optional<SavedState> state = parse_state(bytes);
+  if (state && !parse_state(encode_state(*state))) std::abort();
+}
+
 }  // namespace
 }  // namespace ipoib
 
@@ -74,7 +83,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
   if (size == 0) return -1;
   const Bytes bytes(data + 1, size - 1);
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  switch (data[0] % 5) {
+  switch (data[0] % 6) {
     case 0: api::parse_request(text); break;
     case 1: read_netlink(bytes); break;
     case 2:
@@ -82,6 +91,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
       if (bytes.size() > sizeof(VnetHeader)) read_bare_frame(bytes.subspan(sizeof(VnetHeader)));
       break;
     case 3: config::parse(text, "fuzzed.toml"); break;
+    case 5: read_saved_state(text); break;
     default: kernel::parse_igmp(text); kernel::parse_igmp6(text);
   }
   return 0;

@@ -65,10 +65,49 @@ void IpoibInterface::on_port_found(const HcaPort& awaited, HcaPort& found) {
 void IpoibInterface::move_to(HcaPort& port, Pkey pkey) {
   port_->remove_user(id());
   on_port_closing();
+  inherited_.reset();
   port_ = &port;
   pkey_ = pkey;
   tried_since_ = context().now();
   port_->add_user(id(), *this);
+}
+
+SavedLink IpoibInterface::save() const {
+  if (inherited_) return *inherited_;
+  SavedLink saved{port_->identity().port_guid, pkey_, has_automatic_pkey_};
+  if (!link_) return saved;
+  saved.groups = link_->multicast.groups().save();
+  saved.paths = link_->peers.paths().save();
+  return saved;
+}
+
+bool IpoibInterface::inherit(SavedLink saved) {
+  const auto port = std::ranges::find(ports_, saved.port,
+                                      [](const HcaPort* one) { return one->identity().port_guid; });
+  if (port == ports_.end()) return false;
+  if (saved.pkey != pkey_) {
+    const bool may_choose = has_automatic_pkey_ && saved.has_automatic_pkey &&
+                            saved.pkey == hca::partition_at_index_zero((*port)->status());
+    if (!may_choose || is_claimed(saved.pkey)) return false;
+    binding_changed_ = true;
+  }
+  if (*port != port_ || saved.pkey != pkey_) move_to(**port, saved.pkey);
+  inherited_ = std::move(saved);
+  return true;
+}
+
+// The SA forgets a port that is down or has left the partition. Whatever else may have changed, the
+// records are in the state that any port event leaves them in: in use, and being checked.
+void IpoibInterface::use_inherited() {
+  if (link_ && !resolver().is_inheriting()) link_->peers.paths().inherit({});
+  if (!inherited_ || port_->status().state == hca::LinkState::testing) return;
+  SavedLink saved = std::move(*inherited_);
+  inherited_.reset();
+  if (!link_ || !link_->membership) return;
+  link_->peers.paths().inherit(std::move(saved.paths));
+  link_->multicast.groups().inherit(saved.groups, context().now());
+  link_->multicast.scanner().want(all_multicast_, context().now());
+  link_->multicast.scanner().inherit(saved.groups, context().now());
 }
 
 void IpoibInterface::on_port_opened() {
@@ -204,6 +243,7 @@ void IpoibInterface::on_queue_closing(size_t worker) {
 
 void IpoibInterface::advance_link() {
   follow_partition();
+  use_inherited();
   if (link_) {
     link_->multicast.groups().advance(context().now());
     link_->multicast.scanner().want(all_multicast_, context().now());
@@ -222,14 +262,16 @@ void IpoibInterface::advance_link() {
   if (!carrier && ports_.size() > 1) consider_backup();
 }
 
+// An interface that names a partition has it, on the backup port too.
+bool IpoibInterface::is_claimed(Pkey pkey) const {
+  return std::ranges::any_of(ports_,
+                             [&](const HcaPort* port) { return port->claim_on(pkey) != nullptr; });
+}
+
 Pkey IpoibInterface::wanted_partition() {
   if (!has_automatic_pkey_) return configured_pkey_;
   const std::optional<Pkey> alternative = hca::partition_at_index_zero(port_->status());
-  // An interface that names that partition has it, on the backup port too.
-  const auto is_claimed = [&](const HcaPort* port) {
-    return alternative && port->claim_on(*alternative) != nullptr;
-  };
-  if (std::ranges::any_of(ports_, is_claimed)) return default_pkey;
+  if (alternative && is_claimed(*alternative)) return default_pkey;
   if (!link_ || port_->status().state != hca::LinkState::active) return pkey_;
   const auto& refusal = link_->multicast.groups().broadcast_refusal();
   return link_->partition_chooser.choose(

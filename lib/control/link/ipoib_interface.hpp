@@ -7,6 +7,7 @@
 #include "control/link/multicast.hpp"
 #include "control/link/partition_chooser.hpp"
 #include "control/link/peers.hpp"
+#include "control/link/saved_link.hpp"
 
 namespace ipoib {
 
@@ -58,6 +59,11 @@ class IpoibInterface final : public Interface, private HcaPort::User {
     return link_ ? link_->multicast.scanner().take_new_solicited() : std::vector<IpAddress>{};
   }
 
+  SavedLink save() const;
+  // Moves to that port and partition, and has its groups and paths without asking the SA. False,
+  // and nothing changes, if its settings do not allow that link.
+  bool inherit(SavedLink saved);
+
   std::string device() const override { return port_->name(); }
   IpAddress link_local() const override { return link_local_; }
   uint16_t link_mtu() const override { return mtu_; }
@@ -95,6 +101,8 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   void start_connected_mode();
   void take_link_local();
   void move_to(HcaPort& port, Pkey pkey);
+  bool is_claimed(Pkey pkey) const;
+  void use_inherited();
   Pkey wanted_partition();
   void follow_partition();
   void consider_backup();
@@ -121,6 +129,7 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   bool outlet_changed_ = false;
   RareLog move_log_;
   std::unique_ptr<Link> link_;
+  std::optional<SavedLink> inherited_;  // until the port has tested its queues
 };
 
 }  // namespace ipoib

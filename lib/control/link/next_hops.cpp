@@ -17,7 +17,8 @@ NextHops::Entry* NextHops::find_or_add(const IpAddress& address) {
   const std::optional<uint32_t> index = table_.insert(interface_, address);
   if (!index) return nullptr;
   if (peers_ != nullptr) peers_->add(address, interface_, *index);
-  return &entries_.emplace(address, Entry{*index}).first->second;
+  const Entry entry{.index = *index, .dead = inherited_dead_.erase(address) != 0};
+  return &entries_.emplace(address, entry).first->second;
 }
 
 void NextHops::publish(const IpAddress& address, NextHop hop) {
@@ -74,6 +75,24 @@ void NextHops::unpin(const IpAddress& address) {
 bool NextHops::is_pinned(const IpAddress& address) const {
   const auto found = entries_.find(address);
   return found != entries_.end() && found->second.pins > 0;
+}
+
+std::vector<IpAddress> NextHops::save() const {
+  std::vector<IpAddress> dead;
+  for (const auto& [address, entry] : entries_) {
+    if (entry.dead) dead.push_back(address);
+  }
+  return dead;
+}
+
+void NextHops::inherit(const std::vector<IpAddress>& dead) {
+  for (const IpAddress& address : dead) {
+    if (is_pinned(address)) {
+      fail(address, Drop::neighbour_unreachable);
+    } else {
+      inherited_dead_.insert(address);
+    }
+  }
 }
 
 void NextHops::erase_if_needless(Entries::iterator entry) {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <unordered_map>
+#include <vector>
 
 #include "control/link/held_packets.hpp"
 
@@ -39,6 +41,10 @@ class NextHops : Pinned {
   bool is_dead(const IpAddress& address) const { return entries_.at(address).dead; }
   // Whether any is_dead() has changed since the last call.
   bool take_liveness_changed() { return std::exchange(liveness_changed_, false); }
+  // The addresses that are dead.
+  std::vector<IpAddress> save() const;
+  // Each is dead until it is published, whether it is pinned now or later.
+  void inherit(const std::vector<IpAddress>& dead);
 
  private:
   struct Entry {
@@ -60,6 +66,7 @@ class NextHops : Pinned {
   LinkType link_;
   PeerIndex* peers_;
   Entries entries_;
+  std::set<IpAddress> inherited_dead_;  // until they have an entry
   bool liveness_changed_ = false;
 };
 

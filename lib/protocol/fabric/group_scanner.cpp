@@ -45,6 +45,13 @@ void GroupScanner::on_trap(Trap trap, const Gid& mgid, Instant now) {
   if (trap == Trap::group_deleted) remove(mgid, now);
 }
 
+void GroupScanner::inherit(const SavedGroups& saved, Instant now) {
+  for (const SavedGroups::Joined& joined : saved.joined) {
+    if (joined.listens) add(joined.record.mgid, now);
+  }
+  new_solicited_.clear();
+}
+
 void GroupScanner::add(const Gid& mgid, Instant now) {
   if (!is_wanted(mgid)) return;
   size_t& count = counts_.at(size_t(is_solicited_node(mgid)));

@@ -34,6 +34,8 @@ class GroupScanner : Pinned {
 
   void want(const AllMulticast& wanted, Instant now);
   void on_trap(Trap trap, const Gid& mgid, Instant now);
+  // After want(): takes up the groups that were heard before a restart, without a sweep.
+  void inherit(const SavedGroups& saved, Instant now);
   // After anything that may have cost us traps.
   void sweep_soon() { next_question_ = {}; }
   void advance(Instant now);

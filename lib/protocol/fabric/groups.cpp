@@ -152,6 +152,7 @@ void Groups::on_trap(Trap trap, const Gid& mgid, Instant now) {
 void Groups::advance(Instant now) {
   while (const auto mgid = due_.pop_due(now)) on_due(*mgid, now);
   while (const auto mgid = idle_checks_.pop_due(now)) check_idle(*mgid, now);
+  while (const auto old = inherited_listens_.pop_due(now)) unlisten(old->first, now, old->second);
   if (!broadcast_confirmed_) return;
   check_membership(now);
   if (sa_.state() != SaState::answering) return;
@@ -267,6 +268,22 @@ std::vector<std::pair<Gid, MadStatus>> Groups::refused() const {
     if (group.refusals > 0) rows.emplace_back(mgid, group.refusal);
   }
   return rows;
+}
+
+SavedGroups Groups::save() const {
+  SavedGroups saved{.created = {created_.begin(), created_.end()}};
+  for (const auto& [mgid, group] : groups_) {
+    if (!group.record) continue;
+    std::optional<Membership> listens;
+    if (group.receives) listens = group.listeners > 0 ? Membership::full : Membership::non_member;
+    saved.joined.push_back({*group.record, group.own_bits, listens, group.sends});
+  }
+  return saved;
+}
+
+void Groups::inherit(const SavedGroups& saved, Instant now) {
+  created_.insert(saved.created.begin(), saved.created.end());
+  for (const SavedGroups::Joined& joined : saved.joined) adopt(joined, now);
 }
 
 std::vector<GroupInfo> Groups::list() const {

@@ -34,6 +34,19 @@ struct GroupInfo {
   std::string last_failure;  // empty once joined
 };
 
+// What outlives a restart.
+struct SavedGroups {
+  struct Joined {
+    McMemberRecord record;
+    uint8_t own_bits = 0;  // of JoinState, to delete on leaving
+    std::optional<Membership> listens;
+    std::optional<Purpose> sends;
+  };
+
+  std::vector<Joined> joined;
+  std::vector<Gid> created;  // to send
+};
+
 // The multicast groups of one interface, keyed by MGID.
 //
 // The SA keeps one JoinState for each port and group, and a kernel IPoIB interface may share ours.
@@ -103,6 +116,11 @@ class Groups : Pinned {
   void on_trap(Trap trap, const Gid& mgid, Instant now);
   void advance(Instant now);
 
+  SavedGroups save() const;
+  // After start(). The records are used at once, and rejoined as after refresh(). Whoever listened
+  // has `idle_interval` to call listen() again, before the group is left.
+  void inherit(const SavedGroups& saved, Instant now);
+
   const Gid& broadcast_mgid() const { return broadcast_; }
   // Valid until the next call that is not const.
   const McMemberRecord* find(const Gid& mgid) const;
@@ -171,6 +189,7 @@ class Groups : Pinned {
   void on_due(const Gid& mgid, Instant now);
   void on_answer(const Gid& mgid, uint8_t state, const SaMessage& answer, Instant now);
   void on_joined(const Gid& mgid, Group& group, const McMemberRecord& record, Instant now);
+  void adopt(const SavedGroups::Joined& saved, Instant now);
   void on_broadcast_refused(Group& group, MadStatus status, Instant now);
   void on_broadcast_looked_up(const SaMessage& answer, Instant now);
   void report_broadcast_refusal(const Refusal& refusal, Instant now);
@@ -192,6 +211,7 @@ class Groups : Pinned {
   std::set<Gid> created_;
   Agenda<Gid> due_;
   Agenda<Gid> idle_checks_;
+  Agenda<std::pair<Gid, Membership>> inherited_listens_;
   TokenBucket data_joins_{joins_per_second, joins_per_second};
   TokenBucket solicitation_joins_{joins_per_second, joins_per_second};
 

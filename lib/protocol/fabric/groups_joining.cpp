@@ -170,6 +170,27 @@ void Groups::on_joined(const Gid& mgid, Group& group, const McMemberRecord& reco
   if (changed) listener_.group_joined(mgid, record, receives, now);
 }
 
+void Groups::adopt(const SavedGroups::Joined& saved, Instant now) {
+  const Gid& mgid = saved.record.mgid;
+  if (!running_ || !is_usable(saved.record) || !(saved.listens || saved.sends)) return;
+  if (find(mgid) != nullptr) return;
+  Group& group = groups_[mgid];
+  if (saved.listens) {
+    ++(saved.listens == Membership::full ? group.listeners : group.routers);
+    inherited_listens_.set({mgid, *saved.listens}, now + idle_interval);
+  } else {
+    group.sends = saved.sends;
+    idle_checks_.set(mgid, now + idle_interval);
+  }
+  group.record = saved.record;
+  group.receives = group.listeners + group.routers > 0;
+  group.own_bits |= saved.own_bits & ours_alone;
+  group.was_member = true;
+  group.sender_waits = false;
+  if (!group.request.pending()) join(mgid, group, now);
+  listener_.group_joined(mgid, saved.record, group.receives, now);
+}
+
 bool Groups::is_worth_saying(Group& group, bool is_new_cause, Instant now) {
   if (is_new_cause) group.refused_since = now;
   if (!is_new_cause && now < group.next_summary) return false;

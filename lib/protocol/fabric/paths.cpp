@@ -1,5 +1,8 @@
 #include "protocol/fabric/paths.hpp"
 
+#include <algorithm>
+#include <iterator>
+
 namespace ipoib::fabric {
 namespace {
 
@@ -32,11 +35,34 @@ Paths::Paths(SaClient& sa, Pkey pkey, Listener& listener, uint64_t seed)
 bool Paths::acquire(const Gid& gid, Instant now) {
   if (paths_.size() >= capacity && !paths_.contains(gid)) return false;
   Path& path = paths_[gid];
-  if (path.users++ == 0) {
+  if (path.users++ > 0) return true;
+  if (const PathRecord* record = find_inherited(gid)) {
+    path.record = *record;
+    next_inherited_check_ = std::max(next_inherited_check_ + refresh_spacing, now);
+    due_.set(gid, next_inherited_check_);
+  } else {
     path.urgent = true;
     ask(gid, path, now);
   }
   return true;
+}
+
+const PathRecord* Paths::find_inherited(const Gid& gid) const {
+  const auto found = std::ranges::lower_bound(inherited_, gid, {}, &PathRecord::dgid);
+  return found != inherited_.end() && found->dgid == gid && is_usable(*found) ? &*found : nullptr;
+}
+
+std::vector<PathRecord> Paths::save() const {
+  std::vector<PathRecord> own;
+  own.reserve(paths_.size());
+  for (const auto& [gid, path] : paths_) {
+    if (path.record) own.push_back(*path.record);
+  }
+  if (inherited_.empty()) return own;
+  std::vector<PathRecord> all;
+  std::ranges::set_union(own, inherited_, std::back_inserter(all), {}, &PathRecord::dgid,
+                         &PathRecord::dgid);
+  return all;
 }
 
 void Paths::release(const Gid& gid) {

@@ -65,6 +65,12 @@ class Paths : Pinned {
   void suspect(const Gid& gid, Instant now);
   void advance(Instant now);
 
+  // In order of destination.
+  std::vector<PathRecord> save() const;
+  // Takes what save() gave, in place of any earlier. acquire() then has such a path at once, and
+  // checks it as refresh_all() would.
+  void inherit(std::vector<PathRecord> records) { inherited_ = std::move(records); }
+
   size_t size() const { return paths_.size(); }
   std::vector<PathInfo> list() const;
   // Only those that have no record, which is far quicker.
@@ -85,6 +91,7 @@ class Paths : Pinned {
 
   PathState state_of(const Gid& gid, const Path& path) const;
   PathInfo info_of(const Gid& gid, const Path& path) const;
+  const PathRecord* find_inherited(const Gid& gid) const;
   void ask(const Gid& gid, Path& path, Instant now);
   void ask_soon(const Gid& gid, Path& path, Instant now);
   void on_answer(const Gid& gid, const SaMessage& answer, Instant now);
@@ -97,6 +104,8 @@ class Paths : Pinned {
   uint8_t traffic_class_ = 0;
   std::map<Gid, Path> paths_;
   Agenda<Gid> due_;
+  std::vector<PathRecord> inherited_;
+  Instant next_inherited_check_;
 };
 
 }  // namespace ipoib::fabric

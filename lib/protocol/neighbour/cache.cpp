@@ -17,6 +17,10 @@ constexpr Duration idle_lifetime = 5min;
 // Idle entries are checked for use every second, or at 10,000 a second if that is slower.
 constexpr Duration shortest_rest = 1s;
 constexpr Duration rest_per_entry = 100us;
+constexpr size_t adoptions_per_advance = 2048;
+// Our own addresses, from which probes are sent, may arrive a little after the neighbours.
+constexpr Duration first_owed_probe = 100ms;
+constexpr Duration owed_probe_spacing = 500us;
 
 }  // namespace
 
@@ -26,6 +30,8 @@ std::string_view to_string(State state) {
 }
 
 Resolution Cache::resolve(const IpAddress& ip, Instant now) {
+  const auto saved = std::ranges::lower_bound(inherited_, ip, {}, &SavedNeighbour::ip);
+  if (saved != inherited_.end() && saved->ip == ip) adopt(*saved, now);
   if (const auto found = entries_.find(ip); found != entries_.end()) {
     Entry& entry = found->second;
     entry.needed = now;
@@ -84,6 +90,26 @@ Cache::Entry& Cache::create(const IpAddress& ip, Instant now) {
   return entries_[ip] = {.heard = now, .needed = now, .timer = timers_.emplace(now, ip)};
 }
 
+// Probing an active peer also gives our new link address to one that ignores gratuitous ARP.
+void Cache::adopt(const SavedNeighbour& saved, Instant now) {
+  if (entries_.size() >= settings_.most_entries || entries_.contains(saved.ip) ||
+      !own_.can_be_neighbour(saved.ip)) {
+    return;
+  }
+  Entry& entry = create(saved.ip, now);
+  entry.heard = now - saved.since_heard;
+  entry.needed = now - saved.since_needed;
+  entry.owes_probe = saved.since_needed < active_time;
+  set_link(entry, saved.link);
+  if (entry.owes_probe) {
+    next_owed_probe_ = std::max(next_owed_probe_ + owed_probe_spacing, now + first_owed_probe);
+    enter(entry, State::stale, next_owed_probe_);
+  } else {
+    rest(entry, now);
+  }
+  listener_.resolved(saved.ip, saved.link);
+}
+
 void Cache::erase(const IpAddress& ip) {
   Entry& entry = entries_.at(ip);
   const bool was_known = entry.link.has_value();
@@ -112,6 +138,11 @@ void Cache::enter(Entry& entry, State state, Instant until) {
 }
 
 void Cache::advance(Instant now) {
+  for (size_t i = 0; i < adoptions_per_advance && is_inheriting() && sender_.is_ready(); ++i) {
+    adopt(inherited_.back(), now);
+    inherited_.pop_back();
+    if (inherited_.empty()) inherited_.shrink_to_fit();
+  }
   while (!timers_.empty() && timers_.begin()->first <= now) {
     const IpAddress ip = timers_.begin()->second;
     on_timer(ip, entries_.at(ip), now);
@@ -141,8 +172,9 @@ void Cache::try_resolving(const IpAddress& ip, Entry& entry, Instant now) {
 }
 
 void Cache::check_use(const IpAddress& ip, Entry& entry, Instant now) {
-  if (listener_.was_used(ip)) {
-    entry.needed = now;
+  const bool was_used = listener_.was_used(ip);
+  if (was_used) entry.needed = now;
+  if (std::exchange(entry.owes_probe, false) || was_used) {
     enter(entry, State::delay, probes_.book(now));
   } else if (now - entry.needed >= idle_lifetime) {
     erase(ip);
@@ -213,6 +245,17 @@ std::vector<std::pair<IpAddress, LinkAddress>> Cache::active_ipv4(Instant since,
     if (entry.needed >= since && entry.link && ip.is_v4()) active.emplace_back(ip, *entry.link);
   }
   return active;
+}
+
+std::vector<SavedNeighbour> Cache::save(Instant now) const {
+  std::vector<SavedNeighbour> saved = inherited_;
+  std::erase_if(saved, [this](const SavedNeighbour& one) { return entries_.contains(one.ip); });
+  saved.reserve(saved.size() + entries_.size());
+  for (const auto& [ip, entry] : entries_) {
+    if (entry.link) saved.push_back({ip, *entry.link, now - entry.heard, now - entry.needed});
+  }
+  std::ranges::sort(saved, {}, &SavedNeighbour::ip);
+  return saved;
 }
 
 std::vector<Neighbour> Cache::list(Instant now) const {

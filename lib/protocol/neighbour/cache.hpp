@@ -40,6 +40,13 @@ class Cache {
   void keep_silent_neighbours(bool keep) { keeps_silent_ = keep; }
   void advance(Instant now);
 
+  // In order of address.
+  std::vector<SavedNeighbour> save(Instant now) const;
+  // Takes what save() gave. While the link is up, each advance() enters a batch of them, and
+  // resolve() enters one that is needed sooner.
+  void inherit(std::vector<SavedNeighbour> saved) { inherited_ = std::move(saved); }
+  bool is_inheriting() const { return !inherited_.empty(); }
+
   std::optional<LinkAddress> find(const IpAddress& ip) const;
   // In no particular order.
   std::vector<Neighbour> list(Instant now) const;
@@ -54,12 +61,14 @@ class Cache {
     std::optional<LinkAddress> link;
     State state = State::incomplete;
     uint8_t tries = 0;
+    bool owes_probe = false;  // even if it is not used
     Instant heard;
     Instant needed;
     Timers::iterator timer;  // every entry has exactly one
   };
 
   Entry& create(const IpAddress& ip, Instant now);
+  void adopt(const SavedNeighbour& saved, Instant now);
   void erase(const IpAddress& ip);
   bool may_learn(const IpAddress& ip) const;
   void set_link(Entry& entry, const std::optional<LinkAddress>& link);
@@ -82,6 +91,8 @@ class Cache {
 
   std::unordered_map<IpAddress, Entry, BytewiseHash> entries_;
   Timers timers_;
+  std::vector<SavedNeighbour> inherited_;
+  Instant next_owed_probe_;
   size_t unresolved_ = 0;
   bool keeps_silent_ = false;
   Admission admission_;

@@ -7,8 +7,6 @@ namespace {
 constexpr Duration round_interval = 800ms;
 // As many as the rate limit lets through in one round. Any more are moved back by our probes.
 constexpr size_t most_locked_peers = 4096;
-// A Linux host that only sends to us probes us at least this often.
-constexpr Duration active_time = 60s;
 
 }  // namespace
 

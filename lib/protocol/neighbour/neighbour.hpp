@@ -25,6 +25,9 @@ enum class Resolution : uint8_t {
   full,     // too many entries, or too many unanswered requests of late
 };
 
+// A Linux host that only sends to us probes us at least this often.
+inline constexpr Duration active_time = 60s;
+
 // RFC 4861 section 7.3.2. In `delay`, a neighbour in use waits for the probe rate limit.
 enum class State : uint8_t { incomplete, reachable, stale, delay, probe, failed };
 
@@ -36,6 +39,14 @@ struct Neighbour {
   State state = State::incomplete;
   size_t worker = 0;
   Duration age{};  // since it was last heard, or else first asked for
+};
+
+// What outlives a restart.
+struct SavedNeighbour {
+  IpAddress ip;
+  LinkAddress link;
+  Duration since_heard{};
+  Duration since_needed{};
 };
 
 }  // namespace ipoib::neighbour

@@ -50,6 +50,11 @@ class Resolver : Pinned {
   Resolution resolve(const IpAddress& ip, Instant now) { return cache_.resolve(ip, now); }
   void advance(Instant now);
 
+  // For a restart: see Cache.
+  std::vector<SavedNeighbour> save(Instant now) const { return cache_.save(now); }
+  void inherit(std::vector<SavedNeighbour> saved) { cache_.inherit(std::move(saved)); }
+  bool is_inheriting() const { return cache_.is_inheriting(); }
+
   // For proxy ARP and ND: our messages carry a ProxyMark, and other proxies' answers are ignored.
   void set_proxying(bool is_proxying);
   // Solicits the address, even if it is known. False if no answer can be expected.
