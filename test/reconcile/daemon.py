@@ -71,6 +71,11 @@ class Daemon:
         if status != 0:
             raise PropertyError(f"SIGTERM ended the daemon with status {status}")
 
+    def reload(self) -> None:
+        problems = self.call("reload").get("problems")
+        if problems:
+            raise PropertyError(f"the reload had problems: {problems}")
+
     def restart(self) -> None:
         command = [_program("ctl/dpdk-ipoib-ctl"), "--socket", self._socket, "restart"]
         done = subprocess.run(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
-from model import DEFAULT_VRF, WIRES, File, Interface
+from model import DEFAULT_VRF, File, Interface
 from state import Linux, address_fact
 
 
@@ -12,6 +12,7 @@ from state import Linux, address_fact
 class Disturbance:
     commands: tuple[str, ...]  # for `ip`
     interfaces: tuple[str, ...] = ()  # these may lose traffic, and what others added to them
+    versions: tuple[int, ...] = (4, 6)  # of what others added, and may lose
     prefix: str | None = None  # this may lose traffic
     deleted: tuple[str, ...] = ()  # these get a new index
     unplugged: str | None = None  # a wire to make again
@@ -68,19 +69,17 @@ def _set_down(scene: Scene) -> Disturbance:
     return Disturbance((f"link set {name} down",), (name,), absent=f"Linux: {name} is UP")
 
 
-def _lower_mtu(scene: Scene) -> Disturbance:
+def _change_mtu(scene: Scene) -> Disturbance:
     name = scene.interface.name
     command = f"link set {name} mtu {scene.random.choice((1100, 1290))}"
-    if not scene.interface.has_ipv6 or scene.interface.mtu == 1280:
-        command = f"link set {name} mtu 1100"
     absent = f"Linux: {name} has mtu={scene.linux.links[name]['mtu']}"
-    return Disturbance((command,), (name,), absent=absent, is_reported=False)
+    return Disturbance((command,), (name,), versions=(6,), absent=absent, is_reported=False)
 
 
 def _dip_mtu(scene: Scene) -> Disturbance:
     name = scene.interface.name
     mtus = (1100, scene.linux.links[name]["mtu"])
-    return Disturbance(tuple(f"link set {name} mtu {mtu}" for mtu in mtus), (name,))
+    return Disturbance(tuple(f"link set {name} mtu {mtu}" for mtu in mtus), (name,), versions=(6,))
 
 
 def _delete_interface(scene: Scene) -> Disturbance:
@@ -96,8 +95,11 @@ def _delete_vrf(scene: Scene) -> Disturbance | None:
     return Disturbance((f"link delete {vrf}",), members, deleted=(vrf,))
 
 
-def _delete_wire(scene: Scene) -> Disturbance:
-    wire = scene.random.choice(WIRES)
+def _delete_wire(scene: Scene) -> Disturbance | None:
+    wires = [i.link[0] for i in scene.file.interfaces if i.is_ethernet]
+    if not wires:
+        return None
+    wire = scene.random.choice(wires)
     return Disturbance((f"link delete {wire}",), deleted=(wire,), unplugged=wire)
 
 
@@ -106,7 +108,7 @@ DISTURBANCES: dict[str, Callable[[Scene], Disturbance | None]] = {
     "flush-addresses": _flush_addresses,
     "delete-route": _delete_route,
     "set-down": _set_down,
-    "lower-mtu": _lower_mtu,
+    "change-mtu": _change_mtu,
     "dip-mtu": _dip_mtu,
     "delete-interface": _delete_interface,
     "delete-vrf": _delete_vrf,

@@ -19,6 +19,15 @@ class Foreign:
     subnet: Address | None = None  # the file's, which it needs
 
     @property
+    def version(self) -> int:
+        return version_of(self.key)
+
+    @property
+    def is_risky_to_remove(self) -> bool:
+        """An IPv4 address may take the file's addresses and routes with it."""
+        return self.kind == "address" and self.version == 4
+
+    @property
     def addition(self) -> str:
         return f"{self.kind} add {self.arguments}"
 
@@ -31,7 +40,7 @@ class Foreign:
         if self.interface is None:
             return True
         return self.interface in kept and any(
-            (i.has_ipv6 or version_of(self.key) == 4) and self.subnet in (None, *i.subnets)
+            (i.has_ipv6 or self.version == 4) and self.subnet in (None, *i.subnets)
             for i in file.interfaces
             if i.name == self.interface
         )

@@ -12,7 +12,8 @@ from namespace import Namespace
 from packets import neighbour_answer
 
 MAC = bytes.fromhex("020000000f02")
-ETH_P_ALL, SOL_PACKET, PACKET_AUXDATA, TP_STATUS_VLAN_VALID = 3, 263, 8, 0x10
+ETH_P_ALL, TP_STATUS_VLAN_VALID = 3, 0x10
+SOL_PACKET, PACKET_STATISTICS, PACKET_AUXDATA = 263, 6, 8
 AUXDATA = struct.Struct("IIIHHHH")
 
 
@@ -32,6 +33,11 @@ class Peers:
         gateway = bytes.fromhex(GATEWAY_MACS[wire].replace(":", ""))
         with contextlib.suppress(OSError):  # the wire is down or gone
             self._socket.sendto(gateway + MAC + tag + packet, (wire, 0))
+
+    def take_missed(self) -> int:
+        """How many frames our own socket had no room for, since the last call."""
+        _, missed = struct.unpack("II", self._socket.getsockopt(SOL_PACKET, PACKET_STATISTICS, 8))
+        return int(missed)
 
     def _serve(self) -> None:
         while True:

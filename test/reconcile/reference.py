@@ -32,7 +32,7 @@ def _facts(gateway: Gateway, file: File, foreign: list[Foreign]) -> set[str]:
 
 class Reference:
     def __init__(self, folder: Path, file: File) -> None:
-        self.file = file
+        self._file = file
         self.gateway = Gateway(folder)
         self._foreign: list[Foreign] = []
         self.gateway.daemon.file.write_text(file.toml())
@@ -40,9 +40,13 @@ class Reference:
 
     def _fresh_facts(self) -> set[str]:
         try:
-            return _facts(self.gateway, self.file, self._foreign)
+            return _facts(self.gateway, self._file, self._foreign)
         except NotYetError as error:
             raise NotYetError(f"even after a fresh start, {error}") from error
+
+    def can_show(self, file: File, foreign: list[Foreign]) -> bool:
+        gone = (thing for thing in self._foreign if thing not in foreign)
+        return file == self._file and not any(thing.is_risky_to_remove for thing in gone)
 
     def compare(self, subject: Gateway, foreign: list[Foreign]) -> None:
         """Waits until the subject is in this state."""
@@ -55,7 +59,7 @@ class Reference:
 
         def check() -> None:
             wanted = self._fresh_facts()
-            expect_same(_facts(subject, self.file, foreign), wanted, "that of a fresh start")
+            expect_same(_facts(subject, self._file, foreign), wanted, "that of a fresh start")
 
         self.gateway.daemon.wait_until_it_answers()
         eventually(check)

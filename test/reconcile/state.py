@@ -32,6 +32,9 @@ class Linux:
     def indexes(self) -> dict[str, int]:
         return {name: link["ifindex"] for name, link in self.links.items()}
 
+    def addresses(self) -> set[str]:
+        return {address["local"] for link in self.links.values() for address in link["addr_info"]}
+
     def facts(self) -> set[str]:
         facts = {f"Linux: {name} has a clsact qdisc" for name in self._taken_over}
         # Linux adds the l3mdev rule with its first VRF, and never removes it.

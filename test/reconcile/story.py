@@ -39,6 +39,7 @@ class Story:
         self._editor = Editor(self._random, options.without, options.has_host_vrfs)
         self._file = self._editor.first_file()
         self._file_count = 0
+        self._fresh_count = 0
         self._gateway = Gateway(folder / "subject")
         self._daemon = self._gateway.daemon
         self._ip = self._gateway.namespace.ip
@@ -109,9 +110,25 @@ class Story:
         self._forfeited += filter(is_lost, self._foreign)
         self._foreign = [thing for thing in self._foreign if thing not in self._forfeited]
 
-    def _check(self) -> None:
+    def _renew_reference(self) -> None:
+        if not self._reference.can_show(self._file, self._foreign):
+            self._reference.gateway.close()
+            self._fresh_count += 1
+            self._reference = Reference(self._folder / f"fresh{self._fresh_count}", self._file)
+
+    def _remove_forfeited(self) -> None:
+        """Whether these are still there is the daemon's choice, so the comparison is without."""
+        risky = [thing.key for thing in self._forfeited if thing.is_risky_to_remove]
+        needs_reload = risky and Linux(self._gateway.namespace).addresses().intersection(risky)
         self._ip(*(thing.removal for thing in self._forfeited), may_fail=True)
         self._forfeited = []
+        if needs_reload:
+            self.lines.append(f"delete {', '.join(risky)}, and reload")
+            self._daemon.reload()
+
+    def _check(self) -> None:
+        self._renew_reference()
+        self._remove_forfeited()
         self._reference.compare(self._gateway, self._foreign)
         self._traffic.check(self._flows(self._file))
         self._indexes = self._check_indexes()
@@ -142,8 +159,8 @@ class Story:
             return
         known = findings(self._daemon)
         self._run_ip(*disturbance.commands)
-        harmed = disturbance.interfaces
-        self._forfeit(lambda thing: thing.interface in harmed)
+        harmed, versions = disturbance.interfaces, disturbance.versions
+        self._forfeit(lambda thing: thing.interface in harmed and thing.version in versions)
         for name in disturbance.deleted:
             del self._indexes[name]
         if disturbance.unplugged:
@@ -178,7 +195,7 @@ class Story:
 
         def offer() -> None:
             try:
-                self._daemon.restart() if command == "restart" else self._daemon.call("reload")
+                self._daemon.restart() if command == "restart" else self._daemon.reload()
             except RefusedError as error:
                 self.lines.append(f"  {error}")
             else:
@@ -204,12 +221,9 @@ class Story:
         self._file = file
         self._traffic.expect_file(file)
         self._write(f"{transition} ({edits}):", file.toml())
-        if file != self._reference.file:
-            self._reference.gateway.close()
-            self._reference = Reference(self._folder / f"fresh{self._file_count - 1}", file)
-
+        self._renew_reference()
         if transition == "reload":
-            self._traffic.during(lambda: self._daemon.call("reload"), lossless, strays)
+            self._traffic.during(self._daemon.reload, lossless, strays)
         else:
             if transition == "kill":
                 self._daemon.kill()
@@ -219,7 +233,7 @@ class Story:
             self._daemon.wait_until_it_answers()
             if self._drift:
                 self.lines.append("reload")
-                self._daemon.call("reload")
+                self._daemon.reload()
         self._drift = None
         self._check()
 

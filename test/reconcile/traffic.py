@@ -26,7 +26,6 @@ class Sent:
     flow: Flow
     link: Link
     first_file: int  # the oldest that may have been in force
-    must_be_dropped: bool
 
 
 class Traffic:
@@ -47,13 +46,15 @@ class Traffic:
     def check(self, flows: Flows) -> None:
         """The latest file is in force: its flows come to pass, and nothing else does."""
         self._first_file = len(self._files) - 1
-        for flow in flows.dropped:
-            self._send(flow, flow.link, must_be_dropped=True)
+        forbidden = {self._send(flow, flow.link): flow for flow in flows.dropped}
         self._send_strays(sorted(flows.passing), 4 * STRAYS)
         waiting = sorted(flows.passing)
         while waiting:
             self._come_to_pass(waiting[:ROUND])
             del waiting[:ROUND]
+        for number, flow in forbidden.items():
+            if number in self._arrived:
+                raise PropertyError(f"a rule did not drop {flow}")
         self.check_faults()
 
     def check_faults(self) -> None:
@@ -63,6 +64,7 @@ class Traffic:
     def during(self, action: Callable[[], object], lossless: set[Flow], strays: set[Flow]) -> None:
         """Sends throughout the action, and for a round after it."""
         steady, astray = sorted(lossless), sorted(strays)
+        self._peers.take_missed()
         with ThreadPoolExecutor(1) as thread:
             outcome = thread.submit(action)
             is_last = False
@@ -71,7 +73,7 @@ class Traffic:
                 self._send_strays(astray, STRAYS)
                 flows = self._random.sample(steady, min(ROUND, len(steady)))
                 lost = self._round(flows, expect.patience)
-                if lost:
+                if lost and not self._peers.take_missed():
                     outcome.result()
                     raise PropertyError(f"a packet was lost on what did not change: {lost[0]}")
                 time.sleep(0.001)
@@ -99,9 +101,9 @@ class Traffic:
         for _ in range(count if flows and links else 0):
             self._send(self._random.choice(flows), self._random.choice(links))
 
-    def _send(self, flow: Flow, link: Link, must_be_dropped: bool = False) -> int:
+    def _send(self, flow: Flow, link: Link) -> int:
         number = len(self._sent)
-        self._sent.append(Sent(flow, link, self._first_file, must_be_dropped))
+        self._sent.append(Sent(flow, link, self._first_file))
         self._peers.send(link, ping(flow.source, flow.destination, MARK + number.to_bytes(4)))
         return number
 
@@ -123,8 +125,6 @@ class Traffic:
             )
         if not is_echo(packet):
             return
-        if sent.must_be_dropped and sent.first_file == len(self._files) - 1:
-            self._faults.append(f"a rule did not drop {sent.flow}")
         with self._news:
             self._arrived.add(number)
             self._news.notify()
