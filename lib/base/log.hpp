@@ -12,8 +12,16 @@ namespace ipoib::log {
 enum class Level : uint8_t { info, warning, error };
 using Sink = std::function<void(Level, std::string_view)>;
 
-// Returns the previous sink. The first one writes to standard error.
+// Returns the previous sink. The first one writes to standard error, and never waits for a reader:
+// it keeps the newest lines for one that has stopped, and then says how many it dropped.
 Sink set_sink(Sink sink);
+
+// Waits until standard error has all the lines, but for a second at most. exit() does so by itself.
+void flush();
+
+// Keeps what libraries print to `stderr` from waiting for a reader, too. For a program's main(),
+// before it has threads.
+void spool_stderr();
 
 // Escapes control characters, so that a name from a file or the wire cannot forge a line.
 void write(Level level, std::string_view text);

@@ -6,6 +6,7 @@ base = declare_dependency(
     'event_loop.cpp',
     'fmt_instance.cpp',
     'log.cpp',
+    'spool.cpp',
     'system_files.cpp',
     dependencies: base_needs,
   ),

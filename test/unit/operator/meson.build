@@ -8,6 +8,7 @@ test(
     'metrics_test.cpp',
     'monitor_test.cpp',
     'rates_test.cpp',
+    'stalled_log_test.cpp',
     'watchdog_test.cpp',
     dependencies: [eal_main, site, commands],
     override_options: test_options,
