@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <microhttpd.h>
+#include <poll.h>
 #include <rte_lcore.h>
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <array>
 
 namespace ipoib::monitoring {
 
@@ -54,17 +56,20 @@ HttpServer::HttpServer(Listener listener) : listener_(std::move(listener)) {
 }
 
 HttpServer::~HttpServer() {
-  stopping_.store(true);
+  stopping_.ring();
   sampler_.close();
-  shutdown(listener_.socket.get(), SHUT_RDWR);  // which wakes the thread
   pthread_join(thread_, nullptr);
 }
 
 void HttpServer::run() {
   constexpr int lowest_priority = 19;
-  constexpr int longest_wait_ms = 1000;
   setpriority(PRIO_PROCESS, gettid(), lowest_priority);
-  while (!stopping_.load() && MHD_run_wait(daemon_.get(), longest_wait_ms) == MHD_YES) {
+  const int clients = MHD_get_daemon_info(daemon_.get(), MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+  std::array<pollfd, 2> awaited{{{stopping_.fd(), POLLIN}, {clients, POLLIN}}};
+  while (awaited[0].revents == 0 && MHD_run(daemon_.get()) == MHD_YES) {
+    MHD_UNSIGNED_LONG_LONG milliseconds = 0;
+    const bool has_timeout = MHD_get_timeout(daemon_.get(), &milliseconds) == MHD_YES;
+    poll(awaited.data(), awaited.size(), has_timeout ? int(milliseconds) : -1);
   }
 }
 

@@ -2,9 +2,9 @@
 
 #include <pthread.h>
 
-#include <atomic>
 #include <list>
 
+#include "base/event_loop.hpp"
 #include "manage/metrics/listener.hpp"
 #include "manage/metrics/sampler.hpp"
 
@@ -49,7 +49,7 @@ class HttpServer : Pinned {
   Response page_;                       // shared by all who ask while its snapshot lasts
   uint64_t page_serial_ = 0;
   std::unique_ptr<MHD_Daemon, Free> daemon_;
-  std::atomic<bool> stopping_{false};
+  Doorbell stopping_;
   pthread_t thread_{};
 };
 

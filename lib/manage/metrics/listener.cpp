@@ -60,4 +60,17 @@ Listener listen_on(const Endpoint& endpoint, bool may_be_absent, const Listener*
   return listener;
 }
 
+std::optional<Listener> adopt_listener(FileDescriptor socket) {
+  sockaddr_storage name{};
+  socklen_t size = sizeof name;
+  if (getsockname(socket.get(), reinterpret_cast<sockaddr*>(&name), &size) != 0) return {};
+  if (name.ss_family == AF_INET) {
+    const auto ipv4 = load<sockaddr_in>(&name);
+    return Listener{{IpAddress::v4(ntohl(ipv4.sin_addr.s_addr)), ntohs(ipv4.sin_port)},
+                    std::move(socket)};
+  }
+  const auto ipv6 = load<sockaddr_in6>(&name);
+  return Listener{{load<IpAddress>(&ipv6.sin6_addr), ntohs(ipv6.sin6_port)}, std::move(socket)};
+}
+
 }  // namespace ipoib::monitoring

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "base/error.hpp"
@@ -31,5 +32,8 @@ struct Listener {
 // Throws PortTaken or another Error. With `may_be_absent`, the host need not have the address yet.
 // `predecessor`, which may be null, is about to close and so is not in the way.
 Listener listen_on(const Endpoint& endpoint, bool may_be_absent, const Listener* predecessor);
+
+// Of a socket that another process has left listening. Nothing if it is none.
+std::optional<Listener> adopt_listener(FileDescriptor socket);
 
 }  // namespace ipoib::monitoring

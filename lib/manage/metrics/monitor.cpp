@@ -1,5 +1,7 @@
 #include "manage/metrics/monitor.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
 #include "base/log.hpp"
@@ -20,9 +22,19 @@ bool may_come_later(const config::Config& config) {
 
 }  // namespace
 
-Monitor::Monitor(const config::Config& config, std::optional<uint16_t> default_port)
+Monitor::Monitor(const config::Config& config, std::optional<uint16_t> default_port,
+                 FileDescriptor inherited)
     : default_port_(default_port) {
+  if (std::optional<Listener> listener = adopt_listener(std::move(inherited))) {
+    server_ = std::make_unique<HttpServer>(std::move(*listener));
+    has_news_ = true;
+  }
   reload(config, [] {});
+}
+
+FileDescriptor Monitor::copy_listener() const {
+  if (!server_) return {};
+  return FileDescriptor(fcntl(server_->listener().socket.get(), F_DUPFD_CLOEXEC, 0));
 }
 
 std::optional<Endpoint> Monitor::endpoint_for(const config::Metrics& settings) const {

@@ -15,8 +15,13 @@ class Monitor : Pinned {
  public:
   static constexpr uint16_t standard_port = 9917;
 
-  // With no default port, it listens only if the configuration names one. Throws Error.
-  Monitor(const config::Config& config, std::optional<uint16_t> default_port);
+  // With no default port, it listens only if the configuration names one. `inherited` is from a
+  // predecessor's copy_listener(), and is used if it has the wanted address. Throws Error.
+  Monitor(const config::Config& config, std::optional<uint16_t> default_port,
+          FileDescriptor inherited = {});
+
+  // Empty if it does not listen.
+  FileDescriptor copy_listener() const;
 
   // Moves to the configuration's address, provided that it can and that `rest` does not throw.
   // `rest` is what else the reload does, and is not called if the address is refused.

@@ -88,6 +88,19 @@ TEST_F(MetricsPort, AnswersAScrapeAndRefusesTheRest) {
   EXPECT_TRUE(serves(port));
 }
 
+TEST_F(MetricsPort, ASuccessorTakesOverTheListenerAndThoseWhoWait) {
+  FileDescriptor listener = monitor->copy_listener();
+  monitor.reset();
+  const WebClient waiting(port, "GET / HTTP/1.0\r\n\r\n");
+  monitor.emplace(listening(port), std::nullopt, std::move(listener));
+  EXPECT_TRUE(contains(waiting.read_all(), " 404 "));
+  EXPECT_TRUE(serves(port));
+
+  const FileDescriptor of_predecessor = monitor->copy_listener();
+  monitor.emplace(listening(port, "127.0.0.2"), std::nullopt, monitor->copy_listener());
+  EXPECT_TRUE(serves(port, "127.0.0.2"));
+}
+
 TEST_F(MetricsPort, StuckClientsGiveWayToARealOne) {
   std::vector<WebClient> stuck;
   stuck.reserve(4 * HttpServer::max_clients);
