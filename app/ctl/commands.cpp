@@ -13,6 +13,13 @@ Action action_of(api::Command command) {
     case api::Command::explain: return explain_action();
     case api::Command::status: return status_action();
     case api::Command::trace: return trace_action();
+    case api::Command::connections:
+    case api::Command::groups:
+    case api::Command::neighbours:
+    case api::Command::paths:
+    case api::Command::routes:
+    case api::Command::rules:
+    case api::Command::services: return listing_action(command);
     default: return {};
   }
 }

@@ -10,6 +10,7 @@ Action doctor_action();
 Action drain_action();
 Action drops_action();
 Action explain_action();
+Action listing_action(api::Command command);
 Action status_action();
 Action trace_action();
 

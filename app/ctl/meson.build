@@ -9,6 +9,7 @@ commands = declare_dependency(
     'doctor.cpp',
     'drain.cpp',
     'drops.cpp',
+    'listings.cpp',
     'rates.cpp',
     'filter.cpp',
     'traces.cpp',

@@ -9,16 +9,10 @@ namespace ipoib::ctl {
 namespace {
 
 using api::Json;
+using Column = ListingRenderer::Column;
 
 constexpr std::string_view problem_key = "problem";
 constexpr std::string_view nothing = "-";
-
-struct Column {
-  std::string key;
-  size_t width = 0;
-  bool is_numeric = true;
-  std::vector<std::string> cells;  // the heading first
-};
 
 std::string scalar_text(const Json& value) {
   if (value.is_null()) return std::string(nothing);
@@ -53,7 +47,7 @@ bool is_table(const Json& value) {
 }
 
 void fill(Column& column, const Json& rows) {
-  column.cells.push_back(heading(column.key));
+  column.cells = {heading(column.key)};
   for (const Json& row : rows) {
     const auto value = row.find(column.key);
     const bool is_absent = value == row.end() || value->is_null();
@@ -64,15 +58,19 @@ void fill(Column& column, const Json& rows) {
     column.width = std::max(column.width, width_of(cell));
 }
 
-std::vector<Column> columns_of(const Json& rows) {
-  std::vector<Column> columns;
+// Returns whether there are new columns.
+bool fill(std::vector<Column>& columns, const Json& rows) {
+  const size_t known = columns.size();
   for (const Json& row : rows) {
     for (const auto& [key, value] : row.get_ref<const Json::object_t&>()) {
-      if (key == problem_key || std::ranges::count(columns, key, &Column::key) != 0) continue;
-      fill(columns.emplace_back(Column{.key = key}), rows);
+      if (key == problem_key || std::ranges::find(columns, key, &Column::key) != columns.end()) {
+        continue;
+      }
+      columns.push_back({.key = key});
     }
   }
-  return columns;
+  for (Column& column : columns) fill(column, rows);
+  return columns.size() > known;
 }
 
 std::string table_line(const std::vector<Column>& columns, size_t index) {
@@ -87,11 +85,11 @@ std::string table_line(const std::vector<Column>& columns, size_t index) {
   return line + '\n';
 }
 
-std::string table(const Json& rows, std::string_view subject) {
-  if (rows.empty()) return fmt::format("no {}\n", printable(subject));
-  const std::vector<Column> columns = columns_of(rows);
+std::string table_page(std::vector<Column>& columns, const Json& rows) {
+  const bool is_first = columns.empty();
   std::string text;
-  for (size_t i = 0; i <= rows.size() && !columns.empty(); ++i) text += table_line(columns, i);
+  if (fill(columns, rows)) text = (is_first ? "" : "\n") + table_line(columns, 0);
+  for (size_t i = 1; i <= rows.size() && !columns.empty(); ++i) text += table_line(columns, i);
   for (size_t i = 0; i < rows.size(); ++i) {
     const auto problem = rows[i].find(problem_key);
     if (problem == rows[i].end() || cell_text(*problem) == nothing) continue;
@@ -107,21 +105,31 @@ std::string summary(const Json& object) {
   for (const auto& [key, value] : members) {
     if (!is_table(value)) text += fmt::format("{}: {}\n", printable(key), cell_text(value));
   }
+  ListingRenderer renderer("");
+  std::string tables;
   for (const auto& [key, value] : members) {
-    if (!is_table(value)) continue;
-    if (!text.empty()) text += '\n';
-    if (!value.empty()) text += printable(key) + ":\n";
-    text += table(value, key);
+    if (is_table(value)) tables += renderer.add(key, value);
   }
-  return text;
+  return text + (text.empty() || tables.empty() ? "" : "\n") + tables;
 }
 
 }  // namespace
 
 std::string render(const Json& result, std::string_view subject) {
-  if (is_table(result)) return table(result, subject);
+  if (is_table(result)) return ListingRenderer(subject).add("", result);
   if (result.is_object()) return summary(result);
   return result.is_null() ? "" : cell_text(result) + '\n';
+}
+
+std::string ListingRenderer::add(const std::string& table, const Json& rows) {
+  if (table_ == table) return table_page(columns_, rows);
+  std::string text = table_ ? "\n" : "";
+  table_ = table;
+  columns_.clear();
+  if (rows.empty())
+    return fmt::format("{}no {}\n", text, printable(table.empty() ? subject_ : table));
+  if (!table.empty()) text += printable(table) + ":\n";
+  return text + table_page(columns_, rows);
 }
 
 }  // namespace ipoib::ctl

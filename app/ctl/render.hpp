@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "manage/api/protocol.hpp"
 
@@ -11,5 +13,26 @@ namespace ipoib::ctl {
 // under it. An object is `key: value` lines, then a titled table for each such array in it.
 // `subject` is a plural, for "no neighbours".
 std::string render(const api::Json& result, std::string_view subject);
+
+// The same for a listing, a page at a time. Columns widen when a later page needs it, and the
+// headings are repeated if it brings a new column.
+class ListingRenderer {
+ public:
+  struct Column {
+    std::string key;
+    size_t width = 0;
+    bool is_numeric = true;
+    std::vector<std::string> cells;  // of one page, after the heading
+  };
+
+  explicit ListingRenderer(std::string_view subject) : subject_(subject) {}
+
+  std::string add(const std::string& table, const api::Json& rows);
+
+ private:
+  std::string subject_;
+  std::optional<std::string> table_;
+  std::vector<Column> columns_;
+};
 
 }  // namespace ipoib::ctl

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <istream>
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
@@ -18,6 +19,21 @@ void set_timeouts(int socket, Duration patience) {
   setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &time, sizeof time);
   setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &time, sizeof time);
 }
+
+class StreamReader final : public std::streambuf {
+ public:
+  explicit StreamReader(Client& client) : client_(client) {}
+
+ private:
+  int_type underflow() override {
+    block_ = client_.read_stream();
+    setg(block_.data(), block_.data(), block_.data() + block_.size());
+    return block_.empty() ? traits_type::eof() : traits_type::to_int_type(block_.front());
+  }
+
+  Client& client_;
+  std::string block_;
+};
 
 }  // namespace
 
@@ -42,13 +58,17 @@ bool Client::try_connect(const std::string& path, Duration patience) {
   fail();
 }
 
-Json Client::call(const Request& request) {
+void Client::send_request(const Request& request) {
   const std::string line = encode_request(request);
   if (line.size() > max_request_size) {
     throw Error("the request is longer than {} bytes; shorten its arguments", max_request_size);
   }
   // It is far smaller than a socket's buffer, so it goes whole or not at all.
   if (send(socket_.get(), line.data(), line.size(), MSG_NOSIGNAL) < 0) fail();
+}
+
+Json Client::call(const Request& request) {
+  send_request(request);
   size_t end = std::string::npos;
   while (end == std::string::npos) {
     const size_t searched = received_.size();
@@ -61,6 +81,18 @@ Json Client::call(const Request& request) {
   received_.erase(0, end + 1);
   set_timeouts(socket_.get(), 0s);
   return result;
+}
+
+void Client::list(const Request& request, const RowHandler& on_page) {
+  send_request(request);
+  StreamReader reader(*this);
+  std::istream reply(&reader);
+  if (!parse_listing(reply, on_page)) {
+    throw Error(
+        "the listing from {} was cut short: the daemon stopped, or gave this client's place to one "
+        "that reads; try again",
+        path_);
+  }
 }
 
 std::string Client::read_stream() {

@@ -22,6 +22,8 @@ class Client {
   explicit Client(const std::vector<std::string>& paths, Duration patience = 30s);
 
   Json call(const Request& request);
+  // The same for a listing, which it hands over page by page.
+  void list(const Request& request, const RowHandler& on_page);
   // The next bytes after the reply, however long they take. Empty at the end.
   std::string read_stream();
   // For a signal handler to shut down, which ends the stream.
@@ -29,6 +31,7 @@ class Client {
 
  private:
   bool try_connect(const std::string& path, Duration patience);
+  void send_request(const Request& request);
   // False at the end.
   bool receive();
   [[noreturn]] void fail() const;

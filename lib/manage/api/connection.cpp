@@ -34,6 +34,7 @@ void Connection::reply(std::string line) {
 void Connection::refuse(std::string line) {
   if (phase_ == Phase::closed) return;
   output_.clear();
+  listing_.reset();
   phase_ = Phase::finishing;
   reply(std::move(line));
 }
@@ -52,11 +53,36 @@ void Connection::end_stream() {
   if (phase_ == Phase::streaming) enter(Phase::finishing);
 }
 
-bool Connection::is_overdue(Instant now) {
-  if (phase_ == Phase::waiting || (phase_ == Phase::streaming && unsent() == 0)) return false;
+void Connection::start_listing(Listing listing) {
+  listing_ = std::move(listing);
+  output_ = result_start();
+  make_slice();
+}
+
+void Connection::send_slice() {
+  make_slice();
+  if (unsent() > 0) send();
+}
+
+void Connection::make_slice() {
+  Listing& listing = listing_.value();
+  listing.next_slice(
+      [this](const std::string& table, const Json& rows) { output_ += encoder_.add(table, rows); });
+  if (listing.has_ended()) output_.append(encoder_.finish()).append(result_end);
+  enter(listing.has_ended() ? Phase::finishing : Phase::listing);
+}
+
+Duration Connection::waited(Instant now) {
+  if (phase_ != Phase::reading && unsent() == 0) return {};
   if (!waiting_since_) waiting_since_ = now;
-  return now - *waiting_since_ >=
-         (phase_ == Phase::reading ? Server::request_timeout : Server::reply_timeout);
+  return now - *waiting_since_;
+}
+
+bool Connection::is_overdue(Instant now) {
+  const Duration wait = waited(now);
+  // A listing holds one slice, and its reader may be a person with a pager.
+  if (listing_) return false;
+  return wait >= (phase_ == Phase::reading ? Server::request_timeout : Server::reply_timeout);
 }
 
 void Connection::enter(Phase phase) {
@@ -81,13 +107,14 @@ void Connection::receive() {
     enter(Phase::closed);
     return;
   }
-  const std::string_view received(block.data(), count);
-  const size_t newline = received.find('\n');
-  input_ += received.substr(0, newline);
+  take_input(count == 0 ? "\n" : std::string_view(block.data(), count));
+}
+
+void Connection::take_input(std::string_view bytes) {
+  const size_t newline = bytes.find('\n');
+  input_ += bytes.substr(0, newline);
   // An overlong request is queued too, so that it gets an error reply.
-  if (count == 0 || newline != std::string_view::npos || input_.size() > max_request_size) {
-    enter(Phase::queued);
-  }
+  if (newline != std::string_view::npos || input_.size() > max_request_size) enter(Phase::queued);
 }
 
 void Connection::send() {
@@ -103,7 +130,7 @@ void Connection::send() {
   }
   if (sent_ >= unsent()) output_.erase(0, std::exchange(sent_, 0));
   // A stream lasts for as long as its reader makes progress.
-  enter(Phase::streaming);
+  enter(phase_);
 }
 
 bool Connection::has_hung_up() const {

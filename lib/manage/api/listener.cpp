@@ -60,7 +60,13 @@ void Listener::MadeFiles::add(const std::filesystem::path& path) {
   files_.push_back({std::filesystem::absolute(path), status.st_dev, status.st_ino});
 }
 
-Listener::Listener(const std::string& path) : socket_(open_socket()) {
+Listener::Listener(const std::string& path, FileDescriptor inherited)
+    : socket_(std::move(inherited)) {
+  if (socket_) {
+    made_.add(path);
+    return;
+  }
+  socket_ = open_socket();
   const sockaddr_un address = socket_address(path);
   make_folders(path);
   remove_stale_socket(path, address);

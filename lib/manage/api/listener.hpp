@@ -13,7 +13,8 @@ namespace ipoib::api {
 // A non-blocking Unix socket for its owner and group. It removes the file and folders that it made.
 class Listener : Pinned {
  public:
-  explicit Listener(const std::string& path);
+  // `inherited`, if any, is listening on the path already.
+  explicit Listener(const std::string& path, FileDescriptor inherited = {});
   int fd() const { return socket_.get(); }
 
  private:

@@ -1,7 +1,9 @@
 #include "manage/api/protocol.hpp"
 
 #include <algorithm>
+#include <istream>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "base/error.hpp"
 
@@ -10,11 +12,6 @@ namespace {
 
 std::string dump(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-// Not built as an object, which would copy the whole value.
-std::string encode_reply(std::string_view key, const Json& value) {
-  return fmt::format("{{\"version\":{},\"{}\":{}}}\n", protocol_version, key, dump(value));
 }
 
 bool has_our_version(const Json& message) {
@@ -27,6 +24,60 @@ bool refuse_deep_nesting(int depth, Json::parse_event_t /*event*/, Json& /*value
   throw Error("the request is nested more than {} deep; send a flat object", max_request_depth);
 }
 
+Error foreign_reply() {
+  return Error("the reply is not from dpdk-ipoib's protocol {}; check --socket", protocol_version);
+}
+
+Json result_of(Json message) {
+  if (const auto error = message.find("error"); error != message.end() && error->is_string()) {
+    throw Error("{}", error->get<std::string>());
+  }
+  const auto result = message.find("result");
+  if (result == message.end() || !has_our_version(message)) throw foreign_reply();
+  return std::move(*result);
+}
+
+// A callback for Json::parse() that takes the rows out of a reply.
+class Pager {
+ public:
+  explicit Pager(const RowHandler& on_page) : on_page_(on_page) {}
+
+  bool has_seen_table() const { return has_seen_table_; }
+
+  bool operator()(int depth, Json::parse_event_t event, Json& value) {
+    using Event = Json::parse_event_t;
+    if (depth > max_request_depth) throw foreign_reply();
+    if (!table_depth_) {
+      if (event == Event::key) table_ = depth == 1 ? "" : value.get<std::string>();
+      if (event == Event::array_start) table_depth_ = depth;
+      is_first_page_ = true;
+    } else if (event == Event::object_end && depth == *table_depth_ + 1) {
+      page_.push_back(std::move(value));
+      if (page_.size() == rows_per_page) flush();
+      return false;
+    } else if (event == Event::array_end && depth == *table_depth_) {
+      if (is_first_page_ || !page_.empty()) flush();
+      table_depth_.reset();
+    }
+    return true;
+  }
+
+ private:
+  void flush() {
+    on_page_(table_, page_);
+    page_.clear();
+    is_first_page_ = false;
+    has_seen_table_ = true;
+  }
+
+  const RowHandler& on_page_;
+  std::string table_;
+  std::optional<int> table_depth_;
+  Json page_ = Json::array();
+  bool is_first_page_ = true;
+  bool has_seen_table_ = false;
+};
+
 }  // namespace
 
 std::string encode_request(const Request& request) {
@@ -36,9 +87,16 @@ std::string encode_request(const Request& request) {
          '\n';
 }
 
-std::string encode_result(const Json& result) { return encode_reply("result", result); }
+std::string result_start() { return fmt::format(R"({{"version":{},"result":)", protocol_version); }
 
-std::string encode_error(std::string_view message) { return encode_reply("error", message); }
+// Not built as an object, which would copy the whole value.
+std::string encode_result(const Json& result) {
+  return (result_start() + dump(result)).append(result_end);
+}
+
+std::string encode_error(std::string_view message) {
+  return dump({{"version", protocol_version}, {"error", message}}) + '\n';
+}
 
 Request parse_request(std::string_view line) {
   if (line.size() > max_request_size) {
@@ -62,16 +120,15 @@ Request parse_request(std::string_view line) {
   return {command->get<std::string>(), arguments.get<std::vector<std::string>>()};
 }
 
-Json parse_reply(std::string_view line) {
-  Json message = Json::parse(line, nullptr, false);
-  if (const auto error = message.find("error"); error != message.end() && error->is_string()) {
-    throw Error("{}", error->get<std::string>());
-  }
-  const auto result = message.find("result");
-  if (result == message.end() || !has_our_version(message)) {
-    throw Error("the reply is not from dpdk-ipoib's protocol {}; check --socket", protocol_version);
-  }
-  return std::move(*result);
+Json parse_reply(std::string_view line) { return result_of(Json::parse(line, nullptr, false)); }
+
+bool parse_listing(std::istream& reply, const RowHandler& on_page) {
+  Pager pager(on_page);
+  Json rest = Json::parse(reply, std::ref(pager), false);
+  if (rest.is_discarded() && reply.eof()) return false;
+  result_of(std::move(rest));
+  if (!pager.has_seen_table()) throw foreign_reply();
+  return true;
 }
 
 }  // namespace ipoib::api

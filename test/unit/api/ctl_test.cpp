@@ -36,6 +36,14 @@ TEST(Render, EscapesControlCharacters) {
             "A\\x0a\n\\x1b[2J\\x9b\n\\x1b[2J\\x9b: \\x0d\n");
 }
 
+TEST(Render, KeepsItsColumnsFromPageToPage) {
+  ctl::ListingRenderer renderer("rows");
+  const auto page = [&](const char* json) { return renderer.add("", Json::parse(json)); };
+  EXPECT_EQ(page(R"([{"name":"fabric0","lid":1}])"), "NAME     LID\nfabric0    1\n");
+  EXPECT_EQ(page(R"([{"name":"a","lid":2}])"), "a          2\n");
+  EXPECT_EQ(page(R"([{"name":"b","mac":"m"}])"), "\nNAME     LID  MAC\nb          -  m\n");
+}
+
 class Ctl : public Served {
  protected:
   // The exit status, and both outputs.
@@ -53,10 +61,17 @@ class Ctl : public Served {
 };
 
 TEST_F(Ctl, TakesOptionsOnEitherSideOfTheCommand) {
-  const Outcome json{0, "{\n  \"command\": \"neighbours\",\n  \"arguments\": []\n}\n"};
+  const Outcome json{0, Json::parse(R"([{"arguments":["",""]}])").dump(2) + '\n'};
   EXPECT_EQ(run("--json --socket " + path + " neighbours"), json);
   EXPECT_EQ(run("neighbors --json --socket=" + path), json);
   EXPECT_EQ(run("status --socket " + path), Outcome(0, "command: status\n\nno arguments\n"));
+}
+
+TEST_F(Ctl, PassesOnAListingsFilters) {
+  EXPECT_EQ(run("neighbours 10.0.0.0/8 --interface ib0 --socket " + path),
+            Outcome(0, "ARGUMENTS\n10.0.0.0/8,ib0\n"));
+  EXPECT_EQ(run("routes 0 --socket " + path), Outcome(0, "no routes\n"));
+  EXPECT_EQ(run("routes 3000 --socket " + path + " | wc -l"), Outcome(0, "3001\n"));
 }
 
 TEST_F(Ctl, HelpAndVersionNeedNoDaemon) {

@@ -40,8 +40,9 @@ class Served : public testing::Test {
     std::filesystem::remove_all(folder);
   }
 
-  void start() {
-    server.emplace(loop, path, [this](Call& call) { return handle(call); }, &background);
+  void start(Server::Sockets inherited = {}) {
+    server.emplace(
+        loop, path, [this](Call& call) { return handle(call); }, &background, std::move(inherited));
     server->advance(now);
   }
 
@@ -57,13 +58,34 @@ class Served : public testing::Test {
       call.later = [this] { return work(); };
       call.commit = [this] { ++committed; };
       call.is_done = [this] { return is_done(); };
+      call.outcome = outcome;
       return {};
     }
     if (command == "large") return std::string(std::stoul(arguments.at(0)), 'x');
-    if (command == "status" || command == "neighbours") {
+    if (command == "routes") call.listing = numbered_rows(std::stoul(arguments.at(0)));
+    if (command == "neighbours") {
+      call.listing.emplace().add([row = Json{{"arguments", arguments}}](Json& rows) {
+        rows.push_back(row);
+        return false;
+      });
+    }
+    if (call.listing) return {};
+    if (command == "status") {
       return {{"command", command}, {"arguments", arguments}};
     }
     throw Error("no command {}", command);
+  }
+
+  Listing numbered_rows(size_t count) {
+    Listing listing;
+    listing.add([this, count, next = size_t{0}](Json& rows) mutable {
+      if (++slices == failing_slice) throw Error("no more rows");
+      for (; next < count && rows.size() < Listing::rows_per_slice; ++next) {
+        rows.push_back({{"number", next}, {"padding", std::string(100, 'x')}});
+      }
+      return next < count;
+    });
+    return listing;
   }
 
   void settle(int rounds = 8) {
@@ -98,11 +120,14 @@ class Served : public testing::Test {
   EventLoop loop;
   Instant now;
   int handled = 0;
+  size_t slices = 0;
+  size_t failing_slice = 0;
   std::vector<std::unique_ptr<Stream>> streams;
   // The parts of the command "slow".
   std::function<Json()> work = [] { return "made"; };
   int committed = 0;
   std::function<bool()> is_done = [] { return true; };
+  std::function<Json()> outcome;
   std::optional<Server> server;
   Background background{loop};
 };

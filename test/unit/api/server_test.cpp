@@ -2,7 +2,9 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <fstream>
+#include <sstream>
 
 #include "manage/api/client.hpp"
 #include "served.hpp"
@@ -44,6 +46,9 @@ class RawClient {
 };
 
 std::string status_request() { return encode_request({"status"}); }
+std::string rows_request(size_t count) {
+  return encode_request({"routes", {std::to_string(count)}});
+}
 std::string large_request(size_t size) { return encode_request({"large", {std::to_string(size)}}); }
 
 TEST(Protocol, RequestsSurviveTheRoundTrip) {
@@ -74,6 +79,26 @@ TEST(Protocol, RepliesCarryInvalidUtf8AsReplacements) {
   EXPECT_EQ(parse_reply(encode_result("a\xff")), "a\xef\xbf\xbd");
   EXPECT_EQ(error_of([] { parse_reply(encode_error("{}\xff")); }), "{}\xef\xbf\xbd");
   EXPECT_TRUE(mentions(error_of([] { parse_reply("HTTP/1.1 400"); }), "check --socket"));
+}
+
+TEST(Protocol, AListingInPiecesEqualsTheWhole) {
+  Json many = Json::array();
+  for (size_t i = 0; i < 2 * rows_per_page; ++i)
+    many.push_back({{"n", i}, {"via", {"é\n", {{"a", 1}}}}});
+  const Json none = Json::array();
+  for (const Json& whole : {many, none, Json{{"a", none}, {"b", many}, {"c", none}, {"d", many}}}) {
+    ListingEncoder compact(ListingEncoder::Style::compact);
+    ListingEncoder indented(ListingEncoder::Style::indented);
+    std::string line;
+    std::string text;
+    std::istringstream reply(encode_result(whole));
+    EXPECT_TRUE(parse_listing(reply, [&](const std::string& table, const Json& rows) {
+      line += compact.add(table, rows);
+      text += indented.add(table, rows);
+    }));
+    EXPECT_EQ(line + compact.finish(), whole.dump());
+    EXPECT_EQ(text + indented.finish(), whole.dump(2, ' ', true));
+  }
 }
 
 TEST_F(Served, DefaultPathsDependOnTheUser) {
@@ -207,20 +232,137 @@ TEST_F(Served, AFloodIsServedAtTheStatedRate) {
   for (int i = 0; i < 120; ++i) flood.emplace_back(path, status_request());
   settle(200);
   EXPECT_EQ(handled, Server::request_burst);
-  for (int i = 0; i < 100; ++i) pass(1ms);
-  EXPECT_EQ(handled, Server::request_burst + Server::requests_per_second / 10);
+  for (int i = 0; i < 50; ++i) pass(1ms);
+  EXPECT_EQ(handled, Server::request_burst + Server::requests_per_second / 20);
   for (int i = 0; i < 100; ++i) pass(10ms);
   EXPECT_EQ(handled, 120);
 }
 
-TEST_F(Served, LargeRepliesCountForMore) {
-  const RawClient greedy(path, large_request(Server::reply_bytes_per_request * 50));
-  const RawClient next(path, status_request());
+TEST_F(Served, ARoundOfTheLoopAnswersOneRequestAndMakesOneSlice) {
+  std::vector<RawClient> clients;
+  clients.reserve(20);
+  for (int i = 0; i < 20; ++i) clients.emplace_back(path);
+  settle(30);
+  for (RawClient& client : clients) client.write(rows_request(SIZE_MAX));
+  for (int round = 1; round <= 30; ++round) {
+    settle(1);
+    EXPECT_LE(handled, round);
+    EXPECT_LE(slices, handled + round);
+  }
+  EXPECT_EQ(handled, 20);
+}
+
+TEST_F(Served, StuckClientsOfEveryKindHoldNobodyUp) {
+  is_done = [] { return false; };
+  const std::array requests{std::string("{"), large_request(400'000), rows_request(SIZE_MAX),
+                            encode_request({"stream"}), encode_request({"slow"})};
+  std::vector<RawClient> stuck;
+  for (size_t i = 0; i < 3 * Server::max_clients; ++i) {
+    stuck.emplace_back(path, requests.at(i % requests.size()));
+    pass(1ms);
+  }
+  RawClient status(path, status_request());
   settle();
-  pass(10ms);
-  EXPECT_EQ(handled, 1);
-  pass(1s);
-  EXPECT_EQ(handled, 2);
+  EXPECT_TRUE(mentions(status.read(), "result"));
+
+  pass(Server::listing_patience);
+  RawClient reader(path, rows_request(300));
+  settle();
+  EXPECT_TRUE(mentions(reader.read(), R"("number":299,)"));
+}
+
+TEST_F(Served, AListingIsOneLineThatIsMadeAsItIsRead) {
+  RawClient client(path, rows_request(20'000));
+  settle(200);
+  EXPECT_LT(slices, 40);
+  EXPECT_FALSE(loop.run_once(0ms));
+  pass(0s);
+  pass(1h);
+  std::string line;
+  serve_until([&] { return (line += client.read()).ends_with('\n'); });
+  const Json rows = parse_reply(line);
+  ASSERT_EQ(rows.size(), 20'000);
+  for (size_t i = 0; i < rows.size(); ++i) ASSERT_EQ(rows[i].at("number"), i);
+}
+
+TEST_F(Served, OnlyAListingThatIsNotReadGivesWay) {
+  std::vector<RawClient> clients;
+  for (size_t i = 0; i < Server::max_listings; ++i) {
+    clients.emplace_back(path, rows_request(SIZE_MAX));
+    serve_until([&] { return !loop.run_once(0ms); });
+  }
+  const auto all_but_one_read = [&] {
+    for (size_t i = 0; i < Server::max_listings; ++i) {
+      if (i != 5) clients[i].read();
+    }
+    while (loop.run_once(0ms)) continue;
+  };
+  clients[5].read();
+  all_but_one_read();
+  RawClient refused(path, rows_request(SIZE_MAX));
+  RawClient brief(path, rows_request(1));
+  settle();
+  EXPECT_TRUE(mentions(refused.read(), "being read already"));
+  EXPECT_TRUE(mentions(brief.read(), "number"));
+
+  pass(0s);
+  pass(Server::listing_patience);
+  all_but_one_read();
+  RawClient admitted(path, rows_request(SIZE_MAX));
+  settle();
+  EXPECT_TRUE(mentions(admitted.read(), "number"));
+  EXPECT_TRUE(clients[5].is_closed());
+  EXPECT_EQ(std::ranges::count(clients, true, &RawClient::is_closed), 1);
+}
+
+TEST_F(Served, ClientGetsAListingInPagesAndNoticesItsEnd) {
+  std::vector<size_t> pages;
+  const auto list = [&](const Request& request) {
+    pages.clear();
+    slices = 0;
+    return error_of([&] {
+      serve_during([&] {
+        Client({path}).list(request, [&](const std::string& /*table*/, const Json& rows) {
+          pages.push_back(rows.size());
+        });
+      });
+    });
+  };
+  EXPECT_EQ(list({"routes", {"2050"}}), "no error");
+  EXPECT_EQ(pages, (std::vector<size_t>{1024, 1024, 2}));
+  EXPECT_EQ(list({"routes", {"0"}}), "no error");
+  EXPECT_EQ(pages, std::vector<size_t>{0});
+  EXPECT_TRUE(mentions(list({"large", {"1"}}), "check --socket"));
+  failing_slice = 1;
+  EXPECT_EQ(list({"routes", {"2050"}}), "no more rows");
+  failing_slice = 6;
+  EXPECT_TRUE(mentions(list({"routes", {"2050"}}), "cut short"));
+}
+
+TEST_F(Served, ASuccessorServesThoseWhoWereWaiting) {
+  is_done = [] { return false; };
+  const RawClient under_way(path, encode_request({"slow"}));
+  RawClient waiting(path, encode_request({"slow"}));
+  RawClient halfway(path, R"({"version":1,)");
+  serve_until([&] { return committed == 1 && handled == 2 && !loop.run_once(0ms); });
+  RawClient unaccepted(path, status_request());
+  Server::Sockets sockets = server->copy_sockets();
+  // The server would remove the file, unlike a process that is replaced.
+  fs::rename(path, folder + "/kept");
+  server.reset();
+  fs::create_directory(folder + "/run");
+  fs::rename(folder + "/kept", path);
+  EXPECT_TRUE(under_way.is_closed());
+
+  is_done = [] { return true; };
+  start(std::move(sockets));
+  halfway.write("\"command\":\"status\"}\n");
+  serve_until([&] { return waiting.is_closed() && halfway.is_closed() && unaccepted.is_closed(); });
+  EXPECT_EQ(waiting.read(), encode_result("made"));
+  EXPECT_TRUE(mentions(halfway.read(), "result"));
+  EXPECT_TRUE(mentions(unaccepted.read(), "result"));
+  server.reset();
+  EXPECT_FALSE(fs::exists(path));
 }
 
 TEST_F(Served, ASlowCallRepliesOnceItIsDone) {
@@ -240,6 +382,13 @@ TEST_F(Served, ASlowCallRepliesOnceItIsDone) {
   serve_until([&] { return second.is_closed(); });
   EXPECT_EQ(first.read(), encode_result("made"));
   EXPECT_EQ(second.read(), encode_error("too late"));
+}
+
+TEST_F(Served, ASlowCallMayKnowItsResultOnlyAtItsEnd) {
+  int asked = 0;
+  is_done = [&] { return ++asked == 3; };
+  outcome = [&] { return asked; };
+  EXPECT_EQ(serve_during([&] { return Client({path}).call({"slow"}); }), 3);
 }
 
 TEST_F(Served, ASlowCallOutlivesItsClient) {
