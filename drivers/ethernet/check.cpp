@@ -51,7 +51,7 @@ void check_own_device(kernel::Netlink& netlink, const std::string& device, uint1
   }
   if (!link) return;
   KernelInterface::check(netlink, *link, mtu);
-  if (!is_ours) const Reservation trial(*link);
+  if (!is_ours) const InterfaceLock trial(*link);
 }
 
 void check_new_mtu(kernel::Netlink& netlink, const std::string& device, uint16_t mtu) {
@@ -107,7 +107,7 @@ void restore_abandoned_interfaces() {
   for (const KernelLink& link : KernelLink::all(netlink)) {
     if (!link.is_ethernet ||
         !(link.has_alternative_names || KernelInterface::has_our_filters(netlink, link)) ||
-        Reservation::exists(link)) {
+        InterfaceLock::exists(link)) {
       continue;
     }
     KernelInterface::restore_abandoned(netlink, link);

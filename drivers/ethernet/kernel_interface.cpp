@@ -188,10 +188,10 @@ bool KernelInterface::has_our_filters(kernel::Netlink& netlink, const KernelLink
 
 void KernelInterface::take(const std::string& name, uint16_t mtu) {
   const auto found = KernelLink::find(netlink_, name);
-  if (!found) throw Error("there is no kernel interface {}", name);
+  if (!found) throw Error("there is no kernel interface {}: bring it back, or change device", name);
   check(netlink_, *found, mtu);
-  reservation_.reset();
-  Reservation reservation(*found);
+  lock_.reset();
+  InterfaceLock lock(*found);
   // One that has been in another namespace keeps our changes, but has lost their record.
   if (found->index != link_.index || found->mac != link_.mac) original_.reset();
   link_ = *found;
@@ -215,7 +215,7 @@ void KernelInterface::take(const std::string& name, uint16_t mtu) {
     restore();
     throw;
   }
-  reservation_ = std::move(reservation);
+  lock_ = std::move(lock);
   membership_socket_ = {};
   groups_.clear();
   loss_.clear();
@@ -231,7 +231,7 @@ void KernelInterface::poll() {
     loss_ = renamed ? fmt::format("{} was renamed to {}", wanted_name_, renamed->name)
                     : fmt::format("{} was removed", name());
     restore();
-    reservation_.reset();
+    lock_.reset();
   } else if (!has_our_filters(netlink_, *found)) {
     loss_ = fmt::format("{} was moved, or its tc filters were deleted", name());
   } else {

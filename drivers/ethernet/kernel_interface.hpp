@@ -22,7 +22,7 @@ class KernelInterface : Pinned {
   KernelInterface(const std::string& name, uint16_t mtu, HeldBy held_by = HeldBy::name);
   ~KernelInterface() { restore(); }
 
-  // Throws what the constructor would, short of a Reservation, and changes nothing.
+  // Throws what the constructor would, but for the lock, and changes nothing.
   static void check(kernel::Netlink& netlink, const KernelLink& link, uint16_t mtu);
   static void check_mtu(kernel::Netlink& netlink, const KernelLink& link, uint16_t mtu);
   // The MTU that it has once no process of ours holds it.
@@ -79,7 +79,7 @@ class KernelInterface : Pinned {
   uint16_t mtu_ = 0;
   KernelLink link_;
   std::optional<Original> original_;  // for as long as link_ has our changes
-  std::optional<Reservation> reservation_;
+  std::optional<InterfaceLock> lock_;
   std::string loss_;
   FileDescriptor membership_socket_;
   std::set<MacAddress> groups_;

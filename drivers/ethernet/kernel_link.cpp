@@ -48,7 +48,7 @@ std::optional<KernelLink> ask_for_link(kernel::Netlink& netlink, const kernel::R
 }
 
 // An abstract socket's name is unique in a network namespace. No descriptor if it is taken.
-FileDescriptor try_to_reserve(const KernelLink& link) {
+FileDescriptor try_to_lock(const KernelLink& link) {
   FileDescriptor holder(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   sockaddr_un address{.sun_family = AF_UNIX};
   fmt::format("dpdk-ipoib/interface/{}", link.index).copy(&address.sun_path[1], 64);
@@ -89,11 +89,11 @@ std::string KernelLink::why_down() const {
   return up ? "" : fmt::format("{0} is set down: run `ip link set {0} up`", name);
 }
 
-Reservation::Reservation(const KernelLink& link) : socket_(try_to_reserve(link)) {
+InterfaceLock::InterfaceLock(const KernelLink& link) : socket_(try_to_lock(link)) {
   if (socket_) return;
   throw Error("{} is already in use by dpdk-ipoib: stop that, or choose another device", link.name);
 }
 
-bool Reservation::exists(const KernelLink& link) { return !try_to_reserve(link); }
+bool InterfaceLock::exists(const KernelLink& link) { return !try_to_lock(link); }
 
 }  // namespace ipoib

@@ -40,10 +40,10 @@ struct KernelLink {
 };
 
 // Keeps other ports, of any process, off a kernel interface. It ends with its process.
-class Reservation {
+class InterfaceLock {
  public:
   // Throws Error if there is one already.
-  explicit Reservation(const KernelLink& link);
+  explicit InterfaceLock(const KernelLink& link);
   static bool exists(const KernelLink& link);
 
  private:

@@ -41,7 +41,7 @@ KernelLink find_shareable(kernel::Netlink& netlink, const std::string& name, boo
   }
   if (is_ours) return *nic;
   XdpProgram::require_vacant(nic->index, nic->name);
-  const Reservation trial(*nic);
+  const InterfaceLock trial(*nic);
   return *nic;
 }
 
@@ -51,7 +51,7 @@ XdpDevice::XdpDevice(const EthernetSettings& settings)
     : configured_name_(settings.device),
       nic_(find_shareable(netlink_, configured_name_, false)),
       ifindex_(nic_.index),
-      reservation_(nic_) {
+      lock_(nic_) {
   KernelInterface::restore_abandoned(netlink_, nic_);
   mtu_ = KernelLink::find(netlink_, ifindex_).value_or(nic_).mtu;
   const Ethtool::Queues queues = nic_.ethtool(netlink_).queues();
@@ -77,11 +77,11 @@ XdpDevice::~XdpDevice() { release(); }
 
 // In another namespace the program would stay attached, and divert frames to dead sockets.
 void XdpDevice::release() noexcept try {
-  if (!reservation_) return;
+  if (!lock_) return;
   program_.detach();
   const auto nic = KernelLink::find(netlink_, ifindex_);
   if (nic && restores_tags_) restore_tag_stripping(netlink_, *nic);
-  reservation_.reset();
+  lock_.reset();
 } catch (const std::exception& error) {
   log::warning("cannot restore {}: {}", nic_.name, error.what());
 }
@@ -89,7 +89,8 @@ void XdpDevice::release() noexcept try {
 // Returns why the port is down.
 std::string XdpDevice::look_for_replacement() {
   try {
-    if (!KernelLink::find(netlink_, configured_name_)) throw Error("{} is gone", configured_name_);
+    if (!KernelLink::find(netlink_, configured_name_))
+      throw Error("{} is gone: bring it back, or change device", configured_name_);
     find_shareable(netlink_, configured_name_, false);
   } catch (const Error& error) {
     was_replaced_ = false;
@@ -144,7 +145,7 @@ void XdpDevice::follow_queues() {
 EthernetLink XdpDevice::link() {
   const auto found = KernelLink::find(netlink_, configured_name_);
   if (!found || found->index != ifindex_ || sockets_.front().was_unbound()) release();
-  if (!found || !reservation_) return {.problem = look_for_replacement()};
+  if (!found || !lock_) return {.problem = look_for_replacement()};
   nic_ = *found;
   mtu_ = nic_.mtu;
   program_.set_mac(nic_.mac);

@@ -53,7 +53,7 @@ class XdpDevice final : public EthernetDevice, public SharedNic {
   std::string configured_name_;
   KernelLink nic_;
   const int ifindex_;
-  std::optional<Reservation> reservation_;  // until the NIC is lost
+  std::optional<InterfaceLock> lock_;  // until the NIC is lost
   std::atomic<uint32_t> mtu_{0};
   std::atomic<bool> was_replaced_{false};
   unsigned senders_ = 1;

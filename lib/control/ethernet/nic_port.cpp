@@ -8,6 +8,9 @@ namespace ipoib {
 namespace {
 
 constexpr Duration link_poll_interval = 100ms;
+// So that a start, or a restart, does not wait for the next poll.
+constexpr Duration starting_poll_interval = 10ms;
+constexpr Duration starting_time = 5s;
 
 }  // namespace
 
@@ -95,7 +98,10 @@ void NicPort::advance(Instant now) {
     for (const auto& [mac, users] : groups_) wanted.push_back(mac);
     port_->set_multicast(wanted);
   }
-  if (now - link_read_ < link_poll_interval && !port_->has_link_changed()) return;
+  if (!started_) started_ = now;
+  const bool is_starting = !link_.up && now - *started_ < starting_time;
+  const Duration interval = is_starting ? starting_poll_interval : link_poll_interval;
+  if (now - link_read_ < interval && !port_->has_link_changed()) return;
   link_read_ = now;
   link_ = port_->link();
   mac_ = port_->mac();

@@ -67,6 +67,7 @@ class NicPort : Pinned {
   std::optional<PolledQueues> queues_;
   MacAddress mac_ = port_->mac();
   EthernetLink link_;
+  std::optional<Instant> started_;
   Instant link_read_{};
   std::map<MacAddress, unsigned> groups_;
   DeviceLosses losses_;
