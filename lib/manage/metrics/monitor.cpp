@@ -43,10 +43,10 @@ std::optional<Endpoint> Monitor::endpoint_for(const config::Metrics& settings) c
   return Endpoint{settings.address, *port};
 }
 
-void Monitor::reload(const config::Config& config, const std::function<void()>& rest) {
+Monitor::Move Monitor::prepare(const config::Config& config) const {
   const std::optional<Endpoint> wanted = endpoint_for(config.metrics);
   const Listener* current = server_ ? &server_->listener() : nullptr;
-  if (current != nullptr && current->endpoint == wanted) return rest();
+  if (current != nullptr && current->endpoint == wanted) return {};
 
   std::unique_ptr<HttpServer> next;
   std::string complaint;
@@ -61,10 +61,20 @@ void Monitor::reload(const config::Config& config, const std::function<void()>& 
     if (config.metrics != config::Metrics{}) throw;
     complaint = error.what();
   }
+  return {true, std::move(next), std::move(complaint)};
+}
+
+void Monitor::commit(Move move) {
+  if (!move.is_needed) return;
+  server_ = std::move(move.server);
+  has_news_ |= server_ != nullptr || move.complaint != complaint_;
+  complaint_ = move.complaint;
+}
+
+void Monitor::reload(const config::Config& config, const std::function<void()>& rest) {
+  Move move = prepare(config);
   rest();
-  server_ = std::move(next);
-  has_news_ |= server_ != nullptr || complaint != complaint_;
-  complaint_ = complaint;
+  commit(std::move(move));
 }
 
 void Monitor::log_state() const {

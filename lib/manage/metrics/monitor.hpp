@@ -23,8 +23,16 @@ class Monitor : Pinned {
   // Empty if it does not listen.
   FileDescriptor copy_listener() const;
 
-  // Moves to the configuration's address, provided that it can and that `rest` does not throw.
-  // `rest` is what else the reload does, and is not called if the address is refused.
+  // A change of address, which changes nothing if it is dropped.
+  struct Move {
+    bool is_needed = false;
+    std::unique_ptr<HttpServer> server;
+    std::string complaint;
+  };
+  // Binds the configuration's address, or throws Error.
+  Move prepare(const config::Config& config) const;
+  void commit(Move move);
+  // Both, with `rest`, which is what else the reload does, between them.
   void reload(const config::Config& config, const std::function<void()>& rest);
   // For the control core, every tick.
   void advance(Engine& engine);
