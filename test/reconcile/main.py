@@ -63,6 +63,7 @@ def run_seed(options: Options, seed: int) -> tuple[bool, str]:
     faults += [report.read_text() for report in folder.glob("*/sanitizer.*")]
     lines = [f"seed {seed}:", *(f"  {line}" for line in played.lines)]
     if faults:
+        lines += [f"  log: {line}" for line in played.log().splitlines()[-10:]]
         lines += [f"FAILED seed {seed}: {fault}" for fault in faults]
         lines += [f"Files and logs are in {folder}. To run it alone: --seed {seed} --seeds 1", ""]
     else:

@@ -54,6 +54,9 @@ class Story:
         self._gateway.close()
         self._reference.gateway.close()
 
+    def log(self) -> str:
+        return self._daemon.log.read_text(errors="replace") if self._daemon.log.exists() else ""
+
     def play(self) -> None:
         at_first = Linux(self._gateway.namespace).facts()
         self._write("start with", self._file.toml())
