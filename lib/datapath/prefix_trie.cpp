@@ -127,19 +127,22 @@ void PrefixTrie::remove_if_needless(const Slot& slot) {
 
 void PrefixTrie::paint_range(Slot first, const Paint& paint) {
   const unsigned end_bit = 8 * (first.owner != nullptr ? first.owner->depth + 1 : root_bytes_);
-  for (size_t i = 0; i < size_t{1} << (end_bit - paint.up_to_length); ++i) {
-    paint_slot({first.entry + i, first.length + i, first.owner}, paint);
-  }
+  paint_slots(first, size_t{1} << (end_bit - paint.up_to_length), paint);
 }
 
-void PrefixTrie::paint_slot(const Slot& slot, const Paint& paint) {
-  if (*slot.length > paint.up_to_length) return;
-  *slot.length = paint.length;
-  TrieNode* node = child_at(slot);
-  (node != nullptr ? node->outside : *slot.entry).store(paint.word, std::memory_order_release);
-  if (node == nullptr) return;
-  for (size_t i = 0; i < node->entries.size(); ++i) {
-    paint_slot({&node->entries[i], &node->lengths[i], node}, paint);
+// A prefix of length 1 has 8 million slots in a large root, so the loop is kept short.
+void PrefixTrie::paint_slots(Slot first, size_t count, Paint paint) {
+  for (size_t i = 0; i < count; ++i) {
+    if (first.length[i] > paint.up_to_length) continue;
+    first.length[i] = paint.length;
+    const uint32_t entry = first.entry[i].load(std::memory_order_relaxed);
+    if ((entry & child) == 0) [[likely]] {
+      first.entry[i].store(paint.word, std::memory_order_release);
+      continue;
+    }
+    TrieNode& node = nodes_[index_in(entry)];
+    node.outside.store(paint.word, std::memory_order_release);
+    paint_slots({node.entries.data(), node.lengths.data(), &node}, node.entries.size(), paint);
   }
 }
 

@@ -129,7 +129,7 @@ class PrefixTrie : Pinned {
   std::vector<Slot> slots_towards(const TrieKey& key, uint8_t length) const;
   bool insert_node(const Slot& slot, const TrieKey& key, uint8_t depth);
   void paint_range(Slot first, const Paint& paint);
-  void paint_slot(const Slot& slot, const Paint& paint);
+  void paint_slots(Slot first, size_t count, Paint paint);
   void remove_if_needless(const Slot& slot);
   void release(uint32_t entry);
 

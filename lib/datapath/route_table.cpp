@@ -7,6 +7,8 @@ namespace {
 
 constexpr unsigned small_root_bytes = 2;
 constexpr unsigned large_root_bytes = 3;
+constexpr size_t copies_per_route = 8;
+constexpr size_t grows_from = RouteTable::large_from - (RouteTable::large_from / copies_per_route);
 
 TrieKey key_of(const IpPrefix& prefix) {
   TrieKey key{};
@@ -27,14 +29,16 @@ RouteTable::RouteTable(Family family, TrieNodes& nodes, Rcu& rcu, PeerIndex* pee
 bool RouteTable::set(const IpPrefix& prefix, FibEntry target) {
   if (prefix.length == 0) {
     default_word_.store(target.word(), std::memory_order_release);
-  } else if (const auto found = routes_.find(prefix); found != routes_.end()) {
-    found->second = target;
+  } else if (const auto [route, is_new] = routes_.insert_or_assign(prefix, target); !is_new) {
     trie_->replace(key_of(prefix), prefix.length, target);
-  } else {
-    if (!trie_->insert(key_of(prefix), prefix.length, target)) return false;
-    routes_.emplace(prefix, target);
+    if (is_copied(prefix)) large_->replace(key_of(prefix), prefix.length, target);
+  } else if (trie_->insert(key_of(prefix), prefix.length, target)) {
     ++routes_of_length_.at(prefix.length);
-    if (routes_.size() == large_from && trie_->root_bytes() == small_root_bytes) grow();
+    if (is_copied(prefix) && !large_->insert(key_of(prefix), prefix.length, target)) large_.reset();
+    grow();
+  } else {
+    routes_.erase(route);
+    return false;
   }
   if (peers_ != nullptr) peers_->refresh(prefix);
   return true;
@@ -42,30 +46,43 @@ bool RouteTable::set(const IpPrefix& prefix, FibEntry target) {
 
 void RouteTable::erase(const IpPrefix& prefix) {
   if (prefix.length == 0) default_word_.store(0, std::memory_order_release);
-  if (routes_.erase(prefix) != 0) erase_from_trie(prefix);
+  if (routes_.erase(prefix) != 0) erase_from_tries(prefix);
   if (peers_ != nullptr) peers_->refresh(prefix);
 }
 
-void RouteTable::erase_from_trie(const IpPrefix& prefix) {
+void RouteTable::erase_from_tries(const IpPrefix& prefix) {
   --routes_of_length_.at(prefix.length);
-  for (uint8_t length = prefix.length - 1; length > 0; --length) {
+  FibEntry covering;
+  uint8_t length = prefix.length - 1;
+  for (; length > 0; --length) {
     if (routes_of_length_.at(length) == 0) continue;
-    const auto covering = routes_.find(IpPrefix{prefix.address, length}.network());
-    if (covering != routes_.end()) {
-      trie_->erase(key_of(prefix), prefix.length, covering->second, length);
-      return;
-    }
+    const auto found = routes_.find(IpPrefix{prefix.address, length}.network());
+    if (found == routes_.end()) continue;
+    covering = found->second;
+    break;
   }
-  trie_->erase(key_of(prefix), prefix.length, FibEntry{}, 0);
+  trie_->erase(key_of(prefix), prefix.length, covering, length);
+  if (is_copied(prefix)) large_->erase(key_of(prefix), prefix.length, covering, length);
 }
 
+// If the nodes run out, the table keeps its small root.
 void RouteTable::grow() {
-  auto large = std::make_shared<PrefixTrie>(family_, large_root_bytes, nodes_, rcu_);
-  for (const auto& [prefix, target] : routes_) {
-    if (!large->insert(key_of(prefix), prefix.length, target)) return;
+  if (!large_ && routes_.size() == grows_from && trie_->root_bytes() == small_root_bytes) {
+    large_ = std::make_shared<PrefixTrie>(family_, large_root_bytes, nodes_, rcu_);
+    next_to_copy_ = {};
   }
-  published_.store(large.get(), std::memory_order_release);
-  rcu_.retire([small = std::exchange(trie_, large)] {});
+  if (!large_) return;
+  auto next = routes_.lower_bound(next_to_copy_);
+  for (size_t count = 0; count < copies_per_route && next != routes_.end(); ++count, ++next) {
+    const auto& [prefix, target] = *next;
+    if (!large_->insert(key_of(prefix), prefix.length, target)) return large_.reset();
+  }
+  if (next != routes_.end()) {
+    next_to_copy_ = next->first;
+    return;
+  }
+  published_.store(large_.get(), std::memory_order_release);
+  rcu_.retire([small = std::exchange(trie_, std::move(large_))] {});
 }
 
 }  // namespace ipoib

@@ -2,8 +2,8 @@
 
 #include <array>
 #include <atomic>
+#include <map>
 #include <memory>
-#include <unordered_map>
 
 #include "datapath/peer_index.hpp"
 #include "datapath/prefix_trie.hpp"
@@ -12,9 +12,10 @@
 namespace ipoib {
 
 // One family's routes in one VRF. It starts with a root of 256 KB, and is rebuilt with one of 64 MB
-// when it has grown enough to repay that.
+// when it has grown enough to repay that. Each new route copies a few, so that no call takes long.
 class RouteTable : Pinned {
  public:
+  // A table that grows has the large root by this size.
   static constexpr size_t large_from = 4096;
 
   struct Reader {
@@ -45,7 +46,8 @@ class RouteTable : Pinned {
   void erase(const IpPrefix& prefix);
 
  private:
-  void erase_from_trie(const IpPrefix& prefix);
+  void erase_from_tries(const IpPrefix& prefix);
+  bool is_copied(const IpPrefix& prefix) const { return large_ && prefix < next_to_copy_; }
   void grow();
 
   Family family_;
@@ -56,8 +58,12 @@ class RouteTable : Pinned {
   std::atomic<const PrefixTrie*> published_;
   // Kept out of the trie, where it would touch every entry.
   std::atomic<uint32_t> default_word_{0};
-  std::unordered_map<IpPrefix, FibEntry, BytewiseHash> routes_;
+  // Not a hash table, which would stop the control core each time it doubled.
+  std::map<IpPrefix, FibEntry> routes_;
   std::array<uint32_t, 129> routes_of_length_{};
+  // While it is being built. It has the routes before next_to_copy_, and so all that cover those.
+  std::shared_ptr<PrefixTrie> large_;
+  IpPrefix next_to_copy_;
 };
 
 // A VRF.

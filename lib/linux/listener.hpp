@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "linux/route.hpp"
 #include "protocol/wire/infiniband.hpp"
@@ -25,11 +26,13 @@ struct Link {
   int master = 0;  // the ifindex of its VRF, bridge or bond, or 0
   bool gone = false;
   std::optional<IpoibLink> ipoib;
+  std::string name;  // empty if it is gone
 
   bool operator==(const Link&) const = default;
 };
 
-// Called only for changes, from within Mirror::process() and Mirror::advance().
+// Called only for changes, or when asked to report again, from within Mirror::process() and
+// Mirror::advance().
 class Listener {
  public:
   virtual ~Listener() = default;

@@ -25,24 +25,27 @@ class MarkedMap {
 
   bool erase(const Key& key) { return items_.erase(key) != 0; }
 
-  std::vector<Key> keys() const {
-    std::vector<Key> all;
-    all.reserve(items_.size());
-    for (const auto& [key, item] : items_) all.push_back(key);
-    return all;
+  // The first key that is not less than this one.
+  const Key* lower_bound(const Key& key) const {
+    const auto found = items_.lower_bound(key);
+    return found == items_.end() ? nullptr : &found->first;
+  }
+  // The first that is greater.
+  const Key* upper_bound(const Key& key) const {
+    const auto found = items_.upper_bound(key);
+    return found == items_.end() ? nullptr : &found->first;
   }
 
   void unmark() {
     for (auto& [key, item] : items_) item.marked = false;
   }
 
-  // Removes and returns the keys that were not set since unmark().
-  std::vector<Key> sweep() {
+  // The keys that were not set since unmark().
+  std::vector<Key> unmarked() const {
     std::vector<Key> stale;
     for (const auto& [key, item] : items_) {
       if (!item.marked) stale.push_back(key);
     }
-    for (const Key& key : stale) items_.erase(key);
     return stale;
   }
 

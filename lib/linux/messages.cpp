@@ -5,6 +5,7 @@
 #include <linux/if.h>
 #include <linux/if_arp.h>
 #include <linux/neighbour.h>
+#include <linux/netconf.h>
 #include <linux/nexthop.h>
 #include <linux/rtnetlink.h>
 
@@ -65,11 +66,11 @@ RouteReport::Action route_action(const Message& message, int family) {
 
 void set_gateway(ListedHop& listed, int family, Bytes bytes) {
   listed.hop.gateway = read_address(family, bytes);
-  if (!listed.hop.gateway) listed.usable = false;
+  if (!listed.hop.gateway) listed.is_supported = false;
 }
 
 ListedHop read_hop(int family, const Hop& hop, uint32_t flags, const Attributes& attributes) {
-  ListedHop listed{hop, (flags & RTNH_F_DEAD) == 0 && !attributes.find(RTA_ENCAP)};
+  ListedHop listed{hop, (flags & RTNH_F_DEAD) != 0, !attributes.find(RTA_ENCAP)};
   if (const auto gateway = attributes.find(RTA_GATEWAY)) {
     set_gateway(listed, family, *gateway);
   } else if (const auto via = attributes.find(RTA_VIA); via && via->size() >= sizeof(sa_family_t)) {
@@ -155,8 +156,11 @@ std::optional<LinkReport> parse_link(const Message& message) {
                      .up = (header->ifi_flags & IFF_UP) != 0,
                      .mtu = *mtu,
                      .master = attributes.get<int>(IFLA_MASTER).value_or(0),
-                     .ipoib = read_ipoib(*header, attributes)},
-                    header->ifi_flags & (IFF_UP | IFF_RUNNING | IFF_LOWER_UP)};
+                     .ipoib = read_ipoib(*header, attributes),
+                     .name = std::string(attributes.string(IFLA_IFNAME))},
+                    (header->ifi_flags & IFF_RUNNING) != 0,
+                    (header->ifi_flags & (IFF_RUNNING | IFF_LOWER_UP)) != 0,
+                    attributes.get<uint8_t>(IFLA_OPERSTATE) == IF_OPER_DORMANT};
 }
 
 std::optional<AddressReport> parse_address(const Message& message) {
@@ -169,8 +173,23 @@ std::optional<AddressReport> parse_address(const Message& message) {
       attributes.find(IFA_LOCAL).value_or(attributes.find(IFA_ADDRESS).value_or(Bytes{}));
   const auto address = read_prefix(header->ifa_family, own, header->ifa_prefixlen);
   if (!address) return std::nullopt;
-  return AddressReport{int(header->ifa_index), *address,
+  const auto peer = read_address(AF_INET, attributes.find(IFA_ADDRESS).value_or(Bytes{}));
+  return AddressReport{int(header->ifa_index), *address, peer.value_or(IpAddress{}),
                        message.type == RTM_DELADDR || (header->ifa_flags & IFA_F_DADFAILED) != 0};
+}
+
+std::optional<LinkdownReport> parse_linkdown(const Message& message) {
+  static_assert(LinkdownReport::all_links == NETCONFA_IFINDEX_ALL &&
+                LinkdownReport::by_default == NETCONFA_IFINDEX_DEFAULT);
+  if (message.type != RTM_NEWNETCONF && message.type != RTM_DELNETCONF) return std::nullopt;
+  const uint8_t family = message.header<netconfmsg>().value_or(netconfmsg{}).ncm_family;
+  const Attributes attributes = message.attributes<netconfmsg>();
+  const auto ifindex = attributes.get<int>(NETCONFA_IFINDEX);
+  const auto value = message.type == RTM_DELNETCONF
+                         ? std::optional(0)
+                         : attributes.get<int>(NETCONFA_IGNORE_ROUTES_WITH_LINKDOWN);
+  if (!ifindex || !value || (family != AF_INET && family != AF_INET6)) return std::nullopt;
+  return LinkdownReport{family == AF_INET ? Family::ipv4 : Family::ipv6, *ifindex, *value != 0};
 }
 
 std::optional<RouteReport> parse_route(const Message& message) {
@@ -189,9 +208,13 @@ std::optional<RouteReport> parse_route(const Message& message) {
       .action = route_action(message, header->rtm_family),
       .route = {.type = *type,
                 .protocol = header->rtm_protocol,
+                .has_host_scope = header->rtm_scope == RT_SCOPE_HOST,
                 .metric = attributes.get<uint32_t>(RTA_PRIORITY).value_or(0),
                 .nexthop_id = attributes.get<uint32_t>(RTA_NH_ID).value_or(0),
                 .details = hash_details(*header, attributes)}};
+  if (header->rtm_family == AF_INET) {
+    report.route.source = attributes.get<Be32>(RTA_PREFSRC).value_or(Be32{});
+  }
   if (report.route.nexthop_id == 0) report.route.hops = read_hops(*header, attributes);
   return report;
 }
@@ -202,10 +225,10 @@ std::optional<NexthopReport> parse_nexthop(const Message& message) {
   const Attributes attributes = message.attributes<nhmsg>();
   const auto id = attributes.get<uint32_t>(NHA_ID);
   if (!header || !id) return std::nullopt;
-  Nexthop nexthop{
-      .hop = {.hop = {.ifindex = attributes.get<int>(NHA_OIF).value_or(0)},
-              .usable = (header->nh_flags & RTNH_F_DEAD) == 0 && !attributes.find(NHA_ENCAP)},
-      .blackhole = attributes.find(NHA_BLACKHOLE).has_value()};
+  Nexthop nexthop{.hop = {.hop = {.ifindex = attributes.get<int>(NHA_OIF).value_or(0)},
+                          .is_dead = (header->nh_flags & RTNH_F_DEAD) != 0,
+                          .is_supported = !attributes.find(NHA_ENCAP)},
+                  .blackhole = attributes.find(NHA_BLACKHOLE).has_value()};
   if (const auto gateway = attributes.find(NHA_GATEWAY)) {
     set_gateway(nexthop.hop, header->nh_family, *gateway);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -16,7 +17,9 @@ namespace ipoib::kernel {
 
 struct LinkReport {
   Link link;
-  uint32_t state = 0;  // the IFF_ flags on which routes depend
+  bool is_running = false;   // it is up, has a carrier and is not dormant
+  bool has_carrier = false;  // or it is still running: the kernel acts on a carrier's loss later
+  bool is_dormant = false;
 
   bool operator==(const LinkReport&) const = default;
 };
@@ -24,25 +27,42 @@ struct LinkReport {
 struct AddressReport {
   int ifindex = 0;
   IpPrefix address;
+  IpAddress peer;  // IPv4 lets a link have one address several times, with different peers
   bool gone = false;
 };
 
-// A hop as the kernel lists it. One that is dead, or needs an encapsulation, is not usable.
+// The sysctl ignore_routes_with_linkdown.
+struct LinkdownReport {
+  static constexpr int all_links = -1;
+  static constexpr int by_default = -2;
+
+  Family family = Family::ipv4;
+  int ifindex = 0;
+  bool is_ignored = false;
+};
+
+// A hop as the kernel lists it.
 struct ListedHop {
   Hop hop;
-  bool usable = true;
+  bool is_dead = false;
+  bool is_supported = true;  // it needs no encapsulation
 
-  bool operator==(const ListedHop&) const = default;
+  bool is_usable() const { return is_supported && !is_dead; }
+  auto operator<=>(const ListedHop&) const = default;
 };
 
 // One of the routes to a prefix.
 struct ListedRoute {
   Route::Type type = Route::Type::unicast;
   uint8_t protocol = 0;
+  bool has_host_scope = false;
   uint32_t metric = 0;
   uint32_t nexthop_id = 0;  // if not 0, it stands in for `hops`
+  uint32_t source = 0;      // an IPv4 route's preferred source, in host order
   size_t details = 0;       // a hash of what else tells two IPv4 routes apart
   std::vector<ListedHop> hops;
+
+  auto operator<=>(const ListedRoute&) const = default;
 };
 
 struct RouteReport {
@@ -102,6 +122,7 @@ struct Membership {
 
 std::optional<LinkReport> parse_link(const Message& message);
 std::optional<AddressReport> parse_address(const Message& message);
+std::optional<LinkdownReport> parse_linkdown(const Message& message);
 std::optional<RouteReport> parse_route(const Message& message);
 std::optional<NexthopReport> parse_nexthop(const Message& message);
 std::optional<NeighbourReport> parse_neighbour(const Message& message);

@@ -2,148 +2,141 @@
 
 #include <sys/socket.h>
 
+#include <linux/netconf.h>
 #include <linux/nexthop.h>
 #include <linux/rtnetlink.h>
 
 #include <algorithm>
-
-#include "base/error.hpp"
+#include <utility>
 
 namespace ipoib::kernel {
 namespace {
 
-constexpr size_t work_per_call = 256;
+constexpr size_t work_per_call = 512;
+// A call ends sooner if routes are slow to install: short prefixes, and those that first touch a
+// page of the FIB.
+constexpr size_t work_per_look_at_clock = 8;
+constexpr Duration longest_call = 2ms;
 constexpr int prompt_retries = 3;
 constexpr Duration longest_rest = 1s;
 
 }  // namespace
 
 Mirror::Mirror(Listener& listener, int buffer_bytes)
-    : listener_(listener),
-      ready_(epoll_create1(EPOLL_CLOEXEC)),
-      routes_(nexthops_, listener),
-      memberships_(listener) {
-  // The second lifts net.core.rmem_max, given the privilege. A small buffer only costs resyncs.
-  for (const int option : {SO_RCVBUF, SO_RCVBUFFORCE}) {
-    setsockopt(netlink_.fd(), SOL_SOCKET, option, &buffer_bytes, sizeof buffer_bytes);
-  }
-  for (const int group : {RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR, RTNLGRP_NEXTHOP,
-                          RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE}) {
-    netlink_.join(group);
-  }
-  for (const int source : {netlink_.fd(), more_work_.fd()}) {
-    epoll_event event{.events = EPOLLIN};
-    if (epoll_ctl(ready_.get(), EPOLL_CTL_ADD, source, &event) != 0) {
-      throw Error("cannot watch the netlink socket: {}", error_text());
-    }
-  }
-  more_work_.ring();
+    : state_(listener),
+      memberships_(listener),
+      socket_({RTNLGRP_LINK, RTNLGRP_IPV4_NETCONF, RTNLGRP_IPV6_NETCONF, RTNLGRP_IPV4_IFADDR,
+               RTNLGRP_IPV6_IFADDR, RTNLGRP_NEXTHOP, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE},
+              buffer_bytes) {
+  socket_.bell().ring();
 }
 
 void Mirror::process(Instant now) {
-  more_work_.clear();
-  // After ENOBUFS the kernel reports no more losses until the socket is drained, so dumps wait.
-  if (read(now)) continue_resync(now);
-  routes_.review(work_per_call);
-  if (routes_.reviewing() || resync_due(now) || (stage_ != Stage::idle && !dumping_)) {
-    more_work_.ring();
+  socket_.bell().clear();
+  for (const int ifindex : std::exchange(links_to_repeat_, {})) state_.report_again_by(ifindex);
+  RouteStore& routes = state_.routes();
+  const Instant until = Clock::now() + longest_call;
+  for (size_t work = 1; work <= work_per_call; ++work) {
+    // Messages and the routes' work take turns, except that an edit comes before later messages.
+    const bool routes_first = routes.is_editing() || (routes.has_work() && work % 2 == 0);
+    if (routes_first || !read(now)) {
+      if (!routes.has_work()) break;
+      routes.work();
+    }
+    ++statistics_.work;
+    if (work % work_per_look_at_clock == 0 && Clock::now() >= until) break;
   }
+  continue_resync(now);
+  has_caught_up_ |= !awaited_flush_ && links_to_repeat_.empty() &&
+                    finished_resync_ >= awaited_resync_ && !routes.has_work();
+  if (routes.has_work() || socket_.front() != nullptr || resync_due(now)) socket_.bell().ring();
 }
 
 void Mirror::advance(Instant now) {
-  if (resync_due(now)) more_work_.ring();
+  if (resync_due(now)) socket_.bell().ring();
   memberships_.advance(now);
 }
 
-std::vector<IpPrefix> Mirror::addresses_of(int ifindex) const {
-  std::vector<IpPrefix> found;
-  for (const auto& [holder, address] : addresses_.keys()) {
-    if (holder == ifindex) found.push_back(address);
-  }
-  return found;
+void Mirror::report_again(uint32_t table) {
+  state_.routes().report_again(table);
+  catch_up();
 }
 
-// True if it emptied the socket.
+void Mirror::report_again_by(int ifindex) {
+  links_to_repeat_.insert(ifindex);
+  catch_up();
+}
+
+void Mirror::catch_up() {
+  has_caught_up_ = false;
+  awaited_flush_ = socket_.flush();
+  socket_.bell().ring();
+}
+
+// Handles a message, or the end of a batch. False if there is neither.
 bool Mirror::read(Instant now) {
-  for (size_t work = 0; work < work_per_call; ++work) {
-    auto [datagram, overflowed] = netlink_.receive();
-    if (overflowed) {
-      ++statistics_.overflows;
-      dump_incomplete_ = true;
-      want_resync();
-    } else if (datagram.empty()) {
-      return true;
-    }
-    while (const auto message = take_message(datagram)) {
-      handle(*message, now);
-      ++work;
-    }
+  const NetlinkThread::Batch* batch = socket_.front();
+  if (batch == nullptr) return false;
+  if (!unread_) unread_ = batch->messages;
+  if (const auto message = take_message(*unread_)) {
+    handle(*message, now);
+    return true;
   }
-  return false;
+  finish(*batch);
+  unread_.reset();
+  socket_.pop();
+  return true;
+}
+
+void Mirror::finish(const NetlinkThread::Batch& batch) {
+  if (batch.failure) std::rethrow_exception(batch.failure);
+  if (batch.overflowed) {
+    ++statistics_.overflows;
+    has_every_address_ = false;
+    dump_incomplete_ = true;
+    want_resync();
+  }
+  if (awaited_flush_ && batch.flushes >= *awaited_flush_) {
+    awaited_flush_.reset();
+    awaited_resync_ = needed_resync_;
+  }
+  if (batch.begins_dump) begin_dump();
 }
 
 void Mirror::handle(const Message& message, Instant now) {
-  const bool dumped = message.port == netlink_.port();
+  const bool dumped = message.port == socket_.port();
   if (dumped && (message.flags & NLM_F_DUMP_INTR) != 0) dump_incomplete_ = true;
-  bool unannounced = false;
-  if (auto route = parse_route(message)) {
-    if (dumped) {
-      routes_.add_dumped(std::move(*route));
-    } else {
-      routes_.apply(std::move(*route));
-    }
-  } else if (const auto link = parse_link(message)) {
-    unannounced = update(*link);
-  } else if (const auto address = parse_address(message)) {
-    unannounced = update(*address);
-  } else if (const auto nexthop = parse_nexthop(message)) {
-    unannounced = update(*nexthop);
-  } else if (const auto outcome = parse_outcome(message); outcome && dumped) {
-    end_dump(*outcome, now);
-  }
+  if (const auto outcome = parse_outcome(message); outcome && dumped)
+    return end_dump(*outcome, now);
+  const NetworkState::Consequence consequence = update(message, dumped);
   if (dumped) return;
-  if (unannounced) want_resync();
+  if (consequence == NetworkState::Consequence::unknown) want_resync();
+  // Newer kernels dump without the RTNL lock, so a dump may still list what has just been flushed.
+  const bool is_derived = consequence == NetworkState::Consequence::derived;
+  if (stage_ == Stage::nexthops && is_derived) dump_incomplete_ = true;
   // A route dump resumes by counting, so a change can make it skip routes, and no flag says so.
-  if (stage_ == Stage::routes && (message.type == RTM_NEWROUTE || message.type == RTM_DELROUTE)) {
+  if (stage_ == Stage::routes &&
+      (is_derived || message.type == RTM_NEWROUTE || message.type == RTM_DELROUTE)) {
     dump_incomplete_ = true;
   }
 }
 
-bool Mirror::update(const LinkReport& report) {
-  const Link& link = report.link;
-  if (link.gone) {
-    if (links_.erase(link.ifindex)) listener_.on_link(link);
-    return true;
+NetworkState::Consequence Mirror::update(const Message& message, bool dumped) {
+  if (auto route = parse_route(message)) return state_.update(std::move(*route), dumped);
+  if (const auto link = parse_link(message)) {
+    memberships_.may_have_changed();
+    return state_.update(*link);
   }
-  const auto before = links_.set(link.ifindex, report);
-  if (before == report) return false;
-  memberships_.may_have_changed();
-  if (!before || before->link != link) listener_.on_link(link);
-  return before && (before->state != report.state || before->link.master != link.master);
-}
-
-bool Mirror::update(const AddressReport& report) {
-  const std::pair key(report.ifindex, report.address);
-  const bool changed = report.gone ? addresses_.erase(key) : !addresses_.set(key, {});
-  if (changed) listener_.on_address(report.ifindex, report.address, !report.gone);
-  return report.address.address.is_v4() && (changed || report.gone);
-}
-
-bool Mirror::update(const NexthopReport& report) {
-  if (report.gone) {
-    nexthops_.erase(report.id);
-    return true;
+  if (const auto address = parse_address(message)) {
+    return state_.update(*address, has_every_address_);
   }
-  const auto before = nexthops_.set(report.id, report.nexthop);
-  if (!before || *before == report.nexthop) return false;
-  routes_.request_review();
-  // A route through a blackhole object was listed with that type in place of its own.
-  const Nexthop* sole =
-      before->members.size() == 1 ? nexthops_.find(before->members[0].id) : nullptr;
-  return before->blackhole || (sole != nullptr && sole->blackhole);
+  if (const auto nexthop = parse_nexthop(message)) return state_.update(*nexthop);
+  if (const auto setting = parse_linkdown(message)) return state_.update(*setting);
+  return NetworkState::Consequence::none;
 }
 
 void Mirror::want_resync() {
+  needed_resync_ = statistics_.resyncs + 1;
   resync_at_ = rested_;
   retries_ = 0;
 }
@@ -161,30 +154,42 @@ void Mirror::continue_resync(Instant now) {
     stage_ = Stage::links;
   }
   if (stage_ == Stage::review) {
-    if (!routes_.reviewing()) end_resync(now);
+    if (!state_.routes().is_sweeping()) end_resync(now);
   } else if (stage_ != Stage::idle && !dumping_) {
-    start_dump();
+    ask_for_dump();
   }
 }
 
 // Links come first even if only routes are in doubt: their dump waits for the kernel's RTNL lock,
 // and so for the end of the change whose notification caused this resync.
-void Mirror::start_dump() {
+void Mirror::ask_for_dump() {
   dumping_ = true;
+  if (stage_ == Stage::links) {
+    Request request(RTM_GETLINK, NLM_F_DUMP, ifinfomsg{});
+    socket_.dump(request.put<uint32_t>(IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS));
+  } else if (stage_ == Stage::settings) {
+    socket_.dump(Request(RTM_GETNETCONF, NLM_F_DUMP, netconfmsg{}));
+  } else if (stage_ == Stage::addresses) {
+    socket_.dump(Request(RTM_GETADDR, NLM_F_DUMP, ifaddrmsg{}));
+  } else if (stage_ == Stage::nexthops) {
+    socket_.dump(Request(RTM_GETNEXTHOP, NLM_F_DUMP, nhmsg{}));
+  } else {
+    socket_.dump(Request(RTM_GETROUTE, NLM_F_DUMP, rtmsg{}));
+  }
+}
+
+void Mirror::begin_dump() {
   dump_incomplete_ = false;
   if (stage_ == Stage::links) {
-    links_.unmark();
-    Request request(RTM_GETLINK, NLM_F_DUMP, ifinfomsg{});
-    netlink_.send(request.put<uint32_t>(IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS));
+    state_.links().links.unmark();
+  } else if (stage_ == Stage::settings) {
+    state_.links().ignoring.unmark();
   } else if (stage_ == Stage::addresses) {
-    addresses_.unmark();
-    netlink_.send(Request(RTM_GETADDR, NLM_F_DUMP, ifaddrmsg{}));
+    state_.links().addresses.unmark();
   } else if (stage_ == Stage::nexthops) {
-    nexthops_.unmark();
-    netlink_.send(Request(RTM_GETNEXTHOP, NLM_F_DUMP, nhmsg{}));
+    state_.nexthops().unmark();
   } else {
-    routes_.begin_dump();
-    netlink_.send(Request(RTM_GETROUTE, NLM_F_DUMP, rtmsg{}));
+    state_.routes().begin_dump();
   }
 }
 
@@ -198,7 +203,7 @@ void Mirror::end_dump(const Outcome& outcome, Instant now) {
   }
   retry_ |= dump_incomplete_;
   if (stage_ == Stage::routes) {
-    routes_.end_dump(!dump_incomplete_);
+    state_.routes().end_dump(!dump_incomplete_);
   } else if (!dump_incomplete_) {
     sweep();
   }
@@ -206,14 +211,24 @@ void Mirror::end_dump(const Outcome& outcome, Instant now) {
 }
 
 void Mirror::sweep() {
+  const LinkStore& known = state_.links();
   if (stage_ == Stage::links) {
-    for (const int ifindex : links_.sweep()) listener_.on_link({.ifindex = ifindex, .gone = true});
-  } else if (stage_ == Stage::addresses) {
-    for (const auto& [ifindex, address] : addresses_.sweep()) {
-      listener_.on_address(ifindex, address, false);
+    for (const int ifindex : known.links.unmarked()) {
+      state_.update(LinkReport{{.ifindex = ifindex, .gone = true}});
     }
+  } else if (stage_ == Stage::settings) {
+    for (const auto& [family, ifindex] : known.ignoring.unmarked()) {
+      state_.update(LinkdownReport{family, ifindex});
+    }
+  } else if (stage_ == Stage::addresses) {
+    for (const auto& [ifindex, own, peer] : known.addresses.unmarked()) {
+      state_.update(AddressReport{ifindex, own, peer, true}, /*has_every_address=*/false);
+    }
+    has_every_address_ = true;
   } else {
-    nexthops_.sweep();
+    for (const uint32_t id : state_.nexthops().unmarked()) {
+      state_.update(NexthopReport{.id = id, .gone = true});
+    }
   }
 }
 

@@ -1,7 +1,7 @@
 #include "linux/route_store.hpp"
 
 #include <algorithm>
-#include <utility>
+#include <iterator>
 
 namespace ipoib::kernel {
 namespace {
@@ -33,134 +33,300 @@ bool is_same(const ListedRoute& known, const RouteReport& report) {
           std::ranges::equal(known.hops, route.hops, {}, &ListedHop::hop, &ListedHop::hop));
 }
 
-auto find_same(auto& entries, const RouteReport& report) {
-  return std::ranges::find_if(entries,
-                              [&](const auto& entry) { return is_same(entry.route, report); });
+auto of_metric(auto& entries, uint32_t metric) {
+  return std::ranges::equal_range(
+      entries, metric, {}, [](const auto& entry) { return entry.shared->info.route.metric; });
 }
 
-auto of_metric(auto& entries, uint32_t metric) {
-  return std::ranges::equal_range(entries, metric, {},
-                                  [](const auto& entry) { return entry.route.metric; });
+std::vector<Dependency> dependencies_of(const ListedRoute& route) {
+  std::vector<Dependency> all;
+  all.reserve(route.hops.size() + 2);
+  for (const ListedHop& listed : route.hops) all.push_back(Dependency::on_link(listed.hop.ifindex));
+  if (route.nexthop_id != 0) all.push_back(Dependency::on_nexthop(route.nexthop_id));
+  if (route.source != 0) all.push_back(Dependency::on_source(IpAddress::v4(route.source)));
+  return all;
 }
 
 }  // namespace
 
+// A RouteInfo and its routes. It lasts as long as one of them, or a review of them.
+class RouteStore::Shared : Pinned, public std::enable_shared_from_this<Shared> {
+ public:
+  Shared(RouteStore& store, RouteInfo listed)
+      : info(std::move(listed)),
+        store_(store),
+        serial_(store.serials_++),
+        dependencies_(dependencies_of(info.route)),
+        interned_(store.interned_.emplace(info, this).first) {
+    for (const Dependency each : dependencies_) store_.dependents_[{each, serial_}] = this;
+  }
+  ~Shared() {
+    stop_sharing();
+    for (const Dependency each : dependencies_) store_.dependents_.erase({each, serial_});
+  }
+
+  // Routes that come later get another.
+  void stop_sharing() {
+    if (interned_) store_.interned_.erase(*interned_);
+    interned_.reset();
+  }
+
+  RouteInfo info;
+  Users users;
+  Reported resolved;  // null until it is needed
+  bool is_removed = false;
+  // A review moves each user from the front to the back. One that leaves only makes it longer.
+  size_t users_to_review = 0;
+  bool is_repeated = false;
+
+ private:
+  RouteStore& store_;
+  uint64_t serial_;
+  std::vector<Dependency> dependencies_;
+  std::optional<std::map<RouteInfo, Shared*>::iterator> interned_;
+};
+
+RouteStore::RouteStore(const LinkStore& links, const NexthopStore& nexthops, Listener& listener)
+    : links_(links), nexthops_(nexthops), listener_(listener) {}
+
+RouteStore::~RouteStore() = default;
+
+// A dump comes nearly in order, so the place after the last slot usually spares a search.
+RouteStore::Slots::iterator RouteStore::slot_for(const RouteKey& key) {
+  const auto slot = slots_.try_emplace(hint_, key);
+  hint_ = std::next(slot);
+  prune(slot->second.entries);
+  return slot;
+}
+
+void RouteStore::insert(Slots::iterator slot, Entries::iterator place, ListedRoute route) {
+  RouteInfo info{slot->first.table, slot->first.prefix.address.family(), std::move(route)};
+  const auto known = interned_.find(info);
+  std::shared_ptr<Shared> shared = known != interned_.end()
+                                       ? known->second->shared_from_this()
+                                       : std::make_shared<Shared>(*this, std::move(info));
+  const auto as_user = shared->users.insert(shared->users.end(), &*slot);
+  slot->second.entries.insert(place, {std::move(shared), as_user, dump_});
+  ++entries_;
+}
+
+RouteStore::Entries::iterator RouteStore::erase(Entries& entries, Entries::iterator entry) {
+  entry->shared->users.erase(entry->as_user);
+  --entries_;
+  if (entry->seen != dump_) --unseen_entries_;
+  return entries.erase(entry);
+}
+
+RouteStore::Entries::iterator RouteStore::find_same(Entries& entries, const RouteReport& report) {
+  return std::ranges::find_if(
+      entries, [&](const Entry& entry) { return is_same(entry.shared->info.route, report); });
+}
+
 void RouteStore::apply(RouteReport report) {
-  const auto slot = slots_.try_emplace(report.key).first;
+  const auto slot = slot_for(report.key);
   if (report.action == RouteReport::Action::remove) {
-    remove(slot->second.entries, report);
+    remove(slot, report);
   } else {
-    add(slot->second.entries, std::move(report));
+    add(slot, std::move(report));
   }
   publish(slot);
 }
 
-void RouteStore::add(std::vector<Entry>& entries, RouteReport report) const {
+void RouteStore::add(Slots::iterator slot, RouteReport report) {
+  Entries& entries = slot->second.entries;
   const auto peers = of_metric(entries, report.route.metric);
   auto replaced = find_same(entries, report);
   if (replaced == entries.end() && report.action == RouteReport::Action::replace &&
       !peers.empty()) {
     // IPv6 prefers to replace a route of the same kind.
     const auto alike = std::ranges::find_if(peers, [&](const Entry& entry) {
-      return has_gateway(entry.route) == has_gateway(report.route);
+      return has_gateway(entry.shared->info.route) == has_gateway(report.route);
     });
     replaced = report.key.prefix.address.is_v4() || alike == peers.end() ? peers.begin() : alike;
   }
-  Entry entry{std::move(report.route), dump_};
-  if (replaced != entries.end()) {
-    *replaced = std::move(entry);
-  } else {
-    const bool first = report.action == RouteReport::Action::prepend;
-    entries.insert(first ? peers.begin() : peers.end(), std::move(entry));
-  }
+  const auto otherwise =
+      report.action == RouteReport::Action::prepend ? peers.begin() : peers.end();
+  insert(slot, replaced != entries.end() ? erase(entries, replaced) : otherwise,
+         std::move(report.route));
 }
 
-void RouteStore::remove(std::vector<Entry>& entries, const RouteReport& report) {
+void RouteStore::remove(Slots::iterator slot, const RouteReport& report) {
+  Entries& entries = slot->second.entries;
   const auto entry = find_same(entries, report);
   if (entry == entries.end()) return;
-  std::erase_if(entry->route.hops, [&](const ListedHop& hop) { return lists(report.route, hop); });
-  if (entry->route.hops.empty()) entries.erase(entry);
+  ListedRoute rest = entry->shared->info.route;
+  std::erase_if(rest.hops, [&](const ListedHop& hop) { return lists(report.route, hop); });
+  const auto place = erase(entries, entry);
+  if (!rest.hops.empty()) insert(slot, place, std::move(rest));
 }
 
 void RouteStore::add_dumped(RouteReport report) {
-  std::vector<Entry>& entries = slots_[report.key].entries;
-  std::erase_if(entries, [&](const Entry& entry) { return is_same(entry.route, report); });
+  const auto slot = slot_for(report.key);
+  Entries& entries = slot->second.entries;
+  for (auto same = find_same(entries, report); same != entries.end();
+       same = find_same(entries, report)) {
+    erase(entries, same);
+  }
   const auto place = std::ranges::find_if(of_metric(entries, report.route.metric),
                                           [&](const Entry& entry) { return entry.seen != dump_; });
-  entries.insert(place, {std::move(report.route), dump_});
+  insert(slot, place, std::move(report.route));
+  publish(slot);
+}
+
+void RouteStore::begin_dump() {
+  ++dump_;
+  unseen_entries_ = entries_;
 }
 
 void RouteStore::end_dump(bool complete) {
   const uint64_t doubted = complete ? 0 : std::min(dump_, misses_that_prove_absence - 1);
   oldest_trusted_ = std::max(oldest_trusted_, dump_ - doubted);
-  request_review();
+  if (unseen_entries_ > 0) start_walk(every_table);
 }
 
 void RouteStore::report_again(uint32_t table) {
-  auto slot = slots_.lower_bound({table, {}});
-  for (; slot != slots_.end() && slot->first.table == table; ++slot) {
-    slot->second.is_repeated = slot->second.reported.has_value();
+  if (table != every_table) start_walk(table);
+}
+
+void RouteStore::edit(Dependency dependency, Edit edit) {
+  if (is_used(dependency)) edits_.push_back({dependency, std::move(edit)});
+}
+
+bool RouteStore::is_used(Dependency dependency) const {
+  const auto first = dependents_.lower_bound({dependency, 0});
+  return first != dependents_.end() && first->first.first == dependency;
+}
+
+bool RouteStore::is_local(uint32_t table, const IpAddress& address) const {
+  for (int length = address.bit_count(); length >= 0; --length) {
+    const auto slot = slots_.find({table, IpPrefix{address, uint8_t(length)}.network()});
+    if (slot == slots_.end()) continue;
+    for (const Entry& entry : slot->second.entries) {
+      if (!entry.shared->is_removed) return entry.shared->info.route.type == Route::Type::local;
+    }
+  }
+  return false;
+}
+
+// Reviews and walks take turns, so that a small change does not wait for a large one.
+void RouteStore::work() {
+  walks_next_ = !walks_next_;
+  if (is_editing()) {
+    continue_edit();
+  } else if (!walks_.empty() && (walks_next_ || reviews_.empty())) {
+    continue_walk();
+  } else if (!reviews_.empty()) {
+    continue_review();
   }
 }
 
-void RouteStore::review(size_t prefixes) {
-  if (!reviewing()) return;
-  if (!cursor_) review_wanted_ = false;
-  auto slot = cursor_ ? slots_.lower_bound(*cursor_) : slots_.begin();
-  for (; slot != slots_.end() && prefixes > 0; --prefixes) {
-    std::erase_if(slot->second.entries,
-                  [&](const Entry& entry) { return entry.seen < oldest_trusted_; });
-    slot = publish(slot);
+void RouteStore::continue_edit() {
+  PendingEdit& pending = edits_.front();
+  const auto next = dependents_.lower_bound({pending.dependency, pending.next_serial});
+  if (next == dependents_.end() || next->first.first != pending.dependency) {
+    return edits_.pop_front();
   }
-  cursor_ = slot == slots_.end() ? std::nullopt : std::optional(slot->first);
+  pending.next_serial = next->first.second + 1;
+  Shared& shared = *next->second;
+  const Effect effect = shared.is_removed ? Effect::none : pending.edit(shared.info);
+  if (effect == Effect::none) return;
+  if (effect != Effect::repeated) {
+    shared.stop_sharing();
+    shared.resolved.reset();
+  }
+  shared.is_removed = effect == Effect::removed;
+  shared.is_repeated |= effect == Effect::repeated;
+  if (shared.users_to_review == 0) reviews_.push_back(shared.shared_from_this());
+  // One more, so that it is 0 only outside the queue.
+  shared.users_to_review = shared.users.size() + 1;
 }
 
-// False if an object is unknown.
-bool RouteStore::expand(uint32_t id, Route& route) const {
-  const auto take = [&](const Nexthop* nexthop, uint32_t weight) {
-    if (nexthop == nullptr) return false;
-    if (nexthop->blackhole) route.type = Route::Type::blackhole;
-    const auto& [hop, usable] = nexthop->hop;
-    if (usable) route.hops.push_back({hop.ifindex, hop.gateway, weight});
-    return true;
-  };
-  const Nexthop* object = nexthops_.find(id);
-  if (object == nullptr || object->members.empty()) return take(object, 1);
-  return std::ranges::all_of(object->members, [&](const Nexthop::Member& member) {
-    return take(nexthops_.find(member.id), member.weight);
-  });
+void RouteStore::continue_review() {
+  std::shared_ptr<Shared> shared = std::move(reviews_.front());
+  reviews_.pop_front();
+  Users& users = shared->users;
+  if (--shared->users_to_review == 0 || users.empty()) {
+    shared->users_to_review = 0;
+    shared->is_repeated = false;
+    return;
+  }
+  const auto slot = slot_for(users.front()->first);
+  if (!shared->is_removed && !users.empty() && users.front() == &*slot) {
+    users.splice(users.end(), users, users.begin());
+  }
+  publish(slot, [&](const Shared& best) { return &best == shared.get() && best.is_repeated; });
+  reviews_.push_back(std::move(shared));
 }
 
-std::optional<Route> RouteStore::resolve(const ListedRoute& listed) const {
+void RouteStore::start_walk(uint32_t table) {
+  const auto [walk, is_new] = walks_.try_emplace(table, Walk{{table, {}}});
+  walk->second.is_wanted_again = !is_new && walk->second.next != RouteKey{table, {}};
+}
+
+void RouteStore::continue_walk() {
+  auto& [table, walk] = *walks_.begin();
+  const bool is_hinted = hint_ != slots_.end() && hint_->first == walk.next;
+  const auto slot = is_hinted ? hint_ : slots_.lower_bound(walk.next);
+  if (slot == slots_.end() || (table != every_table && slot->first.table != table)) {
+    if (!walk.is_wanted_again) return void(walks_.erase(walks_.begin()));
+    walk = {{table, {}}};
+    return;
+  }
+  hint_ = std::next(slot);
+  walk.next = hint_ != slots_.end()
+                  ? hint_->first
+                  : RouteKey{slot->first.table, {slot->first.prefix.address, UINT8_MAX}};
+  prune(slot->second.entries);
+  publish(slot, [repeats = table != every_table](const Shared&) { return repeats; });
+}
+
+void RouteStore::prune(Entries& entries) {
+  for (auto entry = entries.begin(); entry != entries.end();) {
+    const bool is_gone = entry->shared->is_removed || entry->seen < oldest_trusted_;
+    entry = is_gone ? erase(entries, entry) : std::next(entry);
+  }
+}
+
+// Null if a nexthop object is unknown.
+const RouteStore::Reported& RouteStore::resolve(Shared& shared) const {
+  if (shared.resolved) return shared.resolved;
+  const ListedRoute& listed = shared.info.route;
   Route route{listed.type, listed.metric, listed.protocol};
-  if (listed.nexthop_id != 0 && !expand(listed.nexthop_id, route)) return std::nullopt;
-  for (const auto& [hop, usable] : listed.hops) {
-    if (usable) route.hops.push_back(hop);
+  if (listed.nexthop_id != 0 && !nexthops_.expand(listed.nexthop_id, route)) return shared.resolved;
+  const bool needs_carrier = !listed.has_host_scope && listed.type != Route::Type::local;
+  for (const ListedHop& each : listed.hops) {
+    if (!each.is_usable()) continue;
+    if (needs_carrier && links_.is_ignored(shared.info.family, each.hop.ifindex)) continue;
+    route.hops.push_back(each.hop);
   }
   if (route.discards()) route.hops.clear();
   // The kernel lists no weight for a lone hop, and the order of IPv6 hops varies.
   if (route.hops.size() == 1) route.hops.front().weight = 1;
   std::ranges::sort(route.hops);
-  return route;
+  shared.resolved = std::make_shared<const std::optional<Route>>(std::move(route));
+  return shared.resolved;
 }
 
-// Returns the next slot.
-RouteStore::Slots::iterator RouteStore::publish(Slots::iterator slot) {
-  auto& [entries, reported, is_repeated] = slot->second;
-  std::optional<Route> best;
+void RouteStore::publish(Slots::iterator slot,
+                         const std::function<bool(const Shared&)>& is_repeated) {
+  auto& [entries, reported] = slot->second;
+  Reported best;
+  bool repeats = false;
   for (const Entry& entry : entries) {
-    auto route = resolve(entry.route);
-    if (!route) return std::next(slot);  // an unknown nexthop object: the next dump has it
-    if (route->discards() || !route->hops.empty()) {
-      best = std::move(route);
-      break;
-    }
+    const Reported& route = resolve(*entry.shared);
+    if (!route) return;  // until the object is known
+    if (!(*route)->discards() && (*route)->hops.empty()) continue;
+    best = route;
+    repeats = is_repeated && is_repeated(*entry.shared);
+    break;
   }
-  if (std::exchange(is_repeated, false) || best != reported) {
-    reported = std::move(best);
-    listener_.on_route(slot->first.table, slot->first.prefix, reported);
+  const bool is_news = best != reported && (!best || !reported || *best != *reported);
+  reported = std::move(best);
+  if (is_news || repeats) {
+    static const std::optional<Route> none;
+    listener_.on_route(slot->first.table, slot->first.prefix, reported ? *reported : none);
   }
-  return entries.empty() ? slots_.erase(slot) : std::next(slot);
+  if (entries.empty()) hint_ = slots_.erase(slot);
 }
 
 }  // namespace ipoib::kernel

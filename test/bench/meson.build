@@ -23,6 +23,14 @@ executable(
   implicit_include_directories: false,
 )
 
+executable(
+  'arp-wait',
+  'arp_wait.cpp',
+  dependencies: base,
+  build_by_default: false,
+  implicit_include_directories: false,
+)
+
 if not has_net_ipoib
   subdir_done()
 endif

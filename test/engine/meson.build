@@ -27,6 +27,7 @@ engine_test = executable(
   'forwarding_test.cpp',
   'handover_test.cpp',
   'inspect_test.cpp',
+  'large_table_test.cpp',
   'late_adapter_test.cpp',
   'multicast_test.cpp',
   'partition_test.cpp',

@@ -30,6 +30,7 @@ std::vector<size_t> share_out(const std::vector<RouteHop>& routers,
 NextHopGroups::Group::Group(NextHopGroups& owner, std::vector<RouteHop> hops)
     : owner_(owner), hops_(std::move(hops)) {
   for (const RouteHop& hop : hops_) {
+    owner_.by_interface_.at(hop.interface->id()).insert(this);
     const auto index = hop.router ? hop.interface->next_hops().pin(*hop.router) : std::nullopt;
     if (!index) continue;
     routers_.push_back(hop);
@@ -55,6 +56,7 @@ NextHopGroups::Group::~Group() {
     tables.rcu.retire([&tables, index = target_.index()] { tables.ecmp_groups.release(index); });
   }
   for (const RouteHop& hop : routers_) hop.interface->next_hops().unpin(*hop.router);
+  for (const RouteHop& hop : hops_) owner_.by_interface_.at(hop.interface->id()).erase(this);
   owner_.groups_.erase(key_of(hops_));
 }
 
@@ -74,8 +76,21 @@ void NextHopGroups::Group::rebalance() const {
       share_out(routers_, alive, std::ranges::count_if(owners, is_orphan));
   auto heir = heirs.begin();
   for (size_t i = 0; i < owners.size(); ++i) {
-    buckets[i].store(neighbours_[is_orphan(owners[i]) ? *heir++ : owners[i]]);
+    buckets[i].store(neighbours_[is_orphan(owners[i]) ? *heir++ : owners[i]],
+                     std::memory_order_release);
   }
+}
+
+bool NextHopGroups::Group::has_withdrawn_hops() const {
+  return std::ranges::any_of(
+      hops_, [this](const RouteHop& hop) { return owner_.withdrawn_.test(hop.interface->id()); });
+}
+
+std::shared_ptr<const NextHopGroups::Group> NextHopGroups::Group::without_withdrawn_hops() const {
+  std::vector<RouteHop> rest = hops_;
+  std::erase_if(
+      rest, [this](const RouteHop& hop) { return owner_.withdrawn_.test(hop.interface->id()); });
+  return rest.empty() ? nullptr : owner_.get(rest);
 }
 
 NextHopGroups::Key NextHopGroups::key_of(const std::vector<RouteHop>& hops) {
@@ -91,20 +106,60 @@ std::shared_ptr<const NextHopGroups::Group> NextHopGroups::get(const std::vector
   return group;
 }
 
-// A dead ECMP router gets no traffic, so only this resolves it again.
 void NextHopGroups::advance(Instant now) {
+  reroute(slice);
+  continue_walk(rebalancing_, [](const Group& group) { group.rebalance(); });
   if (now - retried_ >= dead_router_retry) {
     retried_ = now;
-    for (const auto& [index, group] : multipath_) {
-      for (const RouteHop& hop : group->routers_) {
-        if (!is_alive(hop)) hop.interface->resolve(*hop.router);
-      }
-    }
+    retrying_.is_wanted = true;
   }
+  // A dead ECMP router gets no traffic, so only this resolves it again.
+  continue_walk(retrying_, [](const Group& group) {
+    for (const RouteHop& hop : group.routers_) {
+      if (!is_alive(hop)) hop.interface->resolve(*hop.router);
+    }
+  });
 }
 
-void NextHopGroups::rebalance() const {
-  for (const auto& [index, group] : multipath_) group->rebalance();
+void NextHopGroups::rebalance() {
+  rebalancing_.is_wanted = true;
+  continue_walk(rebalancing_, [](const Group& group) { group.rebalance(); });
+}
+
+// One that is wanted again is finished first, so that the last groups get their turn.
+void NextHopGroups::continue_walk(Walk& walk, void (*visit)(const Group&)) const {
+  if (!walk.next && !std::exchange(walk.is_wanted, false)) return;
+  auto next = multipath_.lower_bound(walk.next.value_or(0));
+  for (size_t count = 0; count < slice && next != multipath_.end(); ++count, ++next) {
+    visit(*next->second);
+  }
+  walk.next = next == multipath_.end() ? std::nullopt : std::optional(next->first);
+}
+
+void NextHopGroups::forget(const std::bitset<max_interfaces>& interfaces) {
+  withdraw(interfaces);
+  reroute(SIZE_MAX);
+  withdrawn_ &= ~interfaces;
+}
+
+size_t NextHopGroups::next_withdrawn() const {
+  size_t id = withdrawn_.none() ? max_interfaces : 0;
+  while (id < max_interfaces && (!withdrawn_[id] || by_interface_.at(id).empty())) ++id;
+  return id;
+}
+
+void NextHopGroups::reroute(size_t most) {
+  for (size_t id = next_withdrawn(); id < max_interfaces && most > 0; id = next_withdrawn()) {
+    for (auto& groups = by_interface_.at(id); !groups.empty() && most > 0; --most) {
+      const Users& users = (*groups.begin())->users_;
+      if (users.empty()) {
+        groups.erase(groups.begin());
+        continue;
+      }
+      const User user = users.front();  // a copy, as it leaves the list
+      user.rib->reroute(user.prefix);
+    }
+  }
 }
 
 }  // namespace ipoib

@@ -1,7 +1,12 @@
 #pragma once
 
+#include <array>
+#include <bitset>
+#include <list>
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <vector>
 
 #include "control/link/interface.hpp"
@@ -18,6 +23,24 @@ struct RouteHop {
 // changes one index, however many routes there are.
 class NextHopGroups : Pinned {
  public:
+  // Routes or ECMP groups that one step may change.
+  static constexpr size_t slice = 512;
+
+  // Holds routes.
+  class Rib {
+   public:
+    // Must replace or remove the prefix's routes that have withdrawn hops.
+    virtual void reroute(const IpPrefix& prefix) = 0;
+
+   protected:
+    ~Rib() = default;
+  };
+  struct User {
+    Rib* rib;
+    IpPrefix prefix;
+  };
+  using Users = std::list<User>;
+
   class Group : Pinned {
    public:
     Group(NextHopGroups& owner, std::vector<RouteHop> hops);
@@ -27,6 +50,11 @@ class NextHopGroups : Pinned {
     const std::vector<RouteHop>& hops() const { return hops_; }
     // Gives the ECMP buckets of dead routers to the live ones, and moves no others.
     void rebalance() const;
+    // The routes that have it.
+    Users& users() const { return users_; }
+    bool has_withdrawn_hops() const;
+    // The group of its other hops. Null if there are none.
+    std::shared_ptr<const Group> without_withdrawn_hops() const;
 
    private:
     NextHopGroups& owner_;
@@ -34,6 +62,7 @@ class NextHopGroups : Pinned {
     std::vector<uint32_t> neighbours_;  // for each of routers_
     std::vector<RouteHop> routers_;
     FibEntry target_;
+    mutable Users users_;
     friend NextHopGroups;
   };
 
@@ -41,16 +70,43 @@ class NextHopGroups : Pinned {
 
   std::shared_ptr<const Group> get(const std::vector<RouteHop>& hops);
   void advance(Instant now);
-  // After a router or a link has died or come back.
-  void rebalance() const;
+  // After a router or a link has died or come back. Of many groups, advance() does the rest.
+  void rebalance();
+
+  // Starts to take these interfaces out of the routes of every VRF, and keeps them out of new ones.
+  // A multipath route keeps its other hops. FIB entries name interfaces and their neighbours by
+  // numbers that are reused, so the interfaces must outlive this work.
+  void withdraw(const std::bitset<max_interfaces>& interfaces) { withdrawn_ |= interfaces; }
+  bool is_withdrawing() const { return next_withdrawn() != max_interfaces; }
+  // Just before they are destroyed. It does at once whatever withdraw() has not done yet.
+  void forget(const std::bitset<max_interfaces>& interfaces);
+  // Whether advance() should be called again without a pause.
+  bool has_work() const { return is_withdrawing() || rebalancing_.is_due() || retrying_.is_due(); }
 
  private:
+  // A visit to every ECMP group, in slices.
+  struct Walk {
+    bool is_wanted = false;
+    std::optional<uint32_t> next;
+
+    bool is_due() const { return is_wanted || next; }
+  };
+
   using Key = std::vector<std::tuple<InterfaceId, std::optional<IpAddress>, uint32_t>>;
   static Key key_of(const std::vector<RouteHop>& hops);
+
+  void continue_walk(Walk& walk, void (*visit)(const Group&)) const;
+  // A withdrawn interface that groups still use, or max_interfaces.
+  size_t next_withdrawn() const;
+  void reroute(size_t most);
 
   Tables& tables_;
   std::map<Key, std::weak_ptr<const Group>> groups_;
   std::map<uint32_t, const Group*> multipath_;  // by ECMP group index
+  std::array<std::set<const Group*>, max_interfaces> by_interface_;
+  std::bitset<max_interfaces> withdrawn_;
+  Walk rebalancing_;
+  Walk retrying_;
   Instant retried_{};
 };
 

@@ -16,6 +16,10 @@ auto rank(const Route& route) {
   return std::tuple(!is_own, is_foreign(route), route.metric, route.source);
 }
 
+void leave_group(const Route& route) {
+  if (route.via) route.via->users().erase(route.as_user);
+}
+
 }  // namespace
 
 const Route* best_of(const std::vector<Route>& candidates) {
@@ -34,30 +38,46 @@ Vrf::Vrf(Tables& tables, std::string name)
       domain_(std::make_shared<RoutingDomain>(tables.trie_nodes, tables.rcu)) {}
 
 Vrf::~Vrf() {
+  for (const auto& [prefix, candidates] : routes_) std::ranges::for_each(candidates, leave_group);
   tables_.rcu.retire([domain = std::move(domain_)] {});
 }
 
 void Vrf::set(const IpPrefix& prefix, Route route) {
   const RouteSource source = route.source;
+  if (route.via && route.via->has_withdrawn_hops()) {
+    route.via = route.via->without_withdrawn_hops();
+    if (!route.via) return erase(prefix, source);
+  }
   replace(prefix, source, std::move(route));
 }
 
 void Vrf::erase(const IpPrefix& prefix, RouteSource source) { replace(prefix, source, {}); }
 
 void Vrf::replace(const IpPrefix& prefix, RouteSource source, std::optional<Route> route) {
-  std::vector<Route>& candidates = routes_[prefix];
+  const auto slot = routes_.try_emplace(prefix).first;
+  std::vector<Route>& candidates = slot->second;
   // The old next hops must last until the FIB no longer points to them.
-  const std::vector<Route> previous = candidates;
-  std::erase_if(candidates, [&](const Route& known) { return known.source == source; });
+  Route previous;
+  if (const auto known = std::ranges::find(candidates, source, &Route::source);
+      known != candidates.end()) {
+    leave_group(*known);
+    previous = std::move(*known);
+    candidates.erase(known);
+  }
+  if (route && route->via) {
+    NextHopGroups::Users& users = route->via->users();
+    route->as_user = users.insert(users.end(), {this, prefix});
+  }
   if (route) candidates.push_back(std::move(*route));
 
   RouteTable& table = domain_->of(prefix.address.family());
   const Route* best = best_of(candidates);
   if (best == nullptr) {
     table.erase(prefix);
-    if (candidates.empty()) routes_.erase(prefix);
+    if (candidates.empty()) routes_.erase(slot);
   } else if (!table.set(prefix, best->target())) {
-    routes_.erase(prefix);
+    std::ranges::for_each(candidates, leave_group);
+    routes_.erase(slot);
     if (!std::exchange(reported_full_, true)) {
       log::error("the route tables are full: {} and later routes are left out", prefix);
     }
@@ -69,25 +89,18 @@ void Vrf::replace(const IpPrefix& prefix, RouteSource source, std::optional<Rout
   for (Observer* observer : observers_) observer->on_best_route(prefix, best);
 }
 
-void Vrf::forget(const std::bitset<max_interfaces>& interfaces, NextHopGroups& next_hop_groups) {
-  const auto is_going = [&](const RouteHop& hop) { return interfaces[hop.interface->id()]; };
-  std::vector<std::pair<IpPrefix, Route>> affected;
-  for (const auto& [prefix, candidates] : routes_) {
-    for (const Route& route : candidates) {
-      if (route.via && std::ranges::any_of(route.via->hops(), is_going)) {
-        affected.emplace_back(prefix, route);
-      }
-    }
+void Vrf::reroute(const IpPrefix& prefix) {
+  for (Route& route : std::vector(routes_.at(prefix))) {
+    if (route.via && route.via->has_withdrawn_hops()) set(prefix, std::move(route));
   }
-  for (auto& [prefix, route] : affected) {
-    std::vector<RouteHop> rest = route.via->hops();
-    std::erase_if(rest, is_going);
-    if (rest.empty()) {
-      erase(prefix, route.source);
-    } else {
-      set(prefix, {route.source, route.metric, route.kind, next_hop_groups.get(rest)});
-    }
+}
+
+bool Vrf::clear_some() {
+  for (size_t count = 0; count < NextHopGroups::slice && !routes_.empty(); ++count) {
+    const IpPrefix prefix = routes_.begin()->first;  // a copy, as its entry goes
+    erase(prefix, routes_.begin()->second.back().source);
   }
+  return !routes_.empty();
 }
 
 }  // namespace ipoib

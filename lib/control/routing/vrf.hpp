@@ -25,6 +25,7 @@ struct Route {
   uint32_t metric = 0;
   FibEntry::Kind kind = FibEntry::Kind::none;  // unless it has next hops
   std::shared_ptr<const NextHopGroups::Group> via;
+  NextHopGroups::Users::iterator as_user;  // Vrf sets it
 
   FibEntry target() const { return via ? via->target() : FibEntry(kind); }
 };
@@ -33,7 +34,7 @@ struct Route {
 const Route* best_of(const std::vector<Route>& candidates);
 
 // The RIB of one VRF: routes from every source. The best for each prefix goes into the FIB.
-class Vrf : Pinned {
+class Vrf final : Pinned, private NextHopGroups::Rib {
  public:
   class Observer {
    public:
@@ -51,8 +52,11 @@ class Vrf : Pinned {
   // Replaces the same source's route to the prefix.
   void set(const IpPrefix& prefix, Route route);
   void erase(const IpPrefix& prefix, RouteSource source);
-  // Removes the routes by these interfaces. A multipath route keeps its other hops.
-  void forget(const std::bitset<max_interfaces>& interfaces, NextHopGroups& next_hop_groups);
+  void forget(const std::bitset<max_interfaces>& interfaces, NextHopGroups& next_hop_groups) {
+    next_hop_groups.forget(interfaces);
+  }
+  // Removes a slice of the routes, which spares the destructor that work. False once none is left.
+  bool clear_some();
 
   const std::map<IpPrefix, std::vector<Route>>& routes() const { return routes_; }
   void add_observer(Observer& observer) { observers_.push_back(&observer); }
@@ -60,6 +64,7 @@ class Vrf : Pinned {
 
  private:
   void replace(const IpPrefix& prefix, RouteSource source, std::optional<Route> route);
+  void reroute(const IpPrefix& prefix) override;
 
   Tables& tables_;
   std::string name_;

@@ -83,6 +83,20 @@ TEST_P(RandomRoutes, ALargeTableAgreesAfterItHasBeenRebuilt) {
   empty_it();
 }
 
+TEST_P(RandomRoutes, ATableIsRebuiltAFewRoutesAtATimeWhileItChanges) {
+  size_t most_new_nodes = 0;
+  for (int change = 0; !table.reader().trie.is_large(); ++change) {
+    ASSERT_LT(change, 100'000);
+    const size_t nodes = tables.trie_nodes.in_use();
+    change % 3 == 0 ? remove() : add(14);
+    most_new_nodes = std::max(most_new_nodes, tables.trie_nodes.in_use() - nodes);
+  }
+  EXPECT_LE(expected.size(), RouteTable::large_from);
+  EXPECT_LE(most_new_nodes, 20U);
+  compare(3000);
+  empty_it();
+}
+
 INSTANTIATE_TEST_SUITE_P(Routes, RandomRoutes, testing::Values(Family::ipv4, Family::ipv6));
 
 TEST(Neighbours, AreFoundByInterfaceAndAddressUntilErased) {

@@ -42,7 +42,7 @@ TEST_F(LinksTest, PreparesAnInterfaceThatMakesUpNoAddress) {
   links_->set_mtu(c, 65520);
   EXPECT_EQ(flags_of(c), IFF_UP | IFF_NOARP | IFF_LOWER_UP);
   settle();
-  EXPECT_EQ(seen_.links[c], (Link{.ifindex = c, .up = true, .mtu = 65520}));
+  EXPECT_EQ(seen_.links[c], (Link{.ifindex = c, .up = true, .mtu = 65520, .name = "c"}));
   for (const auto& [ifindex, owned] : seen_.addresses) EXPECT_NE(ifindex, c) << to_string(owned);
 }
 

@@ -8,6 +8,7 @@ test(
     'mirror_test.cpp',
     'namespace_test.cpp',
     'neighbours_test.cpp',
+    'silent_changes_test.cpp',
     dependencies: [kernel, gtest_main],
     override_options: test_options,
   ),

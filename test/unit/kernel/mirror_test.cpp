@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <random>
+#include <thread>
 
 #include "namespace_test.hpp"
 
@@ -43,11 +45,76 @@ TEST_F(MirrorTest, ARouteThatGoesBeforeItIsReportedAgainIsWithdrawn) {
   ip("route add 10.0.0.0/8 dev a table 7");
   EXPECT_EQ(route("10.0.0.0/8", 7), "a");
   EXPECT_TRUE(mirror_->has_caught_up());
+  seen_.expects_repeats = true;
   mirror_->report_again(7);
   EXPECT_FALSE(mirror_->has_caught_up());
   ip("route delete 10.0.0.0/8 table 7");
   EXPECT_EQ(route("10.0.0.0/8", 7), "none");
   EXPECT_TRUE(mirror_->has_caught_up());
+}
+
+TEST_F(MirrorTest, ReportsAgainJustWhatIsAskedForWithoutADump) {
+  links_->set_carrier(b_, true);
+  ip("nexthop add id 1 via 198.51.100.2 dev b\nnexthop add id 2 group 1\n"
+     "route add 10.1.0.0/16 dev a table 7\nroute add 10.2.0.0/16 nhid 2 table 7\n"
+     "route add 10.3.0.0/16 nexthop via 192.0.2.2 nexthop via 198.51.100.2\n"
+     "route add 10.4.0.0/16 dev a metric 1\nroute add 10.4.0.0/16 dev b metric 2");
+  settle();
+  const Recorder all = seen_;
+  const uint64_t resyncs = mirror_->statistics().resyncs;
+  const auto repeated = [&](const auto& ask) {
+    seen_ = {};
+    seen_.expects_repeats = true;
+    ask();
+    EXPECT_FALSE(mirror_->has_caught_up());
+    settle();
+    // The kernel may still be announcing IPv6 routes that came with the carrier.
+    std::erase_if(seen_.routes, [](const auto& one) { return !one.first.prefix.address.is_v4(); });
+    return seen_.routes;
+  };
+  const auto those = [&](const auto& is_wanted) {
+    auto routes = all.routes;
+    std::erase_if(routes, [&](const auto& one) {
+      return !one.first.prefix.address.is_v4() || !is_wanted(one.first, one.second);
+    });
+    return routes;
+  };
+
+  EXPECT_TRUE(repeated([&] { mirror_->report_again(7); }) ==
+              those([](const RouteKey& key, const Route&) { return key.table == 7; }));
+  EXPECT_EQ(seen_.routes.size(), 2U);
+  EXPECT_TRUE(repeated([&] { mirror_->report_again_by(b_); }) ==
+              those([&](const RouteKey&, const Route& route) {
+                return std::ranges::count(route.hops, b_, &Hop::ifindex) != 0;
+              }));
+  EXPECT_EQ(seen_.links.at(b_).name, "b");
+  EXPECT_TRUE(seen_.addresses.contains({b_, prefix("198.51.100.1/24")}));
+  EXPECT_FALSE(seen_.addresses.contains({a_, prefix("192.0.2.1/24")}));
+  EXPECT_EQ(mirror_->statistics().resyncs, resyncs);
+}
+
+TEST_F(MirrorTest, HasCaughtUpOnlyWithAllThatCameBeforeTheBarrier) {
+  constexpr uint32_t count = 1500;
+  const auto catch_up = [&] {
+    mirror_->catch_up();
+    for (const Instant end = Clock::now() + 60s; !mirror_->has_caught_up() && Clock::now() < end;) {
+      mirror_->advance(Clock::now());
+      mirror_->process(Clock::now());
+      std::this_thread::yield();
+    }
+    return std::ranges::count_if(seen_.routes,
+                                 [](const auto& one) { return one.first.table == 7; });
+  };
+  // The first overflows.
+  for (const int buffer_bytes : {4096, 8 << 20}) {
+    restart_mirror(buffer_bytes);
+    for (uint32_t i = 0; i < count; ++i) {
+      links_->add_route(7, numbered(Family::ipv4, i), {.hops = {{a_}}});
+    }
+    EXPECT_EQ(catch_up(), count);
+    ip("link set dev a down\nlink set dev a up");
+    EXPECT_EQ(catch_up(), 0);
+  }
 }
 
 TEST_F(MirrorTest, ReportsOnlyTheBestRoute) {

@@ -19,19 +19,19 @@ void Recorder::on_link(const Link& link) {
   if (link.gone) {
     EXPECT_EQ(links.erase(link.ifindex), 1U);
   } else {
-    EXPECT_NE(std::exchange(links[link.ifindex], link), link);
+    EXPECT_TRUE(std::exchange(links[link.ifindex], link) != link || expects_repeats);
   }
 }
 
 void Recorder::on_address(int ifindex, const IpPrefix& address, bool added) {
-  EXPECT_TRUE(added ? addresses.insert({ifindex, address}).second
+  EXPECT_TRUE(added ? addresses.insert({ifindex, address}).second || expects_repeats
                     : addresses.erase({ifindex, address}) == 1);
 }
 
 void Recorder::on_route(uint32_t table, const IpPrefix& prefix, const std::optional<Route>& route) {
   ++route_reports;
   if (route) {
-    EXPECT_TRUE(std::exchange(routes[{table, prefix}], *route) != *route);
+    EXPECT_TRUE(std::exchange(routes[{table, prefix}], *route) != *route || expects_repeats);
   } else {
     EXPECT_EQ(routes.erase({table, prefix}), 1U);
     withdrawn.push_back({table, prefix});
@@ -101,14 +101,12 @@ void NamespaceTest::restart_mirror(int buffer_bytes) {
 
 // Like the control core, it calls process() only when the descriptor asks.
 void NamespaceTest::settle(Mirror& mirror) {
+  mirror.catch_up();
   for (const Instant deadline = Clock::now() + 30s; Clock::now() < deadline;) {
     mirror.advance(Clock::now());
     pollfd watch{.fd = mirror.fd(), .events = POLLIN};
-    if (poll(&watch, 1, 5) == 1) {
-      mirror.process(Clock::now());
-    } else if (mirror.synchronised()) {
-      return;
-    }
+    if (poll(&watch, 1, 5) == 1) mirror.process(Clock::now());
+    if (mirror.has_caught_up() && mirror.synchronised()) return;
   }
   FAIL() << "the mirror never settled";
 }

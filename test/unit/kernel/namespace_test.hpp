@@ -29,6 +29,7 @@ struct Recorder : Listener {
   std::set<Membership> memberships;
   std::vector<RouteKey> withdrawn;
   size_t route_reports = 0;
+  bool expects_repeats = false;
 };
 
 // Each test gets a network namespace of its own, with two prepared TAPs that have no carrier:
