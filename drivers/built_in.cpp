@@ -28,6 +28,7 @@ Drivers built_in_drivers(hca::Provider& adapters) {
   return {infiniband_driver(adapters),
           require_built_in_support,
           make_ethernet_port,
+          plan_host_port,
           make_host_port,
           check_ethernet,
           release_abandoned_devices};

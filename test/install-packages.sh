@@ -18,7 +18,7 @@ build=(
 tests=(
   libgtest-dev libgmock-dev librapidcheck-dev
   libclang-rt-19-dev llvm-19 llvm-19-dev libclang-19-dev clang-tidy-19 clang-format-19 shellcheck jq ccache curl
-  git debhelper build-essential systemd man-db dpdk-dev librte-net-vhost23
+  git debhelper build-essential systemd man-db dpdk-dev librte-net-vhost23 python3 mypy
 )
 bench=(dpdk-dev dpdk-doc make jq iperf3 librte-net-vhost23)
 read -ra lab <<<"$(xargs <"$(dirname "$0")/lab/packages.txt")"

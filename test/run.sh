@@ -107,6 +107,9 @@ stage_lint() {
   tally_command 'the layout check can fail' test/layout-selftest.sh
   check clang-format check_format
   check shellcheck check_scripts
+  check ruff test/ruff check --quiet test/reconcile
+  check 'ruff format' test/ruff format --quiet --diff test/reconcile
+  check mypy mypy --strict --no-error-summary --cache-dir /dev/null test/reconcile
   configure_asan || return
   check 'every source is compiled' check_all_compiled
   check clang-tidy check_tidy
@@ -171,6 +174,7 @@ stage_sanitized() {
   mapfile -t settings < <(sanitizer_settings "$reports")
   tally_command 'daemon under ASan' env BUILD="$PWD/build-asan" "${settings[@]}" test/daemon.sh
   check 'daemon under ASan: no reports' has_no_reports "$reports"
+  tally_command 'reconciler under ASan' env BUILD="$PWD/build-asan" test/reconcile/run --seeds 32
 }
 
 stage_daemon() {

@@ -2,7 +2,7 @@
 
 #include "device/host_port.hpp"
 
-// For make_host_port(), which has checked the settings.
+// For make_host_port().
 namespace ipoib {
 
 inline constexpr uint16_t smallest_host_buffer = 2048;

@@ -1,4 +1,3 @@
-#include <fcntl.h>
 #include <linux/if_tun.h>
 #include <net/if.h>
 #include <rte_cycles.h>
@@ -13,6 +12,7 @@
 #include "ethernet/owners.hpp"
 #include "host/host_frames.hpp"
 #include "host/paths.hpp"
+#include "linux/tap.hpp"
 #include "offload/gro.hpp"
 #include "offload/gso.hpp"
 #include "protocol/wire/ip.hpp"
@@ -112,39 +112,25 @@ class TapQueue final : public MbufQueue {
   Gso::Buffer buffer_{};
 };
 
-FileDescriptor open_queue(const std::string& name, bool first) {
-  FileDescriptor file(open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC));
-  if (!file) {
-    throw Error(
-        "cannot open /dev/net/tun for {} ({}): load the tun module and allow the device, or set "
-        "host = false",
-        name, error_text());
-  }
-  ifreq request{};
-  name.copy(request.ifr_name, IFNAMSIZ - 1);
-  request.ifr_flags =
-      short(IFF_TAP | IFF_NO_PI | IFF_VNET_HDR | IFF_MULTI_QUEUE | (first ? IFF_TUN_EXCL : 0));
+FileDescriptor open_queue(const std::string& name) {
+  FileDescriptor file = kernel::open_tap_queue(name);
   constexpr unsigned long offloads = TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6 | TUN_F_TSO_ECN;
-  if (ioctl(file.get(), TUNSETIFF, &request) == 0 &&
-      ioctl(file.get(), TUNSETOFFLOAD, offloads) == 0) {
-    return file;
+  // virtio-user may have had the TAP before, with a longer header.
+  const int header_size = sizeof(VnetHeader);
+  if (ioctl(file.get(), TUNSETVNETHDRSZ, &header_size) != 0 ||
+      ioctl(file.get(), TUNSETOFFLOAD, offloads) != 0) {
+    throw Error("cannot set the offloads of {}: {}", name, error_text());
   }
-  const int code = errno;
-  throw Error("cannot create the host interface {}: {}{}", name, error_text(code),
-              code == EPERM ? "; run as root or with CAP_NET_ADMIN, or set host = false" : "");
+  return file;
 }
 
 class TapPort final : public HostPort {
  public:
   explicit TapPort(const HostSettings& settings) : settings_(settings) {
     const unsigned count = settings.small ? 1 : std::clamp(settings.workers, 1U, most_queues);
-    while (files_.size() < count) files_.push_back(open_queue(settings.name, files_.empty()));
+    while (files_.size() < count) files_.push_back(open_queue(settings.name));
     ifindex_ = if_nametoindex(settings.name.c_str());
   }
-
-  // It copies, and keeps none between calls.
-  unsigned buffers_needed() const override { return burst_size; }
-  uint16_t buffer_bytes_needed() const override { return smallest_host_buffer; }
 
   void start(std::span<const QueueContext> workers) override {
     for (const QueueContext& owner : queue_owners(workers, settings_.first_worker, queue_count())) {

@@ -12,13 +12,16 @@ constexpr unsigned most_queue_pairs = 8;             // the driver's limit
 constexpr unsigned most_buffers_per_descriptor = 7;  // a longer chain takes a descriptor each
 constexpr unsigned used_before_freeing = 4;          // the least that the driver allows
 
+unsigned descriptors_for(const HostSettings& settings) { return settings.small ? 128 : 512; }
+unsigned most_super_packets(const HostSettings& settings) { return descriptors_for(settings) / 4; }
+
 }  // namespace
 
 // Without in_order=0, the driver would run other code on a back end that offers that feature.
 VirtioDevice::VirtioDevice(std::string_view back_end, const HostSettings& settings)
     : settings_(settings),
       queue_count_(settings.small ? 1 : std::clamp(settings.workers, 1U, most_queue_pairs)),
-      descriptors_(settings.small ? 128 : 512),
+      descriptors_(descriptors_for(settings)),
       device_(fmt::format("{},{},queues={},queue_size={},in_order=0,mac={}",
                           unique_name("virtio_user_ipoib"), back_end, queue_count_, descriptors_,
                           settings.mac)) {}
@@ -29,13 +32,14 @@ VirtioDevice::~VirtioDevice() {
   if (!queues_.empty() && rte_eth_dev_stop(device_.id()) == 0) configure(/*has_interrupts=*/false);
 }
 
-unsigned VirtioDevice::buffers_needed() const {
-  const unsigned chain = settings_.mtu / smallest_host_buffer + 1;
+unsigned VirtioDevice::buffers_needed(const HostSettings& settings) {
+  const unsigned descriptors = descriptors_for(settings);
+  const unsigned chain = settings.mtu / smallest_host_buffer + 1;
   // One of a super-packet's buffers is from the pool of headers, and another is counted in `chain`.
-  const unsigned merged = most_super_packets() * (most_buffers_per_descriptor - 2);
+  const unsigned merged = most_super_packets(settings) * (most_buffers_per_descriptor - 2);
   const unsigned sending =
-      std::min(descriptors_ * chain + merged, descriptors_ * most_buffers_per_descriptor);
-  return descriptors_ + sending + VirtioQueue::most_buffers_waiting;
+      std::min(descriptors * chain + merged, descriptors * most_buffers_per_descriptor);
+  return descriptors + sending + VirtioQueue::most_buffers_waiting;
 }
 
 void VirtioDevice::start(std::span<const QueueContext> workers) {
@@ -52,7 +56,8 @@ void VirtioDevice::start(std::span<const QueueContext> workers) {
                   "make a receive queue on");
     device_.check(rte_eth_tx_queue_setup(port, index, descriptors_, node, &sending),
                   "make a send queue on");
-    header_pools_.push_back(create_pool(most_super_packets(), Run::longest_headers, node, 0));
+    header_pools_.push_back(
+        create_pool(most_super_packets(settings_), Run::longest_headers, node, 0));
     queues_.push_back(std::make_unique<VirtioQueue>(interrupts_, index, settings_, owner,
                                                     header_pools_.back().get()));
   }

@@ -16,14 +16,14 @@ class VirtioDevice : Pinned {
   VirtioDevice(std::string_view back_end, const HostSettings& settings);
   ~VirtioDevice();
 
-  // These four are as in HostPort.
-  unsigned buffers_needed() const;
+  // The most mbufs that one queue can hold.
+  static unsigned buffers_needed(const HostSettings& settings);
+  // These three are as in HostPort.
   void start(std::span<const QueueContext> workers);
   unsigned queue_count() const { return queue_count_; }
   MbufQueue& queue(unsigned index) { return *queues_[index]; }
 
  private:
-  unsigned most_super_packets() const { return descriptors_ / 4; }
   int configure(bool has_interrupts);
 
   HostSettings settings_;

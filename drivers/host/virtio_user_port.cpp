@@ -16,12 +16,9 @@ class VirtioUserPort final : public HostPort {
   explicit VirtioUserPort(const HostSettings& settings)
       : device_(fmt::format("path={},iface={}", vhost_net, settings.name), settings),
         ifindex_(if_nametoindex(settings.name.c_str())) {
-    if (ifindex_ == 0)
-      throw Error("virtio-user did not create {}: use the TAP path", settings.name);
+    if (ifindex_ == 0) throw Error("virtio-user did not open {}: use the TAP path", settings.name);
   }
 
-  unsigned buffers_needed() const override { return device_.buffers_needed(); }
-  uint16_t buffer_bytes_needed() const override { return smallest_host_buffer; }
   void start(std::span<const QueueContext> workers) override { device_.start(workers); }
   unsigned queue_count() const override { return device_.queue_count(); }
   MbufQueue& queue(unsigned index) override { return device_.queue(index); }

@@ -1,5 +1,8 @@
 #include "infiniband/adapters.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/error.hpp"
 
 namespace ipoib {
@@ -26,6 +29,22 @@ hca::soft::HostSpec host_beside(const config::InfinibandInterface& gateway, uint
   return host;
 }
 
+// Of several with one address, only the first is there.
+auto hosts_beside(std::span<const config::InfinibandInterface> gateways) {
+  std::map<Pkey, std::vector<hca::soft::HostSpec>> hosts;
+  std::set<std::pair<Pkey, IpAddress>> taken;
+  for (const config::InfinibandInterface& gateway : gateways) {
+    const auto take = [&](const std::optional<IpPrefix>& own) {
+      return !own || taken.emplace(gateway.pkey, own->address).second;
+    };
+    for (uint32_t number = 1; number <= gateway.embedded_hosts; ++number) {
+      const hca::soft::HostSpec host = host_beside(gateway, number);
+      if (take(host.ipv4) && take(host.ipv6)) hosts[gateway.pkey].push_back(host);
+    }
+  }
+  return hosts;
+}
+
 }  // namespace
 
 hca::soft::Fabric& Adapters::embedded() {
@@ -39,9 +58,26 @@ hca::soft::Fabric& Adapters::embedded() {
 void Adapters::prepare(const config::InfinibandInterface& interface) {
   if (!interface.selector.is_embedded()) return;
   if (partitions_.insert(interface.pkey).second) embedded().add_partition({interface.pkey});
-  for (uint32_t number = 1; number <= interface.embedded_hosts; ++number) {
-    const hca::soft::HostSpec host = host_beside(interface, number);
-    if (hosts_.emplace(host.pkey, host.ipv4, host.ipv6).second) embedded().add_host(host);
+}
+
+void Adapters::follow(std::span<const config::InfinibandInterface> interfaces) {
+  const auto all_wanted = hosts_beside(interfaces);
+  for (const auto& [pkey, wanted] : all_wanted) hosts_[pkey];
+  for (auto& [pkey, hosts] : hosts_) {
+    const auto found = all_wanted.find(pkey);
+    std::vector<hca::soft::HostSpec> wanted;
+    if (found != all_wanted.end()) wanted = found->second;
+    const hca::soft::HostSpec idle{.pkey = pkey};
+    wanted.resize(std::max(wanted.size(), hosts.size()), idle);
+    // One may take another's address, so all give theirs up first.
+    for (size_t i = 0; i < hosts.size(); ++i) {
+      if (hosts[i].spec != wanted[i]) embedded().readdress_host(hosts[i].index, idle);
+    }
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      if (i == hosts.size()) hosts.push_back({embedded().add_host(wanted[i]), wanted[i]});
+      if (std::exchange(hosts[i].spec, wanted[i]) == wanted[i]) continue;
+      embedded().readdress_host(hosts[i].index, wanted[i]);
+    }
   }
 }
 

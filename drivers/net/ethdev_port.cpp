@@ -35,6 +35,7 @@ EthdevPort::EthdevPort(std::string name, const Arguments& arguments)
       identity_(adapters_.find(arguments.selector)),
       state_(mac_of(identity_.port_guid)) {
   adapters_.prepare(settings_);
+  adapters_.follow({&settings_, 1});
 }
 
 void EthdevPort::configure(uint16_t receive_queues, uint16_t send_queues, uint16_t mtu) {

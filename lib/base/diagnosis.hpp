@@ -38,6 +38,7 @@ enum class Problem : uint8_t {
   mtu_mismatch,
   shared_mtu_too_high,
   duplicate_address,
+  drift,
   draining,
   interface_down,
 };

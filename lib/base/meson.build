@@ -7,6 +7,7 @@ base = declare_dependency(
     'fmt_instance.cpp',
     'log.cpp',
     'spool.cpp',
+    'sliced_job.cpp',
     'system_files.cpp',
     dependencies: base_needs,
   ),

@@ -1,8 +1,10 @@
 #include "control/engine.hpp"
 
-#include "base/error.hpp"
-#include "base/log.hpp"
+#include <algorithm>
+#include <bitset>
+
 #include "device/buffers.hpp"
+#include "linux/tap.hpp"
 
 namespace ipoib {
 namespace {
@@ -20,40 +22,90 @@ bool checks_reverse_path(const config::Interface& interface) {
 }  // namespace
 
 Engine::Engine(EventLoop& loop, const Drivers& drivers, const Context::Settings& settings,
-               const config::Config& config, Instant now)
+               const config::Config& config, Instant now, Rules rules)
     : started_(now),
-      config_(config),
       context_(loop, settings, now),
       bell_watch_(loop, context_.workers().bell().fd(),
                   [this] { context_.workers().bell().clear(); }),
       policy_(context_.workers(), context_.tables()),
-      topology_(context_, drivers),
-      services_(context_, topology_) {
-  if (settings.awaits_adapters) topology_.await_absent_adapters(config);
-  apply(config, policy_.compile(config.rules));
+      topology_(std::make_unique<Topology>(context_, drivers)),
+      services_(std::make_unique<Services>(context_, *topology_)),
+      reconciler_(context_, drivers, *topology_, *this, kernel::owner_named(settings.owner)) {
+  try {
+    for (const config::InfinibandInterface& interface : config.infiniband) {
+      if (settings.awaits_adapters) topology_->hcas().await_if_absent(interface);
+    }
+    reconciler_.start(
+        {std::make_shared<config::Config>(config),
+         rules ? std::move(rules) : policy_.compile(config.rules)},
+        settings.takes_over ? reconcile::Occasion::takeover : reconcile::Occasion::start);
+  } catch (const std::exception&) {
+    if (settings.takes_over) leave_host_in_place();
+    shut_down();
+    throw;
+  }
 }
 
-// With the workers stopped, taking everything apart needs no round trips to them.
-Engine::~Engine() { context_.workers().stop(); }
+Engine::~Engine() { shut_down(); }
 
-void Engine::apply(const config::Config& config, Rules rules) {
-  topology_.apply(config, [&] {
-    if (rules_) purge_removed_interfaces();
-    if (!config.rules.empty() || std::ranges::any_of(config.infiniband, checks_reverse_path) ||
-        std::ranges::any_of(config.ethernet, checks_reverse_path)) {
-      policy_.bar_new_interfaces();
-    }
-  });
-  enforce(std::move(rules));
+void Engine::shut_down() {
+  // With the workers stopped, taking everything apart needs no round trips to them.
+  context_.workers().stop();
+  reconciler_.cancel();
+  services_.reset();
+  topology_.reset();
+  reconciler_.clear_host();
+}
+
+void Engine::leave_host_in_place() {
+  reconciler_.leave_host_in_place();
+  for (NicPort& nic : topology_->nic_ports()) nic.leave_in_place();
+}
+
+std::vector<FileDescriptor> Engine::hold_host_interfaces() const {
+  std::vector<FileDescriptor> holds;
+  for (const Member& member : topology_->members()) {
+    if (member.host && member.interface->is_up()) holds.push_back(kernel::hold_tap(member.name()));
+  }
+  return holds;
+}
+
+std::future<void> Engine::begin_reload(config::Config config, Rules rules) {
+  return reconciler_.begin_reload(
+      {std::make_shared<config::Config>(std::move(config)), std::move(rules)},
+      /*only_checks=*/false);
+}
+
+std::future<void> Engine::begin_check(config::Config config) {
+  return reconciler_.begin_reload({std::make_shared<config::Config>(std::move(config)), nullptr},
+                                  /*only_checks=*/true);
+}
+
+void Engine::reload(const config::Config& config) {
+  reconciler_.reload({std::make_shared<config::Config>(config), policy_.compile(config.rules)});
+}
+
+void Engine::before_adding_interfaces(const reconcile::Goal& goal) {
+  const config::Config& config = *goal.config;
+  if (rules_) purge_removed_interfaces();
+  if (!config.rules.empty() || std::ranges::any_of(config.infiniband, checks_reverse_path) ||
+      std::ranges::any_of(config.ethernet, checks_reverse_path)) {
+    policy_.bar_new_interfaces();
+  }
+}
+
+void Engine::put_in_force(const reconcile::Goal& goal) {
+  const config::Config& config = *goal.config;
+  enforce(goal.rules);
   context_.workers().run_on_all(
       [&](Worker& worker) { worker.forwarder().policer().set_enabled(config.engine.policing); });
-  services_.apply(config);
+  services_->apply(config);
   context_.workers().set_constant_polling(config.engine.polling == config::Polling::constant);
 }
 
 void Engine::enforce(Rules rules) {
   std::vector<policy::Policy::Place> places;
-  for (const Topology::Member& member : topology_.members()) {
+  for (const Topology::Member& member : topology_->members()) {
     places.push_back({member.common().name, member.id, checks_reverse_path(member.common())});
   }
   rules_ = std::move(rules);
@@ -68,28 +120,12 @@ void Engine::purge_removed_interfaces() {
   }
   std::bitset<max_interfaces> unused;
   for (size_t id = 0; id < max_interfaces; ++id)
-    unused[id] = topology_.find(InterfaceId(id)) == nullptr;
+    unused[id] = topology_->find(InterfaceId(id)) == nullptr;
   context_.held().discard_from(unused);
   enforce(rules_);  // which is a task too
   for (size_t id = 0; id < max_interfaces; ++id) {
     if (unused[id]) counters_.restart(id);
   }
-}
-
-void Engine::reload(const config::Config& config, Rules rules) {
-  const Rules old_rules = policy_.compile(config_.rules);
-  try {
-    apply(config, std::move(rules));
-  } catch (const Error&) {
-    try {
-      apply(config_, old_rules);
-    } catch (const Error& error) {
-      enforce(old_rules);
-      log::error("the old configuration could not all be restored: {}", error.what());
-    }
-    throw;
-  }
-  config_ = config;
 }
 
 int64_t Engine::transit_packets() {
@@ -105,7 +141,7 @@ int64_t Engine::transit_packets() {
 
 uint64_t Engine::dropped(Drop reason) {
   uint64_t total = context_.dropped(reason);
-  for (NicPort& nic : topology_.nic_ports()) total += nic.lost(reason);
+  for (NicPort& nic : topology_->nic_ports()) total += nic.lost(reason);
   return total;
 }
 
@@ -113,8 +149,10 @@ void Engine::step(Instant now) {
   context_.step(now, [this] {
     ControlBell& bell = context_.workers().bell();
     if (bell.answer() && read_punts()) bell.ring();
-    topology_.advance();
-    services_.advance();
+    topology_->advance();
+    services_->advance();
+    reconciler_.advance();
+    if (topology_->next_hop_groups().has_work()) bell.ring();
   });
 }
 
@@ -128,22 +166,22 @@ bool Engine::read_punts() {
 bool Engine::read_punts(size_t worker) {
   PuntRings& rings = context_.workers()[worker].rings();
   bool more = rings.neighbour_messages.drain(punt_batch, [&](const NeighbourMessage& message) {
-    Interface* interface = topology_.find(message.interface);
+    Interface* interface = topology_->find(message.interface);
     if (interface == nullptr) return context_.drops().count(Drop::shutdown);
     interface->on_neighbour_message(message);
-    services_.on_neighbour_message(*interface, message);
+    services_->on_neighbour_message(*interface, message);
   });
   more |= rings.waiting_packets.drain(punt_batch, [&](const WaitingPacket& waiting) {
-    Interface* interface = topology_.find(waiting.interface);
+    Interface* interface = topology_->find(waiting.interface);
     if (interface == nullptr) return context_.drops().drop(waiting.packet, Drop::shutdown);
     const IpAddress destination = destination_of(first_segment(waiting.packet));
     interface->on_waiting_packet(worker, waiting);
-    if (destination == waiting.next_hop) services_.on_unresolved(*interface, destination);
+    if (destination == waiting.next_hop) services_->on_unresolved(*interface, destination);
   });
-  if (rings.memberships_changed.exchange(false) && topology_.host_stack() != nullptr) {
-    topology_.host_stack()->memberships_may_have_changed();
+  if (rings.memberships_changed.exchange(false) && topology_->host_stack() != nullptr) {
+    topology_->host_stack()->memberships_may_have_changed();
   }
-  return services_.read_punts(rings) || more;
+  return services_->read_punts(rings) || more;
 }
 
 }  // namespace ipoib

@@ -14,6 +14,7 @@ struct Drivers {
   // Refuses a file that needs a driver that this build lacks.
   void (*require_support)(const config::Config& config);
   std::unique_ptr<EthernetPort> (*make_ethernet_port)(const EthernetSettings& settings);
+  HostBuffers (*plan_host_port)(const HostSettings& settings);
   std::unique_ptr<HostPort> (*make_host_port)(const HostSettings& settings);
 
   // Both wait for RTNL, and may run on any thread.

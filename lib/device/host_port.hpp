@@ -19,26 +19,21 @@ constexpr std::string_view name_of(HostPath path) {
 struct HostSettings {
   std::string name;
   InterfaceId interface = 0;
-  uint16_t mtu = 1500;  // at first: the port follows whatever the kernel is told later
-  MacAddress mac;
+  uint16_t mtu = 1500;  // to size its buffers by: the port follows whatever the kernel is told
+  MacAddress mac;       // that the TAP has
   unsigned workers = 1;
   unsigned first_worker = 0;
-  // Automatic is virtio-user while there is vhost-net and DPDK has ports to spare, and else TAP.
+  // Automatic is virtio-user if it is not small, there is vhost-net and DPDK has ports to spare.
   HostPath path = HostPath::automatic;
   bool small = false;  // one queue and few buffers, for a gateway of many tenants
 };
 
-// The kernel interface (virtio-user or TAP) that mirrors one engine interface. It is left down,
-// and vanishes with the port or the process. Its queues carry IP packets with no link header.
-// Destroy it after the workers stop and before their pools go.
+// The engine's end, by virtio-user or by reading and writing, of the TAP that mirrors one of its
+// interfaces. Its queues carry IP packets with no link header. Destroy it after the workers stop
+// and before their pools go.
 class HostPort : Pinned {
  public:
   virtual ~HostPort() = default;
-
-  // The most mbufs that one queue can hold.
-  virtual unsigned buffers_needed() const = 0;
-  // The minimum data room of an mbuf, after its headroom.
-  virtual uint16_t buffer_bytes_needed() const = 0;
 
   // Takes the context of every worker. Throws Error.
   virtual void start(std::span<const QueueContext> workers) = 0;
@@ -50,6 +45,11 @@ class HostPort : Pinned {
 
   virtual unsigned ifindex() const = 0;
   virtual HostPath kind() const = 0;  // never automatic
+};
+
+struct HostBuffers {
+  unsigned count = 0;  // the most mbufs that one queue can hold
+  uint16_t bytes = 0;  // the minimum data room of an mbuf, after its headroom
 };
 
 // A stable, locally administered MAC for the host interface of an InfiniBand port.

@@ -8,7 +8,7 @@
 #include <linux/rtnetlink.h>
 
 #include <algorithm>
-#include <set>
+#include <optional>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -16,9 +16,6 @@
 namespace ipoib::kernel {
 namespace {
 
-// The metric that the kernel's VRF guide gives: FRR reads it as distance 255.
-constexpr uint32_t last_resort_metric = 4278198272;
-constexpr uint32_t heaviest_weight = 256;
 // The main table's rule has 32766. Rules of equal priority apply in the order they were added.
 constexpr uint32_t rule_priority = 32765;
 
@@ -29,7 +26,22 @@ Request link_request(int ifindex, uint32_t set = 0, uint32_t clear = 0) {
           ifinfomsg{.ifi_index = ifindex, .ifi_flags = set, .ifi_change = set | clear}};
 }
 
-Request deletion_request(int ifindex) { return {RTM_DELLINK, 0, ifinfomsg{.ifi_index = ifindex}}; }
+Request mark_request(uint16_t type, int ifindex, const Mark& mark) {
+  Request request(type, 0, ifinfomsg{.ifi_index = ifindex});
+  request.nest(IFLA_PROP_LIST, [&] { request.put_string(IFLA_ALT_IFNAME, mark.name()); });
+  return request;
+}
+
+// Without a table, the kernel refuses it once it has found the driver.
+Request vrf_request(const std::string& name, std::optional<uint32_t> table) {
+  Request request(RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, ifinfomsg{});
+  if (table) request.put_string(IFLA_IFNAME, name);
+  request.nest(IFLA_LINKINFO, [&] {
+    request.put_string(IFLA_INFO_KIND, "vrf");
+    if (table) request.nest(IFLA_INFO_DATA, [&] { request.put(IFLA_VRF_TABLE, *table); });
+  });
+  return request;
+}
 
 Request address_request(uint16_t type, uint16_t flags, int ifindex, const IpPrefix& prefix) {
   const IpAddress& address = prefix.address;
@@ -88,12 +100,13 @@ void put_hops(Request& request, const IpPrefix& prefix, const std::vector<Hop>& 
 }
 
 Request route_request(uint16_t type, uint16_t flags, const RouteKey& key, const Route& route) {
-  Request request(type, flags,
-                  rtmsg{.rtm_family = family_of(key.prefix.address),
-                        .rtm_dst_len = key.prefix.length,
-                        .rtm_protocol = own_protocol,
-                        .rtm_scope = scope_of(route),
-                        .rtm_type = kernel_type(route.type)});
+  Request request(
+      type, flags,
+      rtmsg{.rtm_family = family_of(key.prefix.address),
+            .rtm_dst_len = key.prefix.length,
+            .rtm_protocol = own_protocol,
+            .rtm_scope = type == RTM_DELROUTE ? uint8_t{RT_SCOPE_NOWHERE} : scope_of(route),
+            .rtm_type = kernel_type(route.type)});
   request.put_bytes(RTA_DST, key.prefix.address.wire_bytes());
   request.put(RTA_TABLE, key.table).put(RTA_PRIORITY, route.metric);
   if (!route.hops.empty()) put_hops(request, key.prefix, route.hops);
@@ -120,14 +133,6 @@ Request rule_request(uint16_t type, uint16_t flags, const Rule& rule) {
   return request;
 }
 
-RouteKey default_route(uint32_t table, Family family) {
-  return {table, {IpAddress::any(family), 0}};
-}
-
-FileDescriptor open_folder(const char* path) {
-  return FileDescriptor(open(path, O_PATH | O_DIRECTORY | O_CLOEXEC));
-}
-
 // Containers mount /proc/sys read-only, and the interface works without these.
 void set_sysctl(const FileDescriptor& folder, const std::string& path, char value) {
   const FileDescriptor file(openat(folder.get(), path.c_str(), O_WRONLY | O_CLOEXEC));
@@ -139,20 +144,7 @@ void set_sysctl(const FileDescriptor& folder, const std::string& path, char valu
 
 }  // namespace
 
-Links::Links()
-    : ipv4_sysctls_(open_folder("/proc/sys/net/ipv4/conf")),
-      ipv6_sysctls_(open_folder("/proc/sys/net/ipv6/conf")) {}
-
-Links::~Links() {
-  try {
-    for (const auto& [id, route] : routes_) {
-      netlink_.attempt(route_request(RTM_DELROUTE, 0, id.first, route));
-    }
-    for (const int ifindex : vrfs_) netlink_.attempt(deletion_request(ifindex));
-  } catch (const std::exception& error) {
-    log::write(log::Level::error, error.what());
-  }
-}
+Links::Links() : ipv6_sysctls_(open("/proc/sys/net/ipv6/conf", O_PATH | O_DIRECTORY | O_CLOEXEC)) {}
 
 int Links::index_of(const std::string& name) {
   int ifindex = 0;
@@ -177,33 +169,67 @@ void Links::change(int ifindex, Request request, std::string_view action, int to
   refuse(fmt::format("{} on {}", action, name_of(ifindex)), outcome);
 }
 
-void Links::set_sysctls(int ifindex) {
+void Links::require_vrf_support(const std::string& name) {
+  if (netlink_.attempt(vrf_request(name, std::nullopt)).error != EOPNOTSUPP) return;
+  throw Error("cannot create the VRF {}: this kernel has no VRF support; run modprobe vrf", name);
+}
+
+int Links::create_vrf(const std::string& name, uint32_t table) {
+  netlink_.require(vrf_request(name, table), fmt::format("create the VRF {}", name));
+  return index_of(name);
+}
+
+void Links::remove(int ifindex) {
+  change(ifindex, Request(RTM_DELLINK, 0, ifinfomsg{.ifi_index = ifindex}), "remove it", ENODEV);
+}
+
+void Links::add_mark(int ifindex, const Mark& mark) {
+  change(ifindex, mark_request(RTM_NEWLINKPROP, ifindex, mark), "add an alternative name");
+}
+
+void Links::remove_mark(int ifindex, const Mark& mark) {
+  change(ifindex, mark_request(RTM_DELLINKPROP, ifindex, mark), "remove an alternative name",
+         ENODEV);
+}
+
+void Links::set_up(int ifindex) {
+  change(ifindex, link_request(ifindex, IFF_UP), "bring the link up");
+}
+
+void Links::turn_off_arp(int ifindex) {
+  change(ifindex, link_request(ifindex, IFF_NOARP), "turn off ARP");
+}
+
+void Links::turn_off_ipv6_autoconfiguration(int ifindex) {
   const std::string name = name_of(ifindex);
-  // Without it, removing a subnet's first address would take the others along.
-  set_sysctl(ipv4_sysctls_, name + "/promote_secondaries", '1');
   for (const char* setting : {"/accept_ra", "/autoconf", "/router_solicitations"}) {
     set_sysctl(ipv6_sysctls_, name + setting, '0');
   }
-}
-
-void Links::prepare(int ifindex, const Settings& settings) {
-  // Going down discards any link-local address that the kernel has already made from the MAC.
-  change(ifindex, link_request(ifindex, IFF_NOARP, IFF_UP), "turn off ARP");
-  set_carrier(ifindex, false);
-  set_mtu(ifindex, settings.mtu);
   Request mode = link_request(ifindex);
   mode.nest(IFLA_AF_SPEC, [&] {
     mode.nest(AF_INET6,
               [&] { mode.put<uint8_t>(IFLA_INET6_ADDR_GEN_MODE, IN6_ADDR_GEN_MODE_NONE); });
   });
   change(ifindex, mode, "turn off IPv6 address generation", EAFNOSUPPORT);
-  set_sysctls(ifindex);
-  change(ifindex, link_request(ifindex).put(IFLA_MASTER, settings.master), "set the VRF");
-  change(ifindex, link_request(ifindex, IFF_UP), "bring the link up");
+}
+
+bool Links::has_ipv6() const {
+  const FileDescriptor file(
+      openat(ipv6_sysctls_.get(), "default/disable_ipv6", O_RDONLY | O_CLOEXEC));
+  char value = 0;
+  return read(file.get(), &value, 1) == 1 && value == '0';
+}
+
+void Links::set_master(int ifindex, int master) {
+  change(ifindex, link_request(ifindex).put(IFLA_MASTER, master), "set the VRF");
+}
+
+void Links::set_mac(int ifindex, const MacAddress& mac) {
+  change(ifindex, link_request(ifindex).put(IFLA_ADDRESS, mac), fmt::format("set the MAC {}", mac));
 }
 
 void Links::set_carrier(int ifindex, bool on) {
-  change(ifindex, link_request(ifindex).put(IFLA_CARRIER, uint8_t(on)), "set the carrier");
+  change(ifindex, link_request(ifindex).put(IFLA_CARRIER, uint8_t(on)), "set the carrier", ENODEV);
 }
 
 void Links::set_dormant(int ifindex, bool dormant) {
@@ -216,47 +242,23 @@ void Links::set_dormant(int ifindex, bool dormant) {
          link_request(ifindex)
              .put(IFLA_LINKMODE, dormant ? dormant_mode : default_mode)
              .put(IFLA_OPERSTATE, dormant ? dormant_state : up_state),
-         "set the operational state");
+         "set the operational state", ENODEV);
 }
 
 void Links::set_mtu(int ifindex, uint32_t mtu) {
   change(ifindex, link_request(ifindex).put(IFLA_MTU, mtu), fmt::format("set MTU {}", mtu));
 }
 
-void Links::add_address(int ifindex, const IpPrefix& address) {
-  change(ifindex, address_request(RTM_NEWADDR, NLM_F_CREATE | NLM_F_REPLACE, ifindex, address),
-         fmt::format("add the address {}", address));
+void Links::add_address(int ifindex, const IpPrefix& address, uint8_t protocol) {
+  Request request = address_request(RTM_NEWADDR, NLM_F_CREATE | NLM_F_REPLACE, ifindex, address);
+  change(ifindex, request.put(IFA_PROTO, protocol), fmt::format("add the address {}", address));
 }
 
-bool Links::add_address_if_absent(int ifindex, const IpPrefix& address) {
-  const Outcome outcome =
-      netlink_.attempt(address_request(RTM_NEWADDR, NLM_F_CREATE | NLM_F_EXCL, ifindex, address));
-  if (outcome.error == 0 || outcome.error == EEXIST || outcome.error == ENODEV) {
-    return outcome.error == 0;
-  }
-  refuse(fmt::format("add the address {} on {}", address, name_of(ifindex)), outcome);
-}
-
-bool Links::remove_address(int ifindex, const IpPrefix& address) {
+void Links::remove_address(int ifindex, const IpPrefix& address) {
   const Outcome outcome = netlink_.attempt(address_request(RTM_DELADDR, 0, ifindex, address));
   const int error = outcome.error;
-  if (error == 0 || error == EADDRNOTAVAIL || error == ENODEV || error == ENXIO ||
-      error == EOPNOTSUPP) {
-    return error == 0;
-  }
+  if (error == 0 || error == EADDRNOTAVAIL || error == ENODEV || error == ENXIO) return;
   refuse(fmt::format("remove the address {} from {}", address, name_of(ifindex)), outcome);
-}
-
-std::optional<uint32_t> Links::ipv4_setting(int ifindex, uint16_t setting) {
-  std::optional<uint32_t> value;
-  netlink_.attempt(Request(RTM_GETLINK, 0, ifinfomsg{.ifi_index = ifindex}),
-                   [&](const Message& message) {
-                     const Attributes ipv4 =
-                         message.attributes<ifinfomsg>().nested(IFLA_AF_SPEC).nested(AF_INET);
-                     const Bytes all = ipv4.find(IFLA_INET_CONF).value_or(Bytes{});
-                     value = read_at<uint32_t>(all, sizeof(uint32_t) * (setting - 1));
-                   });
-  return value;
 }
 
 void Links::set_ipv4_setting(int ifindex, uint16_t setting, uint32_t value) {
@@ -268,10 +270,10 @@ void Links::set_ipv4_setting(int ifindex, uint16_t setting, uint32_t value) {
   change(ifindex, request, "change an IPv4 setting", ENODEV);
 }
 
-void Links::add_rule(const Rule& rule) {
+bool Links::add_rule(const Rule& rule) {
   const Outcome outcome =
       netlink_.attempt(rule_request(RTM_NEWRULE, NLM_F_CREATE | NLM_F_EXCL, rule));
-  if (outcome.error == 0 || outcome.error == EEXIST) return;
+  if (outcome.error == 0 || outcome.error == EEXIST) return outcome.error == 0;
   refuse(fmt::format("add a routing rule for {}", rule.to), outcome);
 }
 
@@ -281,99 +283,24 @@ void Links::remove_rules(const IpPrefix& to) {
   while (netlink_.attempt(request).error == 0) continue;
 }
 
-Outcome Links::install(const RouteKey& key, const Route& route) {
-  const RouteId id(key, route.metric);
-  const uint16_t flags = NLM_F_CREATE | (routes_.contains(id) ? NLM_F_REPLACE : NLM_F_EXCL);
-  const Request request = route_request(RTM_NEWROUTE, flags, key, route);
-  Outcome outcome = netlink_.attempt(request);
-  // A run that was killed may have left this very route. Deletion matches on the protocol.
-  if (outcome.error == EEXIST &&
-      netlink_.attempt(route_request(RTM_DELROUTE, 0, key, route)).error == 0) {
-    outcome = netlink_.attempt(request);
-  }
-  if (outcome.error == 0) routes_[id] = route;
-  return outcome;
+bool Links::add_route(uint32_t table, const IpPrefix& prefix, const Route& route) {
+  const Outcome outcome = netlink_.attempt(
+      route_request(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_EXCL, {table, prefix.network()}, route));
+  if (outcome.error == 0 || outcome.error == EEXIST) return outcome.error == 0;
+  refuse(fmt::format("add the route to {}", prefix), outcome);
 }
 
-void Links::add_route(uint32_t table, const IpPrefix& prefix, const Route& route) {
-  for (const Hop& hop : route.hops) {
-    if (hop.weight == 0 || hop.weight > heaviest_weight) {
-      throw Error("the route to {} has a weight of {}; use 1 to {}", prefix, hop.weight,
-                  heaviest_weight);
-    }
-  }
-  const Outcome outcome = install({table, prefix.network()}, route);
-  if (outcome.error == EEXIST) {
-    throw RouteTaken("the host already has a route to {} with that metric", prefix);
-  }
-  if (outcome.error != 0) refuse(fmt::format("add the route to {}", prefix), outcome);
+void Links::replace_route(uint32_t table, const IpPrefix& prefix, const Route& route) {
+  netlink_.require(
+      route_request(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE, {table, prefix.network()}, route),
+      fmt::format("change the route to {}", prefix));
 }
 
-void Links::remove_route(uint32_t table, const IpPrefix& prefix, uint32_t metric) {
-  const RouteKey key{table, prefix.network()};
-  const auto owned = routes_.extract({key, metric});
-  if (!owned) return;
-  const Outcome outcome = netlink_.attempt(route_request(RTM_DELROUTE, 0, key, owned.mapped()));
+void Links::remove_route(uint32_t table, const IpPrefix& prefix, const Route& route) {
+  const Outcome outcome =
+      netlink_.attempt(route_request(RTM_DELROUTE, 0, {table, prefix.network()}, route));
   if (outcome.error == 0 || outcome.error == ESRCH || outcome.error == ENODEV) return;
   refuse(fmt::format("remove the route to {}", prefix), outcome);
-}
-
-Vrf Links::find_or_make_vrf(const std::string& name, uint32_t table) {
-  std::optional<Vrf> existing;
-  std::set<uint32_t> taken{RT_TABLE_UNSPEC, RT_TABLE_COMPAT, RT_TABLE_DEFAULT, main_table,
-                           local_table};
-  const auto note = [&](const Message& message) {
-    const Attributes attributes = message.attributes<ifinfomsg>();
-    const Attributes info = attributes.nested(IFLA_LINKINFO);
-    const auto header = message.header<ifinfomsg>();
-    const auto its_table = info.nested(IFLA_INFO_DATA).get<uint32_t>(IFLA_VRF_TABLE);
-    if (!header || !its_table || info.string(IFLA_INFO_KIND) != "vrf") return;
-    taken.insert(*its_table);
-    if (attributes.string(IFLA_IFNAME) == name) existing = Vrf{header->ifi_index, *its_table};
-  };
-  for (bool complete = false; !complete;) {
-    complete = netlink_.dump(Request(RTM_GETLINK, 0, ifinfomsg{}), "list the interfaces", note);
-  }
-  if (existing) return *existing;
-  while (taken.contains(table)) ++table;
-
-  Request request(RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, ifinfomsg{});
-  request.put_string(IFLA_IFNAME, name).nest(IFLA_LINKINFO, [&] {
-    request.put_string(IFLA_INFO_KIND, "vrf");
-    request.nest(IFLA_INFO_DATA, [&] { request.put(IFLA_VRF_TABLE, table); });
-  });
-  const Outcome outcome = netlink_.attempt(request);
-  if (outcome.error == EEXIST) throw Error("{} exists and is not a VRF; choose another name", name);
-  if (outcome.error == EOPNOTSUPP) {
-    throw Error("cannot create the VRF {}: this kernel has no VRF support; run modprobe vrf", name);
-  }
-  if (outcome.error != 0) refuse(fmt::format("create the VRF {}", name), outcome);
-  vrfs_.push_back(index_of(name));
-  return {vrfs_.back(), table};
-}
-
-Vrf Links::add_vrf(const std::string& name, uint32_t table) {
-  const Vrf vrf = find_or_make_vrf(name, table);
-  change(vrf.ifindex, link_request(vrf.ifindex, IFF_UP), "bring the link up");
-  for (const Family family : {Family::ipv4, Family::ipv6}) {
-    const Outcome outcome =
-        install(default_route(vrf.table, family),
-                {.type = Route::Type::unreachable, .metric = last_resort_metric});
-    const bool no_ipv6 = family == Family::ipv6 && outcome.error == EOPNOTSUPP;
-    if (outcome.error != 0 && outcome.error != EEXIST && !no_ipv6) {
-      refuse(fmt::format("close the table of the VRF {}", name), outcome);
-    }
-  }
-  return vrf;
-}
-
-void Links::remove_vrf(const Vrf& vrf) {
-  for (const Family family : {Family::ipv4, Family::ipv6}) {
-    remove_route(vrf.table, default_route(vrf.table, family).prefix, last_resort_metric);
-  }
-  if (std::erase(vrfs_, vrf.ifindex) != 0) {
-    change(vrf.ifindex, deletion_request(vrf.ifindex), "remove the VRF", ENODEV);
-  }
 }
 
 }  // namespace ipoib::kernel

@@ -1,97 +1,73 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
-#include <optional>
 #include <string>
-#include <utility>
-#include <vector>
 
-#include "base/error.hpp"
 #include "base/handle.hpp"
+#include "linux/mark.hpp"
 #include "linux/netlink.hpp"
 #include "linux/route.hpp"
 #include "protocol/wire/ip_address.hpp"
+#include "protocol/wire/link_address.hpp"
 
 namespace ipoib::kernel {
 
-// Marks the routes and rules that Links installs: `ip route show proto 73`.
-constexpr uint8_t own_protocol = 73;
-
-// Someone else has a route with that prefix and metric.
-struct RouteTaken : Error {
-  using Error::Error;
-};
-
-struct Vrf {
-  int ifindex = 0;
-  uint32_t table = 0;
-};
-
-// Administers the host interfaces of the network namespace in which it was made, from any one
-// thread. A refusal throws Error; removing what is already gone is not one. On destruction it
-// removes the routes and the VRF devices that it made.
+// Makes single changes to the network namespace in which it was made, from any one thread, and
+// remembers none. Each may wait long for RTNL. A refusal throws Error; removing what is already
+// gone is not one.
 class Links : Pinned {
  public:
-  struct Settings {
-    uint32_t mtu = 1500;
-    int master = 0;  // a VRF's ifindex
-  };
-
   Links();
-  ~Links();
 
   int index_of(const std::string& name);
+  // The kernel's own reason, without making one.
+  void require_vrf_support(const std::string& name);
+  // It is left down.
+  int create_vrf(const std::string& name, uint32_t table);
+  void remove(int ifindex);
+  void add_mark(int ifindex, const Mark& mark);
+  void remove_mark(int ifindex, const Mark& mark);
 
-  // Leaves a TAP up, NOARP and without carrier. IPv6 address generation is off.
-  void prepare(int ifindex, const Settings& settings);
+  void set_up(int ifindex);
+  void turn_off_arp(int ifindex);
+  // No address from the MAC or from router advertisements. Linux forgets this whenever the MTU is
+  // too low for IPv6.
+  void turn_off_ipv6_autoconfiguration(int ifindex);
+  // Whether a new interface can have IPv6 addresses.
+  bool has_ipv6() const;
+  // 0 for the default VRF.
+  void set_master(int ifindex, int master);
+  void set_mac(int ifindex, const MacAddress& mac);
+  void set_mtu(int ifindex, uint32_t mtu);
   void set_carrier(int ifindex, bool on);
   // A dormant interface is no longer IFF_RUNNING, but still passes packets.
   void set_dormant(int ifindex, bool dormant);
-  void set_mtu(int ifindex, uint32_t mtu);
-
-  // Needs no carrier, and skips duplicate address detection.
-  void add_address(int ifindex, const IpPrefix& address);
-  // Returns whether it did. An address that is there keeps its flags and its lifetime.
-  bool add_address_if_absent(int ifindex, const IpPrefix& address);
-  // Returns whether it was there.
-  bool remove_address(int ifindex, const IpPrefix& address);
-
-  // `setting` is an IPV4_DEVCONF_ index. Nothing if the interface is gone.
-  std::optional<uint32_t> ipv4_setting(int ifindex, uint16_t setting);
+  // `setting` is an IPV4_DEVCONF_ index.
   void set_ipv4_setting(int ifindex, uint16_t setting, uint32_t value);
 
-  // Unless it is there, it goes after all other rules but before the lookup of the main table.
-  void add_rule(const Rule& rule);
-  // All of ours with that destination, also those that a killed process left.
+  // Needs no carrier, and skips duplicate address detection. It takes over one that is there.
+  void add_address(int ifindex, const IpPrefix& address, uint8_t protocol = own_protocol);
+  void remove_address(int ifindex, const IpPrefix& address);
+
+  // Returns whether it was absent. It goes after all other rules but before the main table's.
+  bool add_rule(const Rule& rule);
+  // All of ours with that destination.
   void remove_rules(const IpPrefix& to);
 
-  // Needs no carrier. A hop with ifindex 0 is found by its gateway, and `protocol` is ignored. It
-  // replaces, in one step, our own route of the same metric, and refuses to replace another's.
-  void add_route(uint32_t table, const IpPrefix& prefix, const Route& route);
-  void remove_route(uint32_t table, const IpPrefix& prefix, uint32_t metric = 0);
-
-  // Adopts the VRF device of that name, with the table it has, or makes one with the first table
-  // from `table` up that no VRF uses. Either way the table gains a last-resort unreachable route,
-  // without which the host would go on to look in the main table.
-  Vrf add_vrf(const std::string& name, uint32_t table);
-  // Undoes add_vrf().
-  void remove_vrf(const Vrf& vrf);
+  // These need no carrier. A hop with ifindex 0 is found by its gateway, and `protocol` is ignored.
+  // Returns false, and changes nothing, if the prefix has a route of that metric.
+  bool add_route(uint32_t table, const IpPrefix& prefix, const Route& route);
+  // In one step.
+  void replace_route(uint32_t table, const IpPrefix& prefix, const Route& route);
+  // Only one of ours.
+  void remove_route(uint32_t table, const IpPrefix& prefix, const Route& route);
 
  private:
-  using RouteId = std::pair<RouteKey, uint32_t>;
-
   std::string name_of(int ifindex);
   void change(int ifindex, Request request, std::string_view action, int tolerated = 0);
-  void set_sysctls(int ifindex);
-  Outcome install(const RouteKey& key, const Route& route);
-  Vrf find_or_make_vrf(const std::string& name, uint32_t table);
 
   Netlink netlink_;
-  FileDescriptor ipv4_sysctls_;
   FileDescriptor ipv6_sysctls_;
-  std::map<RouteId, Route> routes_;
-  std::vector<int> vrfs_;
 };
 
 }  // namespace ipoib::kernel

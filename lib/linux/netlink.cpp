@@ -21,6 +21,11 @@ uint16_t attribute_length(size_t size) {
   return uint16_t(size);
 }
 
+std::string_view until_null(Bytes value) {
+  const std::string_view text(reinterpret_cast<const char*>(value.data()), value.size());
+  return text.substr(0, text.find('\0'));
+}
+
 Attributes extended_ack(const Message& message) {
   if ((message.flags & NLM_F_ACK_TLVS) == 0) return Attributes();
   return message.type == NLMSG_DONE ? message.attributes<int>() : message.attributes<nlmsgerr>();
@@ -65,22 +70,29 @@ Request& Request::record(Bytes record_header, const std::function<void()>& fill)
   return *this;
 }
 
-std::optional<Bytes> Attributes::find(uint16_t type) const {
-  Bytes rest = bytes_;
+std::optional<Bytes> Attributes::take(uint16_t type) {
   while (true) {
+    const Bytes rest = bytes_;
     const auto* attribute = reinterpret_cast<const nlattr*>(rest.data());
     if (!mnl_attr_ok(attribute, int(rest.size()))) return std::nullopt;
+    bytes_ = rest.subspan(std::min<size_t>(rest.size(), MNL_ALIGN(attribute->nla_len)));
     if (mnl_attr_get_type(attribute) == type) {
       return rest.subspan(MNL_ATTR_HDRLEN, mnl_attr_get_payload_len(attribute));
     }
-    rest = rest.subspan(std::min<size_t>(rest.size(), MNL_ALIGN(attribute->nla_len)));
   }
 }
 
+std::optional<Bytes> Attributes::find(uint16_t type) const { return Attributes(*this).take(type); }
+
 std::string_view Attributes::string(uint16_t type) const {
-  const Bytes value = find(type).value_or(Bytes{});
-  const std::string_view text(reinterpret_cast<const char*>(value.data()), value.size());
-  return text.substr(0, text.find('\0'));
+  return until_null(find(type).value_or(Bytes{}));
+}
+
+std::vector<std::string_view> Attributes::strings(uint16_t type) const {
+  std::vector<std::string_view> found;
+  Attributes rest = *this;
+  while (const auto value = rest.take(type)) found.push_back(until_null(*value));
+  return found;
 }
 
 Attributes Message::attributes_after(size_t size) const {
@@ -133,6 +145,13 @@ void Netlink::close(mnl_socket* socket) { mnl_socket_close(socket); }
 int Netlink::fd() const { return mnl_socket_get_fd(socket_.get()); }
 
 uint32_t Netlink::port() const { return mnl_socket_get_portid(socket_.get()); }
+
+void Netlink::check_strictly() {
+  int on = 1;
+  if (mnl_socket_setsockopt(socket_.get(), NETLINK_GET_STRICT_CHK, &on, sizeof on) != 0) {
+    throw Error("cannot ask netlink to filter dumps: {}", error_text());
+  }
+}
 
 void Netlink::join(int group) {
   if (mnl_socket_setsockopt(socket_.get(), NETLINK_ADD_MEMBERSHIP, &group, sizeof group) != 0) {

@@ -53,6 +53,8 @@ class Attributes {
   explicit Attributes(Bytes bytes = {}) : bytes_(bytes) {}
 
   std::optional<Bytes> find(uint16_t type) const;
+  // Of a type that may repeat.
+  std::vector<std::string_view> strings(uint16_t type) const;
   template <typename T>
   std::optional<T> get(uint16_t type) const {
     return read_at<T>(find(type).value_or(Bytes{}));
@@ -61,6 +63,9 @@ class Attributes {
   Attributes nested(uint16_t type) const { return Attributes(find(type).value_or(Bytes{})); }
 
  private:
+  // Removes the attributes up to and including the next of that type.
+  std::optional<Bytes> take(uint16_t type);
+
   Bytes bytes_;
 };
 
@@ -112,6 +117,9 @@ class Netlink {
   void require(Request request, std::string_view action, const Reader& reader = {});
   // Adds NLM_F_DUMP and throws like require(). False if the dump may have missed entries.
   bool dump(Request request, std::string_view action, const Reader& reader);
+
+  // The kernel then filters dumps by the fields of the request's header.
+  void check_strictly();
 
   // The rest is the asynchronous interface, for an event loop.
   int fd() const;

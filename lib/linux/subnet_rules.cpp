@@ -1,12 +1,12 @@
 #include "linux/subnet_rules.hpp"
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <optional>
-#include <ranges>
 #include <utility>
 
-#include "base/log.hpp"
+#include "linux/pass.hpp"
 #include "protocol/wire/ip.hpp"
 
 namespace ipoib::kernel {
@@ -18,7 +18,9 @@ uint32_t table_of(int ifindex) { return first_interface_table + ifindex; }
 
 Route on_link_route(int ifindex, const IpAddress& source) {
   // IPv6 finds the source by itself, and refuses one that is still tentative.
-  return {.hops = {{.ifindex = ifindex}},
+  constexpr uint32_t default_ipv6_metric = 1024;
+  return {.metric = source.is_v4() ? 0 : default_ipv6_metric,
+          .hops = {{.ifindex = ifindex}},
           .source = source.is_v4() ? std::optional(source) : std::nullopt};
 }
 
@@ -48,39 +50,66 @@ auto rules_for(const std::set<SharedSubnet>& subnets) {
   return rules;
 }
 
+std::set<SharedSubnet> shared_subnets_of(const Pass& pass) {
+  KernelIpoib view;
+  std::vector<EngineLink> links;
+  for (auto [name, link] : pass.wanted.ipoib) {
+    const Netdev* host = name.empty() ? nullptr : pass.link(name);
+    link.ifindex = host != nullptr ? host->ifindex() : 0;
+    links.push_back(link);
+  }
+  view.set_engine_links(links);
+  for (const auto& [name, netdev] : pass.inventory) {
+    view.on_link(netdev.link);
+    for (const auto& [address, protocol] : netdev.addresses) {
+      view.on_address(netdev.ifindex(), address, true);
+    }
+  }
+  return view.shared_subnets();
+}
+
 }  // namespace
 
-SubnetRules::~SubnetRules() {
-  try {
-    clear();
-  } catch (const std::exception& error) {
-    log::write(log::Level::warning, error.what());
+std::map<RouteKey, Route> subnet_routes(const std::set<SharedSubnet>& subnets) {
+  std::map<RouteKey, Route> routes;
+  // Of several addresses, the lowest is the source.
+  for (const SharedSubnet& shared : subnets) {
+    routes.emplace(RouteKey{table_of(shared.host), shared.subnet},
+                   on_link_route(shared.host, shared.host_address));
+    routes.emplace(RouteKey{table_of(shared.kernel), shared.subnet},
+                   on_link_route(shared.kernel, shared.kernel_address));
   }
+  return routes;
 }
 
-void SubnetRules::clear() {
-  for (const SharedSubnet& shared : std::exchange(subnets_, {})) {
-    links_.remove_rules(shared.subnet);
-    links_.remove_route(table_of(shared.host), shared.subnet);
-    links_.remove_route(table_of(shared.kernel), shared.subnet);
-  }
-}
+bool is_subnet_table(uint32_t table) { return table >= first_interface_table; }
 
-void SubnetRules::set(const std::set<SharedSubnet>& subnets) {
-  if (subnets != subnets_) {
-    // The order of rules is that of their adding, so all go, with any that a killed process left.
-    subnets_.insert(subnets.begin(), subnets.end());
-    clear();
-    subnets_ = subnets;
+void mend_subnet_rules(Pass& pass) {
+  pass.shared_subnets = shared_subnets_of(pass);
+  std::vector<Rule> rules;
+  std::set<IpPrefix> subnets;
+  for (const auto& [length, rule] : rules_for(pass.shared_subnets)) {
+    if (std::ranges::count(rules, rule) == 0) rules.push_back(rule);
+    subnets.insert(rule.to);
   }
-  // Backwards, so that of several addresses the lowest ends up as the source.
-  for (const auto& shared : std::views::reverse(subnets)) {
-    links_.add_route(table_of(shared.host), shared.subnet,
-                     on_link_route(shared.host, shared.host_address));
-    links_.add_route(table_of(shared.kernel), shared.subnet,
-                     on_link_route(shared.kernel, shared.kernel_address));
+  std::vector<IpPrefix> listed = read_own_rules();
+  if (pass.has_other_owner()) {
+    std::erase_if(listed, [&](const IpPrefix& to) {
+      return !subnets.contains(to) && !pass.claims.subnets.contains(to);
+    });
   }
-  for (const auto& [length, rule] : rules_for(subnets)) links_.add_rule(rule);
+  pass.attempt([&] {
+    const auto add_missing = [&] {
+      return std::ranges::count_if(rules,
+                                   [&](const Rule& rule) { return pass.links.add_rule(rule); });
+    };
+    pass.claims.subnets = subnets;
+    if (listed.size() == rules.size() && add_missing() == 0) return;
+    // The order of rules is that of their adding, so all go.
+    subnets.insert(listed.begin(), listed.end());
+    for (const IpPrefix& to : subnets) pass.links.remove_rules(to);
+    add_missing();
+  });
 }
 
 }  // namespace ipoib::kernel

@@ -6,6 +6,7 @@
 #include "config/config.hpp"
 #include "control/state/saved_state.hpp"
 #include "device/buffers.hpp"
+#include "linux/inventory.hpp"
 #include "linux/messages.hpp"
 #include "manage/api/protocol.hpp"
 #include "offload/gro.hpp"
@@ -19,10 +20,12 @@ namespace {
 
 void read_netlink(Bytes bytes) {
   const std::vector<uint8_t> aligned(bytes.begin(), bytes.end());
+  kernel::Mark::parse(std::string(bytes.begin(), bytes.end()));
   Bytes rest = aligned;
   while (const std::optional<kernel::Message> message = kernel::take_message(rest)) {
     kernel::parse_outcome(*message);
     kernel::parse_link(*message);
+    kernel::parse_netdev(*message);
     kernel::parse_address(*message);
     kernel::parse_route(*message);
     kernel::parse_nexthop(*message);

@@ -127,6 +127,11 @@ void Fabric::advance(Instant now) {
 
 HostIndex Fabric::add_host(const HostSpec& spec) { return Turn(*this)->hosts.add(spec); }
 
+void Fabric::readdress_host(HostIndex host, const HostSpec& spec) {
+  const Turn turn(*this);
+  turn->hosts.readdress(turn->checked(host), spec);
+}
+
 uint32_t Fabric::host_count() const { return uint32_t(Turn(*this)->subnet.hosts.size()); }
 
 HostStatus Fabric::host(HostIndex host) const {

@@ -34,6 +34,8 @@ class Fabric : public Provider {
 
   // Hosts. They answer ARP, neighbour solicitations and unfragmented pings.
   HostIndex add_host(const HostSpec& spec);
+  // Changes its addresses, gateways and mode, but not its port. It announces the new ones.
+  void readdress_host(HostIndex host, const HostSpec& spec);
   uint32_t host_count() const;
   HostStatus host(HostIndex host) const;
   // The link address that the host would use now for an address on its link.

@@ -33,11 +33,22 @@ void HostNeighbours::check_free(const HostSpec& spec) const {
 }
 
 void HostNeighbours::add(HostIndex host) {
+  claim_addresses(host);
+  caches_.emplace_back();
+}
+
+void HostNeighbours::release_addresses(HostIndex host) {
+  const HostSpec& spec = specs_[host];
+  for (const auto& prefix : {spec.ipv4, spec.ipv6}) {
+    if (prefix) owners_.erase({prefix->address, spec.pkey.partition()});
+  }
+}
+
+void HostNeighbours::claim_addresses(HostIndex host) {
   const HostSpec& spec = specs_[host];
   for (const auto& prefix : {spec.ipv4, spec.ipv6}) {
     if (prefix) owners_[{prefix->address, spec.pkey.partition()}] = host;
   }
-  caches_.emplace_back();
 }
 
 IpoibAddress HostNeighbours::own_address(HostIndex host) const {

@@ -23,6 +23,9 @@ class HostNeighbours : Pinned {
   // Throws Error if another host of the partition has one of the addresses.
   void check_free(const HostSpec& spec) const;
   void add(HostIndex host);
+  // Those of its HostSpec.
+  void claim_addresses(HostIndex host);
+  void release_addresses(HostIndex host);
   void forget_all(HostIndex host) { caches_[host].clear(); }
   IpoibAddress own_address(HostIndex host) const;
   std::optional<IpoibAddress> lookup(HostIndex host, const IpAddress& address);

@@ -94,6 +94,16 @@ HostIndex Hosts::add(const HostSpec& spec) {
   return host;
 }
 
+void Hosts::readdress(HostIndex host, const HostSpec& spec) {
+  const Subnet::Freeze freeze(subnet_);
+  leave_groups(host);
+  neighbours_.release_addresses(host);
+  specs_[host] = spec;
+  neighbours_.claim_addresses(host);
+  join_groups(host);
+  neighbours_.announce(host);
+}
+
 HostStatus Hosts::status(HostIndex host) const {
   HostStatus status{.lid = subnet_.hosts[host].lid,
                     .address = neighbours_.own_address(host),
@@ -135,6 +145,12 @@ void Hosts::join_groups(HostIndex host) {
   }
 }
 
+void Hosts::leave_groups(HostIndex host) {
+  for (const IpAddress& group : groups_of(host)) {
+    sa_.groups().remove_host(link_.mgid_for(host, group), host);
+  }
+}
+
 void Hosts::join(HostIndex host, const IpAddress& group) {
   const std::vector<IpAddress> joined = groups_of(host);
   if (std::ranges::find(joined, group) != joined.end()) return;
@@ -151,13 +167,7 @@ void Hosts::set_online(HostIndex host, bool online, Traps traps) {
   subnet_.hosts[host].online = online;
   update_station(host);
   forget_peers(host);
-  if (online) {
-    join_groups(host);
-  } else {
-    for (const IpAddress& group : groups_of(host)) {
-      sa_.groups().remove_host(link_.mgid_for(host, group), host);
-    }
-  }
+  online ? join_groups(host) : leave_groups(host);
   report(online ? Trap::port_in_service : Trap::port_out_of_service, host, traps);
 }
 

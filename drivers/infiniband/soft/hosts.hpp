@@ -19,6 +19,7 @@ class Hosts : Pinned {
   Hosts(Subnet& subnet, MadNetwork& network, Administrator& sa);
 
   HostIndex add(const HostSpec& spec);
+  void readdress(HostIndex host, const HostSpec& spec);
   HostStatus status(HostIndex host) const;
   HostNeighbours& neighbours() { return neighbours_; }
   HostConnections& connections() { return connections_; }
@@ -43,6 +44,7 @@ class Hosts : Pinned {
   void forget_peers(HostIndex host);
   std::vector<IpAddress> groups_of(HostIndex host) const;
   void join_groups(HostIndex host);
+  void leave_groups(HostIndex host);
   void require_groups(const HostSpec& spec);
 
   void transmit(HostIndex host, const IpoibAddress& to, Bytes ip_packet);

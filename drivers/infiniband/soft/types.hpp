@@ -68,6 +68,8 @@ struct HostSpec {
   uint16_t port_mtu = 4096;
   bool connected_mode = false;
   uint32_t receive_size = 65'524;  // in connected mode, with the IPoIB header
+
+  bool operator==(const HostSpec&) const = default;
 };
 
 struct HostStatus {

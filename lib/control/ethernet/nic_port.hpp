@@ -18,7 +18,8 @@ class NicPort : Pinned {
   NicPort(Workers& workers, Pools& pools, const Drivers& drivers, const EthernetSettings& settings);
 
   BufferNeed buffer_need() const {
-    return {port_->buffers_needed(), port_->buffer_bytes_needed(), port_->sent_buffers_kept()};
+    const unsigned kept = port_->sent_buffers_kept();  // none, unless it has a DPDK driver's rings
+    return {port_->buffers_needed(), port_->buffer_bytes_needed(), kept, /*is_copied=*/kept == 0};
   }
   void lease();
   // Slow. Frames wait in the device until the first advance(), by when their interfaces exist.

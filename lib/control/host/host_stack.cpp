@@ -1,14 +1,10 @@
 #include "control/host/host_stack.hpp"
 
 #include <algorithm>
-
-#include "base/error.hpp"
-#include "base/log.hpp"
+#include <set>
 
 namespace ipoib {
 namespace {
-
-constexpr uint32_t first_vrf_table = 1001;
 
 FibEntry::Kind kind_of(kernel::Route::Type type) {
   using Type = kernel::Route::Type;
@@ -23,109 +19,75 @@ FibEntry::Kind kind_of(kernel::Route::Type type) {
   return FibEntry::Kind::none;
 }
 
-// Interface-local groups never reach a link.
-bool is_on_link_group(const IpAddress& group) {
-  return group.is_v4() || (group.bytes[1] & 0xf) > 1;
-}
-
 }  // namespace
 
 HostStack::HostStack(EventLoop& loop, const Instant& now, NextHopGroups& next_hop_groups,
-                     Vrf& default_vrf)
+                     bool takes_over)
     : now_(now),
       groups_(next_hop_groups),
       mirror_(*this),
       watch_(loop, mirror_.fd(), [this] { mirror_.process(now_); }),
-      tables_{{kernel::main_table, {&default_vrf, {.table = kernel::main_table}}}} {}
+      carriers_(loop, takes_over) {}
 
-const kernel::Vrf& HostStack::device_of(Vrf& vrf) {
-  for (const auto& [table, mirrored] : tables_) {
-    if (mirrored.vrf == &vrf) return mirrored.device;
+void HostStack::follow(Vrf& vrf, Table table) {
+  if (!tables_.insert_or_assign(table.id, Followed{&vrf, table.ifindex}).second) return;
+  // The mirror may have reported its routes before they mattered.
+  mirror_.report_again(table.id);
+  if (table.id == kernel::main_table) mirror_.report_again(kernel::local_table);
+}
+
+void HostStack::unfollow(const Vrf& vrf) {
+  std::erase_if(tables_, [&](const auto& entry) { return entry.second.vrf == &vrf; });
+}
+
+std::optional<uint32_t> HostStack::table_of(const Vrf& vrf) const {
+  for (const auto& [table, followed] : tables_) {
+    if (followed.vrf == &vrf) return table;
   }
-  const kernel::Vrf device = links_.add_vrf(vrf.name(), first_vrf_table);
-  // A VRF that was already there may have routes, which the mirror reported before it mattered.
-  mirror_.report_again(device.table);
-  return tables_.emplace(device.table, MirroredVrf{&vrf, device}).first->second.device;
+  return std::nullopt;
 }
 
-uint32_t HostStack::table_of(const Vrf& vrf) const {
-  return std::ranges::find(tables_, &vrf, [](const auto& entry) { return entry.second.vrf; })
-      ->first;
-}
-
-void HostStack::forget(const Vrf& vrf) {
-  std::erase_if(tables_, [&](const auto& entry) {
-    if (entry.second.vrf == &vrf) links_.remove_vrf(entry.second.device);
-    return entry.second.vrf == &vrf;
-  });
-}
-
-void HostStack::attach(HostInterface& host, Interface& interface, Vrf& vrf) {
-  host.start(interface, device_of(vrf).ifindex);
+void HostStack::attach(HostInterface& host) {
+  // The interface may have had another TAP.
+  const std::vector<IpPrefix> addresses = mirror_.addresses_of(host.ifindex());
+  for (const IpPrefix& old : std::set(host.interface().addresses())) {
+    if (std::ranges::count(addresses, old) == 0) host.interface().remove_address(old);
+  }
   hosts_.emplace(host.ifindex(), &host);
   mirror_.watch(host.ifindex());
+  mirror_.report_again_by(host.ifindex());
 }
 
 void HostStack::detach(const HostInterface& host) {
   if (hosts_.erase(host.ifindex()) != 0) mirror_.unwatch(host.ifindex());
 }
 
-// Routes by the NIC get the engine's next hops only while it is attached, so the FIB is read again.
-void HostStack::attach(SharedLink& shared) {
-  SharedInterface& interface = shared.interface();
-  shared_.emplace(interface.ifindex(), &shared);
-  for (const IpPrefix& own : mirror_.addresses_of(interface.ifindex())) interface.add_address(own);
-  mirror_.report_again(kernel::main_table);
+void HostStack::attach(SharedInterface& shared) {
+  if (!shared_.try_emplace(shared.ifindex(), Shared{&shared}).second) return;
+  mirror_.report_again_by(shared.ifindex());
 }
 
-void HostStack::detach(const SharedLink& shared) {
-  shared.interface().stop_diverting();
-  shared_.erase(shared.interface().ifindex());
-  mirror_.report_again(kernel::main_table);
-}
-
-void HostStack::set_routes(const std::vector<FileRoute>& routes) {
-  std::map<RouteId, kernel::Route> wanted;
-  for (const FileRoute& file : routes) {
-    wanted.emplace(RouteId{{table_of(*file.vrf), file.prefix}, file.route.metric}, file.route);
-  }
-  for (const auto& [id, route] : wanted) {
-    const auto known = installed_.find(id);
-    if (known != installed_.end() && known->second == route) continue;
-    try {
-      links_.add_route(id.first.table, id.first.prefix, route);
-    } catch (const kernel::RouteTaken& taken) {
-      log::info("{}, and keeps it", taken.what());
-    }
-    installed_.insert_or_assign(id, route);
-  }
-  std::erase_if(installed_, [&](const auto& entry) {
-    const auto& [key, metric] = entry.first;
-    if (wanted.contains(entry.first)) return false;
-    links_.remove_route(key.table, key.prefix, metric);
-    return true;
-  });
-}
-
-void HostStack::reinstall_routes(int ifindex) {
-  for (const auto& [id, route] : installed_) {
-    if (std::ranges::count(route.hops, ifindex, &kernel::Hop::ifindex) == 0) continue;
-    try {
-      links_.add_route(id.first.table, id.first.prefix, route);
-    } catch (const Error& error) {
-      return log::warning("{}", error.what());
-    }
-  }
+// Routes by the NIC have the engine's next hops only while it is attached.
+void HostStack::detach(SharedInterface& shared) {
+  shared.stop_diverting();
+  if (shared_.erase(shared.ifindex()) != 0) mirror_.report_again_by(shared.ifindex());
 }
 
 void HostStack::advance(bool draining) {
-  for (const auto& [ifindex, host] : hosts_) host->advance(draining);
-  if (kernel_ipoib_.advance()) {
-    for (const auto& [table, mirrored] : tables_) mirror_.report_again(table);
+  carriers_.advance(hosts_, draining, is_settled_, now_);
+  const kernel::KernelIpoib::News news = kernel_ipoib_.take_news();
+  if (news.needs_repair) damage();
+  if (news.hops_changed) {
+    for (const int ifindex : kernel_ipoib_.ifindexes()) mirror_.report_again_by(ifindex);
   }
   mirror_.advance(now_);
   if (!mirror_.has_caught_up()) return;
-  for (const auto& [ifindex, shared] : shared_) shared->interface().on_routes_mirrored();
+  is_settled_ = true;
+  for (const auto& [ifindex, shared] : shared_) shared.interface->on_routes_mirrored();
+  // It was deleted before it was attached.
+  for (const auto& [ifindex, host] : hosts_) {
+    if (!host->has_been_reported()) damage();
+  }
 }
 
 HostInterface* HostStack::find(int ifindex) const {
@@ -136,15 +98,23 @@ HostInterface* HostStack::find(int ifindex) const {
 Interface* HostStack::interface_of(int ifindex) const {
   if (const HostInterface* host = find(ifindex)) return &host->interface();
   const auto shared = shared_.find(ifindex);
-  return shared == shared_.end() ? nullptr : &shared->second->interface();
+  return shared == shared_.end() ? nullptr : shared->second.interface;
 }
 
 void HostStack::on_link(const kernel::Link& link) {
   kernel_ipoib_.on_link(link);
-  HostInterface* host = find(link.ifindex);
-  if (host != nullptr && host->on_link(link)) reinstall_routes(link.ifindex);
-  const auto shared = shared_.find(link.ifindex);
-  if (shared != shared_.end() && shared->second->on_link(link)) reinstall_routes(link.ifindex);
+  if (HostInterface* host = find(link.ifindex)) {
+    const kernel::Loss loss = host->on_link(link);
+    if (loss != kernel::Loss::none) damage().note(host->settings().name, loss);
+  }
+  if (const auto found = shared_.find(link.ifindex); found != shared_.end()) {
+    Shared& shared = found->second;
+    if (!std::exchange(shared.is_up, link.up) && link.up) {
+      damage().note(shared.interface->device(), kernel::Loss::ipv6_and_routes);
+    }
+  }
+  const auto is_its_vrf = [&](const auto& entry) { return entry.second.ifindex == link.ifindex; };
+  if (link.gone && std::ranges::any_of(tables_, is_its_vrf)) damage();
 }
 
 void HostStack::on_address(int ifindex, const IpPrefix& address, bool added) {
@@ -155,9 +125,7 @@ void HostStack::on_address(int ifindex, const IpPrefix& address, bool added) {
 }
 
 void HostStack::on_membership(int ifindex, const IpAddress& group, bool joined) {
-  HostInterface* host = find(ifindex);
-  if (host == nullptr || !is_on_link_group(group)) return;
-  joined ? host->interface().join(group) : host->interface().leave(group);
+  if (HostInterface* host = find(ifindex)) host->on_membership(group, joined);
 }
 
 void HostStack::on_route(uint32_t table, const IpPrefix& prefix,

@@ -1,49 +1,63 @@
 #pragma once
 
 #include <map>
-#include <memory>
-#include <set>
+#include <optional>
+#include <utility>
 #include <vector>
 
+#include "control/host/carriers.hpp"
 #include "control/host/host_interface.hpp"
 #include "control/routing/vrf.hpp"
-#include "control/xdp/shared_link.hpp"
+#include "control/xdp/shared_interface.hpp"
 #include "linux/kernel_ipoib.hpp"
-#include "linux/links.hpp"
 #include "linux/mirror.hpp"
 
 namespace ipoib {
 
-// Mirrors the kernel's addresses and FIB into the engine. The file's routes are installed in the
-// kernel, and reach the engine by netlink like any others.
+// Mirrors the kernel's addresses and FIB into the engine, and notes what faults take from the host
+// interfaces. The file's addresses and routes reach the engine this way too.
 class HostStack : Pinned, private kernel::Listener {
  public:
-  struct FileRoute {
-    const Vrf* vrf;
-    IpPrefix prefix;
-    kernel::Route route;
+  // The main table has no device.
+  struct Table {
+    uint32_t id = kernel::main_table;
+    int ifindex = 0;
   };
 
-  HostStack(EventLoop& loop, const Instant& now, NextHopGroups& next_hop_groups, Vrf& default_vrf);
+  HostStack(EventLoop& loop, const Instant& now, NextHopGroups& next_hop_groups, bool takes_over);
 
-  kernel::Links& links() { return links_; }
-  kernel::KernelIpoib& kernel_ipoib() { return kernel_ipoib_; }
-  void attach(HostInterface& host, Interface& interface, Vrf& vrf);
+  void attach(HostInterface& host);
   void detach(const HostInterface& host);
-  void attach(SharedLink& shared);
-  void detach(const SharedLink& shared);
-  void forget(const Vrf& vrf);
-  // Installs the difference.
-  void set_routes(const std::vector<FileRoute>& routes);
+  void attach(SharedInterface& shared);
+  void detach(SharedInterface& shared);
+  void follow(Vrf& vrf, Table table);
+  // Its routes from the kernel are then the caller's to remove.
+  void unfollow(const Vrf& vrf);
+  std::optional<uint32_t> table_of(const Vrf& vrf) const;
+
+  // has_caught_up() is then false until the engine has all that the kernel has now.
+  void catch_up() { mirror_.catch_up(); }
+  bool has_caught_up() const { return mirror_.has_caught_up(); }
+  // Since the first time that it caught up. Until then the engine would misroute.
+  bool is_settled() const { return is_settled_; }
+  // Nothing if nothing needs a repair.
+  std::optional<kernel::Scope> take_damage() { return std::exchange(damage_, {}); }
+
+  void set_engine_links(const std::vector<kernel::EngineLink>& links) {
+    kernel_ipoib_.set_engine_links(links);
+  }
   void memberships_may_have_changed() { mirror_.memberships_may_have_changed(); }
   void advance(bool draining);
 
  private:
-  struct MirroredVrf {
+  struct Followed {
     Vrf* vrf;
-    kernel::Vrf device;
+    int ifindex;
   };
-  using RouteId = std::pair<kernel::RouteKey, uint32_t>;
+  struct Shared {
+    SharedInterface* interface;
+    bool is_up = true;
+  };
 
   void on_link(const kernel::Link& link) override;
   void on_address(int ifindex, const IpPrefix& address, bool added) override;
@@ -51,23 +65,22 @@ class HostStack : Pinned, private kernel::Listener {
                 const std::optional<kernel::Route>& route) override;
   void on_membership(int ifindex, const IpAddress& group, bool joined) override;
 
-  const kernel::Vrf& device_of(Vrf& vrf);
-  uint32_t table_of(const Vrf& vrf) const;
+  kernel::Scope& damage() { return damage_ ? *damage_ : damage_.emplace(); }
   HostInterface* find(int ifindex) const;
   Interface* interface_of(int ifindex) const;
   Route translate(const IpPrefix& prefix, const kernel::Route& route, RouteSource source);
-  void reinstall_routes(int ifindex);
 
   const Instant& now_;
   NextHopGroups& groups_;
-  kernel::Links links_;
-  kernel::KernelIpoib kernel_ipoib_{links_};
+  kernel::KernelIpoib kernel_ipoib_;
   kernel::Mirror mirror_;
   EventLoop::Watch watch_;
-  std::map<int, HostInterface*> hosts_;     // by ifindex
-  std::map<int, SharedLink*> shared_;       // by ifindex
-  std::map<uint32_t, MirroredVrf> tables_;  // by the kernel's table
-  std::map<RouteId, kernel::Route> installed_;
+  Carriers carriers_;
+  std::map<int, HostInterface*> hosts_;  // by ifindex
+  std::map<int, Shared> shared_;         // by ifindex
+  std::map<uint32_t, Followed> tables_;  // by the kernel's table
+  std::optional<kernel::Scope> damage_;
+  bool is_settled_ = false;
 };
 
 }  // namespace ipoib

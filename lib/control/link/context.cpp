@@ -21,7 +21,7 @@ Context::Context(EventLoop& loop, const Settings& settings, Instant start)
       now_(start),
       depths_(settings.depths),
       random_(settings.seed),
-      tables_(settings.workers.count(), random()),
+      tables_(settings.workers.count(), settings.hash_seed.value_or(random())),
       pools_(worker_sockets(settings.workers), settings.allowance),
       workers_(settings.workers, tables_),
       held_(injector_, drops_, settings.allowance.held) {
@@ -33,9 +33,11 @@ Context::Context(EventLoop& loop, const Settings& settings, Instant start)
 void Context::step(Instant now, const std::function<void()>& work) {
   now_ = now;
   tables_.now.store(now, std::memory_order_relaxed);
+  workers_.advance();
   work();
   held_.advance(now);
-  tables_.rcu.collect();
+  if (!workers_.is_any_late()) tables_.rcu.collect();
+  pools_.collect(workers_, now);
 }
 
 uint64_t Context::dropped(Drop reason) const {

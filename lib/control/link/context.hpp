@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "base/event_loop.hpp"
@@ -21,8 +23,13 @@ class Context : Pinned {
     uint64_t seed = 1;
     IpoibDepths depths;
     Pools::Allowance allowance;
-    bool awaits_adapters = true;  // that are absent at the start; or else that is an error
-    Stage* stage = nullptr;       // must outlive the engine
+    bool awaits_adapters = true;        // that are absent at the start; or else that is an error
+    Stage* stage = nullptr;             // must outlive the engine
+    std::optional<uint64_t> hash_seed;  // a predecessor's, so that flows keep their ECMP paths
+    // Tells this engine's host interfaces from another's, and finds what a dead one left.
+    std::string owner;
+    // From a predecessor that still holds the host interfaces, whose carrier must not drop.
+    bool takes_over = false;
   };
 
   Context(EventLoop& loop, const Settings& settings, Instant start);

@@ -59,8 +59,9 @@ HcaPort::~HcaPort() {
   if (open_) open_->traps.unsubscribe(context_.now());
 }
 
-BufferNeed HcaPort::buffer_need() const {
-  return {depths_.datagram_receives + (wants_connections_ ? depths_.connected_buffers() : 0)};
+BufferNeed HcaPort::unmet_need(bool with_connections) const {
+  return {(has_started() ? 0 : depths_.datagram_receives) +
+          (with_connections && !connected_lease_ ? depths_.connected_buffers() : 0)};
 }
 
 void HcaPort::start() {
@@ -78,11 +79,15 @@ void HcaPort::start() {
   open_queues();
 }
 
-void HcaPort::want_queues(const config::QueueSettings& settings) {
+void HcaPort::require_support(const config::QueueSettings& settings) const {
   if (settings.kind == config::Queues::direct && open_ && hca().rings() == nullptr) {
     throw Error("{} has no direct queues, which take the mlx5 driver: set queues to automatic",
                 name());
   }
+}
+
+void HcaPort::want_queues(const config::QueueSettings& settings) {
+  require_support(settings);
   if (std::exchange(wanted_queues_, settings) != settings) fallback_.clear();
 }
 
@@ -109,7 +114,6 @@ void HcaPort::open_queues() {
       log::info("{}: using verbs: direct queues take the mlx5 driver", name());
     read_status(/*forgotten=*/true);
   }
-  queues().register_new_pools();
   if (wants_connections_ && !open_->owns_cm && hca().claim_cm()) open_->owns_cm = true;
   if (open_->owns_cm) queues().enable_connections(*connected_lease_);
 }

@@ -58,8 +58,12 @@ class HcaPort : Pinned {
   void want_queues(const config::QueueSettings& settings);
   // Receives into an application's pools, and takes none of the engine's.
   void borrow(std::vector<QueueSupply> supplies) { supplies_ = std::move(supplies); }
-  BufferNeed buffer_need() const;
+  // What start() would take of the pools.
+  BufferNeed unmet_need(bool with_connections) const;
+  // Throws what want_queues() would.
+  void require_support(const config::QueueSettings& settings) const;
   void start();
+  bool has_started() const { return !supplies_.empty(); }
   void advance();
 
   // These three are for an awaited port.

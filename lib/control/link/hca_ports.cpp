@@ -99,10 +99,13 @@ void HcaPorts::advance() {
   driver_.adapters.step(context_.now());
   if (context_.now() >= next_look_) {
     next_look_ = context_.now() + awaited_interval;
-    ports_.remove_if(
-        [this](HcaPort& port) { return port.identity().is_awaited && look_for(port); });
+    ports_.remove_if([this](HcaPort& port) {
+      return port.identity().is_awaited && port.has_started() && look_for(port);
+    });
   }
-  for (HcaPort& port : ports_) port.advance();
+  for (HcaPort& port : ports_) {
+    if (port.has_started()) port.advance();
+  }
 }
 
 }  // namespace ipoib

@@ -23,7 +23,7 @@ HcaQueues::Member::Member(HcaQueues& owner, size_t index)
 
 HcaQueues::Member::~Member() { workers.stop_polling(worker, *queue); }
 
-HcaQueues::HcaQueues(Workers& workers, const Pools& pools, Rcu& rcu, const InfinibandDriver& driver,
+HcaQueues::HcaQueues(Workers& workers, Pools& pools, Rcu& rcu, const InfinibandDriver& driver,
                      hca::Hca& hca, std::vector<QueueSupply> supplies, QueueStyle style)
     : workers_(workers),
       pools_(pools),
@@ -34,8 +34,9 @@ HcaQueues::HcaQueues(Workers& workers, const Pools& pools, Rcu& rcu, const Infin
       memory_(hca),
       handles_(hca, style.backend, rcu),
       events_(hca),
-      members_(workers.size()) {
-  register_new_pools();
+      members_(workers.size()),
+      pool_watch_(pools, [this] { register_pools(); }) {
+  register_pools();
   for (size_t worker = 0; worker < size(); ++worker) open(worker);
 }
 
@@ -54,11 +55,12 @@ void HcaQueues::open(size_t worker) {
   add_connected_ring(worker);
 }
 
-void HcaQueues::register_new_pools() {
-  bool added = false;
-  for (rte_mempool* pool : pools_.all()) added |= memory_.add(*pool);
-  for (const QueueSupply& supply : supplies_) added |= memory_.add(*supply.pool);
-  if (!added) return;
+void HcaQueues::register_pools() {
+  std::vector<rte_mempool*> pools = pools_.memory();
+  for (const QueueSupply& supply : supplies_) pools.push_back(supply.pool);
+  bool changed = memory_.keep_only(pools);
+  for (rte_mempool* pool : pools) changed |= memory_.add(*pool);
+  if (!changed) return;
   for (size_t worker = 0; worker < size(); ++worker) {
     if (queue(worker) == nullptr) continue;
     std::vector<KeyedRange> ranges = memory_.ranges();
@@ -68,7 +70,6 @@ void HcaQueues::register_new_pools() {
 
 void HcaQueues::enable_connections(const Pools::Lease& lease) {
   connected_lease_ = &lease;
-  register_new_pools();
   for (size_t worker = 0; worker < size(); ++worker) add_connected_ring(worker);
 }
 

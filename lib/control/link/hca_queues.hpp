@@ -51,8 +51,8 @@ class HcaQueues : Pinned {
   };
 
   // A supply for each worker. Throws Error.
-  HcaQueues(Workers& workers, const Pools& pools, Rcu& rcu, const InfinibandDriver& driver,
-            hca::Hca& hca, std::vector<QueueSupply> supplies, QueueStyle style);
+  HcaQueues(Workers& workers, Pools& pools, Rcu& rcu, const InfinibandDriver& driver, hca::Hca& hca,
+            std::vector<QueueSupply> supplies, QueueStyle style);
 
   const QueueStyle& style() const { return style_; }
   IpoibQueue::Setup setup_for(size_t worker) const;
@@ -66,8 +66,6 @@ class HcaQueues : Pinned {
   }
   AddressHandles& address_handles() { return handles_; }
 
-  // Registers the memory of the pools that a reload has added.
-  void register_new_pools();
   // Creates the SRQs and CQs for RC, once. The lease must outlive this.
   void enable_connections(const Pools::Lease& lease);
 
@@ -92,6 +90,7 @@ class HcaQueues : Pinned {
     QpReaper reaper;
   };
 
+  void register_pools();
   void add_connected_ring(size_t worker);
 
   Workers& workers_;
@@ -105,6 +104,7 @@ class HcaQueues : Pinned {
   AddressHandles handles_;
   HcaEvents events_;
   std::vector<std::unique_ptr<Member>> members_;
+  Pools::Watch pool_watch_;
 };
 
 }  // namespace ipoib

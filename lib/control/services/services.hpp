@@ -15,7 +15,7 @@ class Services : Pinned, private Topology::Observer {
   Services(Context& context, Topology& topology);
   ~Services() override;
 
-  // Call it after Topology::apply(). Changes only what differs.
+  // Its interfaces must run. Changes only what differs.
   void apply(const config::Config& config);
   void advance();
 

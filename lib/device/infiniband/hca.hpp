@@ -181,9 +181,10 @@ class Provider : Pinned {
     return nullptr;
   }
 
-  // For devices in software: before find(), with the interface that the port is for, and then on
-  // every step of the control core.
+  // For devices in software: before open(), with the interface that the port is for; then with all
+  // interfaces, once those are to run; and then on every step of the control core.
   virtual void prepare(const config::InfinibandInterface& /*interface*/) {}
+  virtual void follow(std::span<const config::InfinibandInterface> /*interfaces*/) {}
   virtual void step(Instant /*now*/) {}
 };
 

@@ -21,6 +21,7 @@ Context::Settings context_settings(const Daemon::Settings& daemon) {
   Context::Settings settings;
   settings.workers.lcores = daemon.lcores.value_or(Eal::worker_lcores());
   settings.stage = daemon.stage;
+  settings.owner = daemon.socket_path;
   // The bare command is run by hand, and says at once what it lacks.
   settings.awaits_adapters = !daemon.config_path.empty();
   settings.seed = std::random_device()();
@@ -56,14 +57,24 @@ class Daemon::Reload : Pinned {
   }
 
   void apply() {
-    daemon_.monitor_.reload(config_, [this] { daemon_.engine_.reload(config_, rules_); });
+    metrics_ = daemon_.monitor_.prepare(config_);
+    outcome_ = daemon_.engine_.begin_reload(std::move(config_), rules_);
+  }
+
+  bool is_done() {
+    if (outcome_.wait_for(0s) != std::future_status::ready) return false;
+    outcome_.get();
+    daemon_.monitor_.commit(std::move(metrics_));
     log::info("reloaded {}", daemon_.config_path_);
+    return true;
   }
 
  private:
   Daemon& daemon_;
   config::Config config_;
   Engine::Rules rules_;
+  monitoring::Monitor::Move metrics_;
+  std::future<void> outcome_;
 };
 
 Daemon::Daemon(const Settings& settings, const Drivers& drivers, const Signals* signals)
@@ -127,6 +138,7 @@ api::Json Daemon::answer(api::Call& call) {
         return api::Json{{"reloaded", config_path_}};
       };
       call.commit = [reload] { reload->apply(); };
+      call.is_done = [reload] { return reload->is_done(); };
       return {};
     }
     default: call.later = report(engine_, request.command); return {};

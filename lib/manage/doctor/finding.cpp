@@ -62,6 +62,7 @@ constexpr std::array<Entry, problem_count> catalogue{{
      "A NIC shared with the kernel has a larger MTU than AF_XDP carries"},
     {Problem::duplicate_address, "duplicate_address",
      "Another host has claimed one of our addresses in the last five minutes"},
+    {Problem::drift, "drift", "Linux differs from the file, in a way that a reload would undo"},
     {Problem::draining, "draining", "The gateway was drained, and has not been resumed"},
     {Problem::interface_down, "interface_down",
      "An interface is set down, or is down for none of the reasons above"},

@@ -2,10 +2,7 @@
 
 #include <net/if.h>
 
-#include <array>
-#include <cstdio>
-#include <optional>
-
+#include "linux/pass.hpp"
 #include "namespace_test.hpp"
 
 namespace ipoib::kernel {
@@ -26,21 +23,27 @@ class BesideKernelIpoib : public NamespaceTest {
 
   void start(Pkey pkey = {0x7fff}) {
     settle();
-    subject.emplace(*links_);
-    subject->set_engine_links({{a_, port, pkey}});
+    subject.set_engine_links({{a_, port, pkey}});
     for (auto [ifindex, link] : seen_.links) {
       if (ifindex == ib0) link.ipoib = IpoibLink{port, {0xffff}};
-      subject->on_link(link);
+      subject.on_link(link);
     }
-    for (const auto& [ifindex, own] : seen_.addresses) subject->on_address(ifindex, own, true);
-    subject->advance();
+    for (const auto& [ifindex, own] : seen_.addresses) subject.on_address(ifindex, own, true);
+    subject.take_news();
+    mend({.links = {{"a", {.is_shared = true}}}, .ipoib = {{"a", {0, port, pkey}}}});
   }
 
-  static std::string output_of(const std::string& command) {
-    const Handle<FILE, pclose> pipe(popen(command.c_str(), "r"));
-    std::array<char, 4096> text{};
-    return {text.data(), std::fread(text.data(), 1, text.size(), pipe.get())};
+  // As by a new process, which remembers nothing.
+  static void mend(const Wanted& wanted) {
+    Claims claims;
+    Pass pass{wanted, claims};
+    pass.inventory.at("ib0").link.ipoib = IpoibLink{port, {0xffff}};
+    mend_kernel_ipoib(pass);
+    mend_subnet_rules(pass);
+    mend_routes(pass);
+    EXPECT_EQ(pass.faults, std::vector<std::string>());
   }
+
   static std::string way_to(const std::string& query) {
     return output_of("ip -o route get " + query + " | sed 's/.* dev //; s/ .*//' | tr -d '\\n'");
   }
@@ -58,7 +61,7 @@ class BesideKernelIpoib : public NamespaceTest {
   }
 
   int ib0 = 0;
-  std::optional<KernelIpoib> subject;
+  KernelIpoib subject;
 };
 
 TEST_F(BesideKernelIpoib, OnlyRdmaAndItsOwnAddressUseItWhicheverCameFirst) {
@@ -88,7 +91,7 @@ TEST_F(BesideKernelIpoib, OnlyRdmaAndItsOwnAddressUseItWhicheverCameFirst) {
 TEST_F(BesideKernelIpoib, TheEngineTakesItsRoutesIntoOurSubnets) {
   start();
   const auto way = [&](const char* to, const Hop& hop) {
-    return subject->engine_hop(prefix(to), hop).ifindex;
+    return subject.engine_hop(prefix(to), hop).ifindex;
   };
   EXPECT_EQ(way("192.0.2.0/24", {ib0}), a_);
   EXPECT_EQ(way("2001:db8:a::/64", {ib0}), a_);
@@ -96,8 +99,10 @@ TEST_F(BesideKernelIpoib, TheEngineTakesItsRoutesIntoOurSubnets) {
   EXPECT_EQ(way("192.0.0.0/16", {ib0}), ib0);
   EXPECT_EQ(way("10.0.0.0/8", {ib0, address("203.0.113.2")}), ib0);
   EXPECT_EQ(way("192.0.2.0/25", {b_}), b_);
-  subject->on_address(a_, prefix("192.0.2.1/24"), false);
-  EXPECT_TRUE(subject->advance());
+  subject.on_address(a_, prefix("192.0.2.1/24"), false);
+  EXPECT_TRUE(subject.take_news().hops_changed);
+  ip("address del 192.0.2.1/24 dev a");
+  start();
   EXPECT_EQ(way("192.0.2.0/24", {ib0}), ib0);
   EXPECT_EQ(output_of("ip rule | grep 192"), "");
 }
@@ -107,11 +112,8 @@ TEST_F(BesideKernelIpoib, EverythingIsUndone) {
   start();
   EXPECT_EQ(state().substr(0, 2), "12");
   EXPECT_EQ(output_of("ip -o address show ib0 | grep -o 'fe80[^ ]*'"), "fe80::2:c903:a0:20/64\n");
-  subject.reset();
-  EXPECT_EQ(state(), before);
   start();
-  subject->set_engine_links({});
-  subject->advance();
+  mend({});
   EXPECT_EQ(state(), before);
 }
 
@@ -130,7 +132,7 @@ TEST_F(BesideKernelIpoib, RulesThatAKilledProcessLeftAreReplaced) {
   start();
   EXPECT_EQ(rdma_way_to("192.0.2.2"), "ib0");
   ip("route flush table 7");
-  subject.reset();
+  mend({});
   EXPECT_EQ(state(), before);
 }
 

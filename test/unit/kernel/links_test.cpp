@@ -46,12 +46,6 @@ TEST_F(LinksTest, PreparesAnInterfaceThatMakesUpNoAddress) {
   for (const auto& [ifindex, owned] : seen_.addresses) EXPECT_NE(ifindex, c) << to_string(owned);
 }
 
-TEST_F(LinksTest, PreparesAnInterfaceTooSmallForIpv6) {
-  links_->prepare(a_, {.mtu = 1020});
-  EXPECT_EQ(route("192.0.2.0/24"), "a");
-  EXPECT_EQ(seen_.links[a_].mtu, 1020U);
-}
-
 TEST_F(LinksTest, AddressesAreUsableWithoutCarrier) {
   EXPECT_EQ(route("192.0.2.1/32", local_table), "local a");
   EXPECT_EQ(route("2001:db8:a::1/128", local_table), "local a");
@@ -76,33 +70,21 @@ TEST_F(LinksTest, InstallsAndRemovesRoutesWithoutCarrier) {
   EXPECT_EQ(route("10.0.0.0/8", 1000), "a via 192.0.2.2 weight 3, b via 2001:db8:b::2 metric 7");
   EXPECT_EQ(route("::/0"), "a via 2001:db8:a::2, b via 2001:db8:b::2 weight 256 metric 1024");
   EXPECT_EQ(route("10.1.0.0/16"), "b");
-  links_->remove_route(1000, prefix("10.0.0.0/8"), 7);
-  links_->remove_route(main_table, prefix("::/0"));
+  links_->remove_route(1000, prefix("10.0.0.0/8"), four);
+  links_->remove_route(main_table, prefix("::/0"), six);
   EXPECT_EQ(route("10.0.0.0/8", 1000), "none");
   EXPECT_EQ(route("::/0"), "none");
 }
 
-TEST_F(LinksTest, ReplacesItsOwnRouteInOneStepAndNobodyElses) {
-  links_->add_route(main_table, prefix("10.0.0.0/8"), via("192.0.2.2"));
-  links_->add_route(main_table, prefix("10.0.0.0/8"), via("192.0.2.3"));
+TEST_F(LinksTest, ReplacesARouteInOneStepAndRemovesOnlyItsOwn) {
+  EXPECT_TRUE(links_->add_route(main_table, prefix("10.0.0.0/8"), via("192.0.2.2")));
+  links_->replace_route(main_table, prefix("10.0.0.0/8"), via("192.0.2.3"));
   EXPECT_EQ(route("10.0.0.0/8"), "a via 192.0.2.3");
   ip("route add default via 192.0.2.9");
-  EXPECT_TRUE(refusal([&] {
-                links_->add_route(main_table, prefix("0.0.0.0/0"), via("192.0.2.9"));
-              }).starts_with("the host already has a route to 0.0.0.0/0"));
+  EXPECT_FALSE(links_->add_route(main_table, prefix("0.0.0.0/0"), via("192.0.2.9")));
+  links_->remove_route(main_table, prefix("0.0.0.0/0"), via("192.0.2.9"));
   EXPECT_EQ(route("0.0.0.0/0"), "a via 192.0.2.9");
   EXPECT_TRUE(seen_.withdrawn.empty());
-}
-
-TEST_F(LinksTest, RemovesWhatItMadeOrAKilledRunLeft) {
-  ip("route add blackhole 10.1.0.0/16\nroute add blackhole 10.2.0.0/16 proto 73");
-  links_->add_route(main_table, prefix("10.2.0.0/16"), {.type = Route::Type::blackhole});
-  links_->add_route(main_table, prefix("fd00::/8"), {.type = Route::Type::unreachable});
-  EXPECT_EQ(route("fd00::/8"), "unreachable metric 1024");
-  links_.reset();
-  EXPECT_EQ(route("10.1.0.0/16"), "blackhole");
-  EXPECT_EQ(route("10.2.0.0/16"), "none");
-  EXPECT_EQ(route("fd00::/8"), "none");
 }
 
 TEST_F(LinksTest, ARefusalCarriesTheKernelsExplanation) {
@@ -115,42 +97,13 @@ TEST_F(LinksTest, StaysInItsNamespaceWhenUsedFromAnother) {
   mirror_->watch(a_);
   std::thread([&] {
     ASSERT_EQ(unshare(CLONE_NEWNET), 0);
-    links_->prepare(a_, {.mtu = 4092});
+    links_->set_mtu(a_, 4092);
+    links_->turn_off_ipv6_autoconfiguration(a_);
     settle();
   }).join();
   EXPECT_EQ(sysctl("ipv6/conf/a/accept_ra"), "0");
   EXPECT_EQ(seen_.links[a_].mtu, 4092U);
   EXPECT_TRUE(seen_.memberships.contains({a_, address("224.0.0.1")}));
-}
-
-TEST_F(LinksTest, MakesOrAdoptsVrfsAndRemovesOnlyItsOwn) {
-  ip("link add theirs type vrf table 100", true);
-  if (!refusal([&] { links_->index_of("theirs"); }).empty())
-    GTEST_SKIP() << "no VRF in this kernel";
-  const Vrf theirs = links_->add_vrf("theirs", 200);
-  const Vrf ours = links_->add_vrf("ours", 100);
-  EXPECT_EQ(theirs.table, 100U);
-  EXPECT_EQ(ours.table, 101U);
-  EXPECT_EQ(refusal([&] { links_->add_vrf("b", 300); }),
-            "b exists and is not a VRF; choose another name");
-  links_->prepare(a_, {.master = ours.ifindex});
-  links_->add_route(ours.table, prefix("10.0.0.0/8"), via("192.0.2.2"));
-  EXPECT_EQ(route("10.0.0.0/8", 101), "a via 192.0.2.2");
-  EXPECT_EQ(route("192.0.2.1/32", 101), "local a");
-  EXPECT_EQ(route("192.0.2.0/24"), "none");
-  EXPECT_EQ(route("::/0", 100), "unreachable metric 4278198272");
-  EXPECT_EQ(seen_.links[a_].master, ours.ifindex);
-
-  const Vrf brief = links_->add_vrf("brief", 300);
-  links_->remove_vrf(brief);
-  EXPECT_EQ(route("0.0.0.0/0", 300), "none");
-  EXPECT_FALSE(seen_.links.contains(brief.ifindex));
-
-  links_.reset();
-  EXPECT_EQ(route("::/0", 100), "none");
-  EXPECT_EQ(route("192.0.2.0/24"), "a");
-  EXPECT_TRUE(seen_.links.contains(theirs.ifindex));
-  EXPECT_FALSE(seen_.links.contains(ours.ifindex));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@ test(
   'kernel',
   executable(
     'kernel-test',
+    'administrator_test.cpp',
     'kernel_ipoib_test.cpp',
     'links_test.cpp',
     'messages_test.cpp',

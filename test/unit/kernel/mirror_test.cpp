@@ -198,7 +198,7 @@ TEST_F(MirrorTest, RecoversFromAnOverflowWithoutWithdrawingWhatExists) {
   ip("address add 10.9.0.1/16 dev b\nlink set dev b mtu 1400");
   // Deleting under a dump makes the kernel skip routes that are still there.
   for (uint32_t i = 0; i < count; i += 10) {
-    links_->remove_route(7, numbered(Family::ipv6, i));
+    links_->remove_route(7, numbered(Family::ipv6, i), onward);
     mirror_->process(Clock::now());
   }
   settle();

@@ -52,10 +52,10 @@ void NamespaceTest::SetUp() {
   ip("link set lo up");
   a_ = add_tap("a");
   b_ = add_tap("b");
-  links_->add_address(a_, prefix("192.0.2.1/24"));
-  links_->add_address(a_, prefix("2001:db8:a::1/64"));
-  links_->add_address(b_, prefix("198.51.100.1/24"));
-  links_->add_address(b_, prefix("2001:db8:b::1/64"));
+  links_->add_address(a_, prefix("192.0.2.1/24"), /*protocol=*/0);
+  links_->add_address(a_, prefix("2001:db8:a::1/64"), /*protocol=*/0);
+  links_->add_address(b_, prefix("198.51.100.1/24"), /*protocol=*/0);
+  links_->add_address(b_, prefix("2001:db8:b::1/64"), /*protocol=*/0);
   restart_mirror();
 }
 
@@ -72,7 +72,12 @@ int NamespaceTest::add_tap(const std::string& name) {
   const int tap = taps_.emplace_back(open("/dev/net/tun", O_RDWR | O_CLOEXEC)).get();
   if (ioctl(tap, TUNSETIFF, &request) != 0) throw Error("cannot make a TAP: {}", error_text());
   const int ifindex = links_->index_of(name);
-  links_->prepare(ifindex, {.mtu = 2044});
+  links_->turn_off_arp(ifindex);
+  links_->set_carrier(ifindex, false);
+  links_->set_mtu(ifindex, 2044);
+  links_->turn_off_ipv6_autoconfiguration(ifindex);
+  set_sysctl("ipv4/conf/" + name + "/promote_secondaries", 1);
+  links_->set_up(ifindex);
   return ifindex;
 }
 
@@ -81,6 +86,13 @@ void NamespaceTest::ip(const std::string& lines, bool force) {
   ASSERT_NE(pipe, nullptr);
   std::fputs((lines + "\n").c_str(), pipe);
   EXPECT_TRUE(pclose(pipe) == 0 || force) << lines;
+}
+
+std::string NamespaceTest::output_of(const std::string& command) {
+  const Handle<FILE, pclose> pipe(popen(command.c_str(), "r"));
+  std::string text(1 << 16, 0);
+  text.resize(std::fread(text.data(), 1, text.size(), pipe.get()));
+  return text;
 }
 
 std::string NamespaceTest::sysctl(const std::string& path) {

@@ -42,6 +42,7 @@ class NamespaceTest : public testing::Test {
   int add_tap(const std::string& name);
   // Runs lines of ip(8), all of which must succeed unless forced.
   static void ip(const std::string& lines, bool force = false);
+  static std::string output_of(const std::string& command);
   static std::string sysctl(const std::string& path);
   static void set_sysctl(const std::string& path, int value);
 

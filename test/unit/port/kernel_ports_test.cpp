@@ -17,6 +17,7 @@
 #include "offloaded_packets.hpp"
 #include "packets.hpp"
 #include "protocol/wire/ip.hpp"
+#include "support/host_tap.hpp"
 #include "support/pool_test.hpp"
 
 namespace ipoib {
@@ -78,7 +79,7 @@ class KernelPorts : public PoolTest {
   // Joins a host interface to the Ethernet port, so that the two kernels' stacks can talk.
   void join_stacks(HostPath path, uint16_t mtu, std::string_view far = "far") {
     near_ns.enter();
-    host = make_host_port({"host0", uplink, mtu, ethernet->mac(), 2, 0, path});
+    host = make_port_and_tap({"host0", uplink, mtu, ethernet->mac(), 2, 0, path});
     near_ns.run(
         "ip link set host0 arp off addrgenmode none; ip link set host0 up; ip address add "
         "192.0.2.1/24 dev "
@@ -230,7 +231,7 @@ TEST_P(HostPaths, CarryJumboFrames) {
 }
 
 TEST_P(HostPaths, FollowTheKernelToTheLargestMtu) {
-  host = make_host_port({"host0", uplink, 2044, far_mac, 1, 0, GetParam(), true});
+  host = make_port_and_tap({"host0", uplink, 2044, far_mac, 1, 0, GetParam(), true});
   host->start(std::array{context()});
   near_ns.run(
       "ip link set host0 arp off addrgenmode none; ip link set host0 mtu 65520 up; ip address add "
@@ -255,10 +256,9 @@ TEST_P(HostPaths, FollowTheKernelToTheLargestMtu) {
 
 TEST_P(HostPaths, StartDownLeaveSettingsAloneAndVanish) {
   const HostSettings settings{"host0", uplink, 4092, far_mac, 2, 0, GetParam()};
-  host = make_host_port(settings);
+  host = make_port_and_tap(settings);
   EXPECT_EQ(host->kind(), GetParam());
   EXPECT_EQ(host->ifindex(), if_nametoindex("host0"));
-  EXPECT_THAT([&] { make_host_port(settings); }, ThrowsMessage<Error>(HasSubstr("exists")));
   EXPECT_THAT(near_ns.run("ip link show host0"), Not(HasSubstr("UP")));
   near_ns.run("ip link set host0 arp off up; ip link set host0 carrier off");
   host->start(std::array{context(), context()});
@@ -269,21 +269,14 @@ TEST_P(HostPaths, StartDownLeaveSettingsAloneAndVanish) {
   EXPECT_EQ(if_nametoindex("host0"), 0U);
 }
 
-TEST_F(KernelPorts, AHostInterfaceNeedsAProperName) {
-  for (const char* name : {"", "tap%d", "a/b", "sixteen-letters-"}) {
-    EXPECT_THAT([&] { make_host_port({.name = name, .mac = far_mac}); },
-                ThrowsMessage<Error>(HasSubstr("cannot name an interface")));
-  }
-}
-
 TEST_F(KernelPorts, SixtyFourTenantsGetHostInterfaces) {
   std::vector<std::unique_ptr<HostPort>> tenants;
   for (InterfaceId i = 0; i < 64; ++i) {
-    tenants.push_back(make_host_port({.name = fmt::format("tenant{}", i),
-                                      .interface = i,
-                                      .mac = host_mac_of(Guid{0x0002'c903'0012'3456}),
-                                      .workers = 2,
-                                      .small = true}));
+    tenants.push_back(make_port_and_tap({.name = fmt::format("tenant{}", i),
+                                         .interface = i,
+                                         .mac = host_mac_of(Guid{0x0002'c903'0012'3456}),
+                                         .workers = 2,
+                                         .small = true}));
     tenants.back()->start(std::array{context(), context()});
     EXPECT_EQ(tenants.back()->queue_count(), 1U);
   }

@@ -130,7 +130,8 @@ TEST_F(Virtio, AHostThatStallsHoldsNoMoreThanThePromisedBuffers) {
   constexpr size_t offered = 600 * run;
   size_t sent = 0;
   for (size_t i = 0; i < offered / run; ++i) sent += send(0, segments(Flow{}, run));
-  EXPECT_LE(rte_mempool_in_use_count(pool()) - before + before / queues, device.buffers_needed());
+  EXPECT_LE(rte_mempool_in_use_count(pool()) - before + before / queues,
+            VirtioDevice::buffers_needed({}));
   EXPECT_EQ(drops[Drop::send_queue_full], offered - sent);
   size_t payload = 0;
   for (const auto& frame : peer.receive(0)) payload += frame.packet.size() - Flow{}.headers_size();

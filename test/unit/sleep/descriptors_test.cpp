@@ -4,6 +4,7 @@
 
 #include "built_in.hpp"
 #include "sleeper.hpp"
+#include "support/host_tap.hpp"
 #include "support/pool_test.hpp"
 #include "unit/port/frames.hpp"
 #include "unit/port/network_namespace.hpp"
@@ -54,7 +55,7 @@ class TapQueues : public KernelQueues {
     if (access("/dev/net/tun", R_OK | W_OK) != 0) GTEST_SKIP() << "may not open /dev/net/tun";
     KernelQueues::SetUp();
     if (IsSkipped()) return;
-    host = make_host_port({.name = "host0", .mac = shared_mac, .path = HostPath::tap});
+    host = make_port_and_tap({.name = "host0", .mac = shared_mac, .path = HostPath::tap});
     host->start(std::array{context()});
     ns.run("ip link set host0 up");
   }

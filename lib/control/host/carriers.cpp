@@ -1,0 +1,43 @@
+#include "control/host/carriers.hpp"
+
+#include <utility>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+
+namespace ipoib {
+namespace {
+
+constexpr Duration takeover_patience = 2s;
+
+// linkwatch may delay a carrier's notification by a second, but a dormant state is sent at once.
+void tell(kernel::Links& links, int ifindex, HostInterface::Operation operation) try {
+  if (operation.carrier) links.set_carrier(ifindex, true);
+  links.set_dormant(ifindex, operation.dormant);
+  if (!operation.carrier) links.set_carrier(ifindex, false);
+} catch (const Error& error) {
+  log::warning("{}", error.what());
+}
+
+}  // namespace
+
+void Carriers::advance(const std::map<int, HostInterface*>& hosts, bool draining, bool is_settled,
+                       Instant now) {
+  if (is_settled && !settled_at_) settled_at_ = now;
+  if (now - settled_at_.value_or(now) > takeover_patience) is_patient_ = false;
+  if (!background_.is_idle()) return;
+  std::vector<std::pair<int, HostInterface::Operation>> changes;
+  for (const auto& [ifindex, host] : hosts) {
+    const auto operation = host->take_operation(draining, is_patient_);
+    if (operation) changes.emplace_back(ifindex, *operation);
+  }
+  if (changes.empty()) return;
+  background_.submit(
+      [this, changes = std::move(changes)] {
+        for (const auto& [ifindex, operation] : changes) tell(links_, ifindex, operation);
+      },
+      [](std::future<void> /*outcome*/) {});
+}
+
+}  // namespace ipoib

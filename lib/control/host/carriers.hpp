@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "base/background.hpp"
+#include "control/host/host_interface.hpp"
+#include "linux/links.hpp"
+
+namespace ipoib {
+
+// Makes the carrier and the operational state of each TAP follow its link. Telling the kernel takes
+// RTNL, so a thread does that.
+class Carriers : Pinned {
+ public:
+  // If it `takes_over`, links have a while to come up before their TAPs are told that they are not.
+  Carriers(EventLoop& loop, bool takes_over) : is_patient_(takes_over), background_(loop) {}
+
+  // `is_settled` once the links have been started.
+  void advance(const std::map<int, HostInterface*>& hosts, bool draining, bool is_settled,
+               Instant now);
+
+ private:
+  bool is_patient_;
+  std::optional<Instant> settled_at_;
+  kernel::Links links_;
+  Background background_;
+};
+
+}  // namespace ipoib

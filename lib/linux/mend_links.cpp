@@ -1,0 +1,182 @@
+#include <linux/ip.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "linux/pass.hpp"
+#include "linux/tap.hpp"
+#include "protocol/wire/ip.hpp"
+
+namespace ipoib::kernel {
+namespace {
+
+constexpr uint32_t first_vrf_table = 1001;
+
+void mark(Pass& pass, int ifindex, Mark::Kind kind) {
+  pass.links.add_mark(ifindex, {kind, pass.owner, ifindex});
+}
+
+// A VRF that was deleted thus gets its table again, if those before it have theirs.
+uint32_t free_table(const Inventory& inventory) {
+  std::set<uint32_t> taken;
+  for (const auto& [name, netdev] : inventory) taken.insert(netdev.vrf_table.value_or(0));
+  uint32_t table = first_vrf_table;
+  while (taken.contains(table)) ++table;
+  return table;
+}
+
+void create_vrf(Pass& pass, const std::string& name) {
+  const uint32_t table = free_table(pass.inventory);
+  const int ifindex = pass.links.create_vrf(name, table);
+  pass.inventory[name] = {.link = {.ifindex = ifindex}, .name = name, .vrf_table = table};
+  mark(pass, ifindex, Mark::Kind::made);
+}
+
+void create_link(Pass& pass, const std::string& name) {
+  const auto left = pass.inventory.find(name);
+  if (left != pass.inventory.end() && left->second.is_tap && left->second.mark &&
+      !left->second.is_held) {
+    pass.links.remove_mark(left->second.ifindex(), *left->second.mark);
+    return mark(pass, left->second.ifindex(), Mark::Kind::made);
+  }
+  // Marked first, so that a crash leaves nothing that the next daemon would not adopt.
+  const FileDescriptor queue = create_tap(name);
+  mark(pass, pass.links.index_of(name), Mark::Kind::made);
+  keep_tap(queue);
+}
+
+void create_missing(Pass& pass) {
+  bool any = false;
+  const auto create = [&](const std::string& name, const auto& how) {
+    any |= pass.restore(name, "Linux has no such interface", [&] { how(pass, name); });
+    pass.scope.note(name, Loss::everything);
+  };
+  for (const std::string& name : pass.wanted.vrfs) {
+    if (pass.vrf(name) == nullptr) create(name, create_vrf);
+  }
+  for (const auto& [name, wanted] : pass.wanted.links) {
+    if (pass.link(name) == nullptr && !wanted.is_shared) create(name, create_link);
+  }
+  if (any) pass.inventory = read_inventory();
+}
+
+void mend_state(Pass& pass, const Netdev& netdev) {
+  if (netdev.link.up || pass.scope.loss_of(netdev.name) != Loss::everything) return;
+  // `doctor` words this from the engine's side.
+  if (pass.only_looks && netdev.is_tap) return;
+  pass.mend(netdev.name, "it is set down", [&] { pass.links.set_up(netdev.ifindex()); });
+}
+
+// Returns whether IPv6 has started afresh on it.
+bool mend_device(Pass& pass, const Netdev& netdev, const WantedLink& wanted) {
+  const std::string& name = netdev.name;
+  const bool is_new = netdev.uses_arp;
+  if (pass.scope.loss_of(name) != Loss::everything && !pass.scope.changed_devices.contains(name)) {
+    return false;
+  }
+  if (netdev.mac != wanted.mac) {
+    pass.mend(name, fmt::format("its MAC is {}, not {}", netdev.mac, wanted.mac),
+              [&] { pass.links.set_mac(netdev.ifindex(), wanted.mac); });
+  }
+  if (netdev.link.mtu == wanted.mtu || (wanted.is_mtu_provisional && !is_new)) return false;
+  return pass.mend(name, fmt::format("its MTU is {}, not {}", netdev.link.mtu, wanted.mtu), [&] {
+    pass.links.set_mtu(netdev.ifindex(), wanted.mtu);
+  }) && netdev.link.mtu < least_ipv6_mtu;
+}
+
+void mend_master(Pass& pass, const Netdev& netdev, const WantedLink& wanted) {
+  const Netdev* vrf = pass.vrf(wanted.vrf);
+  if (vrf == nullptr && !wanted.vrf.empty()) return;
+  const int master = vrf != nullptr ? vrf->ifindex() : 0;
+  if (netdev.link.master == master || (pass.scope.loss_of(netdev.name) != Loss::everything &&
+                                       pass.scope.loss_of(wanted.vrf) != Loss::everything)) {
+    return;
+  }
+  pass.mend(netdev.name,
+            vrf != nullptr ? fmt::format("it is not in the VRF {}", wanted.vrf)
+                           : "it has a master, but the file gives it no VRF",
+            [&] { pass.links.set_master(netdev.ifindex(), master); });
+  pass.scope.note(netdev.name, Loss::ipv6_and_routes);
+}
+
+void mend_tap(Pass& pass, const Netdev& netdev, const WantedLink& wanted) {
+  const int ifindex = netdev.ifindex();
+  // The port that opens it turns its carrier on, which must not make it run.
+  if (!netdev.is_held) pass.attempt([&] { pass.links.set_dormant(ifindex, true); });
+  const bool has_ipv6_again = mend_device(pass, netdev, wanted);
+  if (has_ipv6_again) pass.scope.note(netdev.name, Loss::ipv6_and_routes);
+  const Loss loss = pass.scope.loss_of(netdev.name);
+  if (loss != Loss::none && (has_ipv6_again || netdev.generates_ipv6_addresses)) {
+    pass.mend(netdev.name, "Linux makes up IPv6 addresses for it",
+              [&] { pass.links.turn_off_ipv6_autoconfiguration(ifindex); });
+  }
+  if (loss == Loss::everything && netdev.uses_arp) {
+    pass.mend(netdev.name, "it has ARP on", [&] { pass.links.turn_off_arp(ifindex); });
+  }
+  // Without it, removing a subnet's first address would take the others along.
+  if (loss == Loss::everything && !netdev.promotes_secondaries) {
+    pass.attempt(
+        [&] { pass.links.set_ipv4_setting(ifindex, IPV4_DEVCONF_PROMOTE_SECONDARIES, 1); });
+  }
+  mend_master(pass, netdev, wanted);
+  if (wanted.vrf.empty() || pass.vrf(wanted.vrf) != nullptr) mend_state(pass, netdev);
+}
+
+}  // namespace
+
+void mend_links(Pass& pass) {
+  create_missing(pass);
+  for (const std::string& name : pass.wanted.vrfs) {
+    if (const Netdev* vrf = pass.vrf(name)) mend_state(pass, *vrf);
+  }
+  for (const auto& entry : pass.wanted.links) {
+    const Netdev* netdev = pass.link(entry.first);
+    if (netdev == nullptr) continue;
+    if (!entry.second.is_shared) {
+      mend_tap(pass, *netdev, entry.second);
+    } else if (!netdev->mark) {
+      pass.attempt([&] { mark(pass, netdev->ifindex(), Mark::Kind::used); });
+      pass.scope.note(entry.first, Loss::everything);
+    }
+  }
+  if (!pass.only_looks) pass.inventory = read_inventory();
+}
+
+void remove_unwanted_links(Pass& pass, bool spares_those_in_use) {
+  bool any = false;
+  // A tenant's interface must not outlive its VRF, which would put it in the default one.
+  for (const bool of_vrfs : {false, true}) {
+    for (const auto& entry : pass.inventory) {
+      const Netdev& netdev = entry.second;
+      if (!netdev.is_marked(Mark::Kind::made, pass.owner) || netdev.is_tap == of_vrfs) continue;
+      const auto wanted = pass.wanted.links.find(netdev.name);
+      const auto is_in_it = [&](const auto& other) {
+        return other.second.link.master == netdev.ifindex() && other.second.is_held;
+      };
+      const bool is_wanted = of_vrfs
+                                 ? std::ranges::count(pass.wanted.vrfs, netdev.name) != 0
+                                 : wanted != pass.wanted.links.end() && !wanted->second.is_shared;
+      const bool is_in_use = netdev.is_held || std::ranges::any_of(pass.inventory, is_in_it);
+      if (is_wanted || (is_in_use && spares_those_in_use)) continue;
+      any |= pass.mend(netdev.name, "the file does not have it",
+                       [&] { pass.links.remove(netdev.ifindex()); });
+      std::erase_if(pass.claims.addresses,
+                    [&](const auto& claim) { return claim.first == netdev.ifindex(); });
+    }
+  }
+  if (any) pass.inventory = read_inventory();
+}
+
+// Once their addresses and routes have gone.
+void release_shared_links(Pass& pass) {
+  for (const auto& entry : pass.inventory) {
+    const Netdev& netdev = entry.second;
+    if (!netdev.is_marked(Mark::Kind::used, pass.owner) || netdev.link.ipoib ||
+        pass.wanted.links.contains(netdev.name)) {
+      continue;
+    }
+    pass.attempt([&] { pass.links.remove_mark(netdev.ifindex(), netdev.mark.value()); });
+  }
+}
+
+}  // namespace ipoib::kernel
