@@ -107,8 +107,13 @@ stage_lint() {
   tally_command 'the layout check can fail' test/layout-selftest.sh
   check clang-format check_format
   check shellcheck check_scripts
-  check ruff test/ruff check --quiet test/reconcile
-  check 'ruff format' test/ruff format --quiet --diff test/reconcile
+  if command -v micromamba >/dev/null; then
+    check ruff test/ruff check --quiet test/reconcile
+    check 'ruff format' test/ruff format --quiet --diff test/reconcile
+  else
+    echo 'Skipped ruff: Debian 12 has none, and there is no micromamba to fetch it with.'
+    skipped=$((skipped + 2))
+  fi
   check mypy mypy --strict --no-error-summary --cache-dir /dev/null test/reconcile
   configure_asan || return
   check 'every source is compiled' check_all_compiled

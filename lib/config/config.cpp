@@ -17,7 +17,7 @@ namespace {
 Schema<Engine> engine_schema() {
   return {"[engine]",
           {{{"polling", "`adaptive`, `constant`", "`adaptive`",
-             "`adaptive` workers back off when idle. `constant` ones never do."},
+             "`adaptive` workers sleep when idle. `constant` ones never do."},
             [](Engine& to, const Value& value) {
               to.polling = Polling(read_keyword(value, {"adaptive", "constant"}));
             }},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bitset>
+#include <random>
 
 #include "device/buffers.hpp"
 #include "linux/tap.hpp"
@@ -19,6 +20,12 @@ bool checks_reverse_path(const config::Interface& interface) {
   return interface.reverse_path == config::ReversePath::strict;
 }
 
+// One with no name must not take another engine's interfaces for its own leftovers.
+kernel::Owner owner_of(const Context::Settings& settings) {
+  if (settings.owner.empty()) return kernel::Owner{std::random_device()()};
+  return kernel::owner_named(settings.owner);
+}
+
 }  // namespace
 
 Engine::Engine(EventLoop& loop, const Drivers& drivers, const Context::Settings& settings,
@@ -30,7 +37,7 @@ Engine::Engine(EventLoop& loop, const Drivers& drivers, const Context::Settings&
       policy_(context_.workers(), context_.tables()),
       topology_(std::make_unique<Topology>(context_, drivers)),
       services_(std::make_unique<Services>(context_, *topology_)),
-      reconciler_(context_, drivers, *topology_, *this, kernel::owner_named(settings.owner)) {
+      reconciler_(context_, drivers, *topology_, *this, owner_of(settings)) {
   try {
     for (const config::InfinibandInterface& interface : config.infiniband) {
       if (settings.awaits_adapters) topology_->hcas().await_if_absent(interface);

@@ -164,3 +164,15 @@ partitions "Storage=0x0002, ipoib, mtu=5 : ALL=full; Storage=0x0002, indx0 : $(p
 require 'the two partitions change places in the table' wait_for 20 grep 0x8002 /sys/class/infiniband/vib1/ports/1/pkeys/0
 within 'one is followed' 4000 cold b 203.0.113.1
 within 'so is the other' 4000 cold a 198.51.100.2
+
+# default_mtu CODE: OpenSM takes a group's MTU only at its start.
+default_mtu() {
+  echo "Default=0x7fff, ipoib, mtu=$1 : ALL=full;" >/run/partitions.conf
+  sm_stop 0 && sm_start 0 -P /run/partitions.conf
+}
+default_mtu 3
+require "the partition's MTU falls below IPv6's" wait_for 40 says 'mtu 1020' ip -n gw link show fabric0
+default_mtu 4
+require 'and returns' wait_for 40 says 'mtu 2044' ip -n gw link show fabric0
+check "with the file's IPv6 address" wait_for 8 json_is '.interfaces[0].addresses | index("2001:db8:1::1/64")' status
+check 'and no link-local one but ours' wait_for 8 json_is '[.interfaces[0].addresses[] | select(startswith("fe80"))] | length == 1' status

@@ -61,6 +61,11 @@ check 'SIGHUP adds a tenant' wait_for 30 reaches green-ib 198.51.100.2
 check 'and removes another, VRF and all' not says blue ip -n gw link
 pings_end 'pings that red lost over the reloads' 0
 
+ip -n gw link delete red
+check 'a deleted VRF comes back' wait_for 10 on gw ping -c 1 -W 1 -I red 198.51.100.2
+check 'with its traffic' wait_for 10 reaches red-ib 198.51.100.2
+check 'and nothing of it in the default VRF' not says '192.0.2|198.51.100' ip -n gw route
+
 for port in port1 port2; do
   ip -n lan link set $port down
   within "traffic goes on without $port" 3000 reaches red-ib 198.51.100.2
