@@ -88,7 +88,7 @@ TEST_P(RandomRoutes, ATableIsRebuiltAFewRoutesAtATimeWhileItChanges) {
   for (int change = 0; !table.reader().trie.is_large(); ++change) {
     ASSERT_LT(change, 100'000);
     const size_t nodes = tables.trie_nodes.in_use();
-    change % 3 == 0 ? remove() : add(14);
+    change % 16 == 0 ? remove() : add(14);
     most_new_nodes = std::max(most_new_nodes, tables.trie_nodes.in_use() - nodes);
   }
   EXPECT_LE(expected.size(), RouteTable::large_from);
