@@ -5,6 +5,7 @@
 #include <map>
 
 #include "engine/site_test.hpp"
+#include "protocol/wire/icmp.hpp"
 
 namespace ipoib {
 namespace {
@@ -188,8 +189,17 @@ TEST_F(Handover, WorksOnANewFabricWithItsHostsInAnotherOrder) {
   const std::string state = first.hand_over();
 
   Site& site = build();
-  add_hosts(site, {4, 3, 1});
+  add_hosts(site, {1, 3, 4});
   site.start_gateway(site.configuration(), state);
+  // These hosts do not know us yet, and must find us in our groups to answer.
+  for (const Family family : {Family::ipv4, Family::ipv6}) {
+    Packet ping(64);
+    const Echo echo{.source = Site::station(family), .destination = site.address_of(0, family)};
+    ping.resize(echo.write(ping));
+    site.ethernet.send(ping);
+  }
+  site.settle();
+  EXPECT_EQ(site.at_ethernet.size(), 2U);
   site.run(2 * Site::step);
   for (const soft::HostIndex host : {0, 1, 2}) EXPECT_TRUE(site.talks_with(host)) << host;
 }

@@ -120,9 +120,14 @@ void Fabric::advance(Instant now) {
       if (turn->subnet.is_stepped) user->step();
     }
   }
+  const auto route_mads = [&] {
+    while (const auto packet = turn->network.next_arrival()) turn->route(*packet);
+  };
   turn->sa.advance();
+  // Joins come first, or a restarted daemon would miss the solicitations that its packets cause.
+  route_mads();
   turn->hosts.advance();
-  while (const auto packet = turn->network.next_arrival()) turn->route(*packet);
+  route_mads();
 }
 
 HostIndex Fabric::add_host(const HostSpec& spec) { return Turn(*this)->hosts.add(spec); }

@@ -18,8 +18,6 @@ constexpr Duration idle_lifetime = 5min;
 constexpr Duration shortest_rest = 1s;
 constexpr Duration rest_per_entry = 100us;
 constexpr size_t adoptions_per_advance = 2048;
-// Our own addresses, from which probes are sent, may arrive a little after the neighbours.
-constexpr Duration first_owed_probe = 100ms;
 constexpr Duration owed_probe_spacing = 500us;
 
 }  // namespace
@@ -102,7 +100,7 @@ void Cache::adopt(const SavedNeighbour& saved, Instant now) {
   entry.owes_probe = saved.since_needed < active_time;
   set_link(entry, saved.link);
   if (entry.owes_probe) {
-    next_owed_probe_ = std::max(next_owed_probe_ + owed_probe_spacing, now + first_owed_probe);
+    next_owed_probe_ = std::max(next_owed_probe_ + owed_probe_spacing, now);
     enter(entry, State::stale, next_owed_probe_);
   } else {
     rest(entry, now);
