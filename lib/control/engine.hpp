@@ -61,6 +61,7 @@ class Engine : Pinned, private reconcile::Reconciler::Client {
   Context& context() { return context_; }
   Topology& topology() { return *topology_; }
   const Services& services() const { return *services_; }
+  Services& services() { return *services_; }
   const policy::Policy& policy() const { return policy_; }
 
  private:

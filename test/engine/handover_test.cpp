@@ -260,7 +260,7 @@ TEST_F(Handover, StaysInThePartitionThatItChose) {
   EXPECT_EQ(neighbours_on(site, "fabric0"), 0U);
 }
 
-TEST_F(Handover, ADeadRouterGetsNoFlowsUntilItAnswers) {
+TEST_F(Handover, FlowsKeepTheirRoutersAndAvoidADeadOne) {
   Site& site =
       running({.more = "[[route]]\nto = '0.0.0.0/0'\nvia = ['198.51.100.2', '198.51.100.11']\n"});
   const auto routers_by_flow = [&] {
@@ -282,7 +282,24 @@ TEST_F(Handover, ADeadRouterGetsNoFlowsUntilItAnswers) {
 
   site.ethernet.stations.insert(ip("198.51.100.11"));
   site.run(3s);
-  EXPECT_NE(routers_by_flow(), before);
+  const auto spread = routers_by_flow();
+  EXPECT_NE(spread, before);
+  restart(site);
+  EXPECT_EQ(routers_by_flow(), spread);
+}
+
+TEST_F(Handover, TheQueuesAreNotTestedAgain) {
+  for (const bool is_faulty : {false, true}) {
+    Site& site = build({.fabric = {.ports = {{.ignores_doorbells = is_faulty}}}});
+    site.fabric.serve_rings_in_steps();  // so that a test takes several, as on an adapter
+    site.start_gateway();
+    site.run(5s);
+    const std::string state = site.hand_over();
+    site.start_gateway(site.configuration(), state);
+    site.engine().step(site.now());
+    EXPECT_TRUE(site.is_up()) << is_faulty;
+    EXPECT_EQ(site.queues(), is_faulty ? "verbs" : "direct");
+  }
 }
 
 TEST_F(Handover, KeepsDraining) {

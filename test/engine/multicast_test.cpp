@@ -91,6 +91,22 @@ TEST_P(MulticastRouting, FlowsDownOnlyWhileSomebodyListens) {
   EXPECT_TRUE(reported({Type::to_include, group}));
 }
 
+TEST_P(MulticastRouting, FlowsBothWaysAtOnceAfterARestartWithNoSubnetManager) {
+  start();
+  report(0, {Type::to_exclude, group});
+  ASSERT_TRUE(comes_down(group));
+  site->fabric.stop_sm();
+  const std::string state = site->hand_over();
+  site->start_gateway(site->configuration(), state);
+  site->settle();
+  EXPECT_TRUE(comes_down(group));
+  EXPECT_TRUE(goes_up(from_host()));
+  site->run(1min);
+  EXPECT_TRUE(goes_up(from_host()));
+  site->run(200s);
+  EXPECT_FALSE(comes_down(group));
+}
+
 TEST_P(MulticastRouting, KeepsToTheSourcesAskedFor) {
   start();
   const IpAddress specific = pick("232.1.1.1", "ff35::8000:1");

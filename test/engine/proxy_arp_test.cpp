@@ -45,6 +45,27 @@ TEST_F(ProxyArp, AHostReachesAStationOfItsOwnSubnet) {
   EXPECT_TRUE(contains(site.report("services"), R"("10.1.9.9","interface":"uplink0")"));
 }
 
+TEST_F(ProxyArp, AfterARestartHostsAreToldTheNewQpnOfEveryStation) {
+  Site& site = start();
+  const auto both_arrive = [&] {
+    site.at_ethernet.clear();
+    for (const IpAddress& station : {ip("10.1.9.9"), ip("2001:db8:1::99")}) {
+      site.fabric.host_send(0, udp(site.address_of(0, station.family()), station));
+    }
+    site.run(100ms);
+    return site.at_ethernet.size() == 2;
+  };
+  site.fabric.host_join(0, solicited_node(ip("2001:db8:1::99")));
+  site.run(100ms);
+  ASSERT_TRUE(both_arrive());
+  site.fabric.stop_sm();
+  const std::string state = site.hand_over();
+  site.start_gateway(shared(site), state);
+  site.settle();
+  EXPECT_TRUE(contains(site.report("services"), R"("10.1.9.9","interface":"uplink0")"));
+  EXPECT_TRUE(both_arrive());
+}
+
 TEST_F(ProxyArp, NobodyAnswersForAnAbsentHost) {
   Site& site = start();
   site.fabric.host_send(0, udp(site.address_of(0), ip("10.1.9.8")));

@@ -99,6 +99,7 @@ void Site::start_gateway(const std::string& toml, std::string_view saved) {
   Context::Settings settings;
   settings.workers.inline_workers = options_.workers;
   settings.seed = options_.fabric.seed + ++serial_;
+  if (state) settings.hash_seed = state->hash_seed;
   if (!options_.full_size) {
     settings.depths = {64, 64, 8, 16, 128};
     settings.allowance = {.in_flight = 128, .held = 128, .reserve = 255, .cache = 0};

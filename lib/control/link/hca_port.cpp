@@ -146,6 +146,17 @@ void HcaPort::prove_queues(const hca::PortStatus& status) {
   if (state != LoopbackCheck::State::running) open_->test.reset();
 }
 
+std::optional<std::string> HcaPort::queue_fault() const {
+  if (fallback_.empty() && !(open_ && open_->is_proven)) return std::nullopt;
+  return fallback_;
+}
+
+void HcaPort::inherit_queue_fault(std::string_view fault) {
+  if (!awaits_proof()) return;
+  open_->is_proven = fault.empty();
+  if (!fault.empty()) fall_back(fault);
+}
+
 void HcaPort::fall_back(std::string_view cause) {
   fallback_ = cause;
   log::warning("{}: using verbs, which are slower, because direct queues failed their test: {}",

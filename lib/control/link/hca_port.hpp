@@ -66,6 +66,11 @@ class HcaPort : Pinned {
   bool has_started() const { return !supplies_.empty(); }
   void advance();
 
+  // What the test of direct queues found: empty if they work. Nothing while that is unknown.
+  std::optional<std::string> queue_fault() const;
+  // Takes the last process's result, since the port carries nothing during the test.
+  void inherit_queue_fault(std::string_view fault);
+
   // These three are for an awaited port.
   void keep_waiting(const std::string& cause);
   // The next advance() opens it.

@@ -74,7 +74,7 @@ void IpoibInterface::move_to(HcaPort& port, Pkey pkey) {
 
 SavedLink IpoibInterface::save() const {
   if (inherited_) return *inherited_;
-  SavedLink saved{port_->identity().port_guid, pkey_, has_automatic_pkey_};
+  SavedLink saved{port_->identity().port_guid, pkey_, has_automatic_pkey_, port_->queue_fault()};
   if (!link_) return saved;
   saved.groups = link_->multicast.groups().save();
   saved.paths = link_->peers.paths().save();
@@ -92,6 +92,7 @@ bool IpoibInterface::inherit(SavedLink saved) {
     binding_changed_ = true;
   }
   if (*port != port_ || saved.pkey != pkey_) move_to(**port, saved.pkey);
+  if (saved.queue_fault) port_->inherit_queue_fault(*saved.queue_fault);
   inherited_ = std::move(saved);
   return true;
 }

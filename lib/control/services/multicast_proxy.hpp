@@ -29,6 +29,7 @@ class MulticastProxy : Pinned {
   bool uses(const Interface& one) const { return &one == &upstream_ || is_downstream(one); }
   const std::atomic<const MulticastRoutes*>& routes() const { return published_; }
   const std::list<Downstream>& downstream() const { return downstream_; }
+  std::list<Downstream>& downstream() { return downstream_; }
 
   void on_message(const Interface& interface, Bytes packet);
   void advance();

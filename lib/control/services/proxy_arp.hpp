@@ -22,6 +22,7 @@ class ProxyArp : Pinned {
   }
   bool has_ipv6() const;
   const services::NeighbourProxy& proxy() const { return proxy_; }
+  services::NeighbourProxy& proxy() { return proxy_; }
 
   void on_message(const Interface& interface, const NeighbourMessage& message);
   void on_unresolved(Interface& interface, const IpAddress& destination);

@@ -105,6 +105,31 @@ void Services::advance() {
   for (MulticastProxy& proxy : multicast_proxies_) proxy.advance();
 }
 
+services::SavedServices Services::save(const Interface& interface) const {
+  const Roles& roles = roles_[interface.id()];
+  services::SavedServices saved;
+  if (roles.proxy_arp != nullptr)
+    saved.hosts = roles.proxy_arp->proxy().save(interface.link_type());
+  if (roles.multicast_proxy == nullptr) return saved;
+  for (const MulticastProxy::Downstream& link : roles.multicast_proxy->downstream()) {
+    if (&link.interface != &interface) continue;
+    saved.queriers.at(size_t(link.family)) = link.querier.save(context_.now());
+  }
+  return saved;
+}
+
+void Services::inherit(const Interface& interface, services::SavedServices saved) {
+  const Roles& roles = roles_[interface.id()];
+  if (roles.proxy_arp != nullptr) {
+    roles.proxy_arp->proxy().inherit(interface.link_type(), std::move(saved.hosts));
+  }
+  if (roles.multicast_proxy == nullptr) return;
+  for (MulticastProxy::Downstream& link : roles.multicast_proxy->downstream()) {
+    if (&link.interface != &interface) continue;
+    link.querier.inherit(saved.queriers.at(size_t(link.family)), context_.now());
+  }
+}
+
 bool Services::read_punts(PuntRings& rings) {
   const auto read = [this](auto& ring, const auto& handle) {
     return ring.drain(service_punt_batch, [&](const auto& copy) {

@@ -25,6 +25,10 @@ class Services : Pinned, private Topology::Observer {
   void on_neighbour_message(const Interface& interface, const NeighbourMessage& message);
   void on_unresolved(Interface& interface, const IpAddress& destination);
 
+  services::SavedServices save(const Interface& interface) const;
+  // Before the first advance(). What the interface no longer has a service for is ignored.
+  void inherit(const Interface& interface, services::SavedServices saved);
+
   const std::list<ProxyArp>& proxy_arps() const { return proxy_arps_; }
   const std::list<Relay>& relays() const { return relays_; }
   const std::list<MulticastProxy>& multicast_proxies() const { return multicast_proxies_; }

@@ -9,12 +9,13 @@ std::string ethernet_link_of(const EthernetInterface& interface) {
   return fmt::format("{} vlan {}", interface.device(), interface.vlan().value_or(0));
 }
 
-SavedInterface save_interface(const Topology::Member& member, Instant now) {
+SavedInterface save_interface(Engine& engine, const Topology::Member& member) {
   const Interface& interface = *member.interface;
   SavedInterface saved{.name = interface.name(),
                        .vrf = interface.vrf(),
-                       .neighbours = interface.resolver().save(now),
-                       .dead_routers = interface.next_hops().save()};
+                       .neighbours = interface.resolver().save(engine.context().now()),
+                       .dead_routers = interface.next_hops().save(),
+                       .services = engine.services().save(interface)};
   if (member.ipoib) {
     saved.ipoib = member.ipoib->save();
   } else {
@@ -32,7 +33,8 @@ bool restore_link(const Topology::Member& member, SavedInterface& saved) {
 }
 
 // Returns whether it has taken the state.
-bool restore_interface(Topology& topology, SavedInterface& saved) {
+bool restore_interface(Engine& engine, SavedInterface& saved) {
+  const Topology& topology = engine.topology();
   const Topology::Member* member = topology.find(saved.name);
   if (member == nullptr || member->interface->vrf() != saved.vrf) return false;
   const Pkey partition = member->ipoib ? member->ipoib->pkey() : Pkey{};
@@ -45,6 +47,7 @@ bool restore_interface(Topology& topology, SavedInterface& saved) {
   }
   member->interface->resolver().inherit(std::move(saved.neighbours));
   member->interface->next_hops().inherit(saved.dead_routers);
+  engine.services().inherit(*member->interface, std::move(saved.services));
   return true;
 }
 
@@ -54,7 +57,7 @@ std::string save_state(Engine& engine) {
   SavedState state{.hash_seed = engine.context().tables().seed,
                    .draining = engine.topology().is_draining()};
   for (const Topology::Member& member : engine.topology().members()) {
-    state.interfaces.push_back(save_interface(member, engine.context().now()));
+    state.interfaces.push_back(save_interface(engine, member));
   }
   return encode_state(state);
 }
@@ -75,7 +78,7 @@ void restore_state(Engine& engine, SavedState state) {
   size_t neighbours = 0;
   for (SavedInterface& saved : state.interfaces) {
     const size_t count = saved.neighbours.size();
-    if (!restore_interface(engine.topology(), saved)) continue;
+    if (!restore_interface(engine, saved)) continue;
     ++interfaces;
     neighbours += count;
   }

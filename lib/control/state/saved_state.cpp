@@ -102,6 +102,27 @@ struct NeighbourRow {
   std::array<uint8_t, link_address_size(LinkType::infiniband)> link{};
 };
 
+struct HostRow {
+  static HostRow of(const services::SavedHost& host) { return {host.ip, uint8_t(host.is_gateway)}; }
+  services::SavedHost read() const { return {ip, is_gateway != 0}; }
+
+  IpAddress ip;
+  uint8_t is_gateway = 0;
+};
+
+struct MembershipRow {
+  using Membership = services::SavedQuerier::Membership;
+
+  static MembershipRow of(const Membership& saved) {
+    return {saved.group, saved.source, to_milliseconds(saved.left)};
+  }
+  Membership read() const { return {group, source, from_milliseconds(left)}; }
+
+  IpAddress group;
+  IpAddress source;
+  Be32 left;
+};
+
 template <typename Address>
 struct AddressRow {
   static AddressRow of(const Address& address) { return {address}; }
@@ -136,18 +157,21 @@ auto read_table(std::string_view tables, const StateJson& place) {
 }
 
 StateJson write_link(std::string& tables, const SavedLink& link) {
-  return {{"port", uint64_t(link.port)},
-          {"pkey", link.pkey.value},
-          {"automatic_pkey", link.has_automatic_pkey},
-          {"groups", write_table<GroupRow>(tables, link.groups.joined)},
-          {"created_groups", write_table<AddressRow<Gid>>(tables, link.groups.created)},
-          {"paths", write_table<PathRow>(tables, link.paths)}};
+  StateJson json{{"port", uint64_t(link.port)},
+                 {"pkey", link.pkey.value},
+                 {"automatic_pkey", link.has_automatic_pkey},
+                 {"groups", write_table<GroupRow>(tables, link.groups.joined)},
+                 {"created_groups", write_table<AddressRow<Gid>>(tables, link.groups.created)},
+                 {"paths", write_table<PathRow>(tables, link.paths)}};
+  if (link.queue_fault) json["queue_fault"] = *link.queue_fault;
+  return json;
 }
 
 SavedLink read_link(std::string_view tables, const StateJson& json) {
   SavedLink link{.port = Guid{read_number<uint64_t>(json.at("port"))},
                  .pkey = {read_number<uint16_t>(json.at("pkey"))},
                  .has_automatic_pkey = json.at("automatic_pkey").get<bool>()};
+  if (json.contains("queue_fault")) link.queue_fault = json.at("queue_fault").get<std::string>();
   link.groups.joined = read_table<GroupRow>(tables, json.at("groups"));
   link.groups.created = read_table<AddressRow<Gid>>(tables, json.at("created_groups"));
   link.paths = read_table<PathRow>(tables, json.at("paths"));
@@ -158,9 +182,31 @@ SavedLink read_link(std::string_view tables, const StateJson& json) {
   return link;
 }
 
+StateJson write_services(std::string& tables, const services::SavedServices& saved) {
+  StateJson json{{"hosts", write_table<HostRow>(tables, saved.hosts)}};
+  for (const services::SavedQuerier& querier : saved.queriers) {
+    json["queriers"].push_back(
+        {{"forwards", querier.forwards},
+         {"memberships", write_table<MembershipRow>(tables, querier.memberships)}});
+  }
+  return json;
+}
+
+services::SavedServices read_services(std::string_view tables, const StateJson& json) {
+  services::SavedServices saved{.hosts = read_table<HostRow>(tables, json.at("hosts"))};
+  for (const Family family : {Family::ipv4, Family::ipv6}) {
+    const StateJson& querier = json.at("queriers").at(size_t(family));
+    saved.queriers.at(size_t(family)) = {
+        querier.at("forwards").get<bool>(),
+        read_table<MembershipRow>(tables, querier.at("memberships"))};
+  }
+  return saved;
+}
+
 StateJson write_interface(std::string& tables, const SavedInterface& saved) {
   StateJson json{{"name", saved.name},
                  {"vrf", saved.vrf},
+                 {"services", write_services(tables, saved.services)},
                  {"dead_routers", write_table<AddressRow<IpAddress>>(tables, saved.dead_routers)}};
   if (saved.ipoib) {
     json["ipoib"] = write_link(tables, *saved.ipoib);
@@ -177,6 +223,7 @@ SavedInterface read_interface(std::string_view tables, const StateJson& json) {
   json.at("name").get_to(saved.name);
   json.at("vrf").get_to(saved.vrf);
   saved.dead_routers = read_table<AddressRow<IpAddress>>(tables, json.at("dead_routers"));
+  saved.services = read_services(tables, json.at("services"));
   const StateJson& neighbours = json.at("neighbours");
   if (json.contains("ipoib")) {
     saved.ipoib = read_link(tables, json.at("ipoib"));

@@ -8,6 +8,7 @@
 
 #include "control/link/saved_link.hpp"
 #include "protocol/neighbour/neighbour.hpp"
+#include "protocol/services/saved_services.hpp"
 
 namespace ipoib {
 
@@ -18,6 +19,7 @@ struct SavedInterface {
   std::string ethernet;  // otherwise: its device and VLAN
   std::vector<neighbour::SavedNeighbour> neighbours;
   std::vector<IpAddress> dead_routers;
+  services::SavedServices services;
 };
 
 struct SavedState {

@@ -13,6 +13,8 @@ constexpr Duration check_interval = 5s;
 // A host seen on the other link has moved, unless it answers on its old link within this time.
 constexpr Duration objection_time = 1s;
 constexpr size_t most_askers = 16;
+constexpr size_t hosts_per_advance = 1024;
+constexpr Duration announcement_pause = 250ms;
 
 LinkType opposite(LinkType side) {
   return side == LinkType::ethernet ? LinkType::infiniband : LinkType::ethernet;
@@ -67,18 +69,57 @@ void NeighbourProxy::on_message(LinkType side, EtherType type, Bytes message, In
   on_claim(side, sender.ip, mark, now);
 }
 
+NeighbourProxy::Host& NeighbourProxy::add(const IpAddress& ip, LinkType side, Instant now) {
+  Host& host = hosts_.emplace(ip, Host{side}).first->second;
+  if (!ip.is_v4()) by_group_.emplace(solicited_node(ip), ip);
+  checks_.set(ip, now + check_interval);
+  on_located_(ip, side);
+  return host;
+}
+
+std::vector<SavedHost> NeighbourProxy::save(LinkType side) const {
+  std::vector<SavedHost> saved = inherited_.at(size_t(side));
+  for (const auto& [ip, host] : hosts_) {
+    if (host.side == side) saved.push_back({ip, host.is_gateway});
+  }
+  return saved;
+}
+
+void NeighbourProxy::adopt_batch(LinkType side, Instant now) {
+  if (!on(side).sender().is_ready()) return;
+  std::vector<SavedHost>& waiting = inherited_.at(size_t(side));
+  for (size_t i = 0; i < hosts_per_advance && !waiting.empty(); ++i, waiting.pop_back()) {
+    const auto& [ip, is_gateway] = waiting.back();
+    if (!covers(ip) || is_own(ip)) continue;
+    if (hosts_.size() < most_hosts && !hosts_.contains(ip)) {
+      add(ip, side, now).is_gateway = is_gateway;
+    }
+    if (side == LinkType::ethernet) announcements_.set({ip, false}, now);
+  }
+}
+
+void NeighbourProxy::announce_inherited(Instant now) {
+  neighbour::Resolver& infiniband = on(LinkType::infiniband);
+  while (infiniband.sender().is_ready() && announcement_rate_.allows(now)) {
+    const auto due = announcements_.pop_due(now);
+    if (!due) return;
+    const auto& [ip, is_repeat] = *due;
+    const auto found = hosts_.find(ip);
+    if (found == hosts_.end()) continue;
+    const Host& host = found->second;
+    if (host.side != LinkType::ethernet || host.is_gateway || host.rivalled) continue;
+    announcement_rate_.book(now);
+    infiniband.announce_for(ip, /*overrides=*/true);
+    if (!is_repeat) announcements_.set({ip, true}, now + announcement_pause);
+  }
+}
+
 // Only a host in the neighbour cache gets an entry, so requests between other hosts cost nothing.
 void NeighbourProxy::on_claim(LinkType side, const IpAddress& ip, ProxyMark mark, Instant now) {
   if (!covers(ip) || is_own(ip)) return;
-  auto found = hosts_.find(ip);
-  if (found == hosts_.end()) {
-    if (hosts_.size() == most_hosts || !on(side).find(ip)) return;
-    found = hosts_.emplace(ip, Host{side}).first;
-    if (!ip.is_v4()) by_group_.emplace(solicited_node(ip), ip);
-    checks_.set(ip, now + check_interval);
-    on_located_(ip, side);
-  }
-  Host& host = found->second;
+  const auto found = hosts_.find(ip);
+  if (found == hosts_.end() && (hosts_.size() == most_hosts || !on(side).find(ip))) return;
+  Host& host = found == hosts_.end() ? add(ip, side, now) : found->second;
   host.is_gateway = mark == ProxyMark::own;
   if (host.side == side) {
     host.heard = now;
@@ -144,6 +185,8 @@ void NeighbourProxy::on_unheard_solicitation(const IpAddress& group, Instant now
 }
 
 void NeighbourProxy::advance(Instant now) {
+  for (const LinkType side : {LinkType::ethernet, LinkType::infiniband}) adopt_batch(side, now);
+  announce_inherited(now);
   while (const auto ip = question_lapses_.pop_due(now)) questions_.erase(*ip);
   while (const auto ip = checks_.pop_due(now)) check(*ip, now);
 }

@@ -4,8 +4,10 @@
 #include <map>
 #include <set>
 
+#include "base/token_bucket.hpp"
 #include "protocol/fabric/timing.hpp"
 #include "protocol/neighbour/resolver.hpp"
+#include "protocol/services/saved_services.hpp"
 
 namespace ipoib::services {
 
@@ -40,6 +42,13 @@ class NeighbourProxy : Pinned {
   void on_unheard_solicitation(const IpAddress& group, Instant now);
   void advance(Instant now);
 
+  std::vector<SavedHost> save(LinkType side) const;
+  // While that link is up, each advance() enters a batch of them. Those on Ethernet are announced
+  // on InfiniBand, where hosts have them under our old QPN.
+  void inherit(LinkType side, std::vector<SavedHost> hosts) {
+    inherited_.at(size_t(side)) = std::move(hosts);
+  }
+
   bool covers(const IpAddress& ip) const;
   const std::map<IpAddress, Host>& hosts() const { return hosts_; }
 
@@ -52,6 +61,9 @@ class NeighbourProxy : Pinned {
     bool operator==(const Asker&) const = default;
   };
 
+  Host& add(const IpAddress& ip, LinkType side, Instant now);
+  void adopt_batch(LinkType side, Instant now);
+  void announce_inherited(Instant now);
   void on_claim(LinkType side, const IpAddress& ip, ProxyMark mark, Instant now);
   void on_question(const IpAddress& target, const Asker& asker, Instant now);
   void answer(const IpAddress& target, const Asker& asker, Instant now);
@@ -68,6 +80,9 @@ class NeighbourProxy : Pinned {
   fabric::Agenda<IpAddress> checks_;
   std::map<IpAddress, std::vector<Asker>> questions_;
   fabric::Agenda<IpAddress> question_lapses_;
+  std::array<std::vector<SavedHost>, 2> inherited_;           // by LinkType
+  fabric::Agenda<std::pair<IpAddress, bool>> announcements_;  // and whether it is the repeat
+  TokenBucket announcement_rate_{6400, 128};
 };
 
 }  // namespace ipoib::services

@@ -20,10 +20,26 @@ void Querier::set_address(const std::optional<IpAddress>& own, Instant now) {
   if (own == own_) return;
   // If we are already the querier, a change of address must not interrupt forwarding.
   if (!own_ || rival_) forwards_from_ = now + election_time;
+  if (std::exchange(was_elected_, false)) forwards_from_ = now;
   own_ = own;
   rival_.reset();
   next_query_ = now;
   startup_queries_ = startup_query_count;
+}
+
+SavedQuerier Querier::save(Instant now) const {
+  SavedQuerier saved{.forwards = was_elected_ || forwards(now)};
+  for (const auto& [channel, lapses] : channels_) {
+    saved.memberships.push_back({channel.first, channel.second, lapses - now});
+  }
+  return saved;
+}
+
+void Querier::inherit(const SavedQuerier& saved, Instant now) {
+  was_elected_ = saved.forwards;
+  for (const auto& [group, source, left] : saved.memberships) {
+    if (callbacks_.carries(group)) keep({group, source}, now + left);
+  }
 }
 
 bool Querier::on_message(const MembershipMessage& message, Instant now) {
@@ -72,8 +88,11 @@ bool Querier::on_record(const GroupRecord& record, Instant now) {
 }
 
 bool Querier::refresh(const Channel& channel, Instant now) {
+  return keep(channel, now + robustness * interval_ + response_time);
+}
+
+bool Querier::keep(const Channel& channel, Instant lapses) {
   if (channels_.size() == most_channels && !channels_.contains(channel)) return false;
-  const Instant lapses = now + robustness * interval_ + response_time;
   lapses_.set(channel, lapses);
   if (channels_.insert_or_assign(channel, lapses).second) callbacks_.changed(channel, true);
   return true;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "protocol/fabric/timing.hpp"
+#include "protocol/services/saved_services.hpp"
 #include "protocol/wire/membership.hpp"
 
 namespace ipoib::services {
@@ -31,6 +32,10 @@ class Querier {
   bool on_message(const MembershipMessage& message, Instant now);
   void advance(Instant now);
 
+  SavedQuerier save(Instant now) const;
+  // Before set_address(). One that was forwarding goes on, without waiting for an election.
+  void inherit(const SavedQuerier& saved, Instant now);
+
   // Only the elected querier forwards to and from the link, so that two proxies neither loop nor
   // duplicate: RFC 4605 section 3.
   bool forwards(Instant now) const { return own_ && !rival_ && now >= forwards_from_; }
@@ -42,6 +47,7 @@ class Querier {
   void on_query(const IpAddress& from, const GroupQuery& query, Instant now);
   bool on_record(const GroupRecord& record, Instant now);
   bool refresh(const Channel& channel, Instant now);
+  bool keep(const Channel& channel, Instant lapses);
   void doubt(const Channel& channel, Instant now);
   void ask(const IpAddress& group, Duration response_time) const;
 
@@ -52,6 +58,7 @@ class Querier {
   std::optional<IpAddress> rival_;  // a querier with a lower address
   Instant rival_lapses_;
   Instant forwards_from_;
+  bool was_elected_ = false;  // before a restart
   Instant next_query_;
   Instant last_query_;
   unsigned startup_queries_ = 0;
