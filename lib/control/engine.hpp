@@ -14,7 +14,7 @@ namespace ipoib {
 
 // The gateway: its workers, and the control plane that its owner drives through step(). It reads no
 // clock, so tests run it in virtual time. A process may hold several.
-class Engine : Pinned, private reconcile::Reconciler::Client {
+class Engine final : Pinned, private reconcile::Reconciler::Client {
  public:
   using Rules = std::shared_ptr<policy::Policy::Compiled>;
 

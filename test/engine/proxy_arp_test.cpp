@@ -17,7 +17,7 @@ std::string shared(const Site& site) {
   return text + "[[proxy_arp]]\ninterfaces = ['uplink0', 'fabric0']\n";
 }
 
-class ProxyArp : public SiteTest {
+class ProxyArpSite : public SiteTest {
  protected:
   Site& start(unsigned workers = 1) {
     Site& site = build({.workers = workers});
@@ -37,7 +37,7 @@ size_t arrivals_for(const Site& site, const IpAddress& station) {
   });
 }
 
-TEST_F(ProxyArp, AHostReachesAStationOfItsOwnSubnet) {
+TEST_F(ProxyArpSite, AHostReachesAStationOfItsOwnSubnet) {
   Site& site = start(2);
   site.fabric.host_send(0, udp(site.address_of(0), ip("10.1.9.9")));
   site.run(100ms);
@@ -45,7 +45,7 @@ TEST_F(ProxyArp, AHostReachesAStationOfItsOwnSubnet) {
   EXPECT_TRUE(contains(site.report("services"), R"("10.1.9.9","interface":"uplink0")"));
 }
 
-TEST_F(ProxyArp, AfterARestartHostsAreToldTheNewQpnOfEveryStation) {
+TEST_F(ProxyArpSite, AfterARestartHostsAreToldTheNewQpnOfEveryStation) {
   Site& site = start();
   const auto both_arrive = [&] {
     site.at_ethernet.clear();
@@ -66,14 +66,14 @@ TEST_F(ProxyArp, AfterARestartHostsAreToldTheNewQpnOfEveryStation) {
   EXPECT_TRUE(both_arrive());
 }
 
-TEST_F(ProxyArp, NobodyAnswersForAnAbsentHost) {
+TEST_F(ProxyArpSite, NobodyAnswersForAnAbsentHost) {
   Site& site = start();
   site.fabric.host_send(0, udp(site.address_of(0), ip("10.1.9.8")));
   site.run(2500ms);
   EXPECT_FALSE(site.fabric.host_neighbour(0, ip("10.1.9.8")));
 }
 
-TEST_F(ProxyArp, TheFirstRoutedPacketFindsAHostOnEitherLink) {
+TEST_F(ProxyArpSite, TheFirstRoutedPacketFindsAHostOnEitherLink) {
   Site& site = start();
   for (const IpAddress& station : {ip("10.1.9.9"), ip("2001:db8:1::99")}) {
     site.ethernet.send(udp(Site::station(station.family()), station));
@@ -83,7 +83,7 @@ TEST_F(ProxyArp, TheFirstRoutedPacketFindsAHostOnEitherLink) {
   }
 }
 
-TEST_F(ProxyArp, RulesSeeAHostOnceAndOnTheLinkWhereItIsFound) {
+TEST_F(ProxyArpSite, RulesSeeAHostOnceAndOnTheLinkWhereItIsFound) {
   for (const auto& [out, expected] : {std::pair{"uplink0", 1}, {"fabric0", 0}}) {
     Site& site = start();
     site.reload(shared(site) + "[[rule]]\nname = 'one'\naction = 'accept'\nout = '" + out +
@@ -96,7 +96,7 @@ TEST_F(ProxyArp, RulesSeeAHostOnceAndOnTheLinkWhereItIsFound) {
   }
 }
 
-TEST_F(ProxyArp, FollowsAHostThatMovesInSilence) {
+TEST_F(ProxyArpSite, FollowsAHostThatMovesInSilence) {
   Site& site = start();
   ASSERT_TRUE(site.reaches(0));
   site.fabric.set_host_online(0, false);
@@ -107,7 +107,7 @@ TEST_F(ProxyArp, FollowsAHostThatMovesInSilence) {
   }));
 }
 
-TEST_F(ProxyArp, JoinsTheSolicitedNodeGroupsOfOthersAndCreatesNone) {
+TEST_F(ProxyArpSite, JoinsTheSolicitedNodeGroupsOfOthersAndCreatesNone) {
   Site& site = start();
   const auto mgid_for = [](const IpAddress& host) {
     return multicast_mgid(solicited_node(host), broadcast_mgid(default_pkey));
@@ -127,7 +127,7 @@ TEST_F(ProxyArp, JoinsTheSolicitedNodeGroupsOfOthersAndCreatesNone) {
   EXPECT_EQ(site.fabric.group_count(), groups);
 }
 
-TEST_F(ProxyArp, ReloadKeepsOrRemovesItsRoutes) {
+TEST_F(ProxyArpSite, ReloadKeepsOrRemovesItsRoutes) {
   Site& site = start();
   ASSERT_TRUE(site.reaches(0));
   site.reload(shared(site));
@@ -137,7 +137,7 @@ TEST_F(ProxyArp, ReloadKeepsOrRemovesItsRoutes) {
   EXPECT_TRUE(site.talks_with(0));
 }
 
-TEST_F(ProxyArp, MistakesInTheFileAreNamed) {
+TEST_F(ProxyArpSite, MistakesInTheFileAreNamed) {
   Site& site = start();
   const auto mistake = [](const std::string& text) -> std::string {
     try {
