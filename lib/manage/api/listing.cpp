@@ -1,6 +1,9 @@
 #include "manage/api/listing.hpp"
 
+#include <fmt/format.h>
+
 #include <nlohmann/json.hpp>
+#include <utility>
 
 namespace ipoib::api {
 
@@ -25,7 +28,8 @@ std::string ListingEncoder::add(const std::string& table, const Json& rows) {
   if (table_ != table) {
     if (table_) text = end_of_table() + ',';
     if (!table.empty()) {
-      text += (table_ ? "" : "{") + new_line(1) + Json(table).dump() + (is_indented_ ? ": " : ":");
+      text += fmt::format("{}{}{}:{}", table_ ? "" : "{", new_line(1), Json(table).dump(),
+                          is_indented_ ? " " : "");
     }
     text += '[';
     table_ = table;
@@ -50,7 +54,7 @@ std::string ListingEncoder::finish() const {
 }
 
 std::string ListingEncoder::new_line(size_t depth) const {
-  return is_indented_ ? '\n' + std::string(2 * depth, ' ') : "";
+  return is_indented_ ? fmt::format("\n{:{}}", "", 2 * depth) : "";
 }
 
 std::string ListingEncoder::end_of_table() const {
