@@ -233,9 +233,9 @@ void ConnectedMode::renew_mute_connections() {
   }
 }
 
-std::vector<ConnectedMode::Row> ConnectedMode::list() const {
+std::vector<ConnectedMode::Row> ConnectedMode::list(const Gid& from, size_t most) const {
   std::vector<Row> rows;
-  for (fabric::ConnectionInfo& info : cm_.list(handle_)) {
+  for (fabric::ConnectionInfo& info : cm_.list(handle_, from, most)) {
     const auto id = by_qpn_.find(info.local_qpn);
     Row& row = rows.emplace_back(Row{std::move(info)});
     if (id != by_qpn_.end()) row.worker = connections_.at(id->second).pair->worker();

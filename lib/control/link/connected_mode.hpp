@@ -31,7 +31,7 @@ class ConnectedMode final : Pinned, private fabric::ConnectionOwner, private Pee
     fabric::ConnectionInfo info;
     std::optional<size_t> worker;
   };
-  std::vector<Row> list() const;
+  std::vector<Row> list(const Gid& from, size_t most) const;
 
  private:
   struct Connection {

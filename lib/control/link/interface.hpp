@@ -59,8 +59,8 @@ class Interface : Pinned, private neighbour::Listener {
   // Between two ports, during which the host interface keeps its carrier.
   virtual bool is_failing_over() const { return false; }
   // In order of address.
-  virtual std::vector<neighbour::Neighbour> neighbours() const {
-    return resolver_.neighbours(context_.now());
+  virtual std::vector<neighbour::Neighbour> neighbours(const IpAddress& from, size_t most) const {
+    return resolver_.neighbours(context_.now(), from, most);
   }
 
   void add_address(const IpPrefix& address);

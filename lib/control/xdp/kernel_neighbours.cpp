@@ -132,14 +132,20 @@ void KernelNeighbours::advance() {
   });
 }
 
-std::vector<neighbour::Neighbour> KernelNeighbours::list() const {
+std::vector<neighbour::Neighbour> KernelNeighbours::list(const IpAddress& from, size_t most) const {
   std::vector<neighbour::Neighbour> all;
-  for (const auto& [address, entry] : kernel_.entries()) {
+  const auto& entries = kernel_.entries();
+  for (const auto& [address, entry] :
+       std::ranges::subrange(entries.lower_bound(from), entries.end())) {
+    if (all.size() == most) break;
     if (asked_.contains(address)) continue;
     all.push_back({address, entry.mac, shown_state(entry.state), 0, now_ - changed_.at(address)});
   }
-  for (const auto& [address, since] : asked_) all.push_back({.ip = address, .age = now_ - since});
+  for (const auto& [address, since] : asked_) {
+    if (address >= from) all.push_back({.ip = address, .age = now_ - since});
+  }
   std::ranges::sort(all, {}, &neighbour::Neighbour::ip);
+  all.resize(std::min(all.size(), most));
   return all;
 }
 

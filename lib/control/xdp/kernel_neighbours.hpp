@@ -23,7 +23,7 @@ class KernelNeighbours : Pinned {
   // After the interface's MTU has changed.
   void publish_all();
   void advance();
-  std::vector<neighbour::Neighbour> list() const;
+  std::vector<neighbour::Neighbour> list(const IpAddress& from, size_t most) const;
 
  private:
   void on_entry(const IpAddress& address, const std::optional<kernel::Neighbour>& entry);

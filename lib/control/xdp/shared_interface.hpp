@@ -23,7 +23,9 @@ class SharedInterface final : public EthernetInterface {
 
   IpAddress link_local() const override;
   std::string obstacle() const override;
-  std::vector<neighbour::Neighbour> neighbours() const override { return neighbours_.list(); }
+  std::vector<neighbour::Neighbour> neighbours(const IpAddress& from, size_t most) const override {
+    return neighbours_.list(from, most);
+  }
 
  private:
   bool sees_carrier() const override;

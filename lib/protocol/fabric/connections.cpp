@@ -241,9 +241,12 @@ void Connections::on_timer(Connection& connection, Instant now) {
   }
 }
 
-std::vector<ConnectionInfo> Connections::list(CmInterface interface) const {
+std::vector<ConnectionInfo> Connections::list(CmInterface interface, const Gid& from,
+                                              size_t most) const {
   std::vector<ConnectionInfo> rows;
-  for (const auto& [id, connection] : connections_) {
+  for (auto at = by_gid_.lower_bound({from, CommId{}}); at != by_gid_.end() && rows.size() < most;
+       ++at) {
+    const Connection& connection = connections_.at(at->second);
     if (connection.interface != interface) continue;
     rows.push_back({connection.peer, connection.direction, connection.state, connection.qpn,
                     connection.parameters.remote_qpn, connection.largest_message,
@@ -252,8 +255,11 @@ std::vector<ConnectionInfo> Connections::list(CmInterface interface) const {
       rows.back().last_failure = rc_peers_.at({interface, connection.peer}).last_failure;
     }
   }
-  for (const auto& [key, rc_peer] : rc_peers_) {
-    if (key.first != interface || !rc_peer.wanted || rc_peer.connection) continue;
+  const size_t connected = rows.size();
+  for (auto at = rc_peers_.lower_bound({interface, Peer{from}}); at != rc_peers_.end(); ++at) {
+    const auto& [key, rc_peer] = *at;
+    if (key.first != interface || rows.size() - connected == most) break;
+    if (!rc_peer.wanted || rc_peer.connection) continue;
     rows.push_back({.peer = key.second,
                     .direction = Direction::outgoing,
                     .state = ConnectionState::backing_off,
@@ -263,6 +269,7 @@ std::vector<ConnectionInfo> Connections::list(CmInterface interface) const {
   std::ranges::sort(rows, {}, [](const ConnectionInfo& row) {
     return std::tuple(row.peer, row.direction, row.local_qpn);
   });
+  rows.resize(std::min(rows.size(), most));
   return rows;
 }
 

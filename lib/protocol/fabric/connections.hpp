@@ -126,7 +126,9 @@ class Connections : Pinned {
 
   size_t count(Direction direction) const { return counts_[size_t(direction)]; }
   const CmCounters& counters() const { return counters_; }
-  std::vector<ConnectionInfo> list(CmInterface interface) const;
+  // In order of GID.
+  std::vector<ConnectionInfo> list(CmInterface interface, const Gid& from = {},
+                                   size_t most = SIZE_MAX) const;
 
  private:
   struct Interface {

@@ -286,10 +286,10 @@ void Groups::inherit(const SavedGroups& saved, Instant now) {
   for (const SavedGroups::Joined& joined : saved.joined) adopt(joined, now);
 }
 
-std::vector<GroupInfo> Groups::list() const {
+std::vector<GroupInfo> Groups::list(const Gid& from, size_t most) const {
   std::vector<GroupInfo> rows;
-  rows.reserve(groups_.size());
-  for (const auto& [mgid, group] : groups_) {
+  for (auto at = groups_.lower_bound(from); at != groups_.end() && rows.size() < most; ++at) {
+    const auto& [mgid, group] = *at;
     rows.push_back({mgid, role_of(mgid, group), state_of(mgid, group), group.record,
                     group.refusals == 0 ? "" : explain_join_failure(group.refusal)});
     if (mgid == broadcast_ && broadcast_refusal_) {

@@ -132,7 +132,7 @@ class Groups : Pinned {
   // After stop(): whether the SA has yet to confirm a leave.
   bool is_leaving() const;
   size_t size() const { return groups_.size(); }
-  std::vector<GroupInfo> list() const;
+  std::vector<GroupInfo> list(const Gid& from = {}, size_t most = SIZE_MAX) const;
 
  private:
   enum class Step : uint8_t { join, create_to_send, leave };

@@ -180,10 +180,11 @@ PathInfo Paths::info_of(const Gid& gid, const Path& path) const {
           path.refusal == MadStatus::ok ? "" : explain_path_failure(path.refusal)};
 }
 
-std::vector<PathInfo> Paths::list() const {
+std::vector<PathInfo> Paths::list(const Gid& from, size_t most) const {
   std::vector<PathInfo> rows;
-  rows.reserve(paths_.size());
-  for (const auto& [gid, path] : paths_) rows.push_back(info_of(gid, path));
+  for (auto at = paths_.lower_bound(from); at != paths_.end() && rows.size() < most; ++at) {
+    rows.push_back(info_of(at->first, at->second));
+  }
   return rows;
 }
 

@@ -72,7 +72,7 @@ class Paths : Pinned {
   void inherit(std::vector<PathRecord> records) { inherited_ = std::move(records); }
 
   size_t size() const { return paths_.size(); }
-  std::vector<PathInfo> list() const;
+  std::vector<PathInfo> list(const Gid& from = {}, size_t most = SIZE_MAX) const;
   // Only those that have no record, which is far quicker.
   std::vector<PathInfo> list_missing() const;
 

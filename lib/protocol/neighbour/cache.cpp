@@ -1,6 +1,7 @@
 #include "protocol/neighbour/cache.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <array>
 
 namespace ipoib::neighbour {
@@ -256,10 +257,11 @@ std::vector<SavedNeighbour> Cache::save(Instant now) const {
   return saved;
 }
 
-std::vector<Neighbour> Cache::list(Instant now) const {
+std::vector<Neighbour> Cache::list(Instant now, const IpAddress& from, size_t most) const {
   std::vector<Neighbour> neighbours;
-  neighbours.reserve(entries_.size());
-  for (const auto& [ip, entry] : entries_) {
+  for (const auto& [ip, entry] :
+       std::ranges::subrange(entries_.lower_bound(from), entries_.end())) {
+    if (neighbours.size() == most) break;
     const size_t worker = entry.link ? steering_.worker_of(*entry.link) : 0;
     neighbours.push_back({ip, entry.link, entry.state, worker, now - entry.heard});
   }

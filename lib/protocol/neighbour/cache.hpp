@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -48,8 +47,9 @@ class Cache {
   bool is_inheriting() const { return !inherited_.empty(); }
 
   std::optional<LinkAddress> find(const IpAddress& ip) const;
-  // In no particular order.
-  std::vector<Neighbour> list(Instant now) const;
+  // In order of address.
+  std::vector<Neighbour> list(Instant now, const IpAddress& from = {},
+                              size_t most = SIZE_MAX) const;
   // IPv4 neighbours that we have forwarded to, or that have asked for us, since then.
   std::vector<std::pair<IpAddress, LinkAddress>> active_ipv4(Instant since, size_t most) const;
   size_t size() const { return entries_.size(); }
@@ -89,7 +89,7 @@ class Cache {
   Steering& steering_;
   const OwnAddresses& own_;
 
-  std::unordered_map<IpAddress, Entry, BytewiseHash> entries_;
+  std::map<IpAddress, Entry> entries_;
   Timers timers_;
   std::vector<SavedNeighbour> inherited_;
   Instant next_owed_probe_;

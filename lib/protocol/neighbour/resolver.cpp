@@ -61,12 +61,6 @@ void Resolver::announce_for(const IpAddress& host, bool overrides) {
   if (const auto source = own_.source_for(host)) sender_.announce_for(host, *source, overrides);
 }
 
-std::vector<Neighbour> Resolver::neighbours(Instant now) const {
-  std::vector<Neighbour> all = cache_.list(now);
-  std::ranges::sort(all, {}, &Neighbour::ip);
-  return all;
-}
-
 Receipt Resolver::on_arp(Bytes bytes, Instant now) {
   const auto arp = ArpPacket::parse(bytes, link_type_);
   if (!arp || !is_unicast(arp->sender_link)) return {};

@@ -71,7 +71,10 @@ class Resolver : Pinned {
   // The worker for the peer's datagrams and connections.
   size_t worker_of(const LinkAddress& peer) const { return steering_.worker_of(peer); }
   // In order of address.
-  std::vector<Neighbour> neighbours(Instant now) const;
+  std::vector<Neighbour> neighbours(Instant now, const IpAddress& from = {},
+                                    size_t most = SIZE_MAX) const {
+    return cache_.list(now, from, most);
+  }
   size_t size() const { return cache_.size(); }
 
  private:
