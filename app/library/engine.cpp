@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <dpdk-ipoib/engine.hpp>
 #include <list>
-#include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -118,7 +117,7 @@ std::optional<uint16_t> Engine::id_of(std::string_view interface) const {
 }
 
 std::string Engine::report(std::string_view name) const {
-  return ipoib::report(state_->daemon.engine(), name)().dump(2, ' ', true);
+  return ipoib::report(state_->daemon.engine(), name);
 }
 
 void log_to(std::function<void(LogLevel level, std::string_view line)> sink) {

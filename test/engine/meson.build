@@ -29,6 +29,7 @@ engine_test = executable(
   'inspect_test.cpp',
   'large_table_test.cpp',
   'late_adapter_test.cpp',
+  'listing_test.cpp',
   'multicast_test.cpp',
   'partition_test.cpp',
   'policy_test.cpp',

@@ -255,7 +255,7 @@ bool Site::is_up(std::string_view interface) const {
 }
 
 std::string Site::queues() const {
-  const api::Json queues = ipoib::report(*engine_, "status")()["infiniband_ports"][0]["queues"];
+  const api::Json queues = api::Json::parse(report("status"))["infiniband_ports"][0]["queues"];
   return queues.is_string() ? queues.get<std::string>() : "";
 }
 
@@ -267,7 +267,7 @@ size_t Site::logged(std::string_view text) const {
 }
 
 std::string Site::report(std::string_view command) const {
-  return ipoib::report(*engine_, command)().dump();
+  return api::Json::parse(ipoib::report(*engine_, command)).dump();
 }
 
 }  // namespace ipoib

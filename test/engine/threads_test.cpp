@@ -57,7 +57,7 @@ class Threads : public testing::TestWithParam<Variant> {
 
   void TearDown() override {
     if (!engine_) return;
-    if (HasFailure()) std::puts(report(*engine_, "drops")().dump().c_str());
+    if (HasFailure()) std::puts(report(*engine_, "drops").c_str());
     engine_.reset();
     EXPECT_EQ(fabric.misuses(), std::vector<std::string>{});
     EXPECT_EQ(fabric.resources(0).qps, 0);
@@ -77,7 +77,7 @@ class Threads : public testing::TestWithParam<Variant> {
     for (const Instant end = Clock::now() + 30s; !is_done() && Clock::now() < end;) step();
     // They read what the workers are writing.
     for (const char* name : {"status", "drops", "workers", "neighbours", "rules"}) {
-      EXPECT_FALSE(report(*engine_, name)().is_null());
+      EXPECT_FALSE(api::Json::parse(report(*engine_, name)).is_null());
     }
     return testing::AssertionResult(is_done()) << testing::PrintToString(arrived_);
   }

@@ -1,5 +1,7 @@
 // What comes from this host: control requests, netlink, frames, the file and saved state.
 #include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -8,7 +10,8 @@
 #include "device/buffers.hpp"
 #include "linux/inventory.hpp"
 #include "linux/messages.hpp"
-#include "manage/api/protocol.hpp"
+#include "manage/api/listing.hpp"
+#include "manage/daemon/address_filter.hpp"
 #include "offload/gro.hpp"
 #include "offload/gso.hpp"
 #include "offload/partial_checksum.hpp"
@@ -17,6 +20,22 @@
 
 namespace ipoib {
 namespace {
+
+// A line of the control socket, as the daemon reads it or as its client does.
+void read_control_line(std::string_view line) {
+  if (line.find("result") != std::string_view::npos) {
+    std::istringstream reply{std::string(line)};
+    api::ListingEncoder encoder(api::ListingEncoder::Style::indented);
+    api::parse_listing(
+        reply, [&](const std::string& table, const api::Json& rows) { encoder.add(table, rows); });
+    return;
+  }
+  for (const std::string& argument : api::parse_request(line).arguments) {
+    const AddressFilter filter(argument);
+    const std::optional<IpPrefix> first = filter.seek(IpPrefix{});
+    if (!first || filter.seek(*first) != first) std::abort();
+  }
+}
 
 void read_netlink(Bytes bytes) {
   const std::vector<uint8_t> aligned(bytes.begin(), bytes.end());
@@ -87,7 +106,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
   const Bytes bytes(data + 1, size - 1);
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   switch (data[0] % 6) {
-    case 0: api::parse_request(text); break;
+    case 0: read_control_line(text); break;
     case 1: read_netlink(bytes); break;
     case 2:
       for (const bool in_mbufs : {false, true}) read_host_frame(bytes, in_mbufs);

@@ -1,5 +1,8 @@
 #include "control/xdp/kernel_neighbours.hpp"
 
+#include <algorithm>
+#include <ranges>
+
 namespace ipoib {
 namespace {
 

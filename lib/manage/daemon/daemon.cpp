@@ -141,7 +141,7 @@ api::Json Daemon::answer(api::Call& call) {
       call.is_done = [reload] { return reload->is_done(); };
       return {};
     }
-    default: call.later = report(engine_, request.command); return {};
+    default: return answer_report(engine_, call);
   }
 }
 

@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "manage/api/commands.hpp"
+#include "manage/daemon/listings.hpp"
+#include "manage/daemon/row_values.hpp"
 #include "manage/doctor/running_engine.hpp"
 
 namespace ipoib {
@@ -11,10 +13,6 @@ namespace {
 
 using api::Json;
 using Member = Topology::Member;
-
-Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
-int64_t whole_seconds(Duration duration) { return duration / 1s; }
 
 std::string problem_of(const Member& member) {
   const Interface& interface = *member.interface;
@@ -83,221 +81,6 @@ Json status(Engine& engine) {
           {"infiniband_ports", std::move(ports)}};
 }
 
-// A row for each item, made later. So `describe` must not look at the engine.
-template <typename Item>
-Report table_of(std::vector<Item> items, const auto& describe) {
-  return [all = std::move(items), describe] {
-    Json rows = Json::array();
-    for (const Item& item : all) describe(item, rows.emplace_back(Json::object()));
-    return rows;
-  };
-}
-
-struct NeighbourRow {
-  std::string interface;
-  neighbour::Neighbour known;
-  uint16_t mtu = 0;
-  std::optional<Lid> lid;
-};
-
-Report neighbours(Engine& engine) {
-  std::vector<NeighbourRow> items;
-  for (const Member& member : engine.topology().members()) {
-    const Interface& interface = *member.interface;
-    for (const neighbour::Neighbour& known : interface.neighbours()) {
-      NeighbourRow& item = items.emplace_back(
-          NeighbourRow{interface.name(), known, interface.next_hops().find(known.ip).mtu()});
-      const auto* link = known.link ? std::get_if<IpoibAddress>(&*known.link) : nullptr;
-      if (link == nullptr || member.ipoib->link() == nullptr) continue;
-      const PathRecord* path = member.ipoib->link()->peers.paths().find(link->gid);
-      if (path != nullptr) item.lid = path->dlid;
-    }
-  }
-  return table_of(std::move(items), [](const NeighbourRow& item, Json& row) {
-    const neighbour::Neighbour& known = item.known;
-    row = {{"interface", item.interface},
-           {"address", to_string(known.ip)},
-           {"state", to_string(known.state)},
-           {"age_seconds", whole_seconds(known.age)},
-           {"mtu", item.mtu > 1 ? Json(item.mtu) : Json()}};
-    if (const auto* link = known.link ? std::get_if<IpoibAddress>(&*known.link) : nullptr) {
-      row["gid"] = to_string(link->gid);
-      row["qpn"] = to_string(link->qpn);
-      row["lid"] = item.lid ? Json(uint16_t(*item.lid)) : Json();
-      row["worker"] = known.worker;
-    } else if (known.link) {
-      row["mac"] = to_string(*known.link);
-    }
-  });
-}
-
-// The rows of every InfiniBand interface whose port is open.
-Report rows_of_links(Engine& engine, const auto& list, const auto& describe) {
-  using Item = typename decltype(list(std::declval<IpoibInterface::Link&>()))::value_type;
-  std::vector<std::pair<std::string, Item>> items;
-  for (const Member& member : engine.topology().members()) {
-    if (member.ipoib == nullptr || member.ipoib->link() == nullptr) continue;
-    for (Item& item : list(*member.ipoib->link())) {
-      items.emplace_back(member.interface->name(), std::move(item));
-    }
-  }
-  return table_of(std::move(items), [describe](const auto& item, Json& row) {
-    row["interface"] = item.first;
-    describe(item.second, row);
-  });
-}
-
-void describe_record(const auto& record, Json& row) {
-  row["sl"] = record.sl;
-  row["mtu"] = mtu_bytes(record.mtu.code);
-  row["gbps"] = rate_mbps(record.rate.code) / 1000.0;
-}
-
-Report paths(Engine& engine) {
-  return rows_of_links(
-      engine, [](const IpoibInterface::Link& link) { return link.peers.paths().list(); },
-      [](const fabric::PathInfo& path, Json& row) {
-        row["gid"] = to_string(path.gid);
-        row["state"] = to_string(path.state);
-        row["lid"] = path.record ? Json(uint16_t(path.record->dlid)) : Json();
-        if (path.record) describe_record(*path.record, row);
-        row["problem"] = text_or_null(path.last_failure);
-      });
-}
-
-Report groups(Engine& engine) {
-  return rows_of_links(
-      engine, [](const IpoibInterface::Link& link) { return link.multicast.groups().list(); },
-      [](const fabric::GroupInfo& group, Json& row) {
-        row["mgid"] = to_string(group.mgid);
-        row["role"] = to_string(group.role);
-        row["state"] = to_string(group.state);
-        row["mlid"] =
-            group.record ? Json(fmt::format("{:#x}", uint16_t(group.record->mlid))) : Json();
-        if (group.record) describe_record(*group.record, row);
-        row["problem"] = text_or_null(group.last_failure);
-      });
-}
-
-Report connections(Engine& engine) {
-  return rows_of_links(
-      engine,
-      [](const IpoibInterface::Link& link) {
-        return link.connected ? link.connected->list() : std::vector<ConnectedMode::Row>{};
-      },
-      [now = engine.context().now()](const ConnectedMode::Row& connection, Json& row) {
-        const fabric::ConnectionInfo& info = connection.info;
-        row["gid"] = to_string(info.peer.gid);
-        row["direction"] = to_string(info.direction);
-        row["state"] = to_string(info.state);
-        row["local_qpn"] = to_string(info.local_qpn);
-        row["remote_qpn"] = to_string(info.remote_qpn);
-        row["worker"] = connection.worker ? Json(*connection.worker) : Json();
-        row["mtu"] =
-            info.largest_message > 0 ? Json(info.largest_message - sizeof(IpoibHeader)) : Json();
-        row["age_seconds"] = whole_seconds(now - info.since);
-        row["problem"] = text_or_null(info.last_failure);
-      });
-}
-
-struct RouteRow {
-  struct Hops {
-    Json via = Json::array();
-    Json interfaces = Json::array();
-  };
-
-  std::string vrf;
-  IpPrefix to;
-  FibEntry::Kind kind;
-  uint32_t metric;
-  RouteSource source;
-  std::shared_ptr<const Hops> hops;
-};
-
-std::shared_ptr<const RouteRow::Hops> hops_of(const Route& route) {
-  auto hops = std::make_shared<RouteRow::Hops>();
-  for (const RouteHop& hop : route.via ? route.via->hops() : std::vector<RouteHop>{}) {
-    if (hop.router) hops->via.push_back(to_string(*hop.router));
-    hops->interfaces.push_back(hop.interface->name());
-  }
-  return hops;
-}
-
-Report routes(Engine& engine) {
-  std::vector<RouteRow> items;
-  std::map<const NextHopGroups::Group*, std::shared_ptr<const RouteRow::Hops>> described;
-  for (const auto& [name, vrf] : engine.topology().vrfs()) {
-    for (const auto& [prefix, candidates] : vrf.routes()) {
-      const Route* route = best_of(candidates);
-      if (route == nullptr) continue;
-      auto& hops = described[route->via.get()];
-      if (!hops) hops = hops_of(*route);
-      items.push_back({name, prefix, route->target().kind(), route->metric, route->source, hops});
-    }
-  }
-  return table_of(std::move(items), [](const RouteRow& route, Json& row) {
-    constexpr std::array sources{"file", "kernel", "file", "kernel", "file", "proxy_arp"};
-    row = {{"vrf", text_or_null(route.vrf)},
-           {"to", to_string(route.to)},
-           {"type", name_of(route.kind)},
-           {"via", route.hops->via},
-           {"interfaces", route.hops->interfaces},
-           {"metric", route.metric},
-           {"source", sources.at(size_t(route.source))}};
-  });
-}
-
-Json proxied_hosts(Engine& engine) {
-  Json rows = Json::array();
-  for (const ProxyArp& subnet : engine.services().proxy_arps()) {
-    for (const auto& [ip, host] : subnet.proxy().hosts()) {
-      rows.push_back({{"address", to_string(ip)},
-                      {"interface", subnet.on(host.side).name()},
-                      {"age_seconds", whole_seconds(engine.context().now() - host.heard)}});
-    }
-  }
-  return rows;
-}
-
-Json dhcp_relays(Engine& engine) {
-  Json rows = Json::array();
-  for (const Relay& relay : engine.services().relays()) {
-    Json servers = Json::array();
-    for (const IpAddress& server : relay.settings().servers) servers.push_back(to_string(server));
-    rows.push_back({{"interface", relay.interface().name()},
-                    {"servers", std::move(servers)},
-                    {"requests", relay.agent().requests()},
-                    {"replies", relay.agent().replies()}});
-  }
-  return rows;
-}
-
-Json service_tables(Engine& engine) {
-  Json links = Json::array();
-  Json listeners = Json::array();
-  for (const MulticastProxy& proxy : engine.services().multicast_proxies()) {
-    for (const MulticastProxy::Downstream& link : proxy.downstream()) {
-      const auto querier = link.querier.elected();
-      links.push_back({{"interface", link.interface.name()},
-                       {"protocol", link.family == Family::ipv4 ? "IGMP" : "MLD"},
-                       {"upstream", proxy.settings().upstream},
-                       {"querier", querier ? Json(to_string(*querier)) : Json()},
-                       {"forwarding", link.forwards}});
-      for (const auto& [channel, lapses] : link.querier.channels()) {
-        const auto& [group, source] = channel;
-        listeners.push_back({{"interface", link.interface.name()},
-                             {"group", to_string(group)},
-                             {"source", source.is_unspecified() ? "any" : to_string(source)},
-                             {"seconds_left", whole_seconds(lapses - engine.context().now())}});
-      }
-    }
-  }
-  return {{"proxied_hosts", proxied_hosts(engine)},
-          {"dhcp_relays", dhcp_relays(engine)},
-          {"multicast_links", std::move(links)},
-          {"multicast_listeners", std::move(listeners)}};
-}
-
 Json drops(Engine& engine) {
   Json rows = Json::array();
   for (size_t i = 0; i < drop_reason_count; ++i) {
@@ -316,16 +99,6 @@ Json drops(Engine& engine) {
                     {"interfaces", std::move(interfaces)}});
   }
   return rows;
-}
-
-Report rules(Engine& engine) {
-  return table_of(engine.policy().hits(), [](const policy::Policy::Hits& rule, Json& row) {
-    row = {{"name", rule.name},
-           {"action", rule.action},
-           {"packets", rule.packets},
-           {"bytes", rule.bytes},
-           {"dropped", rule.dropped}};
-  });
 }
 
 Json workers(Engine& engine) {
@@ -378,30 +151,35 @@ Json counters(Engine& engine) {
           {"drops", drops(engine)}};
 }
 
-// For those that are small.
-Report at_once(Json made) {
-  return [result = std::move(made)] { return result; };
+Json small_report(Engine& engine, std::string_view command) {
+  using api::Command;
+  switch (api::command_named(command)) {
+    case Command::status: return status(engine);
+    case Command::doctor: return examine(engine).to_json();
+    case Command::drops: return drops(engine);
+    case Command::workers: return workers(engine);
+    case Command::counters: return counters(engine);
+    default: throw api::no_such_command(command);
+  }
 }
 
 }  // namespace
 
-Report report(Engine& engine, std::string_view command) {
-  using api::Command;
-  switch (api::command_named(command)) {
-    case Command::status: return at_once(status(engine));
-    case Command::doctor: return at_once(examine(engine).to_json());
-    case Command::neighbours: return neighbours(engine);
-    case Command::paths: return paths(engine);
-    case Command::groups: return groups(engine);
-    case Command::connections: return connections(engine);
-    case Command::routes: return routes(engine);
-    case Command::rules: return rules(engine);
-    case Command::services: return at_once(service_tables(engine));
-    case Command::drops: return at_once(drops(engine));
-    case Command::workers: return at_once(workers(engine));
-    case Command::counters: return at_once(counters(engine));
-    default: throw api::no_such_command(command);
+Json answer_report(Engine& engine, api::Call& call) {
+  call.listing = listing_for(engine, call.request());
+  return call.listing ? Json() : small_report(engine, call.request().command);
+}
+
+std::string report(Engine& engine, std::string_view command) {
+  std::optional<api::Listing> listing = listing_for(engine, {std::string(command)});
+  if (!listing) return small_report(engine, command).dump(2, ' ', true);
+  api::ListingEncoder encoder(api::ListingEncoder::Style::indented);
+  std::string text;
+  while (!listing->has_ended()) {
+    listing->next_slice(
+        [&](const std::string& table, const Json& rows) { text += encoder.add(table, rows); });
   }
+  return text += encoder.finish();
 }
 
 }  // namespace ipoib

@@ -1,17 +1,17 @@
 #pragma once
 
-#include <functional>
+#include <string>
 #include <string_view>
 
 #include "control/engine.hpp"
-#include "manage/api/protocol.hpp"
+#include "manage/api/call.hpp"
 
 namespace ipoib {
 
-// Holds a copy of what it shows, and so may be called on any thread.
-using Report = std::function<api::Json()>;
+// Answers a command that shows the engine's state. Throws Error for any other.
+api::Json answer_report(Engine& engine, api::Call& call);
 
-// What `dpdk-ipoib-ctl COMMAND` shows of the engine's state. Throws Error for an unknown command.
-Report report(Engine& engine, std::string_view command);
+// What `dpdk-ipoib-ctl --json COMMAND` prints, all at once.
+std::string report(Engine& engine, std::string_view command);
 
 }  // namespace ipoib

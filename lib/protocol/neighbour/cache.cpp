@@ -1,8 +1,8 @@
 #include "protocol/neighbour/cache.hpp"
 
 #include <algorithm>
-#include <ranges>
 #include <array>
+#include <ranges>
 
 namespace ipoib::neighbour {
 namespace {
