@@ -57,10 +57,18 @@ Config read_config(const Value& root) {
   Config config;
   const Network network = read_interfaces(root, config);
   read_services(root, network, config);
-  config.routes = read_routes(root, network);
+  config.routes = read_routes(root, network, config);
   config.rules = read_rules(root, network);
   engine_schema().read(root, [&](Engine engine, const Value&) { config.engine = engine; });
-  metrics_schema().read(root, [&](Metrics metrics, const Value&) { config.metrics = metrics; });
+  metrics_schema().read(root, [&](Metrics metrics, const Value& entry) {
+    if (metrics.enabled && is_ipv6_link_local(metrics.address)) {
+      throw Mistake(
+          entry.line_of("address"),
+          R"({} is link-local, so it could be on any link; give another address, or "::")",
+          metrics.address);
+    }
+    config.metrics = metrics;
+  });
   return config;
 }
 

@@ -14,13 +14,16 @@ namespace ipoib::config {
 
 inline constexpr size_t max_file_size = size_t{16} << 20;
 inline constexpr size_t max_values = 2'000'000;
+inline constexpr size_t max_lists = 650'000;  // more than a file of that size can use
 inline constexpr size_t max_nesting = 8;
 inline constexpr size_t max_interfaces = 250;
 inline constexpr size_t max_addresses = 256;  // of one interface
 inline constexpr size_t max_bond_members = 16;
 inline constexpr size_t max_vrfs = 64;  // besides the default one
 inline constexpr size_t max_next_hops = 16;
-inline constexpr size_t max_embedded_hosts = 49'000;
+inline constexpr size_t max_embedded_hosts = 49'000;    // of all interfaces
+inline constexpr size_t max_embedded_partitions = 127;  // besides the default one
+inline constexpr size_t embedded_devices = 4;
 inline constexpr size_t max_dhcp_servers = 8;
 inline constexpr size_t max_group_ranges = 64;
 inline constexpr size_t max_rules = 10'000;

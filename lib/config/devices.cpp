@@ -59,7 +59,7 @@ std::string read_infiniband_device(const Value& value) {
 std::string read_ethernet_device(const Value& value) {
   const std::string_view text = read_text(value);
   const std::string_view name = device_name(text);
-  if (name.empty() || !std::ranges::all_of(text, is_visible_ascii)) {
+  if (name.empty() || name == "lo" || !std::ranges::all_of(text, is_visible_ascii)) {
     throw Mistake(value.line,
                   "{} is not an Ethernet device; give one PCI address, kernel interface or DPDK "
                   "devargs, without spaces",

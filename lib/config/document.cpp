@@ -12,7 +12,8 @@ namespace ipoib::config {
 namespace {
 
 // toml++ recurses on each part of a dotted key, and searches lists of the dotted keys and of the
-// table names that it has seen. Its limits cover neither, so ours are checked before it runs.
+// table names that it has seen. With our copy, each value also takes 300 bytes. Its limits cover
+// none of that, so ours are checked before it runs.
 class LimitCheck {
  public:
   explicit LimitCheck(std::string_view text) : text_(text) {}
@@ -64,6 +65,10 @@ class LimitCheck {
   void open() {
     if (depth_ == 0 && !in_value_) header_ = at_;
     if (++depth_ > max_nesting) refuse_nesting();
+    // A list's first item has no comma to be counted by.
+    if (in_value_ && text_[at_] == '[' && ++lists_ > max_lists) {
+      throw Mistake(line(), "over {} lists; is this the right file?", max_lists);
+    }
   }
 
   void close() {
@@ -107,6 +112,7 @@ class LimitCheck {
   size_t dots_ = 0;
   size_t key_dots_ = 0;
   size_t values_ = 0;
+  size_t lists_ = 0;
   bool in_value_ = false;
   std::set<std::string_view> table_names_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/devices.hpp"
+#include "config/infiniband_ports.hpp"
 #include "config/schema.hpp"
 #include "config/services.hpp"
 #include "config/sharing.hpp"
@@ -198,20 +199,6 @@ Schema<EthernetInterface> ethernet_schema() {
         [](T& to, const Value& value) { to.share = read_boolean(value); }}});
 }
 
-void check_partition(const InfinibandInterface& interface, const Value& entry, const Config& config,
-                     const Network& network) {
-  for (const InfinibandInterface& other : config.infiniband) {
-    if (other.pkey == interface.pkey && other.selector.device == interface.selector.device &&
-        other.selector.port.value_or(1) == interface.selector.port.value_or(1)) {
-      throw Mistake(entry.line_of("pkey"),
-                    "partition {} (also written {}) is on this port already, as '{}' on line {}; "
-                    "change pkey, or list all the addresses on one interface",
-                    interface.pkey, interface.pkey.as_full_member(), other.name,
-                    network.find(other.name)->line);
-    }
-  }
-}
-
 std::span<const std::string> devices_of(const EthernetInterface& interface) {
   if (interface.members.empty()) return {&interface.device, 1};
   return interface.members;
@@ -255,6 +242,11 @@ void check_port(const EthernetInterface& interface, const Value& entry, const Co
 void check_host_names(const Config& config, const Network& network) {
   for (const EthernetInterface& interface : config.ethernet) {
     for (const std::string& device : devices_of(interface)) {
+      if (const Network::Entry* member = network.find_host_in(device)) {
+        throw Mistake(member->line,
+                      "'{}' is a device's name, so the VRF of '{}' cannot have it; choose another",
+                      device, member->interface.name);
+      }
       const Network::Entry* clash = network.find(device);
       if (clash == nullptr || !clash->interface.host || is_shared_nic(config, device)) continue;
       throw Mistake(clash->line,
@@ -289,7 +281,7 @@ Network read_interfaces(const Value& root, Config& config) {
   std::vector<const Value*> forward_to;
   infiniband_schema().read(root, [&](InfinibandInterface interface, const Value& entry) {
     network.add(interface, entry);
-    check_partition(interface, entry, config, network);
+    check_ports(interface, entry, config.infiniband, network);
     config.infiniband.push_back(std::move(interface));
     forward_to.push_back(entry.find("forward_to"));
   });

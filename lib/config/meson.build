@@ -16,6 +16,7 @@ config = declare_dependency(
     'ipoib-config',
     'config.cpp',
     'document.cpp',
+    'infiniband_ports.cpp',
     'interfaces.cpp',
     'network.cpp',
     'routes.cpp',

@@ -88,6 +88,13 @@ const Network::Entry* Network::find(std::string_view name) const {
   return found == interfaces_.end() ? nullptr : &found->second;
 }
 
+const Network::Entry* Network::find_host_in(std::string_view vrf) const {
+  for (const auto& [name, entry] : interfaces_) {
+    if (entry.interface.host && entry.interface.vrf == vrf) return &entry;
+  }
+  return nullptr;
+}
+
 const Interface& Network::named(const Value& value) const {
   const std::string_view name = read_text(value);
   if (const Entry* found = find(name)) return found->interface;

@@ -26,6 +26,8 @@ class Network {
   };
 
   const Entry* find(std::string_view name) const;
+  // An interface of that VRF that Linux has too.
+  const Entry* find_host_in(std::string_view vrf) const;
   // The interface that `value` names. Throws Mistake if there is none.
   const Interface& named(const Value& value) const;
   // The interface with a subnet that holds the address. IPv6 link-local ones do not count.

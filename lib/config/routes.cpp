@@ -4,6 +4,7 @@
 
 #include "config/schema.hpp"
 #include "config/values.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib::config {
 namespace {
@@ -165,11 +166,73 @@ Route resolve(Draft draft, const Value& entry, const Network& network) {
   return std::move(route);
 }
 
+// What Linux asks of a route's next hop. The engine's own table asks less.
+class HostLink {
+ public:
+  HostLink(const Interface& interface, std::optional<uint16_t> mtu) : mtu_(mtu) {
+    for (const IpPrefix& address : interface.addresses) {
+      // Linux makes no route to a subnet that starts at 0.0.0.0.
+      if (!address.network().address.is_unspecified()) add_on_link(address.network());
+    }
+  }
+
+  void add_on_link(const IpPrefix& prefix) {
+    if (prefix.address.is_v4()) on_link_[prefix.length].insert(prefix);
+  }
+
+  void check(const Route& route, const NextHop& hop, const Value& entry) const {
+    if (!route.to.address.is_v4() && mtu_.value_or(least_ipv6_mtu) < least_ipv6_mtu) {
+      throw Mistake(
+          entry.line_of("interface"),
+          "the mtu of '{}' is too small for IPv6; give it at least {}, or remove this route",
+          hop.interface, least_ipv6_mtu);
+    }
+    if (!hop.gateway || !hop.gateway->is_v4()) return;
+    for (const auto& [length, prefixes] : on_link_) {
+      if (prefixes.contains(IpPrefix{*hop.gateway, length}.network())) return;
+    }
+    throw Mistake(entry.line_of("via"),
+                  R"(Linux would not find next hop {0} on '{1}'; check the prefix lengths of its )"
+                  R"(addresses, or add a [[route]] with to = "{0}" and interface = "{1}")",
+                  *hop.gateway, hop.interface);
+  }
+
+ private:
+  std::optional<uint16_t> mtu_;
+  std::map<uint8_t, std::set<IpPrefix>> on_link_;  // of IPv4, by length
+};
+
+// A route goes to Linux if all its interfaces are there. A shared NIC has addresses and an MTU that
+// the file does not show.
+void check_for_host(std::span<const Route> routes, std::span<const Value> entries,
+                    const Network& network, const Config& config) {
+  std::map<std::string_view, HostLink> links;
+  for (const auto& one : config.infiniband) links.try_emplace(one.name, one, one.mtu);
+  for (const auto& one : config.ethernet) {
+    if (!one.share) links.try_emplace(one.name, one, one.mtu);
+  }
+  for (const Route& route : routes) {
+    if (route.next_hops.empty() || route.next_hops[0].gateway) continue;
+    const auto link = links.find(route.next_hops[0].interface);
+    if (link != links.end()) link->second.add_on_link(route.to);
+  }
+  const auto is_on_host = [&](const NextHop& hop) {
+    return network.find(hop.interface)->interface.host;
+  };
+  for (size_t i = 0; i < routes.size(); ++i) {
+    if (!std::ranges::all_of(routes[i].next_hops, is_on_host)) continue;
+    for (const NextHop& hop : routes[i].next_hops) {
+      const auto link = links.find(hop.interface);
+      if (link != links.end()) link->second.check(routes[i], hop, entries[i]);
+    }
+  }
+}
+
 }  // namespace
 
 TableReference route_reference() { return route_schema().reference(); }
 
-std::vector<Route> read_routes(const Value& root, const Network& network) {
+std::vector<Route> read_routes(const Value& root, const Network& network, const Config& config) {
   std::vector<Route> routes;
   std::map<std::tuple<IpPrefix, uint32_t, std::string>, uint32_t> lines;
   route_schema().read(root, [&](Draft draft, const Value& entry) {
@@ -183,6 +246,7 @@ std::vector<Route> read_routes(const Value& root, const Network& network) {
                     first->second, route.to);
     }
   });
+  check_for_host(routes, checked_entries(root, route_reference()), network, config);
   return routes;
 }
 

@@ -7,6 +7,7 @@ namespace ipoib::config {
 
 TableReference route_reference();
 
-std::vector<Route> read_routes(const Value& root, const Network& network);
+// `config` has the interfaces.
+std::vector<Route> read_routes(const Value& root, const Network& network, const Config& config);
 
 }  // namespace ipoib::config

@@ -53,7 +53,7 @@ TEST(Config, ReadsEveryKey) {
     [[infiniband]]
     name = "a"
     device = "soft1"
-    port = 2
+    port = 1
     pkey = 0x8123
     mode = "connected"
     queues = "verbs"
@@ -66,6 +66,7 @@ TEST(Config, ReadsEveryKey) {
     embedded_hosts = 253
     [[infiniband]]
     name = "b"
+    port = 2
     vrf = "red"
     [[ethernet]]
     name = "c"
@@ -79,7 +80,7 @@ TEST(Config, ReadsEveryKey) {
     metric = 4294967295
   )");
   const InfinibandInterface a{{"a", {prefix("192.0.2.1/24")}, "red", false},
-                              {"soft1", 2},
+                              {"soft1", 1},
                               std::nullopt,
                               Pkey{0x123},
                               true,
@@ -90,6 +91,7 @@ TEST(Config, ReadsEveryKey) {
                               253};
   const EthernetInterface c{{"c"}, "", {"0000:3b:00.1,rxq=2", "eth2"}, 9000, 4094};
   EXPECT_EQ(config.infiniband.at(0), a);
+  EXPECT_EQ(config.infiniband.at(1).selector.port, 2);
   EXPECT_EQ(config.ethernet.at(0), c);
   EXPECT_EQ(config.routes.at(0),
             (Route{prefix("10.0.0.0/8"), {}, "red", RouteType::unreachable, UINT32_MAX}));

@@ -185,6 +185,62 @@ TEST(Mistakes, InRoutes) {
       });
 }
 
+TEST(Mistakes, InRoutesThatLinuxWouldRefuse) {
+  const std::string start = "[[infiniband]]\nname = 'a'\n";
+  const std::string route = "\n[[route]]\ninterface = 'a'\n";
+  const std::vector<Case> cases{
+      {"mtu = 1279" + route + "to = '2001:db8::/32'", 3, "too small for IPv6"},
+      {"mtu = 1279" + route + "to = 'default'\nvia = 'fe80::1'", 3, "too small for IPv6"},
+      {"addresses = '10.0.0.1/24'" + route + "to = 'default'\nvia = '169.254.0.1'", 5,
+       "would not find next hop 169.254.0.1"},
+      {"addresses = '10.0.0.1/4'" + route + "to = 'default'\nvia = '10.0.0.2'", 5,
+       "prefix lengths"},
+  };
+  expect_refused(start, cases);
+  for (const Case& fine : cases) EXPECT_NO_THROW(parse(start + "host = false\n" + fine.text, "f"));
+  EXPECT_NO_THROW(parse(start + cases[2].text + route + "to = '169.254.0.0/16'", "f"));
+}
+
+TEST(Mistakes, InPortsThatNoMachineHas) {
+  const std::string start = "[[infiniband]]\nname = 'a'\n";
+  const std::string second = "\n[[infiniband]]\nname = 'b'\n";
+  const std::string hosts = "device = 'soft0'\nembedded_hosts = 25000\n";
+  expect_refused(
+      start,
+      {
+          {"port = 2\nbackup_port = 2", 2, "its own port"},
+          {"device = 'mlx5_0'\nbackup_device = 'mlx5_0'", 2, "its own port"},
+          {"device = 'mlx5_0'\nbackup_port = 1", 2, "its own port"},
+          {"backup_device = 'mlx5_1'" + second + "device = 'mlx5_1'", 2, "on this port already"},
+          {"queues = 'verbs'" + second + "pkey = 1\nqueues = 'direct'", 5, "differ in queues"},
+          {"device = 'mlx5_0'\nbackup_port = 2\nqueues = 'verbs'" + second +
+               "device = 'mlx5_0'\nport = 2\npkey = 1\nqueues = 'direct'",
+           9, "differ in queues"},
+          {"device = 'soft4'", 1, "soft0 to soft3"},
+          {"backup_device = 'soft01'", 1, "soft0 to soft3"},
+          {"device = 'soft0'\nport = 2", 2, "only port 1"},
+          {"device = 'soft0'\nbackup_port = 2", 2, "only port 1"},
+          {hosts + "addresses = '10.0.0.1/16'" + second + hosts +
+               "pkey = 1\naddresses = '10.1.0.1/16'",
+           7, "50000 embedded hosts"},
+          {repeat(128, "[[infiniband]]\nname = 'i{0}'\ndevice = 'soft0'\npkey = {0:#x}\n"), 512,
+           "127 partitions"},
+          {"vrf = 'e'\n[[ethernet]]\nname = 'b'\ndevice = 'e'", 0, "the VRF of 'a' cannot"},
+          {"[[ethernet]]\nname = 'b'\ndevice = 'lo'", 3, "not an Ethernet device"},
+          {"[metrics]\naddress = 'fe80::1'", 2, "link-local"},
+      });
+  // Some machine has each of these.
+  for (const std::string& text : std::vector<std::string>{
+           "backup_port = 1",
+           "device = '0x0002c90300a1b2c4'\nbackup_port = 1",
+           "queues = 'verbs'" + second + "pkey = 1",
+           "queues = 'verbs'" + second + "pkey = 1\nport = 1\nqueues = 'direct'",
+           "vrf = 'e'\nhost = false\n[[ethernet]]\nname = 'b'\ndevice = 'e'",
+       }) {
+    EXPECT_NO_THROW(parse(start + text, "f")) << text;
+  }
+}
+
 TEST(Mistakes, WithASharedNic) {
   const std::string start =
       "[[infiniband]]\nname = 'ib'\naddresses = '192.0.2.1/24'\n"
@@ -223,6 +279,7 @@ TEST(Mistakes, PastTheLimits) {
           {repeat(2000, "a{}.b = 1\n"), 1001, "dots in keys"},
           {repeat(2000, "[[a{}]]\n"), 101, "table names"},
           {"a = [" + std::string(max_values, ','), 1, "values"},
+          {"a = [" + repeat(max_lists / 7 + 1, "[[[[[[[]]]]]]],"), 1, "lists"},
           {repeat(251, "[[infiniband]]\nname = 'i{0}'\npkey = {0:#x}\n"), 751, "250 interfaces"},
           {repeat(65, "[[infiniband]]\nname = 'i{0}'\npkey = {0:#x}\nvrf = 'v{0}'\n"), 260,
            "64 VRFs"},
