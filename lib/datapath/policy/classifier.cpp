@@ -1,17 +1,14 @@
 #include "datapath/policy/classifier.hpp"
 
-#include <rte_acl.h>
-#include <rte_errno.h>
+#include <algorithm>
 
-#include "base/error.hpp"
+#include "datapath/policy/bit_vectors.hpp"
+#include "datapath/policy/trie_size.hpp"
 #include "device/buffers.hpp"
 
 namespace ipoib::policy {
 namespace {
 
-constexpr size_t most_fields = 12;
-
-RTE_ACL_RULE_DEF(AclRule, most_fields);
 using Fields = std::span<rte_acl_field>;
 
 // The fields are the protocol, each word of the two addresses, the two ports and the sides.
@@ -79,7 +76,7 @@ void multiply(std::vector<AclRule>& rules, const std::vector<T>& choices, const 
 }
 
 std::vector<AclRule> expand(const config::Match& match, Family family, Layout at,
-                            const Classifier::SideOf& side_of) {
+                            const SideOf& side_of) {
   AclRule any{};
   set_range(any.field[at.source_port()], {});
   set_range(any.field[at.destination_port()], {});
@@ -115,11 +112,6 @@ std::vector<AclRule> expand(const config::Match& match, Family family, Layout at
   return rules;
 }
 
-[[noreturn]] void refuse_table(int code) {
-  throw Error("cannot compile the rules ({}): have fewer, reserve more hugepages, or raise -m",
-              error_text(code));
-}
-
 // Which of a rule's prefixes are narrow: longer than /16, or in IPv6 than /32.
 unsigned shape_of(const AclRule& rule, Layout at) {
   const auto is_narrow = [&](size_t first) {
@@ -148,24 +140,36 @@ std::vector<std::vector<AclRule>> split_by_shape(const std::vector<AclRule>& rul
   return parts;
 }
 
+// Null if DPDK's memory is short.
 rte_acl_ctx* create_context(size_t rules) {
   const std::string name = unique_name("ipoib_acl");
   const rte_acl_param parameters{name.c_str(), SOCKET_ID_ANY, sizeof(AclRule), uint32_t(rules)};
-  rte_acl_ctx* context = rte_acl_create(&parameters);
-  if (context == nullptr) refuse_table(ENOMEM);
-  return context;
+  return rte_acl_create(&parameters);
 }
 
-void build(rte_acl_ctx* context, const std::vector<AclRule>& rules, const rte_acl_config& config) {
-  int code =
-      rte_acl_add_rules(context, reinterpret_cast<const rte_acl_rule*>(rules.data()), rules.size());
-  if (code == 0) code = rte_acl_build(context, &config);
-  if (code != 0) refuse_table(-code);
+// False if that is short, or if the rules need more tries than a context can have.
+bool build(rte_acl_ctx* context, const std::vector<AclRule>& rules, const rte_acl_config& config) {
+  const auto* first = reinterpret_cast<const rte_acl_rule*>(rules.data());
+  return context != nullptr && rte_acl_add_rules(context, first, rules.size()) == 0 &&
+         rte_acl_build(context, &config) == 0;
 }
 
 }  // namespace
 
-Classifier::Classifier(Family family, std::span<const List> lists, const SideOf& side_of) {
+Classifier::Classifier(Family family, std::span<const List> lists, const SideOf& side_of,
+                       size_t most_nodes) {
+  if (!make_tries(family, lists, side_of, most_nodes)) {
+    tables_.clear();
+    bit_vectors_ = std::make_unique<BitVectors>(family, lists, side_of);
+  }
+  is_worth_caching_ = lists.size() <= Results::Four().size() &&
+                      (bit_vectors_ || (!tables_.empty() && !tables_[0].contexts.empty()));
+}
+
+Classifier::~Classifier() = default;
+
+bool Classifier::make_tries(Family family, std::span<const List> lists, const SideOf& side_of,
+                            size_t most_nodes) {
   const Layout layout{family == Family::ipv4 ? 1U : 4U};
   const auto is_constant = [](const List& list) {
     return list.empty() || *list.front().match == config::Match{};
@@ -189,23 +193,30 @@ Classifier::Classifier(Family family, std::span<const List> lists, const SideOf&
         }
       }
     }
+    const rte_acl_config config = describe(layout, table.width);
     for (const std::vector<AclRule>& part : split_by_shape(rules, layout)) {
-      build(table.contexts.emplace_back(create_context(part.size())).get(), part,
-            describe(layout, table.width));
+      const size_t nodes = count_trie_nodes(part, config, most_nodes);
+      if (nodes > most_nodes) return false;
+      most_nodes -= nodes;
+      if (!build(table.contexts.emplace_back(create_context(part.size())).get(), part, config)) {
+        return false;
+      }
     }
   }
+  return true;
 }
 
 void Classifier::release(rte_acl_ctx* context) { rte_acl_free(context); }
 
 void Classifier::classify(std::span<const Key> keys, Results& results) const noexcept {
+  if (bit_vectors_) return bit_vectors_->classify(keys, results);
   std::array<const uint8_t*, most_keys> data;
   std::ranges::transform(keys, data.begin(), [](const Key& key) { return bytes_of(key).data(); });
   size_t first_list = 0;
   for (const Table& table : tables_) {
     for (size_t list = 0; list < table.constants.size(); ++list) {
       for (size_t key = 0; key < keys.size(); ++key) {
-        results.values_[key][first_list + list] = table.constants[list];
+        results.set(key, first_list + list, table.constants[list]);
       }
     }
     for (const auto& context : table.contexts) {
@@ -214,10 +225,11 @@ void Classifier::classify(std::span<const Key> keys, Results& results) const noe
       const bool is_first = &context == table.contexts.data();
       for (size_t list = 0; list < table.width; ++list) {
         for (size_t key = 0; key < keys.size(); ++key) {
-          uint32_t& value = results.values_[key][first_list + list];
+          const uint32_t value = results.at(key, first_list + list);
           const uint32_t other = found[key * table.width + list];
           // The lower of the two, where 0 wraps round to be the highest.
-          value = is_first ? other : std::min(value - 1, other - 1) + 1;
+          results.set(key, first_list + list,
+                      is_first ? other : std::min(value - 1, other - 1) + 1);
         }
       }
     }

@@ -5,11 +5,14 @@ policy_needs = [config, datapath, hyperscan]
 policy = declare_dependency(
   link_with: static_library(
     'ipoib-policy',
+    'bit_vectors.cpp',
     'classifier.cpp',
     'headers.cpp',
     'policy.cpp',
+    'ranges.cpp',
     'rule_matcher.cpp',
     'rule_set.cpp',
+    'trie_size.cpp',
     hyperscan.found() ? 'patterns.cpp' : 'patterns_left_out.cpp',
     dependencies: policy_needs,
   ),

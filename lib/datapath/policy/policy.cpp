@@ -32,12 +32,14 @@ std::shared_ptr<Policy::Compiled> Policy::compile(const std::vector<config::Rule
   if (current_ && std::ranges::equal(rules, current_->set.rules(), {}, but_line, but_line)) {
     return current_;
   }
+  return compile(rules, readers_.size());
+}
+
+std::shared_ptr<Policy::Compiled> Policy::compile(const std::vector<config::Rule>& rules,
+                                                  size_t workers) {
   auto compiled = std::make_shared<Compiled>(rules);
-  // Workers on their own lcores read the clock, since a busy control core lets Tables::now lag.
-  const RuleMatcher::Settings settings{.clock = workers_.is_inline() ? &tables_.now : nullptr};
-  for (const auto& reader : readers_) {
-    compiled->matchers.push_back(std::make_unique<RuleMatcher>(compiled->set, *reader, settings));
-  }
+  compiled->matchers.resize(workers);
+  for (auto& matcher : compiled->matchers) matcher = std::make_unique<RuleMatcher>(compiled->set);
   return compiled;
 }
 
@@ -60,8 +62,11 @@ void Policy::enforce(std::shared_ptr<Compiled> rules, const std::vector<Place>& 
 }
 
 void Policy::tell_workers(bool is_needed) {
+  // Workers on their own lcores read the clock, since a busy control core lets Tables::now lag.
+  const RuleMatcher::Settings settings{.clock = workers_.is_inline() ? &tables_.now : nullptr};
   workers_.run_on_all([&](Worker& worker) {
     RuleMatcher& match = *current_->matchers[worker.index()];
+    match.attach(*readers_[worker.index()], settings);
     match.set_sides(sides_);
     worker.forwarder().set_policy(is_needed ? &match : nullptr, strict_);
   });

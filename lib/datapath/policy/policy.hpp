@@ -39,6 +39,8 @@ class Policy : Pinned {
 
   // Changes nothing yet, and may run on another thread while nothing is enforced. Throws Error.
   std::shared_ptr<Compiled> compile(const std::vector<config::Rule>& rules) const;
+  // The same without an engine, for one that will have that many workers.
+  static std::shared_ptr<Compiled> compile(const std::vector<config::Rule>& rules, size_t workers);
   // Until the next enforce(), nothing passes by an interface that the last one did not name.
   void bar_new_interfaces();
   // Each worker changes over between two turns, so a packet meets all old rules or all new ones.

@@ -7,10 +7,8 @@ using config::Action;
 static_assert(burst_capacity <= Classifier::most_keys);
 static_assert(config::max_rule_name < sizeof(TraceRecord::Step::name));
 
-RuleMatcher::RuleMatcher(const RuleSet& rules, HeaderReader& reader, const Settings& settings)
+RuleMatcher::RuleMatcher(const RuleSet& rules)
     : rules_(rules),
-      reader_(reader),
-      settings_(settings),
       scanner_(rules.patterns()),
       tallies_(rules.rules().size()),
       caches_(*rules.of(Family::ipv4).classifier, *rules.of(Family::ipv6).classifier) {}
@@ -41,7 +39,7 @@ PacketMask RuleMatcher::match_all(const PacketBurst& burst, PacketMask chosen,
     if (in == absent_side || out == absent_side) [[unlikely]] {
       refuse(i, Drop::interface_down);
     } else if (has_rules) {
-      payload_starts[i] = reader_.read<IpVersion>(burst, i, key);
+      payload_starts[i] = reader_->read<IpVersion>(burst, i, key);
       if (payload_starts[i] != 0) [[likely]] {
         ++count;
       } else {
@@ -84,7 +82,7 @@ uint32_t RuleMatcher::look_past_headers(const RuleSet::Version& version, size_t 
     needs_payload |= group_in(list).first_with_payload < final_rule;
   }
   if (needs_payload) {
-    const auto found = scanner_.scan(reader_.rest_of(packet, payload_start));
+    const auto found = scanner_.scan(reader_->rest_of(packet, payload_start));
     const auto applies = [&](uint32_t rule) {
       const uint32_t group = version.group_of[rule];
       return rule < final_rule && group != 0 &&

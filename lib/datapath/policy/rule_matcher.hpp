@@ -29,8 +29,17 @@ class RuleMatcher final : public Feature {
     bool is_rehearsal = false;
   };
 
-  RuleMatcher(const RuleSet& rules, HeaderReader& reader, const Settings& settings);
+  // Call attach() before apply().
+  explicit RuleMatcher(const RuleSet& rules);
+  RuleMatcher(const RuleSet& rules, HeaderReader& reader, const Settings& settings)
+      : RuleMatcher(rules) {
+    attach(reader, settings);
+  }
 
+  void attach(HeaderReader& reader, const Settings& settings) noexcept {
+    reader_ = &reader;
+    settings_ = settings;
+  }
   void set_sides(const Sides& sides) noexcept { sides_ = sides; }
   const Tally& tally_of(size_t rule) const noexcept { return tallies_[rule]; }
 
@@ -45,7 +54,7 @@ class RuleMatcher final : public Feature {
   bool is_within_rate(uint32_t rule, uint32_t length) noexcept;
 
   const RuleSet& rules_;
-  HeaderReader& reader_;
+  HeaderReader* reader_ = nullptr;
   Settings settings_;
   Patterns::Scanner scanner_;
   std::vector<Tally> tallies_;

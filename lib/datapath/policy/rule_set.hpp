@@ -31,12 +31,16 @@ class RuleSet : Pinned {
   struct Version {
     std::vector<Group> groups;       // from 1
     std::vector<uint32_t> group_of;  // each rule; 0 for none
+    std::vector<Classifier::List> entries = std::vector<Classifier::List>(1);  // of each list
     size_t lists = 1;
     std::unique_ptr<Classifier> classifier;
   };
 
   // Throws Error, with cause and remedy.
-  explicit RuleSet(std::vector<config::Rule> rules);
+  explicit RuleSet(std::vector<config::Rule> rules,
+                   size_t most_trie_nodes = Classifier::most_trie_nodes);
+  // Throws as that would, but needs no EAL.
+  static void check(std::vector<config::Rule> rules);
 
   const std::vector<config::Rule>& rules() const noexcept { return rules_; }
   const Version& of(Family family) const noexcept { return versions_[size_t(family)]; }
@@ -46,7 +50,10 @@ class RuleSet : Pinned {
   Side side_of(const std::string& interface) const;
 
  private:
-  Version compile(Family family) const;
+  struct WithoutClassifiers {};
+
+  RuleSet(std::vector<config::Rule> rules, WithoutClassifiers);
+  Version group(Family family) const;
 
   std::vector<config::Rule> rules_;
   std::vector<config::Action> actions_;  // apart, to stay in the cache

@@ -1,5 +1,7 @@
 #include "datapath/policy/rule_matcher.hpp"
 
+#include <sys/resource.h>
+
 #include <random>
 #include <thread>
 
@@ -182,8 +184,8 @@ class Dice {
 };
 
 struct Court {
-  explicit Court(std::vector<Rule> rules, const std::atomic<Instant>* clock = nullptr)
-      : set(std::move(rules)), match(set, *reader, {clock}) {
+  explicit Court(std::vector<Rule> rules, size_t most_nodes = Classifier::most_trie_nodes)
+      : set(std::move(rules), most_nodes), match(set, *reader, {}) {
     RuleMatcher::Sides sides{};
     for (size_t id = 0; id < interface_names.size(); ++id) {
       sides[link_exit(id)] = set.side_of(interface_names[id]);
@@ -239,14 +241,18 @@ class Rules : public PoolTest {
   }
 };
 
-TEST_F(Rules, AgreeWithAPlainMatcher) {
+// The parameter is the most nodes that tries may have. With none, bit vectors take their place.
+class EitherClassifier : public Rules, public testing::WithParamInterface<size_t> {};
+INSTANTIATE_TEST_SUITE_P(Rules, EitherClassifier, testing::Values(Classifier::most_trie_nodes, 0));
+
+TEST_P(EitherClassifier, AgreesWithAPlainMatcher) {
   size_t most_lists = 0;
   std::array<uint64_t, 3> hits_by_action{};
   for (unsigned seed = 0; seed < 60; ++seed) {
     Dice dice(seed);
     std::vector<Rule> rules(seed % 10 == 0 ? 80 : 1 + dice.below(12));
     for (size_t i = 0; i < rules.size(); ++i) rules[i] = dice.rule(i);
-    Court court(rules);
+    Court court(rules, GetParam());
     most_lists = std::max(most_lists, court.set.of(Family::ipv4).lists);
     std::vector<uint64_t> hits(rules.size());
     std::vector<Facts> flows;
@@ -352,11 +358,52 @@ TEST_F(Rules, TooManyThatOverlapAreRefusedByName) {
     rules.push_back({fmt::format("r{}", i), {.ports = {{0, i}}}, {}, Action::count});
   }
   try {
-    const RuleSet set(rules);
+    RuleSet::check(rules);
     ADD_FAILURE() << "accepted";
   } catch (const Error& error) {
     EXPECT_TRUE(std::string_view(error.what()).starts_with("rule 'r63'")) << error.what();
   }
+}
+
+// Unbounded, rte_acl takes gigabytes to build either set.
+TEST_F(Rules, AtTheLimitsTakeUnderAGigabyte) {
+  std::mt19937 random(1);
+  const auto any_host = [&] {
+    IpAddress address{{0x20, 0x01}};
+    for (uint8_t& byte : std::span(address.bytes).subspan(2)) byte = random();
+    return IpPrefix::host(address);
+  };
+  const auto any_ports = [&] {
+    const auto first = uint16_t(random() % 60'000);
+    return config::PortRange{first, uint16_t(first + random() % 5000)};
+  };
+  const auto expect_right = [&](const std::vector<Rule>& rules) {
+    Court court(rules);
+    for (size_t index = 0; index < rules.size(); index += 499) {
+      const config::Match& match = rules[index].match;
+      Facts facts{.source = match.from.empty() ? any_host().address : match.from.back().address,
+                  .destination = any_host().address,
+                  .source_port = match.source_ports[0].first,
+                  .port = match.ports[0].last};
+      const auto first =
+          std::ranges::find_if(rules, [&](const Rule& one) { return matches(one, facts); });
+      const Counter& hits = court.match.tally_of(first - rules.begin()).packets;
+      const uint64_t before = hits.value();
+      EXPECT_EQ(verdict(court, encode(facts)), Drop::rule);
+      EXPECT_EQ(hits.value(), before + 1) << "rule " << index;
+    }
+  };
+  std::vector<Rule> rules(config::max_rules, {.action = Action::drop});
+  for (Rule& rule : rules) rule.match = {.ports = {any_ports()}, .source_ports = {any_ports()}};
+  expect_right(rules);
+  for (Rule& rule : rules) {
+    rule.match.from.resize(config::max_rule_combinations / config::max_rules);
+    std::ranges::generate(rule.match.from, any_host);
+  }
+  expect_right(rules);
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  EXPECT_LT(usage.ru_maxrss, 1'000'000) << "KB";
 }
 
 TEST(RateLimits, HoldAcrossThreads) {
