@@ -1,5 +1,10 @@
 #include "built_in.hpp"
 
+#include <rte_config.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
 #include "ethernet/check.hpp"
 #include "ethernet/framed_port.hpp"
 #include "infiniband/queue.hpp"
@@ -10,6 +15,15 @@ namespace ipoib {
 void require_built_in_support(const config::Config& config) {
   for (const config::EthernetInterface& interface : config.ethernet) {
     if (interface.share) require_xdp(interface.name);
+  }
+  const auto has_host_port = [](const auto& ethernet) { return ethernet.host && !ethernet.share; };
+  const auto hosts = std::ranges::count_if(config.infiniband, &config::Interface::host) +
+                     std::ranges::count_if(config.ethernet, has_host_port);
+  if (config.engine.host_path == config::HostPath::virtio_user && hosts > RTE_MAX_ETHPORTS) {
+    throw Error(
+        "virtio-user takes a DPDK port for each of the {} host interfaces, but DPDK has {}: remove "
+        "host_path",
+        hosts, RTE_MAX_ETHPORTS);
   }
 }
 

@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "built_in.hpp"
-#include "datapath/policy/patterns.hpp"
+#include "datapath/policy/rule_set.hpp"
 #include "device/eal.hpp"
 #include "ethernet/eal_options.hpp"
 #include "infiniband/adapters.hpp"
@@ -61,7 +61,7 @@ int run(std::span<char*> words) {
       settings.config_path.empty() ? config::defaults() : config::load(settings.config_path);
   if (check) {
     require_built_in_support(settings.config);
-    const policy::Patterns compiled(settings.config.rules);  // or else it throws
+    policy::RuleSet::check(settings.config.rules);
     fmt::print("{}: ok\n", settings.config_path);
     return 0;
   }

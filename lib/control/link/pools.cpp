@@ -78,8 +78,9 @@ unsigned Pools::buffers_on(int socket, unsigned for_each_worker) const {
 
 std::vector<Pools::Share> Pools::shares_of(std::span<const BufferNeed> needs) {
   std::map<uint16_t, std::array<unsigned, 2>> totals;
-  for (const BufferNeed need : needs)
+  for (const BufferNeed need : needs) {
     totals[size_class(need)][need.is_copied ? 1 : 0] += need.count;
+  }
   std::vector<Share> shares;
   for (const auto& [bytes, counts] : totals) {
     const auto [by_devices, copied] = counts;
@@ -88,8 +89,9 @@ std::vector<Pools::Share> Pools::shares_of(std::span<const BufferNeed> needs) {
       shares.push_back(share_of(bytes, counts, /*grows=*/false));
       continue;
     }
-    if (by_devices != 0 || copied == 0)
+    if (by_devices != 0 || copied == 0) {
       shares.push_back(share_of(bytes, {by_devices, 0}, /*grows=*/false));
+    }
     if (copied != 0) shares.push_back(share_of(bytes, {0, copied}, /*grows=*/true));
   }
   return shares;
@@ -198,19 +200,20 @@ void Pools::trim() {
   next_collection_ = {};
 }
 
-void Pools::collect(Workers& workers, Instant now) {
-  if (now < next_collection_) return;
+bool Pools::collect(Workers& workers, Instant now) {
+  if (now < next_collection_) return true;
   next_collection_ = now + collection_interval;
   for (Set& set : sets_) resize(set);
   const std::vector<rte_mempool*> draining = shrinking();
-  if (draining.empty() && spare_control_buffers() == 0) return;
+  if (draining.empty() && spare_control_buffers() == 0) return true;
+  if (!workers.are_responsive()) return false;
   const auto flush_caches = [&draining] {
     for (rte_mempool* pool : draining) rte_mempool_cache_flush(nullptr, pool);
   };
   workers.run_on_all([&](Worker&) { flush_caches(); });
   flush_caches();
   std::vector<Pool> unused = take_unused();
-  if (unused.empty()) return;
+  if (unused.empty()) return true;
   announce({});
   // The worker that freed the last buffer may not have left the pool's code yet.
   workers.run_on_all([](Worker&) {});
@@ -220,6 +223,7 @@ void Pools::collect(Workers& workers, Instant now) {
                           before = {};
                           pools.clear();
                         });
+  return true;
 }
 
 std::vector<rte_mempool*> Pools::shrinking() const {

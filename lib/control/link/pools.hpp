@@ -115,7 +115,8 @@ class Pools : Pinned {
   // Withdraws the promises that no lease has taken up.
   void trim();
   // For each step. Gives back what is neither leased nor promised, once its buffers are free.
-  void collect(Workers& workers, Instant now);
+  // False if it had to put that off, since a worker is late.
+  bool collect(Workers& workers, Instant now);
 
   // For the packets that a worker makes itself. Null until there is a port, and then constant.
   rte_mempool* general(size_t worker) const {

@@ -49,7 +49,7 @@ class PoolsTest : public testing::Test {
   }
   void collect() {
     pools.trim();
-    pools.collect(workers, now += 1s);
+    while (!pools.collect(workers, now += 1s)) workers.advance();
   }
   static std::vector<rte_mbuf*> take_all(rte_mempool* pool) {
     std::vector<rte_mbuf*> taken;
