@@ -64,12 +64,14 @@ void BitVectors::add_axis(Field field, std::span<const Entry> entries) {
 void BitVectors::index(Axis& axis) const {
   const unsigned bits = bits_of(axis.field, family_);
   axis.shift = bits - std::min(bits, 16U);
-  const auto interval_of = [&axis](Point point) {
-    return uint32_t(std::ranges::upper_bound(axis.starts, point) - axis.starts.begin() - 1);
+  uint32_t interval = 0;
+  const auto move_to = [&](Point point) {
+    while (interval + 1 < axis.starts.size() && axis.starts[interval + 1] <= point) ++interval;
+    return interval;
   };
   for (Point top = 0; top >> (bits - axis.shift) == 0; ++top) {
-    const uint32_t first = axis.firsts.emplace_back(interval_of(top << axis.shift));
-    const uint32_t last = interval_of(((top + 1) << axis.shift) - 1);
+    const uint32_t first = axis.firsts.emplace_back(move_to(top << axis.shift));
+    const uint32_t last = move_to(((top + 1) << axis.shift) - 1);
     axis.most_candidates = std::max<size_t>(axis.most_candidates, last - first + 1);
   }
   // So that no search runs past the end.

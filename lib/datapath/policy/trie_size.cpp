@@ -144,6 +144,7 @@ size_t count_trie_nodes(std::span<const AclRule> rules, const rte_acl_config& co
   // When one rule adds more than this, rte_acl starts another trie.
   constexpr size_t most_nodes_of_a_rule = 2048;
   const size_t most = most_nodes_of_a_rule * rules.size();
+  if (most <= limit / 16) return most;  // not worth counting
   return std::min(most, TrieCounter(rules, config, std::min(limit, most)).nodes());
 }
 

@@ -241,7 +241,7 @@ class Rules : public PoolTest {
 
 // The parameter is the most nodes that tries may have. With none, bit vectors take their place.
 class EitherClassifier : public Rules, public testing::WithParamInterface<size_t> {};
-INSTANTIATE_TEST_SUITE_P(Rules, EitherClassifier, testing::Values(Classifier::most_trie_nodes, 0));
+INSTANTIATE_TEST_SUITE_P(Rules, EitherClassifier, testing::Values(SIZE_MAX, 0));
 
 TEST_P(EitherClassifier, AgreesWithAPlainMatcher) {
   size_t most_lists = 0;
