@@ -4,12 +4,13 @@
 
 namespace ipoib {
 
-void Rcu::retire(std::function<void()> release) {
-  retired_.push_back({current() + 1, std::move(release)});
+void Rcu::retire(std::function<void()> release, size_t bytes) {
+  retired_.push_back({current() + 1, bytes, std::move(release)});
+  retired_bytes_ += bytes;
 }
 
 uint64_t Rcu::mark() {
-  retire([] {});
+  if (retired_.empty() || retired_.back().epoch <= current()) retire([] {});
   return retired_.back().epoch;
 }
 
@@ -29,6 +30,7 @@ void Rcu::release_all() { release_through(UINT64_MAX); }
 void Rcu::release_through(uint64_t epoch) {
   while (!retired_.empty() && retired_.front().epoch <= epoch) {
     const std::function<void()> release = std::move(retired_.front().release);
+    retired_bytes_ -= retired_.front().bytes;
     retired_.pop_front();
     release();
   }

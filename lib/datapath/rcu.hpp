@@ -15,6 +15,8 @@ namespace ipoib {
 // covers the packets that the control core had queued for that worker, and their next hops.
 class Rcu : Pinned {
  public:
+  static constexpr size_t most_retired_bytes = size_t{32} << 20;
+
   explicit Rcu(size_t workers) : reports_(workers) {}
 
   // For workers.
@@ -28,7 +30,10 @@ class Rcu : Pinned {
   }
 
   // For the control core: runs `release` once no worker can still see what was just unpublished.
-  void retire(std::function<void()> release);
+  // `bytes` is roughly what it frees.
+  void retire(std::function<void()> release, size_t bytes = 1024);
+  // So much waits for a stuck worker that those who can must put off their changes.
+  bool is_congested() const { return retired_bytes_ >= most_retired_bytes; }
   // For an owner that may not outlive the grace period: it polls has_passed(mark()) instead.
   uint64_t mark();
   bool has_passed(uint64_t epoch) const { return passed_ >= epoch; }
@@ -42,6 +47,7 @@ class Rcu : Pinned {
   };
   struct Retired {
     uint64_t epoch;
+    size_t bytes;
     std::function<void()> release;
   };
 
@@ -51,6 +57,7 @@ class Rcu : Pinned {
   alignas(64) std::vector<Report> reports_;
   uint64_t passed_ = 0;
   std::deque<Retired> retired_;
+  size_t retired_bytes_ = 0;
 };
 
 }  // namespace ipoib

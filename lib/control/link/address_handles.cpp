@@ -7,6 +7,9 @@
 namespace ipoib {
 
 void AddressHandles::Slot::set(const ibv_ah_attr& attributes) {
+  if (handles_.retired_.size() >= capacity) {
+    throw Error("{} old address handles wait for a worker that is stuck", capacity);
+  }
   hca::Owned<ibv_ah> fresh = handles_.hca_.create_ah(attributes);
   const mlx5_wqe_av* const vector =
       handles_.backend_ == Backend::direct ? &handles_.hca_.rings()->vector_of(*fresh) : nullptr;
