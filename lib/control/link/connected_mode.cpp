@@ -99,8 +99,8 @@ std::optional<Qpn> ConnectedMode::create_qp(CommId id, fabric::Direction directi
                                             const fabric::Peer& peer, Qpn /*local_ud_qpn*/) {
   // Peers that connect are all told the first QPN, so the one that they ask for names no worker.
   const bool is_incoming = direction == fabric::Direction::incoming;
-  const size_t worker =
-      context_.interface.resolver().worker_of(IpoibAddress{0, peer.qpn, peer.gid});
+  const size_t worker = context_.port.queues().stand_in_for(
+      context_.interface.resolver().worker_of(IpoibAddress{0, peer.qpn, peer.gid}));
   std::unique_ptr<HcaQueues::Pair> pair;
   if (!attempt([&] {
         pair = std::make_unique<HcaQueues::Pair>(context_.port.queues(), worker,
@@ -188,8 +188,10 @@ void ConnectedMode::advance() {
   std::vector<CommId> failed;
   for (auto& [id, connection] : connections_) {
     const HcaQueues::Pair& pair = *connection.pair;
-    const bool has_failed =
-        pair->has_failed() || connection.stall.is_stuck(*pair, pair.worker_turns(), context_.now);
+    // Closed like a failed one, so that the peer connects again, to a worker that runs.
+    const bool is_unserved = context_.port.queues().stand_in_for(pair.worker()) != pair.worker();
+    const bool has_failed = is_unserved || pair->has_failed() ||
+                            connection.stall.is_stuck(*pair, pair.worker_turns(), context_.now);
     if (has_failed && !std::exchange(connection.reported_failed, true)) failed.push_back(id);
   }
   for (const CommId id : failed) cm_.on_qp_error(id, context_.now);

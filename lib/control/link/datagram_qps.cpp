@@ -1,5 +1,8 @@
 #include "control/link/datagram_qps.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/error.hpp"
 
 namespace ipoib {
@@ -39,17 +42,19 @@ void DatagramQps::on_failure(Qpn qpn) {
 }
 
 void DatagramQps::destroy(size_t worker) {
-  Member& member = members_[worker];
-  if (worker == 0 && member.pair) {
-    for (auto& [mgid, attachment] : attachments_) {
-      if (std::exchange(attachment.done, false)) {
-        hca_.detach((*member.pair)->verbs(), mgid, attachment.mlid);
-      }
+  if (worker == listener_) detach_all();
+  members_[worker] = {};
+}
+
+// advance() attaches them again.
+void DatagramQps::detach_all() {
+  for (auto& [mgid, attachment] : attachments_) {
+    if (std::exchange(attachment.done, false)) {
+      hca_.detach((*members_[listener_].pair)->verbs(), mgid, attachment.mlid);
     }
-    attachments_missing_ = true;
-    attach_at_ = {};
   }
-  member = {};
+  attachments_missing_ = true;
+  attach_at_ = {};
 }
 
 // Empty if nothing is wrong.
@@ -65,6 +70,7 @@ std::string_view DatagramQps::diagnose(size_t worker, Instant now) {
 void DatagramQps::mend(size_t worker, Instant now) {
   Member& member = members_[worker];
   if (member.running) {
+    if (member.pair->is_late()) return;
     const std::string_view cause = diagnose(worker, now);
     if (cause.empty() && member.running == keys_) return;
     if (!cause.empty()) {
@@ -100,20 +106,39 @@ bool DatagramQps::advance(Instant now) {
       retry_at_ = now + retry_interval;
     }
   }
-  const bool changed = siblings_stale_ && fault_.empty() && update_qpns();
+  const bool changed = fault_.empty() && update_qpns();
+  if (const size_t listener = queues_.stand_in_for(0); listener != listener_) {
+    detach_all();
+    listener_ = listener;
+    siblings_stale_ = true;
+  }
+  if (siblings_stale_) update_siblings();
   if (attachments_missing_ && now >= attach_at_) attach_missing(now);
   return changed;
 }
 
+bool DatagramQps::has_all() const {
+  return std::ranges::all_of(members_, [](const Member& member) { return member.pair != nullptr; });
+}
+
 bool DatagramQps::update_qpns() {
-  std::vector<Qpn> current;
-  for (const Member& member : members_) {
-    if (!member.pair) return false;
-    current.push_back((*member.pair)->qpn());
+  if (!has_all()) return false;
+  bool changed = qpns_.empty();
+  qpns_.resize(members_.size());
+  for (size_t worker = 0; worker < members_.size(); ++worker) {
+    const Qpn qpn = (*members_[queues_.stand_in_for(worker)].pair)->qpn();
+    changed |= std::exchange(qpns_[worker], qpn) != qpn;
   }
-  members_[0].pair->set_siblings(current);
+  return changed;
+}
+
+void DatagramQps::update_siblings() {
+  if (!has_all()) return;
+  std::vector<Qpn> siblings;
+  siblings.reserve(members_.size());
+  for (const Member& member : members_) siblings.push_back((*member.pair)->qpn());
+  members_[listener_].pair->set_siblings(std::move(siblings));
   siblings_stale_ = false;
-  return std::exchange(qpns_, current) != current;
 }
 
 void DatagramQps::attach(const Gid& mgid, Lid mlid) {
@@ -127,17 +152,17 @@ void DatagramQps::attach(const Gid& mgid, Lid mlid) {
 void DatagramQps::detach(const Gid& mgid) {
   const auto known = attachments_.extract(mgid);
   if (known && known.mapped().done) {
-    hca_.detach((*members_[0].pair)->verbs(), mgid, known.mapped().mlid);
+    hca_.detach((*members_[listener_].pair)->verbs(), mgid, known.mapped().mlid);
   }
 }
 
 void DatagramQps::attach_missing(Instant now) {
-  if (!members_[0].running) return;
+  if (!members_[listener_].running) return;
   attachments_missing_ = false;
   for (auto& [mgid, attachment] : attachments_) {
     if (attachment.done) continue;
     try {
-      hca_.attach((*members_[0].pair)->verbs(), mgid, attachment.mlid);
+      hca_.attach((*members_[listener_].pair)->verbs(), mgid, attachment.mlid);
       attachment.done = true;
     } catch (const Error& error) {
       attach_log_.warn(now, "{}: cannot hear group {} (the HCA takes {} groups): {}", name_, mgid,

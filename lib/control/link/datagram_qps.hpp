@@ -14,7 +14,7 @@
 namespace ipoib {
 
 // An interface's UD QPs, one for each worker, reset when they fail. The first is attached to the
-// multicast groups.
+// multicast groups. While a worker is stuck, another's QP takes the place of its own.
 class DatagramQps : Pinned {
  public:
   DatagramQps(hca::Hca& hca, HcaQueues& queues, InterfaceId interface, std::string name);
@@ -28,7 +28,7 @@ class DatagramQps : Pinned {
   // Returns whether qpns() has changed.
   bool advance(Instant now);
 
-  // Empty until every worker has had a QP.
+  // The one that each worker's peers are to send to. Empty until every worker has had a QP.
   const std::vector<Qpn>& qpns() const { return qpns_; }
   // Why a QP cannot be made to work. Empty if all do.
   const std::string& fault() const { return fault_; }
@@ -52,6 +52,9 @@ class DatagramQps : Pinned {
   std::string_view diagnose(size_t worker, Instant now);
   void mend(size_t worker, Instant now);
   void attach_missing(Instant now);
+  void detach_all();
+  bool has_all() const;
+  void update_siblings();
   bool update_qpns();
 
   hca::Hca& hca_;
@@ -63,6 +66,7 @@ class DatagramQps : Pinned {
   std::vector<Member> members_;
   std::vector<Qpn> qpns_;
   std::map<Gid, Attachment> attachments_;
+  size_t listener_ = 0;  // the worker whose QP has them
   bool attachments_missing_ = false;
   bool siblings_stale_ = false;
   Instant retry_at_{};

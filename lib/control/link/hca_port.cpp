@@ -219,8 +219,11 @@ void HcaPort::add_user(InterfaceId interface, User& user) {
 void HcaPort::advance() {
   if (identity_.is_awaited) return;
   try {
-    if (!open_ && context_.now() >= next_look_) reopen();
-    if (is_open() && queues().style() != wanted_style()) replace_queues();
+    Workers& workers = context_.workers();
+    if (closing_) finish_closing();
+    if (!open_ && !closing_ && context_.now() >= next_look_ && workers.are_responsive()) reopen();
+    if (is_open() && queues().style() != wanted_style() && workers.are_responsive())
+      replace_queues();
     if (is_open()) serve();
   } catch (const Error& error) {
     close(error.what());
@@ -236,8 +239,14 @@ void HcaPort::close(std::string_view cause) {
   for (const auto& [interface, user] : users_) user->on_port_closing();
   past_sa_requests_ = sa_requests();
   past_sa_timeouts_ = sa_timeouts();
-  open_.reset();
+  closing_ = std::move(open_);
+  if (closing_) finish_closing();
   next_look_ = context_.now() + reopen_interval;
+}
+
+void HcaPort::finish_closing() {
+  closing_->watches.clear();
+  if (context_.workers().are_responsive()) closing_.reset();
 }
 
 // By GUID, since a device may come back under another name.
@@ -332,7 +341,7 @@ void HcaPort::log_change(const hca::PortStatus& before) const {
 
 void HcaPort::replace_broken_queues() {
   for (size_t worker = 0; worker < queues().size(); ++worker) {
-    if (!queues().queue(worker)->is_broken()) continue;
+    if (!queues().queue(worker)->is_broken() || !context_.workers().are_responsive()) continue;
     queue_log_.warn(context_.now(), "{}: replacing the failed completion queues of worker {}",
                     name(), worker);
     for (const auto& [interface, user] : users_) user->on_queue_closing(worker);

@@ -144,6 +144,7 @@ class HcaPort : Pinned {
   void prove_queues(const hca::PortStatus& status);
   void fall_back(std::string_view cause);
   void close(std::string_view cause);
+  void finish_closing();
   void reopen();
   void serve();
   bool handle(const hca::Event& event);
@@ -173,6 +174,7 @@ class HcaPort : Pinned {
   uint64_t past_sa_requests_ = 0;
   uint64_t past_sa_timeouts_ = 0;
   std::unique_ptr<Open> open_;
+  std::unique_ptr<Open> closing_;  // until every worker can let go of its queue
   std::string closed_because_;
   Instant next_look_{};
   Instant next_slice_{};

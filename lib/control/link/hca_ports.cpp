@@ -87,6 +87,7 @@ bool HcaPorts::look_for(HcaPort& awaited) {
     const hca::Identity found = look_up(awaited_.at(awaited.identity().port_guid).query);
     // The file may name one port in several ways.
     HcaPort* const twin = in_service(found);
+    if (twin != nullptr && !context_.workers().are_responsive()) return false;
     twin != nullptr ? awaited.merge_into(*twin) : awaited.become(found);
     return twin != nullptr;
   } catch (const Error& error) {

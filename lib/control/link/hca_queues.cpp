@@ -103,33 +103,44 @@ HcaQueues::Pair::Pair(HcaQueues& queues, size_t worker, InterfaceId interface, i
   if (type == IBV_QPT_RC && reaper().backlog() >= IpoibQueue::max_queue_pairs) {
     throw Error("worker {} has {} QPs that are yet to be destroyed", worker, reaper().backlog());
   }
+  size_t& pairs = queues.members_[worker]->pairs;
+  if (pairs == IpoibQueue::max_queue_pairs) {
+    throw Error("worker {} has {} QPs, which is its limit", worker, pairs);
+  }
   pair_ = queue->create_qp(interface, type);
-  bool added = false;
-  queues.workers_.run_on(worker, [&](Worker&) { added = queue->add(*pair_); });
+  ++pairs;
+  reaper().remove_closed();  // or its table might be full
+  queues.workers_.post(worker, nullptr, [queue, &pair = *pair_](Worker&) { queue->add(pair); });
   if (pair_->is_datagram()) queues.handles_.watch(*pair_);
-  if (added) return;
-  queues.handles_.unwatch(*pair_);
-  throw Error("worker {} has {} QPs, which is its limit", worker, IpoibQueue::max_queue_pairs);
 }
 
 // Thousands of connections may close in one step, so those share one request to the worker.
 HcaQueues::Pair::~Pair() {
   const bool is_datagram = pair_->is_datagram();
+  --queues_.members_[worker_]->pairs;
   reaper().close(std::move(pair_));
   if (is_datagram) reaper().remove_closed();
 }
 
 void HcaQueues::Pair::allow_sending(QueuePair::Sending sending) {
-  queues_.workers_.run_on(worker_, [&](Worker&) { pair_->sending = sending; });
+  queues_.workers_.post(worker_, &pair_->sending,
+                        [&pair = *pair_, sending](Worker&) { pair.sending = sending; });
 }
 
 void HcaQueues::Pair::set_siblings(std::vector<Qpn> siblings) {
-  queues_.workers_.run_on(worker_, [&](Worker&) { pair_->siblings.swap(siblings); });
+  queues_.workers_.post(
+      worker_, &pair_->siblings,
+      [&pair = *pair_, qpns = std::move(siblings)](Worker&) mutable { pair.siblings.swap(qpns); });
 }
 
 bool HcaQueues::Pair::reset(Instant now) {
-  if (!flush_deadline_) allow_sending({});
-  return reaper().reset(*pair_, flush_deadline_, now);
+  if (!reset_) {
+    allow_sending({});
+    reset_.emplace();
+  }
+  if (!reaper().reset(*pair_, *reset_, now)) return false;
+  reset_.reset();
+  return true;
 }
 
 }  // namespace ipoib

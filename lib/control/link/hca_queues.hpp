@@ -21,6 +21,7 @@ struct QueueSupply {
 };
 
 // The workers' CQs, SRQs and QPs on one open HCA port. They can be changed while workers run.
+// Pairs, remove_closed() and advance() wait for no stuck worker. All else that changes them does.
 class HcaQueues : Pinned {
  public:
   // A QP in its worker's QP table. Destroying this leaves the QP to advance(). Until then, or until
@@ -36,6 +37,8 @@ class HcaQueues : Pinned {
     size_t worker() const { return worker_; }
     // How many times that worker has polled its queues.
     uint64_t worker_turns() const { return queues_.workers_[worker_].turns(); }
+    // Whether that worker has yet to make a change that was asked for.
+    bool is_late() const { return queues_.workers_.is_late(worker_); }
     void allow_sending(QueuePair::Sending sending);
     void set_siblings(std::vector<Qpn> siblings);
     // To RESET, keeping its QPN and its groups. Call it until it returns true. Throws Error.
@@ -47,7 +50,7 @@ class HcaQueues : Pinned {
     HcaQueues& queues_;
     size_t worker_;
     std::unique_ptr<QueuePair> pair_;
-    QpReaper::FlushDeadline flush_deadline_;
+    std::optional<QpReaper::Reset> reset_;
   };
 
   // A supply for each worker. Throws Error.
@@ -64,6 +67,7 @@ class HcaQueues : Pinned {
   IpoibQueue* queue(size_t worker) const {
     return members_[worker] ? members_[worker]->queue.get() : nullptr;
   }
+  size_t stand_in_for(size_t worker) const { return workers_.stand_in_for(worker); }
   AddressHandles& address_handles() { return handles_; }
 
   // Creates the SRQs and CQs for RC, once. The lease must outlive this.
@@ -74,7 +78,7 @@ class HcaQueues : Pinned {
   void open(size_t worker);
 
   std::optional<hca::Event> next_event() { return events_.next(); }
-  // After this, no destroyed Pair sends or delivers a packet.
+  // After this, no destroyed Pair sends or delivers a packet, unless its worker is late.
   void remove_closed();
   // Destroys some of the closed QPs, and the address handles that no send uses any more.
   void advance(Instant now);
@@ -88,6 +92,7 @@ class HcaQueues : Pinned {
     size_t worker;
     std::unique_ptr<IpoibQueue> queue;
     QpReaper reaper;
+    size_t pairs = 0;  // that exist
   };
 
   void register_pools();

@@ -1,23 +1,40 @@
 #include "control/link/qp_reaper.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
 #include "device/infiniband/qp_states.hpp"
 
 namespace ipoib {
+namespace {
+
+// A task runs after a whole turn. Under a flood the CQ is never empty, but each transport gets a
+// full burst at least every other turn, so these turns pass all that was in it.
+std::shared_ptr<QpReaper::Drain> drain_for(uint32_t depth) {
+  return std::make_shared<QpReaper::Drain>(QpReaper::Drain{2 * (depth / burst_capacity + 1)});
+}
+
+}  // namespace
 
 QpReaper::~QpReaper() {
   remove_closed();
-  Pairs rest;
-  for (Removed& removed : removed_) rest.push_back(std::move(removed.pair));
-  if (!rest.empty()) destroy(rest);
+  for (Removed& removed : removed_) flushed_.push_back(std::move(removed.pair));
+  const auto await_tasks = [this] {
+    if (is_late()) setup_.workers.run_on(setup_.worker, [](Worker&) {});
+  };
+  await_tasks();
+  if (!flushed_.empty()) destroy(std::move(flushed_));
+  await_tasks();
 }
 
 void QpReaper::remove_closed() {
   if (closed_.empty()) return;
-  setup_.workers.run_on(setup_.worker, [this](Worker&) {
-    for (const auto& pair : closed_) setup_.queue.remove(*pair);
+  std::vector<QueuePair*> pairs;
+  pairs.reserve(closed_.size());
+  for (const auto& pair : closed_) pairs.push_back(pair.get());
+  post([&queue = setup_.queue, pairs = std::move(pairs)](Worker&) {
+    for (QueuePair* pair : pairs) queue.remove(*pair);
   });
   for (auto& pair : closed_) {
     // Sends in flight hold some of the budget that all QPs share, so those QPs go first.
@@ -29,7 +46,12 @@ void QpReaper::remove_closed() {
 
 void QpReaper::advance(Instant now, size_t batch) {
   remove_closed();
-  Pairs flushed;
+  if (is_late()) return;
+  if (flushed_.empty()) flush_some(now, batch);
+  if (!flushed_.empty() && drain_receives(drain_)) destroy(std::exchange(flushed_, {}));
+}
+
+void QpReaper::flush_some(Instant now, size_t batch) {
   uint32_t depth = 0;
   for (auto at = removed_.begin(); at != removed_.end() && batch > 0; --batch) {
     if (!flush(*at->pair, at->deadline, now)) {
@@ -37,21 +59,19 @@ void QpReaper::advance(Instant now, size_t batch) {
       continue;
     }
     depth = std::max(depth, receive_depth_of(*at->pair));
-    flushed.push_back(std::move(at->pair));
+    flushed_.push_back(std::move(at->pair));
     at = removed_.erase(at);
   }
-  if (flushed.empty()) return;
-  drain_receives(depth);
-  destroy(flushed);
+  if (!flushed_.empty()) drain_ = drain_for(depth);
 }
 
-bool QpReaper::reset(QueuePair& pair, FlushDeadline& deadline, Instant now) {
-  if (!flush(pair, deadline, now)) return false;
-  drain_receives(receive_depth_of(pair));
+bool QpReaper::reset(QueuePair& pair, Reset& progress, Instant now) {
+  if (is_late() || !flush(pair, progress.deadline, now)) return false;
+  if (!progress.drain) progress.drain = drain_for(receive_depth_of(pair));
+  if (!drain_receives(progress.drain)) return false;
   move_qp(setup_.hca, pair.verbs(), IBV_QPS_RESET);
-  setup_.workers.run_on(setup_.worker, [&](Worker&) { setup_.queue.reclaim(pair); });
+  post([&queue = setup_.queue, &pair](Worker&) { queue.reclaim(pair); });
   setup_.events.forget(pair.qpn());
-  deadline.reset();
   return true;
 }
 
@@ -76,24 +96,27 @@ uint32_t QpReaper::receive_depth_of(const QueuePair& pair) const {
   return pair.is_datagram() ? setup_.depths.datagram_receives : setup_.depths.connected_receives;
 }
 
-// A task runs after a whole turn. Under a flood the CQ is never empty, but each transport gets a
-// full burst at least every other turn, so these turns pass all that was in it.
-void QpReaper::drain_receives(uint32_t depth) {
-  bool is_drained = false;
-  for (uint32_t turns = 2 * (depth / burst_capacity + 1); turns > 0 && !is_drained; --turns) {
-    setup_.workers.run_on(setup_.worker, [&](Worker&) { is_drained = setup_.queue.is_drained(); });
+// Only while the worker is not late. Returns false if it becomes so.
+bool QpReaper::drain_receives(const std::shared_ptr<Drain>& drain) {
+  const auto look = [&queue = setup_.queue, drain](Worker&) {
+    drain->is_done = queue.is_drained();
+  };
+  while (drain->turns_left > 0 && !drain->is_done) {
+    --drain->turns_left;
+    if (!post(look)) return false;
   }
+  return true;
 }
 
-void QpReaper::destroy(const Pairs& pairs) {
+void QpReaper::destroy(Pairs pairs) {
   for (const auto& pair : pairs) {
     pair->destroy_verbs();
     setup_.handles.unwatch(*pair);
     setup_.events.forget(pair->qpn());
   }
   // Only now, since the HCA may read the send buffers until the QP is destroyed.
-  setup_.workers.run_on(setup_.worker, [&](Worker&) {
-    for (const auto& pair : pairs) setup_.queue.reclaim(*pair);
+  post([&queue = setup_.queue, owned = std::make_shared<Pairs>(std::move(pairs))](Worker&) {
+    for (const auto& pair : *owned) queue.reclaim(*pair);
   });
 }
 
