@@ -25,6 +25,7 @@ class Capture : Pinned {
            const rte_mbuf* packet) noexcept;
   // On the control core. False once the client has gone.
   bool advance(const Topology& topology);
+  void hang_up() { stream_.reset(); }
 
  private:
   struct Share {

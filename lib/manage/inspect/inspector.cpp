@@ -11,10 +11,12 @@ class Inspector::WorkerTap final : public Tap {
  public:
   explicit WorkerTap(size_t worker) : worker_(worker) {}
 
+  using Captures = std::array<Capture*, most_captures>;
+
   // Returns whether any capture or trace is running.
-  bool copy_from(const Inspector& inspector) noexcept {
-    std::ranges::transform(inspector.captures_, captures_.begin(), &std::unique_ptr<Capture>::get);
-    trace_ = inspector.trace_.get();
+  bool set(const Captures& captures, Trace* trace) noexcept {
+    captures_ = captures;
+    trace_ = trace;
     return trace_ != nullptr || std::ranges::count(captures_, nullptr) != most_captures;
   }
 
@@ -30,7 +32,7 @@ class Inspector::WorkerTap final : public Tap {
 
  private:
   size_t worker_;
-  std::array<Capture*, most_captures> captures_{};
+  Captures captures_{};
   Trace* trace_ = nullptr;
 };
 
@@ -46,6 +48,7 @@ Inspector::~Inspector() {
 api::Json Inspector::capture(api::Call& call) {
   auto* place = std::ranges::find_if(captures_, std::logical_not{});
   if (place == captures_.end()) throw Error("{} captures are running: stop one", most_captures);
+  require_room();
   Arguments arguments(call.request().arguments);
   *place = std::make_unique<Capture>(engine_.topology(), taps_.size(), call, arguments.text(),
                                      arguments);
@@ -55,6 +58,7 @@ api::Json Inspector::capture(api::Call& call) {
 
 api::Json Inspector::trace(api::Call& call) {
   if (trace_) throw Error("another trace is running: wait for it, or stop it");
+  require_room();
   Arguments arguments(call.request().arguments);
   trace_ = std::make_unique<Trace>(engine_, call, arguments.text(), arguments);
   tell_workers();
@@ -64,20 +68,31 @@ api::Json Inspector::trace(api::Call& call) {
 // A capture or trace that has ended is freed only once no worker points to it.
 void Inspector::advance() {
   const auto retire = [this](auto& session) {
-    const auto ended = std::move(session);
+    session->hang_up();
+    ended_.emplace_back(std::move(session));
     tell_workers();
   };
   for (std::unique_ptr<Capture>& capture : captures_) {
     if (capture && !capture->advance(engine_.topology())) retire(capture);
   }
   if (trace_ && !trace_->advance(engine_)) retire(trace_);
+  if (!engine_.context().workers().is_any_late()) ended_.clear();
+}
+
+void Inspector::require_room() const {
+  if (ended_.size() < most_captures) return;
+  throw Error("a stuck worker still holds the last {} captures and traces: see `doctor`",
+              ended_.size());
 }
 
 void Inspector::tell_workers() {
-  engine_.context().workers().run_on_all([this](Worker& worker) {
-    WorkerTap& tap = *taps_[worker.index()];
-    worker.forwarder().set_tap(tap.copy_from(*this) ? &tap : nullptr);
-  });
+  WorkerTap::Captures captures{};
+  std::ranges::transform(captures_, captures.begin(), &std::unique_ptr<Capture>::get);
+  engine_.context().workers().post_to_all(
+      this, [this, captures, trace = trace_.get()](Worker& worker) {
+        WorkerTap& tap = *taps_[worker.index()];
+        worker.forwarder().set_tap(tap.set(captures, trace) ? &tap : nullptr);
+      });
 }
 
 }  // namespace ipoib::inspect

@@ -28,12 +28,14 @@ class Inspector : Pinned {
  private:
   class WorkerTap;
 
+  void require_room() const;
   void tell_workers();
 
   Engine& engine_;
   std::vector<std::unique_ptr<WorkerTap>> taps_;  // one for each worker
   std::array<std::unique_ptr<Capture>, most_captures> captures_;
   std::unique_ptr<Trace> trace_;
+  std::vector<std::shared_ptr<void>> ended_;  // to which a late worker may still point
 };
 
 }  // namespace ipoib::inspect

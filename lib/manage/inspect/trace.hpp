@@ -20,6 +20,8 @@ class Trace : Pinned {
   void arrived(size_t worker) noexcept;
   // On the control core. False once it is over.
   bool advance(Engine& engine);
+  // Once it is over, for the client, who need not wait until it is destroyed.
+  void hang_up() { stream_.reset(); }
 
  private:
   struct Share {
