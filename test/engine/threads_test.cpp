@@ -7,11 +7,13 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
 
 #include "built_in.hpp"
 #include "control/engine.hpp"
+#include "engine/holding_stage.hpp"
 #include "engine/site.hpp"
 #include "engine/udp_socket.hpp"
 #include "manage/daemon/reports.hpp"
@@ -30,8 +32,6 @@ void PrintTo(const Variant& variant, std::ostream* out) { *out << variant.name; 
 
 class Threads : public testing::TestWithParam<Variant> {
  protected:
-  static constexpr soft::HostIndex hosts = 4;
-
   void SetUp() override {
     if (!gateway) GTEST_SKIP() << "needs the privilege to make a network namespace";
     gateway.run("ip link set lo up; ip link add wire0 up type veth peer name eth0 netns " +
@@ -43,24 +43,51 @@ class Threads : public testing::TestWithParam<Variant> {
     gateway.enter();
     host_stack_.emplace();
 
-    for (soft::HostIndex host = 0; host < hosts; ++host) {
-      fabric.add_host({.ipv4 = IpPrefix::host(address_of(host)),
-                       .ipv4_gateway = own_,
-                       .connected_mode = host % 2 == 0});
-    }
+    for (int i = 0; i < 4; ++i) add_host();
     fabric.observe_hosts([this](const soft::HostPacket& packet) { count(packet); });
     Context::Settings settings;
     settings.workers.lcores = {1, 2};
+    settings.stage = &stage;
     engine_.emplace(loop_, built_in_drivers(fabric), settings, file(""), Clock::now());
     ASSERT_TRUE(flows());
   }
 
   void TearDown() override {
     if (!engine_) return;
+    stage.release();
+    EXPECT_FALSE(stage.has_given_up());
     if (HasFailure()) std::puts(report(*engine_, "drops").c_str());
     engine_.reset();
     EXPECT_EQ(fabric.misuses(), std::vector<std::string>{});
     EXPECT_EQ(fabric.resources(0).qps, 0);
+  }
+
+  void add_host() {
+    fabric.add_host({.ipv4 = IpPrefix::host(address_of(hosts_)),
+                     .ipv4_gateway = own_,
+                     .connected_mode = hosts_ % 2 == 0});
+    ++hosts_;
+  }
+
+  Workers& workers() { return engine_->context().workers(); }
+  api::Json reported(const char* name) { return report(*engine_, name)(); }
+
+  bool eventually(const std::function<bool()>& is_so) {
+    for (const Instant end = Clock::now() + 30s; Clock::now() < end; step()) {
+      if (is_so()) return true;
+    }
+    return false;
+  }
+
+  // Whether every host's packets are routed to the next host.
+  testing::AssertionResult hosts_are_routed() {
+    run(30ms);
+    routed_from_.clear();
+    const auto is_done = [this] {
+      return routed_from_.size() == hosts_ &&
+             std::ranges::all_of(routed_from_, [](const auto& from) { return from.second >= 20; });
+    };
+    return testing::AssertionResult(eventually(is_done)) << routed_from_.size() << " hosts are";
   }
 
   void reload(std::string_view more) { engine_->reload(file(more)); }
@@ -74,7 +101,7 @@ class Threads : public testing::TestWithParam<Variant> {
     run(30ms);
     arrived_ = {};
     const auto is_done = [this] { return std::ranges::min(arrived_) >= 20; };
-    for (const Instant end = Clock::now() + 30s; !is_done() && Clock::now() < end;) step();
+    eventually(is_done);
     // They read what the workers are writing.
     for (const char* name : {"status", "drops", "workers", "neighbours", "rules"}) {
       EXPECT_FALSE(api::Json::parse(report(*engine_, name)).is_null());
@@ -82,6 +109,7 @@ class Threads : public testing::TestWithParam<Variant> {
     return testing::AssertionResult(is_done()) << testing::PrintToString(arrived_);
   }
 
+  HoldingStage stage;
   NetworkNamespace far;
   NetworkNamespace gateway;
   soft::FaultyFabric fabric{{.partitions = {{}, {.pkey = Site::storage}}}};
@@ -103,6 +131,7 @@ class Threads : public testing::TestWithParam<Variant> {
   void count(const soft::HostPacket& packet) {
     if (packet.multicast || packet.ip[offsetof(Ipv4Header, protocol)] != ip_protocol::udp) return;
     const IpAddress source = source_of(packet.ip);
+    if (source != Site::station() && source != own_) ++routed_from_[source];
     ++arrived_.at(source == Site::station() ? from_station
                   : source == own_          ? from_host_stack
                                             : between_hosts);
@@ -110,9 +139,9 @@ class Threads : public testing::TestWithParam<Variant> {
 
   void send_every_way() {
     const auto port = uint16_t(1024 + ++round_ % 64);  // flows for both workers
-    for (soft::HostIndex host = 0; host < hosts; ++host) {
+    for (soft::HostIndex host = 0; host < hosts_; ++host) {
       const IpAddress address = address_of(host);
-      for (const IpAddress& to : {Site::station(), own_, address_of((host + 1) % hosts)}) {
+      for (const IpAddress& to : {Site::station(), own_, address_of((host + 1) % hosts_)}) {
         fabric.host_send(host, udp(address, to, 200, round_, port));
       }
       station_->send(address, 1000);
@@ -138,6 +167,8 @@ class Threads : public testing::TestWithParam<Variant> {
   EventLoop loop_;
   std::optional<Engine> engine_;
   std::array<size_t, between_hosts + 1> arrived_{};
+  std::map<IpAddress, size_t> routed_from_;
+  soft::HostIndex hosts_ = 0;
   uint32_t round_ = 0;
 };
 
@@ -190,6 +221,50 @@ TEST_P(Threads, TrafficOutlastsFaults) {
     cause();
     ASSERT_TRUE(flows()) << name;
   }
+}
+
+TEST_P(Threads, AStuckWorkerIsNamedAndAnotherTakesItsPeers) {
+  stage.hold(1);
+  ASSERT_TRUE(eventually([&] { return stage.is_holding() && workers().stuck() == 1; }));
+  EXPECT_FALSE(workers().are_responsive());
+  EXPECT_EQ(reported("status").at("stuck_worker"), 1);
+  EXPECT_EQ(reported("workers").at(1).at("state"), "stuck");
+  EXPECT_NE(reported("doctor").dump().find("worker 1 is stuck"), std::string::npos);
+  add_host();
+  ASSERT_TRUE(hosts_are_routed());
+
+  stage.release();
+  ASSERT_TRUE(eventually([&] { return !workers().stuck() && workers().are_responsive(); }));
+  ASSERT_TRUE(flows());
+  const uint64_t packets = workers()[1].packets();
+  EXPECT_TRUE(eventually([&] { return workers()[1].packets() > packets + 100; }));
+}
+
+// The first worker is the one that hears ARP requests, and sends for the control core.
+TEST_P(Threads, FaultsAreMendedBesideAStuckWorkerOrAfterIt) {
+  stage.hold(0);
+  ASSERT_TRUE(eventually([&] { return stage.is_holding(); }));
+  const std::vector<std::pair<const char*, std::function<void()>>> faults{
+      {"the MTU changes", [&] { gateway.run("ip link set fabric0 mtu 1400"); }},
+      {"a host is new", [&] { add_host(); }},
+      {"the SM restarts", [&] { fabric.restart_sm(); }},
+      {"a peer's LID changes", [&] { fabric.change_host_lid(0); }},
+      {"QPs break", [&] { fabric.break_qps(0); }},
+  };
+  for (const auto& [name, cause] : faults) {
+    cause();
+    ASSERT_TRUE(hosts_are_routed()) << name;
+  }
+
+  fabric.break_cqs(0);
+  run(50ms);
+  fabric.set_device_present(0, false);
+  ASSERT_TRUE(eventually([&] { return reported("status")["interfaces"][0]["state"] == "down"; }));
+  fabric.set_device_present(0, true);
+  run(300ms);
+  EXPECT_TRUE(stage.is_holding());
+  stage.release();
+  ASSERT_TRUE(flows());
 }
 
 INSTANTIATE_TEST_SUITE_P(Queues, Threads,
