@@ -36,6 +36,7 @@ void Context::step(Instant now, const std::function<void()>& work) {
   workers_.advance();
   work();
   held_.advance(now);
+  // A grace period must also cover what waits for a late worker.
   if (!workers_.is_any_late()) tables_.rcu.collect();
   pools_.collect(workers_, now);
 }

@@ -23,8 +23,7 @@ Interface::Interface(Context& context, const config::Interface& settings, LinkTy
 
 void Interface::close() {
   enabled_ = up_ = false;
-  host_queues_ = nullptr;
-  tell_workers();
+  set_host_queues(nullptr);
 }
 
 void Interface::add_address(const IpPrefix& address) {
@@ -59,7 +58,7 @@ void Interface::set_isolated(const std::bitset<max_interfaces>& isolated) {
 }
 
 void Interface::set_services(const ServiceView& services) {
-  if (std::exchange(services_, services) != services) tell_workers();
+  if (std::exchange(services_, services) != services) tell_workers_and_wait();
 }
 
 void Interface::set_host_state(bool enabled, uint16_t mtu) {
@@ -71,7 +70,7 @@ void Interface::set_host_state(bool enabled, uint16_t mtu) {
 
 void Interface::set_host_queues(const Outlets* queues) {
   host_queues_ = queues;
-  tell_workers();
+  tell_workers_and_wait();
 }
 
 void Interface::set_borrowed_sources(const IpAddress& ipv4, const IpAddress& ipv6) {
@@ -114,15 +113,25 @@ InterfaceView Interface::view() const {
           .services = services_};
 }
 
-void Interface::tell_workers() {
+// Returns whether all have heard. A late worker hears when it can.
+bool Interface::tell_workers() {
   view_is_stale_ = false;
-  context_.workers().run_on_all([this, current = view()](Worker& worker) {
-    const size_t index = worker.index();
-    worker.forwarder().set_view(id_, current);
-    worker.egress().set_outlet(link_exit(id_), up_ ? outlet_for(index) : Outlet{});
-    worker.egress().set_outlet(
-        host_exit(id_), host_queues_ != nullptr ? host_queues_->outlet_for(index) : Outlet{});
-  });
+  std::vector<std::pair<Outlet, Outlet>> outlets(context_.workers().size());
+  for (size_t i = 0; i < outlets.size(); ++i) {
+    if (up_) outlets[i].first = outlet_for(i);
+    if (host_queues_ != nullptr) outlets[i].second = host_queues_->outlet_for(i);
+  }
+  return context_.workers().post_to_all(
+      this, [id = id_, current = view(), outlets](Worker& worker) {
+        worker.forwarder().set_view(id, current);
+        worker.egress().set_outlet(link_exit(id), outlets[worker.index()].first);
+        worker.egress().set_outlet(host_exit(id), outlets[worker.index()].second);
+      });
+}
+
+// For a caller that goes on to destroy what the workers were using.
+void Interface::tell_workers_and_wait() {
+  if (!tell_workers()) context_.workers().run_on_all([](Worker&) {});
 }
 
 void Interface::on_neighbour_message(const NeighbourMessage& message) {

@@ -139,7 +139,8 @@ class Interface : Pinned, private neighbour::Listener {
   void unlisten(const IpAddress& group) override { leave(group); }
 
   InterfaceView view() const;
-  void tell_workers();
+  bool tell_workers();
+  void tell_workers_and_wait();
 
   Context& context_;
   InterfaceId id_;
