@@ -11,6 +11,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "base/error.hpp"
 #include "built_in.hpp"
 #include "control/engine.hpp"
 #include "engine/holding_stage.hpp"
@@ -70,6 +71,7 @@ class Threads : public testing::TestWithParam<Variant> {
   }
 
   Workers& workers() { return engine_->context().workers(); }
+  Rcu& rcu() { return engine_->context().tables().rcu; }
   api::Json reported(const char* name) { return report(*engine_, name)(); }
 
   bool eventually(const std::function<bool()>& is_so) {
@@ -230,6 +232,7 @@ TEST_P(Threads, AStuckWorkerIsNamedAndAnotherTakesItsPeers) {
   EXPECT_EQ(reported("status").at("stuck_worker"), 1);
   EXPECT_EQ(reported("workers").at(1).at("state"), "stuck");
   EXPECT_NE(reported("doctor").dump().find("worker 1 is stuck"), std::string::npos);
+  EXPECT_THROW(reload(""), Error);
   add_host();
   ASSERT_TRUE(hosts_are_routed());
 
@@ -238,6 +241,21 @@ TEST_P(Threads, AStuckWorkerIsNamedAndAnotherTakesItsPeers) {
   ASSERT_TRUE(flows());
   const uint64_t packets = workers()[1].packets();
   EXPECT_TRUE(eventually([&] { return workers()[1].packets() > packets + 100; }));
+}
+
+TEST_P(Threads, RoutesWaitWhileTooMuchIsRetiredBehindAStuckWorker) {
+  stage.hold(1);
+  ASSERT_TRUE(eventually([&] { return stage.is_holding(); }));
+  rcu().retire([] {}, Rcu::most_retired_bytes);
+  run(1ms);
+  gateway.run("ip route add 203.0.113.0/24 via 10.1.0.2");
+  const auto has_route = [&] {
+    return reported("routes").dump().find("203.0.113.0") != std::string::npos;
+  };
+  run(100ms);
+  EXPECT_FALSE(has_route());
+  stage.release();
+  EXPECT_TRUE(eventually(has_route));
 }
 
 // The first worker is the one that hears ARP requests, and sends for the control core.

@@ -21,9 +21,10 @@ FibEntry::Kind kind_of(kernel::Route::Type type) {
 
 }  // namespace
 
-HostStack::HostStack(EventLoop& loop, const Instant& now, NextHopGroups& next_hop_groups,
-                     bool takes_over)
+HostStack::HostStack(EventLoop& loop, const Instant& now, const Rcu& rcu,
+                     NextHopGroups& next_hop_groups, bool takes_over)
     : now_(now),
+      rcu_(rcu),
       groups_(next_hop_groups),
       mirror_(*this),
       watch_(loop, mirror_.fd(), [this] { mirror_.process(now_); }),
@@ -79,6 +80,11 @@ void HostStack::advance(bool draining) {
   if (news.needs_repair) damage();
   if (news.hops_changed) {
     for (const int ifindex : kernel_ipoib_.ifindexes()) mirror_.report_again_by(ifindex);
+  }
+  // Behind a stuck worker, changing routes would use up the FIB's nodes. The mirror catches up
+  // later.
+  if (std::exchange(is_paused_, rcu_.is_congested()) != rcu_.is_congested()) {
+    watch_.set_events(is_paused_ ? 0 : uint32_t{EPOLLIN});
   }
   mirror_.advance(now_);
   if (!mirror_.has_caught_up()) return;

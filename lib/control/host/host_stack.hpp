@@ -24,7 +24,8 @@ class HostStack : Pinned, private kernel::Listener {
     int ifindex = 0;
   };
 
-  HostStack(EventLoop& loop, const Instant& now, NextHopGroups& next_hop_groups, bool takes_over);
+  HostStack(EventLoop& loop, const Instant& now, const Rcu& rcu, NextHopGroups& next_hop_groups,
+            bool takes_over);
 
   void attach(HostInterface& host);
   void detach(const HostInterface& host);
@@ -71,6 +72,7 @@ class HostStack : Pinned, private kernel::Listener {
   Route translate(const IpPrefix& prefix, const kernel::Route& route, RouteSource source);
 
   const Instant& now_;
+  const Rcu& rcu_;
   NextHopGroups& groups_;
   kernel::KernelIpoib kernel_ipoib_;
   kernel::Mirror mirror_;
@@ -81,6 +83,7 @@ class HostStack : Pinned, private kernel::Listener {
   std::map<uint32_t, Followed> tables_;  // by the kernel's table
   std::optional<kernel::Scope> damage_;
   bool is_settled_ = false;
+  bool is_paused_ = false;
 };
 
 }  // namespace ipoib

@@ -111,7 +111,7 @@ void MulticastProxy::advance() {
     reporter.advance(now);
   }
   is_stale_ |= std::exchange(group_changes_, group_changes) != group_changes;
-  if (is_stale_ && now >= next_publication_) publish();
+  if (is_stale_ && now >= next_publication_ && !rcu_.is_congested()) publish();
 }
 
 // The kernel gets only what it has joined, and not every stream that passes.
@@ -144,7 +144,9 @@ void MulticastProxy::publish() {
   is_stale_ = false;
   next_publication_ = now_ + rest_per_listener * std::ssize(routes->listeners);
   published_.store(routes.get(), std::memory_order_release);
-  rcu_.retire([old = std::exchange(routes_, routes)] {});
+  const size_t entries = routes->listeners.size() + routes->own_host.size();
+  rcu_.retire([old = std::exchange(routes_, routes)] {},
+              sizeof *routes + entries * sizeof routes->listeners[0]);
 }
 
 }  // namespace ipoib
