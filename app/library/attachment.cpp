@@ -35,8 +35,10 @@ void Attachment::before_removing(const Interface& interface) {
 }
 
 void Attachment::follow() {
-  if (interface_ != nullptr && interface_->link_local() != link_local_) detach();
-  if (interface_ != nullptr) return;
+  if (interface_ != nullptr && interface_->link_local() == link_local_) return;
+  // Attaching and detaching wait for every worker.
+  if (candidate() != nullptr && !engine_.context().workers().are_responsive()) return;
+  detach();
   const bool was_attached = std::exchange(was_removed_, false);
   if (Interface* successor = candidate()) return attach(*successor);
   if (!was_attached) return;
