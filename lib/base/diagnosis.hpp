@@ -17,6 +17,7 @@ enum class Problem : uint8_t {
   no_umad_access,
   ib_cm_loaded,
   kernel_interface,
+  worker_stuck,
   // Ports
   device_lost,
   no_link,

@@ -43,7 +43,7 @@ END
     --config "$work/gateway.toml" --socket "$work/socket" 2>"$work/log" &
   daemon=$!
   eventually shows status 'all(.interfaces[]; .state == "up")' && eventually reaches 192.0.2.2 && return
-  cat "$work/log"
+  [[ -p $work/log ]] || cat "$work/log"
   return 1
 }
 stop() { kill "$daemon" && wait "$daemon"; }

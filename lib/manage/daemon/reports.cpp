@@ -73,9 +73,11 @@ Json status(Engine& engine) {
   }
   Json ports = Json::array();
   for (const HcaPort& port : engine.topology().hca_ports()) ports.push_back(port_row(port));
+  const std::optional<size_t> stuck = engine.context().workers().stuck();
   return {{"version", IPOIB_VERSION},
           {"uptime_seconds", whole_seconds(engine.context().now() - engine.started())},
           {"workers", engine.context().workers().size()},
+          {"stuck_worker", stuck ? Json(*stuck) : Json()},
           {"draining", engine.topology().is_draining()},
           {"interfaces", std::move(interfaces)},
           {"infiniband_ports", std::move(ports)}};
@@ -112,6 +114,7 @@ Json workers(Engine& engine) {
     const double burst = 1.0 * worker.packets() / std::max<uint64_t>(worker.bursts(), 1);
     rows.push_back({{"worker", i},
                     {"lcore", workers.lcore_of(i)},
+                    {"state", workers.is_stuck(i) ? "stuck" : "running"},
                     {"packets", worker.packets()},
                     {"packets_per_burst", std::round(burst * 10) / 10},
                     {"busy_percent", std::round((1 - idle) * 1000) / 10}});

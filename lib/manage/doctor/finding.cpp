@@ -30,6 +30,7 @@ constexpr std::array<Entry, problem_count> catalogue{{
     {Problem::ib_cm_loaded, "ib_cm_loaded", "The kernel's `ib_cm` rules out connected mode"},
     {Problem::kernel_interface, "kernel_interface",
      "A kernel IPoIB interface is up on the same port and partition"},
+    {Problem::worker_stuck, "worker_stuck", "A worker has stopped running, or runs only at times"},
     {Problem::device_lost, "device_lost",
      "The adapter has failed or gone since the daemon started"},
     {Problem::no_link, "no_link", "An InfiniBand or Ethernet port has no link"},

@@ -22,6 +22,11 @@ void examine_host(Engine& engine, const Path& root, Findings& findings) {
   for (size_t i = 0; i < workers.size(); ++i) {
     cores.push_back({workers.lcore_of(i), int(rte_lcore_to_socket_id(workers.lcore_of(i)))});
   }
+  for (size_t i = 0; i < workers.size(); ++i) {
+    if (!workers.is_stuck(i)) continue;
+    findings.add(doctor::finding_from(Problem::worker_stuck, Severity::error, "host",
+                                      workers.describe_stuck(i)));
+  }
   for (NicPort& nic : engine.topology().nic_ports()) {
     doctor::check_placement(nic.name(), nic.port().numa_node(), cores, findings);
   }

@@ -214,6 +214,8 @@ std::vector<Metric> make_table() {
      of_workers<[](const Workers& workers, size_t i) { return workers[i].bursts(); }>},
     {"ipoib_worker_idle_seconds_total", {"worker"}, "Time for which the worker had nothing to do",
      of_workers<[](const Workers& workers, size_t i) { return workers.meter_of(i).idle_time() / 1ns; }>},
+    {"ipoib_worker_stuck", {"worker"}, "1 while the worker does not run",
+     of_workers<[](const Workers& workers, size_t i) { return workers.is_stuck(i); }>},
     {"ipoib_buffers", {"pool"}, "Packet buffers. Pool 0 is kept for ARP and ND",
      of_pools<[](const rte_mempool& pool) { return pool.size; }>},
     {"ipoib_free_buffers", {"pool"}, "Buffers that hold no packet and are in no receive ring",
