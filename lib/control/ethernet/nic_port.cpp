@@ -81,6 +81,8 @@ bool NicPort::recover() {
     if (is_reopening_) link_ = {};
     return !is_reopening_;
   }
+  // Giving queues to the workers, or taking them back, waits for every one.
+  if (queues_ && !workers_.are_responsive()) return false;
   queues_.reset();
   if (!port_->reopen()) return false;
   is_reopening_ = false;
@@ -90,7 +92,10 @@ bool NicPort::recover() {
 
 void NicPort::advance(Instant now) {
   if (!is_in_service_ || !recover()) return;
-  if (!queues_) queues_.emplace(workers_, queues_of(*port_), settings_.first_worker, false);
+  if (!queues_) {
+    if (!workers_.are_responsive()) return;
+    queues_.emplace(workers_, queues_of(*port_), settings_.first_worker, false);
+  }
   if (std::exchange(groups_changed_, false)) {
     std::erase_if(groups_, [](const auto& group) { return group.second == 0; });
     std::vector<MacAddress> wanted;
