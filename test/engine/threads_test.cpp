@@ -72,7 +72,7 @@ class Threads : public testing::TestWithParam<Variant> {
 
   Workers& workers() { return engine_->context().workers(); }
   Rcu& rcu() { return engine_->context().tables().rcu; }
-  api::Json reported(const char* name) { return report(*engine_, name)(); }
+  api::Json reported(const char* name) { return api::Json::parse(report(*engine_, name)); }
 
   bool eventually(const std::function<bool()>& is_so) {
     for (const Instant end = Clock::now() + 30s; Clock::now() < end; step()) {
