@@ -1,11 +1,13 @@
 #include "manage/daemon/reports.hpp"
 
 #include <cmath>
+#include <future>
 #include <nlohmann/json.hpp>
 
 #include "manage/api/commands.hpp"
 #include "manage/daemon/listings.hpp"
 #include "manage/daemon/row_values.hpp"
+#include "manage/doctor/drift.hpp"
 #include "manage/doctor/running_engine.hpp"
 
 namespace ipoib {
@@ -166,9 +168,27 @@ Json small_report(Engine& engine, std::string_view command) {
   }
 }
 
+// Reading the kernel may wait for RTNL, so a thread does that.
+Json examine_with_drift(Engine& engine, api::Call& call,
+                        const std::function<std::vector<kernel::Drift>()>& find_drift) {
+  const auto drifts = std::make_shared<std::future<std::vector<kernel::Drift>>>();
+  call.commit = [drifts, find_drift] { *drifts = std::async(std::launch::async, find_drift); };
+  call.is_done = [drifts] { return drifts->wait_for(0s) == std::future_status::ready; };
+  call.outcome = [&engine, drifts] {
+    doctor::Findings findings = examine(engine);
+    doctor::add_drift(drifts->get(), findings);
+    return findings.to_json();
+  };
+  return {};
+}
+
 }  // namespace
 
 Json answer_report(Engine& engine, api::Call& call) {
+  if (api::command_named(call.request().command) == api::Command::doctor) {
+    if (auto find_drift = engine.drift_finder())
+      return examine_with_drift(engine, call, find_drift);
+  }
   call.listing = listing_for(engine, call.request());
   return call.listing ? Json() : small_report(engine, call.request().command);
 }
