@@ -23,7 +23,7 @@ uplink() { shows status ".interfaces[] | select(.name == \"uplink0\") | $1"; }
 is_down_for() { uplink ".state == \"down\" and (.problem | test(\"$1\"))"; }
 doctor_says() { [[ $(ctl doctor) == *"$1"* ]]; }
 host_index() { ip -json link show uplink0 | jq '.[].ifindex'; }
-host_lacks_carrier() { [[ $(ip link show uplink0) == *NO-CARRIER* ]]; }
+host_has() { [[ $(ip link show uplink0) == *"$1"* ]]; }
 peer_knows() { [[ $(on_peer ip neighbour show 198.51.100.1) == *"$1"* ]]; }
 
 eventually is_apart
@@ -36,7 +36,7 @@ received=$(ctl --json status | jq '.interfaces[] | select(.name == "uplink0") | 
 ip link delete wire0
 check 'status says that the device was removed' eventually is_down_for 'wire0 was removed'
 check 'so does doctor' doctor_says 'wire0 was removed'
-check 'the host interface loses its carrier' eventually host_lacks_carrier
+check 'the host interface loses its carrier' eventually host_has NO-CARRIER
 plug mtu 1300
 check 'a new one is taken, and given the MTU' eventually crosses -M 'do' -s 1472
 
@@ -53,6 +53,7 @@ check 'until it is set up' eventually crosses
 ip link set wire0 address 02:00:00:00:00:77
 check 'a new MAC is announced' eventually peer_knows 02:00:00:00:00:77
 check 'and served' eventually crosses
+check 'the host interface has it too' eventually host_has 02:00:00:00:00:77
 
 check 'the host interface has kept its index' test "$(host_index)" = "$index"
 check 'and the counters what they had' uplink ".rx_packets > $received"
