@@ -52,9 +52,6 @@ class Vrf final : Pinned, private NextHopGroups::Rib {
   // Replaces the same source's route to the prefix.
   void set(const IpPrefix& prefix, Route route);
   void erase(const IpPrefix& prefix, RouteSource source);
-  void forget(const std::bitset<max_interfaces>& interfaces, NextHopGroups& next_hop_groups) {
-    next_hop_groups.forget(interfaces);
-  }
   // Removes a slice of the routes, which spares the destructor that work. False once none is left.
   bool clear_some();
 
