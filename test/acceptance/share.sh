@@ -136,3 +136,10 @@ check 'without CAP_BPF it says so' says 'not permitted.*CAP_BPF' with +net_admin
 with +bpf,+net_admin,+net_raw,+ipc_lock "${small[@]}" &>>"$LAB_OUT/gw.log" &
 check 'with the four capabilities it starts again' wait_for 60 reaches a 198.51.100.2
 check 'and the session still lives' session_echoes
+
+ip -n gw link set eth0 down
+ip -n gw link set eth0 name away
+check 'a NIC that loses its name is let go' wait_for 10 uplink_is '.problem | test("eth0 is gone")'
+ip -n gw link set away name eth0
+ip -n gw link set eth0 up
+check 'and is shared again once it is back, with no reload' wait_for 20 reaches a 198.51.100.2
