@@ -130,6 +130,7 @@ class TapPort final : public HostPort {
     const unsigned count = settings.small ? 1 : std::clamp(settings.workers, 1U, most_queues);
     while (files_.size() < count) files_.push_back(open_queue(settings.name));
     ifindex_ = if_nametoindex(settings.name.c_str());
+    if (ifindex_ == 0) throw Error("cannot find {}: {}", settings.name, error_text());
   }
 
   void start(std::span<const QueueContext> workers) override {

@@ -101,6 +101,10 @@ void Engine::before_adding_interfaces(const reconcile::Goal& goal) {
   }
 }
 
+void Engine::before_updating(const reconcile::Goal& goal) {
+  if (rules_) policy_.anticipate(goal.rules, places());
+}
+
 void Engine::put_in_force(const reconcile::Goal& goal) {
   const config::Config& config = *goal.config;
   enforce(goal.rules);
@@ -110,13 +114,17 @@ void Engine::put_in_force(const reconcile::Goal& goal) {
   context_.workers().set_constant_polling(config.engine.polling == config::Polling::constant);
 }
 
-void Engine::enforce(Rules rules) {
+std::vector<policy::Policy::Place> Engine::places() const {
   std::vector<policy::Policy::Place> places;
   for (const Topology::Member& member : topology_->members()) {
     places.push_back({member.common().name, member.id, checks_reverse_path(member.common())});
   }
+  return places;
+}
+
+void Engine::enforce(Rules rules) {
   rules_ = std::move(rules);
-  policy_.enforce(rules_, places);
+  policy_.enforce(rules_, places());
 }
 
 // Their IDs are still in the punt rings, in held packets, in injections, in the policy and in

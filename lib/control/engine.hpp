@@ -66,8 +66,10 @@ class Engine final : Pinned, private reconcile::Reconciler::Client {
 
  private:
   void before_adding_interfaces(const reconcile::Goal& goal) override;
+  void before_updating(const reconcile::Goal& goal) override;
   void put_in_force(const reconcile::Goal& goal) override;
   void shut_down();
+  std::vector<policy::Policy::Place> places() const;
   void enforce(Rules rules);
   void purge_removed_interfaces();
   bool read_punts();

@@ -31,6 +31,8 @@ std::vector<kernel::EngineLink> engine_links_of(const std::list<Member>& members
 
 Topology::~Topology() {
   while (!members_.empty()) withdraw(members_.front());
+  // Far quicker than taking the interfaces out of each route.
+  vrfs_.clear();
   forget_leaving();
   while (!leaving_.empty()) erase_first_leaving();
 }

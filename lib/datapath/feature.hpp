@@ -51,6 +51,6 @@ class FeatureList {
 // For all that arrives on a link, but for neighbour discovery.
 enum class BeforeRouting : uint8_t { tap, stage, reverse_path, count };
 // For what is about to leave by `outs`.
-enum class AfterRouting : uint8_t { rules, count };
+enum class AfterRouting : uint8_t { coming_rules, rules, count };
 
 }  // namespace ipoib

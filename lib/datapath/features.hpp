@@ -17,11 +17,14 @@ class Features : Pinned {
   Features(const Tables& tables, const InterfaceViews& views, unsigned worker, Drops& drops)
       : views_(views), drops_(drops), stage_(worker), reverse_path_(tables, views) {}
 
-  // `strict` interfaces check the reverse path. These three take null for none.
+  // `strict` interfaces check the reverse path. These four take null for none.
   void set_policy(Feature* rules, const std::bitset<max_interfaces>& strict) noexcept {
     after_routing_.set(AfterRouting::rules, rules);
     reverse_path_.strict = strict;
     before_routing_.set(BeforeRouting::reverse_path, strict.any() ? &reverse_path_ : nullptr);
+  }
+  void set_coming_rules(Feature* rules) noexcept {
+    after_routing_.set(AfterRouting::coming_rules, rules);
   }
   void set_stage(Stage* stage) noexcept {
     stage_.stage = stage;

@@ -43,6 +43,7 @@ class Forwarder : Pinned {
   void set_policy(Feature* rules, const std::bitset<max_interfaces>& strict) noexcept {
     features_.set_policy(rules, strict);
   }
+  void set_coming_rules(Feature* rules) noexcept { features_.set_coming_rules(rules); }
   void set_stage(Stage* stage) noexcept { features_.set_stage(stage); }
   void set_tap(Tap* tap) noexcept {
     tap_ = tap;

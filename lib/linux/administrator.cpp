@@ -34,10 +34,8 @@ bool Administrator::check(const Wanted& wanted, bool shares_taps) const {
     if (link.is_shared) continue;
     const Netdev* netdev = named(inventory, name);
     if (netdev == nullptr || netdev->is_marked(Mark::Kind::made, owner_)) require_tap_support(name);
-    if (netdev == nullptr) {
-      require_ipv6(links, name, link);
-      continue;
-    }
+    require_ipv6(links, name, link);
+    if (netdev == nullptr) continue;
     const bool is_ours = netdev->is_marked(Mark::Kind::made, owner_);
     // A dead daemon's is anyone's to adopt.
     const bool is_left = netdev->is_tap && netdev->mark && !netdev->is_held;
@@ -69,10 +67,12 @@ void Administrator::set_links_and_addresses(Pass& pass) {
   mend_links(pass);
   // Before the host has our addresses, for which a kernel IPoIB interface would answer ARP.
   mend_kernel_ipoib(pass);
-  mend_addresses(pass);
+  add_addresses(pass);
 }
 
 void Administrator::set_routes(Pass& pass) {
+  if (!pass.only_looks) pass.inventory = read_inventory();
+  remove_addresses(pass);
   if (!pass.only_looks) pass.inventory = read_inventory();
   mend_subnet_rules(pass);
   mend_routes(pass);
@@ -81,7 +81,8 @@ void Administrator::set_routes(Pass& pass) {
 void Administrator::remove_unwanted(Pass& pass) {
   if (!pass.scope.is_everything) return;
   release_shared_links(pass);
-  remove_unwanted_links(pass, /*spares_those_in_use=*/false);
+  // A route of the file may have been kept out by the subnet of one that has gone.
+  if (remove_unwanted_links(pass, /*spares_those_in_use=*/false)) mend_routes(pass);
 }
 
 void Administrator::clear() {
@@ -89,7 +90,7 @@ void Administrator::clear() {
   const std::unique_ptr<Pass> pass = begin(nothing, {.is_everything = true});
   if (!pass->has_own_marks() && claims_.routes.empty()) return;
   set_routes(*pass);
-  set_links_and_addresses(*pass);
+  mend_kernel_ipoib(*pass);
   remove_unwanted(*pass);
   for (const std::string& fault : pass->faults) log::warning("{}", fault);
 }

@@ -24,6 +24,7 @@ class Administrator : Pinned {
   // `wanted` must outlive it. What the kernel refuses goes in its `faults`.
   std::unique_ptr<Pass> begin(const Wanted& wanted, Scope scope);
   static void set_links_and_addresses(Pass& pass);
+  // It also removes old addresses, which cannot be undone, since routes of others may go with them.
   static void set_routes(Pass& pass);
   static void remove_unwanted(Pass& pass);
 

@@ -5,6 +5,7 @@
 #include <linux/fib_rules.h>
 #include <linux/if.h>
 #include <linux/ip.h>
+#include <linux/ipv6.h>
 #include <linux/rtnetlink.h>
 
 #include <algorithm>
@@ -24,6 +25,12 @@ void read_settings(const Attributes& families, Netdev& netdev) {
   netdev.arp_announce = setting(IPV4_DEVCONF_ARP_ANNOUNCE);
   const auto mode = families.nested(AF_INET6).get<uint8_t>(IFLA_INET6_ADDR_GEN_MODE);
   netdev.generates_ipv6_addresses = mode && *mode != IN6_ADDR_GEN_MODE_NONE;
+  const Bytes ipv6 = families.nested(AF_INET6).find(IFLA_INET6_CONF).value_or(Bytes{});
+  const auto setting6 = [&](size_t index) {
+    return read_at<int32_t>(ipv6, sizeof(int32_t) * index).value_or(0);
+  };
+  netdev.solicits_routers = setting6(DEVCONF_ACCEPT_RA) == 1 && setting6(DEVCONF_RTR_SOLICITS) != 0;
+  netdev.has_ipv6_disabled = setting6(DEVCONF_DISABLE_IPV6) != 0;
 }
 
 // False if something changed under it.

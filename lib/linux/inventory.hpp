@@ -27,6 +27,8 @@ struct Netdev {
   uint32_t arp_announce = 0;
   // As on a new interface, and on one whose MTU has been too low for IPv6.
   bool generates_ipv6_addresses = false;
+  bool solicits_routers = false;
+  bool has_ipv6_disabled = false;
   std::map<IpPrefix, uint8_t> addresses;  // with their IFA_PROTO
 
   int ifindex() const { return link.ifindex; }

@@ -196,6 +196,10 @@ void Links::set_up(int ifindex) {
   change(ifindex, link_request(ifindex, IFF_UP), "bring the link up");
 }
 
+void Links::set_down(int ifindex) {
+  change(ifindex, link_request(ifindex, 0, IFF_UP), "bring the link down");
+}
+
 void Links::turn_off_arp(int ifindex) {
   change(ifindex, link_request(ifindex, IFF_NOARP), "turn off ARP");
 }
@@ -211,6 +215,10 @@ void Links::turn_off_ipv6_autoconfiguration(int ifindex) {
               [&] { mode.put<uint8_t>(IFLA_INET6_ADDR_GEN_MODE, IN6_ADDR_GEN_MODE_NONE); });
   });
   change(ifindex, mode, "turn off IPv6 address generation", EAFNOSUPPORT);
+}
+
+void Links::enable_ipv6(int ifindex) {
+  set_sysctl(ipv6_sysctls_, name_of(ifindex) + "/disable_ipv6", '0');
 }
 
 bool Links::has_ipv6() const {
@@ -288,6 +296,12 @@ bool Links::add_route(uint32_t table, const IpPrefix& prefix, const Route& route
       route_request(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_EXCL, {table, prefix.network()}, route));
   if (outcome.error == 0 || outcome.error == EEXIST) return outcome.error == 0;
   refuse(fmt::format("add the route to {}", prefix), outcome);
+}
+
+void Links::append_route(uint32_t table, const IpPrefix& prefix, const Route& route) {
+  netlink_.require(
+      route_request(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_APPEND, {table, prefix.network()}, route),
+      fmt::format("change the route to {}", prefix));
 }
 
 void Links::replace_route(uint32_t table, const IpPrefix& prefix, const Route& route) {

@@ -29,10 +29,12 @@ class Links : Pinned {
   void remove_mark(int ifindex, const Mark& mark);
 
   void set_up(int ifindex);
+  void set_down(int ifindex);
   void turn_off_arp(int ifindex);
   // No address from the MAC or from router advertisements. Linux forgets this whenever the MTU is
   // too low for IPv6.
   void turn_off_ipv6_autoconfiguration(int ifindex);
+  void enable_ipv6(int ifindex);
   // Whether a new interface can have IPv6 addresses.
   bool has_ipv6() const;
   // 0 for the default VRF.
@@ -57,7 +59,9 @@ class Links : Pinned {
   // These need no carrier. A hop with ifindex 0 is found by its gateway, and `protocol` is ignored.
   // Returns false, and changes nothing, if the prefix has a route of that metric.
   bool add_route(uint32_t table, const IpPrefix& prefix, const Route& route);
-  // In one step.
+  // After those of its metric. An IPv6 hop with a gateway joins them in one multipath route.
+  void append_route(uint32_t table, const IpPrefix& prefix, const Route& route);
+  // The first of its metric, whoever's it is.
   void replace_route(uint32_t table, const IpPrefix& prefix, const Route& route);
   // Only one of ours.
   void remove_route(uint32_t table, const IpPrefix& prefix, const Route& route);

@@ -1,10 +1,10 @@
 #include <sys/socket.h>
 
 #include <linux/if_addr.h>
+#include <linux/ip.h>
 
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "base/log.hpp"
 #include "linux/pass.hpp"
 #include "protocol/wire/ip.hpp"
@@ -21,12 +21,14 @@ class LinkAddresses {
         loss_(pass.scope.loss_of(netdev.name)),
         has_ipv6_(netdev.link.mtu >= least_ipv6_mtu) {}
 
-  // The new before the old: with its last IPv4 address, an interface loses every route by it.
-  void mend() {
+  void add_missing() {
     for (const IpPrefix& address : wanted_.addresses) {
       if (is_in_scope(address)) add(address);
     }
     if (wanted_.link_local && is_in_scope(*wanted_.link_local)) add_link_local(*wanted_.link_local);
+  }
+
+  void remove_unwanted() {
     for (const auto& [address, protocol] : netdev_.addresses) {
       if (is_in_scope(address) && !is_wanted(address) && is_ours(address, protocol))
         remove(address);
@@ -70,18 +72,20 @@ class LinkAddresses {
   }
 
   void add_link_local(const IpPrefix& address) {
-    if (pass_.links.has_ipv6()) return add(address);
-    if (pass_.only_looks) return;
-    try {
-      pass_.links.add_address(netdev_.ifindex(), address);
-    } catch (const Error& error) {
-      log::info("{}: no IPv6 on the host: {}", netdev_.name, error.what());
-    }
+    if (!netdev_.has_ipv6_disabled && pass_.links.has_ipv6()) return add(address);
+    if (!pass_.only_looks) log::info("{}: no IPv6 on the host", netdev_.name);
   }
 
   void remove(const IpPrefix& address) {
     pass_.mend(netdev_.name, fmt::format("the file does not give it the address {}", address), [&] {
+      // Or a subnet's first address would take the others along.
+      const auto promote = [&](uint32_t value) {
+        if (netdev_.promotes_secondaries || !address.address.is_v4()) return;
+        pass_.links.set_ipv4_setting(netdev_.ifindex(), IPV4_DEVCONF_PROMOTE_SECONDARIES, value);
+      };
+      promote(1);
       pass_.links.remove_address(netdev_.ifindex(), address);
+      promote(0);
       pass_.claims.addresses.erase({netdev_.ifindex(), address});
     });
   }
@@ -93,18 +97,22 @@ class LinkAddresses {
   bool has_ipv6_;
 };
 
-}  // namespace
-
-void mend_addresses(Pass& pass) {
+void for_each_link(Pass& pass, void (LinkAddresses::*work)()) {
+  const WantedLink nothing{.is_shared = true};
   for (const auto& [name, netdev] : pass.inventory) {
     const auto wanted = pass.wanted.links.find(name);
     if (wanted != pass.wanted.links.end() && pass.link(name) != nullptr) {
-      LinkAddresses(pass, netdev, wanted->second).mend();
+      (LinkAddresses(pass, netdev, wanted->second).*work)();
     } else if (netdev.is_marked(Mark::Kind::used, pass.owner) && !netdev.link.ipoib) {
-      const WantedLink nothing{.is_shared = true};
-      LinkAddresses(pass, netdev, nothing).mend();
+      (LinkAddresses(pass, netdev, nothing).*work)();
     }
   }
 }
+
+}  // namespace
+
+// The new before the old: with its last IPv4 address, an interface loses every route by it.
+void add_addresses(Pass& pass) { for_each_link(pass, &LinkAddresses::add_missing); }
+void remove_addresses(Pass& pass) { for_each_link(pass, &LinkAddresses::remove_unwanted); }
 
 }  // namespace ipoib::kernel

@@ -1,6 +1,7 @@
 #include <linux/ip.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "base/error.hpp"
 #include "linux/pass.hpp"
@@ -99,6 +100,20 @@ void mend_master(Pass& pass, const Netdev& netdev, const WantedLink& wanted) {
   pass.scope.note(netdev.name, Loss::ipv6_and_routes);
 }
 
+void mend_ipv6(Pass& pass, const Netdev& netdev, const WantedLink& wanted, bool is_new) {
+  const auto turn_off = [&] { pass.links.turn_off_ipv6_autoconfiguration(netdev.ifindex()); };
+  if (is_new || netdev.generates_ipv6_addresses) {
+    pass.mend(netdev.name, "Linux makes up IPv6 addresses for it", turn_off);
+  } else if (netdev.solicits_routers) {
+    pass.attempt(turn_off);
+  }
+  const auto is_ipv6 = [](const IpPrefix& own) { return !own.address.is_v4(); };
+  if (netdev.has_ipv6_disabled && std::ranges::any_of(wanted.addresses, is_ipv6) &&
+      pass.scope.is_everything) {
+    pass.mend(netdev.name, "it has IPv6 off", [&] { pass.links.enable_ipv6(netdev.ifindex()); });
+  }
+}
+
 void mend_tap(Pass& pass, const Netdev& netdev, const WantedLink& wanted) {
   const int ifindex = netdev.ifindex();
   // The port that opens it turns its carrier on, which must not make it run.
@@ -106,10 +121,7 @@ void mend_tap(Pass& pass, const Netdev& netdev, const WantedLink& wanted) {
   const bool has_ipv6_again = mend_device(pass, netdev, wanted);
   if (has_ipv6_again) pass.scope.note(netdev.name, Loss::ipv6_and_routes);
   const Loss loss = pass.scope.loss_of(netdev.name);
-  if (loss != Loss::none && (has_ipv6_again || netdev.generates_ipv6_addresses)) {
-    pass.mend(netdev.name, "Linux makes up IPv6 addresses for it",
-              [&] { pass.links.turn_off_ipv6_autoconfiguration(ifindex); });
-  }
+  if (loss != Loss::none) mend_ipv6(pass, netdev, wanted, has_ipv6_again);
   if (loss == Loss::everything && netdev.uses_arp) {
     pass.mend(netdev.name, "it has ARP on", [&] { pass.links.turn_off_arp(ifindex); });
   }
@@ -120,6 +132,21 @@ void mend_tap(Pass& pass, const Netdev& netdev, const WantedLink& wanted) {
   }
   mend_master(pass, netdev, wanted);
   if (wanted.vrf.empty() || pass.vrf(wanted.vrf) != nullptr) mend_state(pass, netdev);
+}
+
+// Returns whether it removed any.
+bool remove_own(Pass& pass, const std::function<bool(const Netdev&)>& is_unwanted) {
+  bool any = false;
+  for (const auto& entry : pass.inventory) {
+    const Netdev& netdev = entry.second;
+    if (!netdev.is_marked(Mark::Kind::made, pass.owner) || !is_unwanted(netdev)) continue;
+    any |= pass.mend(netdev.name, "the file does not have it",
+                     [&] { pass.links.remove(netdev.ifindex()); });
+    std::erase_if(pass.claims.addresses,
+                  [&](const auto& claim) { return claim.first == netdev.ifindex(); });
+  }
+  if (any) pass.inventory = read_inventory();
+  return any;
 }
 
 }  // namespace
@@ -142,29 +169,24 @@ void mend_links(Pass& pass) {
   if (!pass.only_looks) pass.inventory = read_inventory();
 }
 
-void remove_unwanted_links(Pass& pass, bool spares_those_in_use) {
-  bool any = false;
-  // A tenant's interface must not outlive its VRF, which would put it in the default one.
-  for (const bool of_vrfs : {false, true}) {
+bool remove_unwanted_links(Pass& pass, bool spares_those_in_use) {
+  const bool any_taps = remove_own(pass, [&](const Netdev& netdev) {
+    const auto wanted = pass.wanted.links.find(netdev.name);
+    return netdev.is_tap && (wanted == pass.wanted.links.end() || wanted->second.is_shared) &&
+           !(spares_those_in_use && netdev.is_held);
+  });
+  const bool any_vrfs = remove_own(pass, [&](const Netdev& netdev) {
+    if (netdev.is_tap || std::ranges::count(pass.wanted.vrfs, netdev.name) != 0) return false;
+    // Without their VRF they would be in the default one, so they move first, or else go down.
     for (const auto& entry : pass.inventory) {
-      const Netdev& netdev = entry.second;
-      if (!netdev.is_marked(Mark::Kind::made, pass.owner) || netdev.is_tap == of_vrfs) continue;
-      const auto wanted = pass.wanted.links.find(netdev.name);
-      const auto is_in_it = [&](const auto& other) {
-        return other.second.link.master == netdev.ifindex() && other.second.is_held;
-      };
-      const bool is_wanted = of_vrfs
-                                 ? std::ranges::count(pass.wanted.vrfs, netdev.name) != 0
-                                 : wanted != pass.wanted.links.end() && !wanted->second.is_shared;
-      const bool is_in_use = netdev.is_held || std::ranges::any_of(pass.inventory, is_in_it);
-      if (is_wanted || (is_in_use && spares_those_in_use)) continue;
-      any |= pass.mend(netdev.name, "the file does not have it",
-                       [&] { pass.links.remove(netdev.ifindex()); });
-      std::erase_if(pass.claims.addresses,
-                    [&](const auto& claim) { return claim.first == netdev.ifindex(); });
+      const Netdev& tenant = entry.second;
+      if (tenant.link.master != netdev.ifindex() || !tenant.is_tap || !tenant.mark) continue;
+      if (!pass.wanted.links.contains(netdev.name)) return false;
+      pass.attempt([&] { pass.links.set_down(tenant.ifindex()); });
     }
-  }
-  if (any) pass.inventory = read_inventory();
+    return true;
+  });
+  return any_taps || any_vrfs;
 }
 
 // Once their addresses and routes have gone.

@@ -90,6 +90,54 @@ bool is_same(const Route& listed, const Route& wanted) {
   return listed.type == wanted.type && listed.hops == wanted.hops;
 }
 
+// Others may have routes of the same metric, so ours is not replaced: the new is added, and then
+// the old removed.
+void mend_ipv4_route(Pass& pass, const RouteKey& key, const Target& target,
+                     const std::vector<Route>& listed) {
+  const auto is_right = [&](const Route& route) { return is_same(route, target.route); };
+  if (std::ranges::all_of(listed, is_right)) return;
+  pass.mend(target.subject, fmt::format("the route to {} is not the file's", key.prefix), [&] {
+    if (std::ranges::none_of(listed, is_right)) {
+      pass.links.append_route(key.table, key.prefix, target.route);
+    }
+    for (const Route& route : listed) {
+      if (!is_right(route)) pass.links.remove_route(key.table, key.prefix, route);
+    }
+  });
+}
+
+// Each hop is a route to the kernel, which lists those of others with ours but will not remove them
+// under our protocol.
+void mend_ipv6_route(Pass& pass, const RouteKey& key, const Target& target,
+                     const std::vector<Route>& listed) {
+  const std::string evidence = fmt::format("the route to {} is not the file's", key.prefix);
+  if (target.route.discards() || listed[0].discards()) {
+    if (is_same(listed[0], target.route)) return;
+    pass.mend(target.subject, evidence,
+              [&] { pass.links.replace_route(key.table, key.prefix, target.route); });
+    return;
+  }
+  const auto alone = [&](const Hop& hop) {
+    return Route{.metric = target.route.metric, .hops = {hop}};
+  };
+  std::vector<Hop> hops;
+  for (const Route& route : listed) hops.insert(hops.end(), route.hops.begin(), route.hops.end());
+  const auto is_in = [](const std::vector<Hop>& some, const Hop& hop) {
+    return std::ranges::any_of(some, [&](const Hop& other) {
+      return other.ifindex == hop.ifindex && other.gateway == hop.gateway;
+    });
+  };
+  for (const Hop& hop : target.route.hops) {
+    if (is_in(hops, hop)) continue;
+    pass.mend(target.subject, evidence,
+              [&] { pass.links.append_route(key.table, key.prefix, alone(hop)); });
+  }
+  for (const Hop& hop : hops) {
+    if (is_in(target.route.hops, hop)) continue;
+    pass.attempt([&] { pass.links.remove_route(key.table, key.prefix, alone(hop)); });
+  }
+}
+
 // The host's own route of the same metric comes first, and is no drift.
 void forget_those_taken(Targets& missing) {
   read_routes(0,
@@ -99,9 +147,9 @@ void forget_those_taken(Targets& missing) {
 }  // namespace
 
 void mend_routes(Pass& pass) {
-  std::map<RouteId, Route> listed;
+  std::map<RouteId, std::vector<Route>> listed;
   read_routes(own_protocol, [&](const RouteKey& key, const Route& route) {
-    listed[{key, route.metric}] = route;
+    listed[{key, route.metric}].push_back(route);
   });
   const Targets targets = targets_of(pass);
   Targets missing;
@@ -112,9 +160,9 @@ void mend_routes(Pass& pass) {
     if (!target.is_due) continue;
     if (found == listed.end()) {
       missing.insert(entry);
-    } else if (!is_same(found->second, target.route)) {
-      pass.mend(target.subject, fmt::format("the route to {} is not the file's", key.prefix),
-                [&] { pass.links.replace_route(key.table, key.prefix, target.route); });
+    } else {
+      (key.prefix.address.is_v4() ? mend_ipv4_route : mend_ipv6_route)(pass, key, target,
+                                                                       found->second);
     }
   }
   if (pass.only_looks && !missing.empty()) forget_those_taken(missing);
@@ -130,11 +178,12 @@ void mend_routes(Pass& pass) {
   for (const auto& entry : listed) {
     const RouteKey& key = entry.first.first;
     const bool is_due = pass.scope.is_everything || is_subnet_table(key.table);
-    if (!is_due || targets.contains(entry.first) || !ownership.covers(entry.first, entry.second)) {
-      continue;
+    if (!is_due || targets.contains(entry.first)) continue;
+    for (const Route& route : entry.second) {
+      if (!ownership.covers(entry.first, route)) continue;
+      pass.mend("host", fmt::format("the file does not have our route to {}", key.prefix),
+                [&] { pass.links.remove_route(key.table, key.prefix, route); });
     }
-    pass.mend("host", fmt::format("the file does not have our route to {}", key.prefix),
-              [&] { pass.links.remove_route(key.table, key.prefix, entry.second); });
   }
   if (pass.only_looks) return;
   pass.claims.routes.clear();

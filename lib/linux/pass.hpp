@@ -60,10 +60,12 @@ struct Pass {
 };
 
 // The steps of a pass, in their order. Those on links bring `inventory` up to date.
-void remove_unwanted_links(Pass& pass, bool spares_those_in_use);
+// Returns whether it removed any.
+bool remove_unwanted_links(Pass& pass, bool spares_those_in_use);
 void mend_links(Pass& pass);
 void mend_kernel_ipoib(Pass& pass);
-void mend_addresses(Pass& pass);
+void add_addresses(Pass& pass);
+void remove_addresses(Pass& pass);
 void mend_subnet_rules(Pass& pass);
 void mend_routes(Pass& pass);
 void release_shared_links(Pass& pass);

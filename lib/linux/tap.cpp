@@ -47,7 +47,12 @@ void require_tap_support(const std::string& name) {
   }
 }
 
-FileDescriptor create_tap(const std::string& name) { return attach_to(name, IFF_TUN_EXCL); }
+FileDescriptor create_tap(const std::string& name) {
+  FileDescriptor queue = attach_to(name, IFF_TUN_EXCL);
+  // Any user may attach to a TAP that has no owner.
+  if (ioctl(queue.get(), TUNSETOWNER, uintptr_t{geteuid()}) != 0) refuse_tap(name, errno);
+  return queue;
+}
 
 void keep_tap(const FileDescriptor& queue) {
   if (ioctl(queue.get(), TUNSETPERSIST, 1UL) != 0) {

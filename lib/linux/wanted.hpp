@@ -9,6 +9,7 @@
 
 #include "linux/kernel_ipoib.hpp"
 #include "linux/route.hpp"
+#include "protocol/wire/ip.hpp"
 #include "protocol/wire/link_address.hpp"
 
 // What the file wants of the kernel. Interfaces go by name, since they may not exist yet.
@@ -52,6 +53,13 @@ enum class Loss : uint8_t {
   ipv6_and_routes,  // as when it was down, or its MTU too low
   everything,
 };
+
+inline Loss loss_between(const Link& before, const Link& now) {
+  if (now.gone) return Loss::everything;
+  const bool is_back =
+      (now.up && !before.up) || (now.mtu >= least_ipv6_mtu && before.mtu < least_ipv6_mtu);
+  return is_back ? Loss::ipv6_and_routes : Loss::none;
+}
 
 // What a pass may put right, since what an administrator changed stays until a reload. An interface
 // or a VRF that is missing is always made.

@@ -123,6 +123,27 @@ TEST_F(Policies, AFailedReloadKeepsTheRulesAndAGoodOneKeepsTheirHits) {
   EXPECT_TRUE(site.talks_with(0));
 }
 
+TEST_F(Policies, NothingPassesDuringAReloadThatNeitherFileAllows) {
+  Site& site = running();
+  const std::string guarded = "[[route]]\nto = '203.0.113.0/24'\nvia = '198.51.100.2'\n" +
+                              rule("guard", "drop", "to = '203.0.113.0/24'");
+  ASSERT_TRUE(site.talks_with(0));
+  site.at_ethernet.clear();
+  for (const std::string& file : {site.configuration() + guarded, site.configuration()}) {
+    const config::Config config = config::parse(file, "site.toml");
+    std::future<void> outcome =
+        site.engine().begin_reload(config, site.engine().policy().compile(config.rules));
+    // Packets come between the slices.
+    while (outcome.wait_for(0s) != std::future_status::ready) {
+      site.fabric.host_send(0, udp(site.address_of(0), IpAddress::parse("203.0.113.9").value()));
+      site.settle();
+    }
+    outcome.get();
+  }
+  EXPECT_GT(site.dropped(Drop::rule), 0U);
+  EXPECT_EQ(site.at_ethernet.size(), 0U);
+}
+
 TEST_F(Policies, AStrictInterfaceTakesOnlySourcesThatAreRoutedByIt) {
   Site& site =
       running({.more = "reverse_path = 'strict'\n"

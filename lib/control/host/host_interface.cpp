@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 
@@ -34,12 +33,9 @@ void HostInterface::detach() {
 }
 
 kernel::Loss HostInterface::on_link(const kernel::Link& link) {
-  if (link.gone) return kernel::Loss::everything;
-  const kernel::Link before = std::exchange(reported_, link).value_or(link);
-  interface_->set_host_state(link.up, link.mtu == link_mtu_ ? UINT16_MAX : link.mtu);
-  const bool is_back =
-      (link.up && !before.up) || (link.mtu >= least_ipv6_mtu && before.mtu < least_ipv6_mtu);
-  return is_back ? kernel::Loss::ipv6_and_routes : kernel::Loss::none;
+  if (!link.gone)
+    interface_->set_host_state(link.up, link.mtu == link_mtu_ ? UINT16_MAX : link.mtu);
+  return kernel::loss_between(std::exchange(reported_, link).value_or(link), link);
 }
 
 void HostInterface::on_membership(const IpAddress& group, bool joined) {

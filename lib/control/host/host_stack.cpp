@@ -26,15 +26,15 @@ HostStack::HostStack(EventLoop& loop, const Instant& now, const Rcu& rcu,
     : now_(now),
       rcu_(rcu),
       groups_(next_hop_groups),
-      mirror_(*this),
-      watch_(loop, mirror_.fd(), [this] { mirror_.process(now_); }),
+      mirror_(std::make_unique<kernel::Mirror>(static_cast<kernel::Listener&>(*this))),
+      watch_(loop, mirror_->fd(), [this] { mirror_->process(now_); }),
       carriers_(loop, takes_over) {}
 
 void HostStack::follow(Vrf& vrf, Table table) {
   if (!tables_.insert_or_assign(table.id, Followed{&vrf, table.ifindex}).second) return;
   // The mirror may have reported its routes before they mattered.
-  mirror_.report_again(table.id);
-  if (table.id == kernel::main_table) mirror_.report_again(kernel::local_table);
+  mirror_->report_again(table.id);
+  if (table.id == kernel::main_table) mirror_->report_again(kernel::local_table);
 }
 
 void HostStack::unfollow(const Vrf& vrf) {
@@ -50,28 +50,28 @@ std::optional<uint32_t> HostStack::table_of(const Vrf& vrf) const {
 
 void HostStack::attach(HostInterface& host) {
   // The interface may have had another TAP.
-  const std::vector<IpPrefix> addresses = mirror_.addresses_of(host.ifindex());
+  const std::vector<IpPrefix> addresses = mirror_->addresses_of(host.ifindex());
   for (const IpPrefix& old : std::set(host.interface().addresses())) {
     if (std::ranges::count(addresses, old) == 0) host.interface().remove_address(old);
   }
   hosts_.emplace(host.ifindex(), &host);
-  mirror_.watch(host.ifindex());
-  mirror_.report_again_by(host.ifindex());
+  mirror_->watch(host.ifindex());
+  mirror_->report_again_by(host.ifindex());
 }
 
 void HostStack::detach(const HostInterface& host) {
-  if (hosts_.erase(host.ifindex()) != 0) mirror_.unwatch(host.ifindex());
+  if (hosts_.erase(host.ifindex()) != 0) mirror_->unwatch(host.ifindex());
 }
 
 void HostStack::attach(SharedInterface& shared) {
   if (!shared_.try_emplace(shared.ifindex(), Shared{&shared}).second) return;
-  mirror_.report_again_by(shared.ifindex());
+  mirror_->report_again_by(shared.ifindex());
 }
 
 // Routes by the NIC have the engine's next hops only while it is attached.
 void HostStack::detach(SharedInterface& shared) {
   shared.stop_diverting();
-  if (shared_.erase(shared.ifindex()) != 0) mirror_.report_again_by(shared.ifindex());
+  if (shared_.erase(shared.ifindex()) != 0) mirror_->report_again_by(shared.ifindex());
 }
 
 void HostStack::advance(bool draining) {
@@ -79,15 +79,15 @@ void HostStack::advance(bool draining) {
   const kernel::KernelIpoib::News news = kernel_ipoib_.take_news();
   if (news.needs_repair) damage();
   if (news.hops_changed) {
-    for (const int ifindex : kernel_ipoib_.ifindexes()) mirror_.report_again_by(ifindex);
+    for (const int ifindex : kernel_ipoib_.ifindexes()) mirror_->report_again_by(ifindex);
   }
   // Behind a stuck worker, changing routes would use up the FIB's nodes. The mirror catches up
   // later.
   if (std::exchange(is_paused_, rcu_.is_congested()) != rcu_.is_congested()) {
     watch_.set_events(is_paused_ ? 0 : uint32_t{EPOLLIN});
   }
-  mirror_.advance(now_);
-  if (!mirror_.has_caught_up()) return;
+  mirror_->advance(now_);
+  if (!mirror_->has_caught_up()) return;
   is_settled_ = true;
   for (const auto& [ifindex, shared] : shared_) shared.interface->on_routes_mirrored();
   // It was deleted before it was attached.
@@ -115,9 +115,9 @@ void HostStack::on_link(const kernel::Link& link) {
   }
   if (const auto found = shared_.find(link.ifindex); found != shared_.end()) {
     Shared& shared = found->second;
-    if (!std::exchange(shared.is_up, link.up) && link.up) {
-      damage().note(shared.interface->device(), kernel::Loss::ipv6_and_routes);
-    }
+    const kernel::Link before = std::exchange(shared.reported, link).value_or(link);
+    const kernel::Loss loss = kernel::loss_between(before, link);
+    if (loss != kernel::Loss::none) damage().note(shared.interface->device(), loss);
   }
   const auto is_its_vrf = [&](const auto& entry) { return entry.second.ifindex == link.ifindex; };
   if (link.gone && std::ranges::any_of(tables_, is_its_vrf)) damage();

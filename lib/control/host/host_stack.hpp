@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -37,8 +38,8 @@ class HostStack : Pinned, private kernel::Listener {
   std::optional<uint32_t> table_of(const Vrf& vrf) const;
 
   // has_caught_up() is then false until the engine has all that the kernel has now.
-  void catch_up() { mirror_.catch_up(); }
-  bool has_caught_up() const { return mirror_.has_caught_up(); }
+  void catch_up() { mirror_->catch_up(); }
+  bool has_caught_up() const { return mirror_->has_caught_up(); }
   // Since the first time that it caught up. Until then the engine would misroute.
   bool is_settled() const { return is_settled_; }
   // Nothing if nothing needs a repair.
@@ -47,8 +48,10 @@ class HostStack : Pinned, private kernel::Listener {
   void set_engine_links(const std::vector<kernel::EngineLink>& links) {
     kernel_ipoib_.set_engine_links(links);
   }
-  void memberships_may_have_changed() { mirror_.memberships_may_have_changed(); }
+  void memberships_may_have_changed() { mirror_->memberships_may_have_changed(); }
   void advance(bool draining);
+  // Just before it is destroyed. Freeing a large table takes long, and any thread may do that.
+  std::unique_ptr<kernel::Mirror> take_mirror() { return std::move(mirror_); }
 
  private:
   struct Followed {
@@ -57,7 +60,7 @@ class HostStack : Pinned, private kernel::Listener {
   };
   struct Shared {
     SharedInterface* interface;
-    bool is_up = true;
+    std::optional<kernel::Link> reported{};
   };
 
   void on_link(const kernel::Link& link) override;
@@ -75,7 +78,7 @@ class HostStack : Pinned, private kernel::Listener {
   const Rcu& rcu_;
   NextHopGroups& groups_;
   kernel::KernelIpoib kernel_ipoib_;
-  kernel::Mirror mirror_;
+  std::unique_ptr<kernel::Mirror> mirror_;
   EventLoop::Watch watch_;
   Carriers carriers_;
   std::map<int, HostInterface*> hosts_;  // by ifindex

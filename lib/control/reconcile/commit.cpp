@@ -12,7 +12,7 @@ void Commit::run(EngineRoutes& routes, const Hooks& hooks) {
   const bool has_added = add_and_update_members(hooks);
   host_.attach_interfaces();
   host_.install_routes();
-  const bool changes_engine = has_added || plan_.occasion != Occasion::repair;
+  const bool changes_engine = has_added || !plan_.is_repair();
   if (changes_engine) routes.install(parts_, plan_.config.routes, plan_.wanted);
 
   remove_members([this](const Member& member) { return is_unwanted(member); });
@@ -86,7 +86,7 @@ void Commit::start_ports() {
     start_nics(parts_, plan_);
     parts_.job.slice(put_in_service);
   }
-  if (plan_.occasion == Occasion::repair) return;
+  if (plan_.is_repair()) return;
   parts_.job.slice([this] { parts_.drivers.infiniband.adapters.follow(plan_.config.infiniband); });
   parts_.job.for_each(plan_.hcas, [&](const auto& entry) { start_hca(topology, entry.second); });
 }
@@ -108,9 +108,10 @@ bool Commit::add_and_update_members(const Hooks& hooks) {
   parts_.job.for_each(plan_.wanted, [&](const Member& wanted) {
     if (topology.find(wanted.name()) == nullptr) missing.push_back(&wanted);
   });
-  if (missing.empty() && plan_.occasion == Occasion::repair) return false;
+  if (missing.empty() && plan_.is_repair()) return false;
   if (!missing.empty()) parts_.job.slice(hooks.before_adding);
   parts_.job.for_each(missing, [&](const Member* wanted) { topology.add(*wanted); });
+  parts_.job.slice(hooks.before_updating);
   // In the file's order, as after a start.
   parts_.job.for_each(plan_.wanted, [&](const Member& wanted) {
     std::list<Member>& members = topology.members();

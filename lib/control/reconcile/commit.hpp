@@ -18,6 +18,8 @@ class Commit : Pinned {
     // Must be rid of whatever still bears the ID of a removed interface, since a new one, in any
     // VRF, may get that ID next.
     std::function<void()> before_adding;
+    // Nothing has been opened yet, by an address, a route or `forward_to`.
+    std::function<void()> before_updating;
     std::function<void()> after_removing;
   };
 

@@ -137,7 +137,7 @@ void HostCommit::serve(Member& member) {
     host->open(parts_.drivers, tap->ifindex());
   } catch (const Error& error) {
     discard();
-    if (plan_.occasion != Occasion::repair) throw;
+    if (!plan_.is_repair()) throw;
     pass_->faults.emplace_back(error.what());
     is_whole_ = false;
     return;
@@ -161,7 +161,12 @@ void HostCommit::remove_unwanted() {
   if (!pass_) return;
   kernel::Administrator::remove_unwanted(*pass_);
   catch_up();
-  if (plan_.on_host.links.empty()) parts_.job.slice([this] { parts_.topology.stop_host_stack(); });
+  if (!plan_.on_host.links.empty() || plan_.is_repair()) return;
+  std::unique_ptr<kernel::Mirror> mirror;
+  parts_.job.slice([&] {
+    mirror = parts_.topology.host_stack()->take_mirror();
+    parts_.topology.stop_host_stack();
+  });
 }
 
 void HostCommit::catch_up() {

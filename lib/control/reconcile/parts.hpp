@@ -18,7 +18,13 @@ struct Parts {
   kernel::Administrator& administrator;
 };
 
-enum class Occasion : uint8_t { start, takeover, reload, repair };
+enum class Occasion : uint8_t {
+  start,
+  takeover,
+  reload,
+  repair,
+  host_repair,  // which opens no device
+};
 
 // The members that run, for SlicedJob::for_each(). Only the job adds or removes any.
 inline std::vector<Member*> running_members(const Parts& parts) {

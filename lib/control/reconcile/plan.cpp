@@ -116,6 +116,7 @@ std::vector<EthernetSettings> find_nics_in_the_way(Topology& topology, Plan& pla
   }
   for (const Member& member : topology.members()) {
     if (member.shared == nullptr || !member.shared->is_outdated()) continue;
+    if (plan.occasion == Occasion::host_repair) continue;
     plan.nics_in_the_way.insert(&member.shared->nic());
   }
   return running;
@@ -172,16 +173,18 @@ void compare(const Parts& parts, Plan& plan) {
   parts.job.for_each(plan.config.infiniband, [&](const config::InfinibandInterface& settings) {
     want_partition(parts.topology, plan, settings);
   });
-  for (const config::EthernetInterface& settings : plan.config.ethernet) {
+  parts.job.for_each(plan.config.ethernet, [&](const config::EthernetInterface& settings) {
+    if (plan.occasion == Occasion::host_repair && parts.topology.find(settings.name) == nullptr)
+      return;
     want_vlan(plan, settings, parts.context.workers().size());
-  }
+  });
   want_on_host(plan);
 
   std::vector<EthernetSettings> running;
   parts.job.slice([&] { running = find_nics_in_the_way(parts.topology, plan); });
   const std::set<std::string> served = compare_members(parts, plan);
   // A repair mends what it can, whatever else is wrong.
-  if (plan.occasion != Occasion::repair) {
+  if (!plan.is_repair()) {
     parts.drivers.check_ethernet(plan.devices, running);
     if (!plan.on_host.links.empty()) {
       plan.adopts = parts.administrator.check(plan.on_host, plan.occasion != Occasion::start);

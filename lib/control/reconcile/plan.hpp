@@ -41,6 +41,7 @@ struct Plan {
   std::list<NicPort> opened{};
 
   bool is_start() const { return occasion == Occasion::start || occasion == Occasion::takeover; }
+  bool is_repair() const { return occasion >= Occasion::repair; }
   // Null if the file has none of that name.
   const Member* find(const std::string& name) const;
 };

@@ -28,18 +28,20 @@ void Reconciler::reconcile(const Goal& goal, Occasion occasion, const kernel::Sc
   try {
     acquire(parts_, plan);
     job_.slice([&] {
-      is_part_way_ = occasion != Occasion::repair;
+      is_part_way_ = !plan.is_repair();
       // A start that fails leaves what it found, for the next.
       if (plan.is_start()) clears_host_ = !plan.adopts;
     });
     Commit commit(parts_, plan, scope);
-    commit.run(routes_, {[&] { client_.before_adding_interfaces(goal); },
-                         [&] { client_.put_in_force(goal); }});
+    commit.run(routes_,
+               {[&] { client_.before_adding_interfaces(goal); },
+                [&] { client_.before_updating(goal); }, [&] { client_.put_in_force(goal); }});
     std::shared_ptr<const kernel::Wanted> on_host =
         std::make_shared<kernel::Wanted>(std::move(plan.on_host));
     job_.slice([&] {
       is_part_way_ = false;
       on_host_.swap(on_host);
+      if (occasion == Occasion::host_repair) return;
       note_outcome(commit.host().faults(), commit.host().is_whole());
     });
   } catch (const Error&) {
@@ -94,14 +96,26 @@ void Reconciler::run_reload(Goal goal) {
   }
 }
 
-void Reconciler::run_repair(const kernel::Scope& scope) try {
-  if (is_part_way_) return reconcile(goal_, Occasion::reload, {.is_everything = true});
-  reconcile(goal_, Occasion::repair, scope);
-} catch (const Error& error) {
+void Reconciler::run_repair(const kernel::Scope& scope) {
+  std::string fault;
+  if (is_part_way_ ? try_repair(Occasion::reload, {.is_everything = true}, fault)
+                   : try_repair(Occasion::repair, scope, fault)) {
+    return;
+  }
+  // A device that cannot be had must not keep the rest from healing.
+  const bool has_mended_host = !is_part_way_ && try_repair(Occasion::host_repair, scope, fault);
   job_.slice([&] {
-    note_outcome({fmt::format("cannot repair: {}", error.what())}, /*is_whole=*/false);
-    unrepaired_.add(scope);
+    note_outcome({fault}, /*is_whole=*/false);
+    if (!has_mended_host) unrepaired_.add(scope);
   });
+}
+
+bool Reconciler::try_repair(Occasion occasion, const kernel::Scope& scope, std::string& fault) try {
+  reconcile(goal_, occasion, scope);
+  return true;
+} catch (const Error& error) {
+  fault = fmt::format("cannot repair: {}", error.what());
+  return false;
 }
 
 std::future<void> Reconciler::begin_reload(Goal goal, bool only_checks) {

@@ -25,8 +25,9 @@ class Reconciler : Pinned {
   // What the engine does in a commit, each in a slice.
   class Client {
    public:
-    // As Commit::Hooks::before_adding.
+    // These two are as in Commit::Hooks.
     virtual void before_adding_interfaces(const Goal& goal) = 0;
+    virtual void before_updating(const Goal& goal) = 0;
     // All of the goal but its interfaces and routes.
     virtual void put_in_force(const Goal& goal) = 0;
 
@@ -67,6 +68,7 @@ class Reconciler : Pinned {
   void run_reload(Goal goal);
   void run_request(Request& request);
   void run_repair(const kernel::Scope& scope);
+  bool try_repair(Occasion occasion, const kernel::Scope& scope, std::string& fault);
   void reconcile(const Goal& goal, Occasion occasion, const kernel::Scope& scope);
   void note_outcome(std::vector<std::string> faults, bool is_whole);
   std::optional<kernel::Scope> take_damage();

@@ -17,20 +17,50 @@ class Policy::Compiled {
   std::vector<std::unique_ptr<RuleMatcher>> matchers;  // one for each worker
 };
 
+struct Policy::Rehearsal {
+  Rehearsal(const RuleSet& set, const RuleMatcher::Sides& sides)
+      : match(set, reader, {.is_rehearsal = true}) {
+    match.set_sides(sides);
+  }
+
+  HeaderReader reader;
+  RuleMatcher match;
+};
+
+namespace {
+
+RuleMatcher::Sides sides_of(const RuleSet& set, const std::vector<Policy::Place>& interfaces) {
+  RuleMatcher::Sides sides;
+  sides.fill(absent_side);
+  for (const Policy::Place& place : interfaces) {
+    sides[link_exit(place.id)] = set.side_of(place.name);
+    sides[host_exit(place.id)] = host_side;
+  }
+  return sides;
+}
+
+}  // namespace
+
 Policy::Policy(Workers& workers, const Tables& tables) : workers_(workers), tables_(tables) {
   readers_.resize(workers.size());
   for (auto& reader : readers_) reader = std::make_unique<HeaderReader>();
   enforce(compile({}), {});
 }
 
-Policy::~Policy() { tell_workers(false); }
+Policy::~Policy() {
+  coming_.reset();
+  tell_workers(false);
+}
 
 std::shared_ptr<Policy::Compiled> Policy::compile(const std::vector<config::Rule>& rules) const {
   const auto but_line = [](const config::Rule& rule) {
     return std::tie(rule.name, rule.match, rule.payloads, rule.action, rule.rate);
   };
-  if (current_ && std::ranges::equal(rules, current_->set.rules(), {}, but_line, but_line)) {
-    return current_;
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<Compiled> current = current_;
+  lock.unlock();
+  if (current && std::ranges::equal(rules, current->set.rules(), {}, but_line, but_line)) {
+    return current;
   }
   return compile(rules, readers_.size());
 }
@@ -45,16 +75,28 @@ std::shared_ptr<Policy::Compiled> Policy::compile(const std::vector<config::Rule
 
 void Policy::bar_new_interfaces() { tell_workers(true); }
 
+void Policy::anticipate(std::shared_ptr<Compiled> rules, const std::vector<Place>& interfaces) {
+  if (rules == current_ || rules->set.rules().empty()) return;
+  const RuleMatcher::Sides sides = sides_of(rules->set, interfaces);
+  std::vector<std::unique_ptr<Rehearsal>> rehearsals(workers_.size());
+  for (auto& one : rehearsals) one = std::make_unique<Rehearsal>(rules->set, sides);
+  workers_.run_on_all([&](Worker& worker) {
+    worker.forwarder().set_coming_rules(&rehearsals[worker.index()]->match);
+  });
+  rehearsals_ = std::move(rehearsals);
+  coming_ = std::move(rules);
+}
+
 void Policy::enforce(std::shared_ptr<Compiled> rules, const std::vector<Place>& interfaces) {
-  sides_.fill(absent_side);
+  sides_ = sides_of(rules->set, interfaces);
   strict_.reset();
-  for (const Place& place : interfaces) {
-    sides_[link_exit(place.id)] = rules->set.side_of(place.name);
-    sides_[host_exit(place.id)] = host_side;
-    strict_[place.id] = place.is_strict;
-  }
+  for (const Place& place : interfaces) strict_[place.id] = place.is_strict;
+  std::unique_lock lock(mutex_);
   const std::shared_ptr<Compiled> old = std::exchange(current_, std::move(rules));
+  lock.unlock();
+  const std::shared_ptr<Compiled> anticipated = std::exchange(coming_, nullptr);
   tell_workers(!current_->set.rules().empty());
+  rehearsals_.clear();
   if (!old || old == current_) return;
   const std::vector<Hits> totals = hits_of(*old);
   earlier_.clear();
@@ -69,6 +111,7 @@ void Policy::tell_workers(bool is_needed) {
     match.attach(*readers_[worker.index()], settings);
     match.set_sides(sides_);
     worker.forwarder().set_policy(is_needed ? &match : nullptr, strict_);
+    if (!coming_) worker.forwarder().set_coming_rules(nullptr);
   });
 }
 
@@ -95,14 +138,7 @@ std::vector<Policy::Hits> Policy::hits_of(const Compiled& compiled) const {
 }
 
 std::shared_ptr<void> Policy::lend_to(Forwarder& forwarder) const {
-  struct Rehearsal {
-    explicit Rehearsal(const RuleSet& set) : match(set, reader, {.is_rehearsal = true}) {}
-
-    HeaderReader reader;
-    RuleMatcher match;
-  };
-  auto rehearsal = std::make_shared<Rehearsal>(current_->set);
-  rehearsal->match.set_sides(sides_);
+  auto rehearsal = std::make_shared<Rehearsal>(current_->set, sides_);
   forwarder.set_policy(&rehearsal->match, strict_);
   return rehearsal;
 }

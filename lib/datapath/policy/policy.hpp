@@ -3,6 +3,7 @@
 #include <bitset>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -37,12 +38,15 @@ class Policy : Pinned {
   Policy(Workers& workers, const Tables& tables);
   ~Policy();
 
-  // Changes nothing yet, and may run on another thread while nothing is enforced. Throws Error.
+  // Changes nothing yet, and may run on another thread. Throws Error.
   std::shared_ptr<Compiled> compile(const std::vector<config::Rule>& rules) const;
   // The same without an engine, for one that will have that many workers.
   static std::shared_ptr<Compiled> compile(const std::vector<config::Rule>& rules, size_t workers);
   // Until the next enforce(), nothing passes by an interface that the last one did not name.
   void bar_new_interfaces();
+  // Until the next enforce(), packets must pass these too, which count and charge nothing. So while
+  // a reload changes the routes, nothing passes that neither file would let through.
+  void anticipate(std::shared_ptr<Compiled> rules, const std::vector<Place>& interfaces);
   // Each worker changes over between two turns, so a packet meets all old rules or all new ones.
   void enforce(std::shared_ptr<Compiled> rules, const std::vector<Place>& interfaces);
 
@@ -52,6 +56,8 @@ class Policy : Pinned {
   std::shared_ptr<void> lend_to(Forwarder& forwarder) const;
 
  private:
+  struct Rehearsal;
+
   void tell_workers(bool is_needed);
   std::vector<Hits> hits_of(const Compiled& compiled) const;
 
@@ -59,7 +65,10 @@ class Policy : Pinned {
   const Tables& tables_;
   // They remember fragments, so they outlast the rules.
   std::vector<std::unique_ptr<HeaderReader>> readers_;
+  mutable std::mutex mutex_;  // for compile() to read `current_`
   std::shared_ptr<Compiled> current_;
+  std::shared_ptr<Compiled> coming_;
+  std::vector<std::unique_ptr<Rehearsal>> rehearsals_;  // of `coming_`, for each worker
   std::array<uint8_t, exit_count> sides_{};
   std::bitset<max_interfaces> strict_;
   std::map<std::string, Hits> earlier_;

@@ -124,6 +124,50 @@ TEST_F(Administered, TheHostKeepsItsOwnRouteOfTheSameMetric) {
   EXPECT_EQ(route("10.0.0.0/8"), "a via 192.0.2.2 metric 5");
 }
 
+TEST_F(Administered, ChangingARouteSparesThoseOfOthersBesideIt) {
+  reconcile();
+  ip("route prepend 10.0.0.0/8 via 203.0.113.7 metric 5\n"
+     "route append fd00::/8 via 2001:db8:c::7 metric 5 proto static");
+  EXPECT_THAT(drift(), IsEmpty());
+  wanted.routes = {by_up0("10.0.0.0/8", "203.0.113.3"), by_up0("fd00::/8", "2001:db8:c::3")};
+  reconcile();
+  EXPECT_EQ(output_of("ip route show table all | grep -oE 'via [^ ]+' | sort | xargs"),
+            "via 2001:db8:c::3 via 2001:db8:c::7 via 203.0.113.3 via 203.0.113.7\n");
+}
+
+TEST_F(Administered, ARouteMayReplaceTheSubnetOfAnInterfaceThatGoes) {
+  wanted.links["v5"] = {
+      .addresses = {prefix("10.5.0.1/24")}, .mac = {{2, 0, 0, 0, 0, 5}}, .mtu = 1500};
+  reconcile();
+  const FileDescriptor served = open_tap_queue("v5");
+  wanted.links.erase("v5");
+  wanted.routes = {{.prefix = prefix("10.5.0.0/24"), .hops = {{"up0", address("203.0.113.2")}}}};
+  reconcile();
+  EXPECT_EQ(route("10.5.0.0/24"), "other via 203.0.113.2");
+}
+
+TEST_F(Administered, ANewAddressOnASharedNicKeepsItsSubnet) {
+  set_sysctl("ipv4/conf/all/promote_secondaries", 0);
+  set_sysctl("ipv4/conf/b/promote_secondaries", 0);
+  wanted = {.links = {{"b", {.is_shared = true, .addresses = {prefix("198.18.0.1/24")}}}}};
+  reconcile();
+  wanted.links["b"].addresses = {prefix("198.18.0.9/24")};
+  reconcile();
+  EXPECT_EQ(route("198.18.0.9/32", local_table), "local b");
+  EXPECT_EQ(sysctl("ipv4/conf/b/promote_secondaries"), "0");
+}
+
+TEST_F(Administered, AHostInterfaceIsItsOwnersAndHearsNoRouters) {
+  set_sysctl("ipv6/conf/default/addr_gen_mode", 1);
+  reconcile();
+  EXPECT_EQ(sysctl("ipv6/conf/up0/accept_ra"), "0");
+  EXPECT_THAT(output_of("ip -d link show up0"), HasSubstr(" user "));
+  set_sysctl("ipv6/conf/up0/disable_ipv6", 1);
+  reconcile();
+  EXPECT_THAT(drift(), IsEmpty());
+  EXPECT_EQ(route("fd00::/8"), "other via 2001:db8:c::2 metric 5");
+}
+
 TEST_F(Administered, WhatAKilledRunLeftAndTheFileLacksGoes) {
   const std::string before = state();
   wanted.links["b"] = {.is_shared = true,

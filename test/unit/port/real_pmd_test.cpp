@@ -149,7 +149,7 @@ TEST_F(RealPmd, VlansAreFilteredOnlyOnAVf) {
                            ethernet_toml("vf7", "device = 'net_mock_vf0'\nvlan = 7", 2);
   const std::string more = ethernet_toml("vf8", "device = 'net_mock_vf0'\nvlan = 8", 3);
   const auto reload = [this](const std::string& text) {
-    engine->reload(config::parse(text, "test"), engine->policy().compile({}));
+    engine->reload(config::parse(text, "test"));
   };
   start(toml + more);
   EXPECT_TRUE(answers_arp(pf));
@@ -178,8 +178,7 @@ TEST_F(RealPmd, AResetLosesNoSettingAndNoCount) {
   engine->reload(
       config::parse(ethernet_toml("uplink", "device = 'net_mock_vf0'\nvlan = 7\nmtu = 4000") +
                         ethernet_toml("late", "device = 'net_mock_vf0'\nvlan = 8", 1),
-                    "test"),
-      engine->policy().compile({}));
+                    "test"));
 
   vf.mac = {{2, 0, 0, 0, 7, 2}};  // as when that is why the PF reset it
   vf.is_stalled = false;
