@@ -1,12 +1,20 @@
 prefix = get_option('prefix')
 sysconfdir = prefix / get_option('sysconfdir')
 
-configure_file(
-  input: 'dpdk-ipoib.service.in',
-  output: 'dpdk-ipoib.service',
-  configuration: {'bindir': prefix / get_option('bindir'), 'sysconfdir': sysconfdir},
-  install_dir: 'lib/systemd/system',
-)
+libexecdir = prefix / get_option('libexecdir') / 'dpdk-ipoib'
+folders = {'bindir': prefix / get_option('bindir'), 'libexecdir': libexecdir, 'sysconfdir': sysconfdir}
+
+foreach source, target : {
+  'dpdk-ipoib.service.in': ['lib/systemd/system', 'dpdk-ipoib.service'],
+  'dpdk-ipoib-clean-up.service.in': ['lib/systemd/system', 'dpdk-ipoib-clean-up.service'],
+  'clean-up-if-stopped.sh.in': [libexecdir, 'clean-up-if-stopped'],
+  'dpdk-ipoib.rules.in': ['lib/udev/rules.d', '70-dpdk-ipoib.rules'],
+}
+  configure_file(input: source, output: target[1], configuration: folders, install_dir: target[0])
+endforeach
+install_data('is-our-interface.sh', rename: 'is-our-interface', install_dir: libexecdir)
+install_data('05-dpdk-ipoib.link', '05-dpdk-ipoib.network', install_dir: 'lib/systemd/network')
+install_data('networkd.conf', rename: '50-dpdk-ipoib.conf', install_dir: 'lib/systemd/networkd.conf.d')
 
 foreach source, target : {
   'dpdk-ipoib.toml': 'dpdk-ipoib/dpdk-ipoib.toml',

@@ -2,7 +2,9 @@
 # Builds the last commit twice from fresh clones, with `meson install` and as Debian packages, and
 # tests what each installs. The packages are installed only in a lab guest.
 #
-#   installed.sh [prefix | package]    logs land in build/lab/library and build/lab/package
+#   installed.sh [prefix | package | upgrade]    logs land in build/lab/
+#
+# `upgrade` also builds the first published package, which takes minutes, so it runs only if named.
 # shellcheck disable=SC2317 # check calls its functions by name
 set -uo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.." || exit
@@ -148,7 +150,7 @@ completes_values() {
 
 unit_is_sound() {
   local unit=$prefix/lib/systemd/system/dpdk-ipoib.service complaints
-  complaints=$(MANPATH=$prefix/share/man systemd-analyze verify "$unit" 2>&1) || { echo "$complaints" && return 1; }
+  complaints=$(MANPATH=$prefix/share/man systemd-analyze verify "${unit%/*}"/*.service 2>&1) || { echo "$complaints" && return 1; }
   ! grep dpdk-ipoib <<<"$complaints" && systemd-analyze security --offline=true --threshold=35 "$unit"
 }
 
@@ -179,16 +181,31 @@ has_the_programs_version() {
     [[ $("$work/unpacked/usr/bin/dpdk-ipoib" --version) == "dpdk-ipoib $(dpkg-parsechangelog -S Version)" ]]
 }
 
+# debhelper sets a locale, which ccache takes for another compiler.
+build_packages() { CXX='env -u LC_ALL ccache c++' MESON_OPTIONS=--werror dpkg-buildpackage --build=binary --no-sign; }
+build_first_packages() { git checkout --quiet "$first_api" && build_packages; }
+
+# keep_packages FOLDER
+keep_packages() { rm -rf "$work/source" "$1" && mkdir -p "$1" && cp "$work"/*.deb "$1"; }
+
 test_package() {
-  # debhelper sets a locale, which ccache takes for another compiler.
-  CXX='env -u LC_ALL ccache c++' MESON_OPTIONS=--werror \
-    step 'the Debian packages build' in_clone source dpkg-buildpackage --build=binary --no-sign || return
-  rm -rf "$work/source" build/lab/package
+  step 'the Debian packages build' in_clone source build_packages || return
+  keep_packages build/lab/package
   step "their version is the programs'" has_the_programs_version
-  mkdir -p build/lab/package && cp "$work"/*.deb build/lab/package
   NIC=virtio in_lab package
 }
 
-[[ ${1:-} == package ]] || test_prefix
-[[ ${1:-} == prefix ]] || test_package
+test_upgrade() {
+  step 'the Debian packages build' in_clone source build_packages || return
+  keep_packages build/lab/upgrade && rm "$work"/*.deb
+  step "so do those of commit $first_api" in_clone source build_first_packages || return
+  keep_packages build/lab/upgrade/old
+  in_lab upgrade
+}
+
+case ${1:-} in
+  '') test_prefix; test_package ;;
+  prefix | package | upgrade) "test_$1" ;;
+  *) fail "no part $1" ;;
+esac
 finish

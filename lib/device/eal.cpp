@@ -5,16 +5,21 @@
 #include <rte_devargs.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_ethdev.h>
 #include <rte_lcore.h>
+#include <rte_malloc.h>
+#include <rte_memory.h>
 #include <rte_version.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/system_files.hpp"
 
 // libibverbs exports it, but declares it only for its providers.
 extern "C" int ibv_dontfork_range(void* base, size_t size);
@@ -73,6 +78,19 @@ void probe_only_allowed(const char* bus, const char* no_device) {
   }
 }
 
+std::map<std::string, uint64_t> hugepages_in_use() {
+  using Counts = std::map<std::string, uint64_t>;
+  Counts counts;
+  const auto count = [](const rte_memseg_list* list, const rte_memseg* /*page*/, void* all) {
+    ++(*static_cast<Counts*>(
+        all))[fmt::format("/sys/devices/system/node/node{}/hugepages/hugepages-{}kB",
+                          list->socket_id, list->page_sz >> 10)];
+    return 0;
+  };
+  if (rte_eal_has_hugepages() != 0) rte_memseg_walk(count, &counts);
+  return counts;
+}
+
 }  // namespace
 
 Eal::Eal(std::vector<std::string> arguments) : arguments_(std::move(arguments)) {
@@ -103,6 +121,8 @@ Eal::Eal(std::vector<std::string> arguments) : arguments_(std::move(arguments)) 
                 remedy_for(error));
   }
   for (const std::string& line : said) log::write(log::Level::info, line);
+  names_devices_ = rte_eth_dev_count_total() != 0;
+  first_hugepages_ = hugepages_in_use();
 }
 
 Eal::~Eal() { rte_eal_cleanup(); }
@@ -112,6 +132,31 @@ std::vector<unsigned> Eal::worker_lcores() {
   unsigned lcore = 0;
   RTE_LCORE_FOREACH_WORKER(lcore) lcores.push_back(lcore);
   return lcores;
+}
+
+bool Eal::can_start_twice() const {
+  return !names_devices_ && std::ranges::all_of(first_hugepages_, [](const auto& pool) {
+    return number_in(pool.first + "/free_hugepages").value_or(0) >= pool.second;
+  });
+}
+
+size_t Eal::heap_bytes_in_use() {
+  size_t bytes = 0;
+  for (unsigned i = 0; i < rte_socket_count(); ++i) {
+    rte_malloc_socket_stats heap{};
+    rte_malloc_get_socket_stats(rte_socket_id_by_idx(i), &heap);
+    bytes += heap.heap_allocsz_bytes;
+  }
+  return bytes;
+}
+
+void Eal::prefault(size_t bytes) {
+  if (rte_eal_has_hugepages() != 0) return;
+  rte_malloc_socket_stats heap{};
+  rte_malloc_get_socket_stats(0, &heap);  // where --no-huge puts all
+  bytes = std::min(bytes, heap.greatest_free_size - getpagesize());
+  const Handle<void, rte_free> block(rte_malloc(nullptr, bytes, 0));
+  if (block) std::memset(block.get(), 0, bytes);
 }
 
 }  // namespace ipoib

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -18,8 +19,18 @@ class Eal : Pinned {
   // Every lcore but the main one.
   static std::vector<unsigned> worker_lcores();
 
+  // Whether a second process can start with the same options: not if they name a device, or take
+  // more hugepages than are free.
+  bool can_start_twice() const;
+  static size_t heap_bytes_in_use();
+  // Takes the page faults of the first so many bytes to be allocated now, and not then. Hugepages
+  // have few, and go back to the kernel when they are freed.
+  static void prefault(size_t bytes);
+
  private:
   std::vector<std::string> arguments_;
+  bool names_devices_ = false;
+  std::map<std::string, uint64_t> first_hugepages_;  // by their pool's folder in /sys
 };
 
 }  // namespace ipoib

@@ -51,6 +51,9 @@ check 'and later told the datagram MTU' wait_for 10 says 'mtu ?= ?2044' reaches 
 fault 2 lose-mads 0
 within 'it connects when they get through' 15000 replaced 2 outgoing "$old"
 
+check 'a restart' ctl restart
+check 'after which connections are made again' wait_for 30 jumbo
+
 ip link add wire2 type veth peer name wire2-end
 GW=gw2 HCA=5 WIRE=wire2 HOST_NUMBER=12 MODE=connected LCORES=0 require 'a second daemon starts' gateway_start
 check 'the two exchange 65520-byte packets' wait_for 15 reaches gw2 -M 'do' -s 65492 192.0.2.1

@@ -59,4 +59,6 @@ require 'and takes its group back' settled
 
 outage 'outage when the daemon is killed' 999 kill -KILL "$(</run/gw.pid)"
 rm /run/gw.pid
+check 'its host interface stays, without carrier' says NO-CARRIER ip -n gw link show fabric0
+check 'so keepalived has let go' not holds gw 192.0.2.1
 check 'the other group never noticed' reaches b 198.51.100.2

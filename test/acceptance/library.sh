@@ -25,6 +25,7 @@ check 'and nothing else' wait_for 20 answers a UDP4:198.51.100.2:2050,tos=32 tos
 WAIT=1 check 'it drops what claims that class' not reaches a -Q 104 198.51.100.2
 check 'which is counted' json_is '.[] | select(.reason == "stage") | .packets == 1' drops
 check 'IPv6 passes' wait_for 10 reaches a 2001:db8:2::2
+check 'restart is refused, with a reason' says 'part of an application' ctl restart
 check 'it stops' gateway_stop
 
 full=$(printf '%02015d' 7) # with a newline, UDP and IPv4, the MTU

@@ -3,31 +3,9 @@
 # Run it with NIC set.
 # shellcheck source=vfio-lib.sh
 . test/acceptance/vfio-lib.sh
+# shellcheck source=systemd-lib.sh
+. test/acceptance/systemd-lib.sh
 
-# systemd as the first process of a container in the namespace gw. It knows only the units here.
-boot() {
-  local unit
-  mkdir /run/units /sys/fs/cgroup/command/container
-  for unit in systemd-journald.{service,socket} modprobe@.service dpdk-ipoib.service; do
-    ln -s "/lib/systemd/system/$unit" /run/units
-  done
-  printf '[Unit]\nDefaultDependencies=no\nWants=systemd-journald.service\n' >/run/units/sysinit.target
-  (
-    echo 0 >/sys/fs/cgroup/command/container/cgroup.procs
-    exec ip netns exec gw unshare --pid --fork --cgroup --mount-proc sh -c 'mount -t cgroup2 cgroup /sys/fs/cgroup &&
-      exec env -i container=lab SYSTEMD_UNIT_PATH=/run/units SYSTEMD_GENERATOR_PATH=/run/none \
-        /lib/systemd/systemd --unit=sysinit.target'
-  ) &>"$LAB_OUT/systemd.log" &
-  container=$!
-  wait_for 60 inside systemctl is-active systemd-journald
-}
-inside() { nsenter --all --target "$(pgrep -P "$container")" "$@"; }
-property() { inside systemctl show --value --property "$1" dpdk-ipoib; }
-is() { says "^$2\$" property "$1"; }
-has_open() { says "$1" inside ls -l "/proc/$(property MainPID)/fd"; }
-journal() { inside journalctl --unit dpdk-ipoib --no-pager --output short-monotonic >"$LAB_OUT/gw.log"; }
-service() { inside systemctl "$1" dpdk-ipoib || { journal && tail "$LAB_OUT/gw.log" && false; }; }
-ctl() { dpdk-ipoib-ctl "$@"; }
 captures_a_ping() {
   local pinger status
   ip netns exec a ping -n -i 0.3 198.51.100.2 >/dev/null &
@@ -37,19 +15,17 @@ captures_a_ping() {
   kill $pinger
   ((status == 0 && $(stat -c %s /run/ping.pcap) > 84))
 }
-file=/etc/dpdk-ipoib/dpdk-ipoib.toml
-
-# For the gateway scenario: as the README has it.
-run_daemon() {
-  ip link set wire0 netns gw up
-  cp /run/gw.toml $file && service restart
+# drop_in LINE...: for the service.
+drop_in() {
+  mkdir -p /run/units/dpdk-ipoib.service.d
+  printf '%s\n' '[Service]' "$@" >/run/units/dpdk-ipoib.service.d/test.conf
+  inside systemctl daemon-reload
 }
+has_its_index() { [[ $(index fabric0) == "$first_index" ]]; }
+crash() { inside kill -KILL "$(property MainPID)"; }
+udev_says() { says "$2" inside udevadm info "/sys/class/net/$1"; }
 
-gateway_namespace gw
-on gw sysctl -qw net.ipv6.conf.default.accept_dad=0
-rm -f /usr/sbin/policy-rc.d # of a container image, where it would hide a package that starts itself
-require 'systemd boots' boot
-require 'the packages install' inside dpkg --no-triggers --install "$LAB_OUT"/*.deb
+require 'the packages install' install_packages "$LAB_OUT"/*.deb
 check 'which starts nothing' is ActiveState inactive
 check 'and enables nothing' not test -L /etc/systemd/system/multi-user.target.wants/dpdk-ipoib.service
 
@@ -77,18 +53,33 @@ echo 'nonsense = 1' >>$file
 check 'a refused file fails the reload' not service reload
 check 'and traffic goes on' reaches a 198.51.100.2
 
-mkdir /run/units/dpdk-ipoib.service.d
-printf '[Service]\nWatchdogSec=5\n' >/run/units/dpdk-ipoib.service.d/impatient.conf
-inside systemctl daemon-reload
+first_index=$(index fabric0) main=$(property MainPID)
+check 'an upgrade says that the file is refused' says 'not restarted.*nonsense' install_packages "$LAB_OUT"/dpdk-ipoib_*.deb
+check 'and leaves the old program running' says deleted inside readlink "/proc/$(serving)/exe"
+sed -i /nonsense/d $file
+check 'with a good file' inside /var/lib/dpkg/info/dpdk-ipoib.postinst configure 0.1.0
+check 'it runs the new one' says '^/usr/bin/dpdk-ipoib$' inside readlink "/proc/$(serving)/exe"
+check 'under the same main process' is MainPID "$main"
+check 'as confined' says '^Seccomp:.2' inside cat "/proc/$(serving)/status"
+check 'on the same host interface' has_its_index
+check 'by vhost-net again' has_open /dev/vhost-net
+check 'traffic goes on' wait_for 20 reaches a 198.51.100.2
+check 'also to the host' wait_for 10 reaches a 192.0.2.1
+check 'systemctl reload still works' service reload
+
+drop_in WatchdogSec=5
 printf '[engine]\nhost_path = "tap"\n' | sed 's/^mtu = .*/share = true/' /run/gw.toml - >$file
 require 'it restarts with TAP and a shared NIC' service restart
+check 'systemctl restart keeps the host interface' has_its_index
 check 'the unit lets it use BPF' says prog/xdp ip -n gw link show wire0
 check 'AF_XDP' wait_for 40 cold a 198.51.100.2
 check 'and TAP' wait_for 10 reaches a 192.0.2.1
 inside kill -STOP "$(property MainPID)"
 check 'the watchdog replaces a frozen daemon' wait_for 60 is NRestarts 1
 check 'and traffic returns' wait_for 60 cold a 198.51.100.2
+check 'on the same host interface' has_its_index
 
+drop_in WatchdogSec=10 RestartSec=1h
 require 'vfio takes one adapter' nic_for_dpdk 0
 require 'and a second' nic_for_dpdk 1
 pci_gateway "$(nic_address 0)" >$file
@@ -101,7 +92,50 @@ require 'so Linux can have that' cable_to_host_e
 ip -n e neighbour flush all
 check 'traffic crosses the PCI adapter' wait_for 60 cold a 198.51.100.2
 check 'TCP does' stream e b 2001:db8:1::3
+check 'ctl restart hands the adapter over' ctl restart
+check 'and traffic returns' wait_for 60 reaches a 198.51.100.2
+sleep 11
+check 'the new daemon feeds the watchdog' is SubState running
 
+crash
+check 'after a crash the service waits' wait_for 30 is SubState auto-restart
+check 'with its host interface, which has no carrier' says NO-CARRIER ip -n gw link show fabric0
+check 'stopping it then' service stop
+check 'removes that' not ip -n gw link show fabric0
+
+# Network managers, with a file that claims every TAP and VRF device.
+drop_in Restart=no
+mkdir -p /run/systemd/network
+printf '[Match]\nKind=tun vrf\n[Network]\nConfigureWithoutCarrier=yes\nAddress=203.0.113.9/24\n' \
+  >/run/systemd/network/10-all.network
+inside /lib/systemd/systemd-udevd &>"$LAB_OUT/udevd.log" &
+require 'udev starts' wait_for 60 inside udevadm control --ping
+inside /lib/systemd/systemd-networkd &>"$LAB_OUT/networkd.log" &
+{ pci_gateway && echo 'vrf = "red"'; } >$file
+require 'the service starts beside it and networkd' service start
+ip -n gw route add blackhole 10.8.0.0/16
+ip -n gw rule add to 10.8.0.0/16 table 8
+ip -n gw tuntap add other mode tap
+check "networkd takes someone else's TAP" wait_for 60 says 203.0.113.9 ip -n gw address show other
+check 'which udev has not marked' not udev_says other NM_UNMANAGED
+for link in fabric0 red; do
+  check "udev marks $link for NetworkManager" wait_for 30 udev_says $link NM_UNMANAGED=1
+  check 'and applies no policy of its own' udev_says $link 'LINK_FILE=.*dpdk-ipoib.link'
+  check 'networkd leaves it alone' wait_for 30 says STATE=unmanaged cat "/run/systemd/netif/links/$(index $link)"
+done
+check 'so the host answers' wait_for 20 cold a 192.0.2.1
+check "networkd deletes nobody's route" says blackhole ip -n gw route
+check 'or rule' says 10.8.0.0 ip -n gw rule
+inside udevadm control --exit
+
+crash
+check 'a service that gives up' wait_for 30 is ActiveState failed
+check 'keeps its host interface' ip -n gw link show fabric0
+check 'until it is stopped' service stop
+check 'which removes that' not ip -n gw link show fabric0
+check 'and the VRF device' not ip -n gw link show red
+
+require 'it starts again' service start
 journal
 check 'removing the package' inside dpkg --no-triggers --remove dpdk-ipoib
 check 'stops the service' not ip -n gw link show fabric0

@@ -121,8 +121,12 @@ ctl reload >/dev/null
 check 'only that address is taken back' test "$(nic_addresses)" = "$addresses_before"
 check 'the session survives the reloads' session_echoes
 
+check 'a restart' ctl restart
+check 'after which transit goes on' wait_for 20 reaches a 198.51.100.2
+check 'the session survives that' session_echoes
+
 daemon=$(</run/gw.pid)
-kill -STOP "$daemon"
+pkill -STOP --parent "$daemon"
 check 'and a daemon that hangs' session_echoes
 kill -KILL "$daemon" && wait "$daemon" 2>/dev/null
 rm /run/gw.pid

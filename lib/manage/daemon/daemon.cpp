@@ -1,181 +1,213 @@
 #include "manage/daemon/daemon.hpp"
 
+#include <sys/socket.h>
+
 #include <csignal>
-#include <future>
+#include <cstdlib>
+#include <filesystem>
 #include <nlohmann/json.hpp>
-#include <random>
-#include <thread>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "control/runner.hpp"
-#include "device/eal.hpp"
+#include "linux/leftovers.hpp"
 #include "manage/api/commands.hpp"
+#include "manage/daemon/reload.hpp"
 #include "manage/daemon/reports.hpp"
+#include "manage/daemon/restart.hpp"
 #include "manage/inspect/explain.hpp"
+#include "manage/restart/descriptors.hpp"
 
 namespace ipoib {
 namespace {
 
-Context::Settings context_settings(const Daemon::Settings& daemon) {
-  Context::Settings settings;
-  settings.workers.lcores = daemon.lcores.value_or(Eal::worker_lcores());
-  settings.stage = daemon.stage;
-  settings.owner = daemon.socket_path;
-  // The bare command is run by hand, and says at once what it lacks.
-  settings.awaits_adapters = !daemon.config_path.empty();
-  settings.seed = std::random_device()();
-  return settings;
-}
-
-void log_failure(std::future<void> reload) {
-  try {
-    reload.get();
-  } catch (const std::exception& error) {
-    log::error("not reloaded: {}", error.what());
-  }
-}
+// How long a stop waits for a stuck worker.
+constexpr Duration stop_patience = 3s;
 
 }  // namespace
 
-// Tells systemd that a reload is in progress, until it is destroyed.
-class Daemon::Reload : Pinned {
- public:
-  explicit Reload(Daemon& daemon) : daemon_(daemon) {
-    if (daemon_.service_manager_) ServiceManager::reloading();
-  }
-  ~Reload() {
-    if (daemon_.service_manager_) ServiceManager::ready();
-  }
+std::string Daemon::Settings::owner() const {
+  const std::string& path = socket_path.empty() ? config_path : socket_path;
+  return path.empty() ? path : std::filesystem::absolute(path).lexically_normal().string();
+}
 
-  // The slow half of a reload, for the background thread.
-  void read() {
-    const std::string& path = daemon_.config_path_;
-    if (path.empty()) throw Error("there is no file to reload: start with --config FILE");
-    config_ = config::load(path);
-    rules_ = daemon_.engine_.policy().compile(config_.rules);
-  }
+Context::Settings Daemon::context_settings(const Settings& daemon) {
+  Context::Settings settings;
+  settings.workers.lcores = daemon.lcores.value_or(Eal::worker_lcores());
+  settings.stage = daemon.stage;
+  // The bare command is run by hand, and says at once what it lacks.
+  settings.awaits_adapters = !daemon.config_path.empty();
+  settings.owner = daemon.owner();
+  if (process_ == nullptr) return settings;
+  settings.workers.while_blocked = [this, owner = settings.owner](size_t worker) {
+    give_up_on(worker, owner);
+  };
+  return settings;
+}
 
-  void apply() {
-    metrics_ = daemon_.monitor_.prepare(config_);
-    outcome_ = daemon_.engine_.begin_reload(std::move(config_), rules_);
-  }
-
-  bool is_done() {
-    if (outcome_.wait_for(0s) != std::future_status::ready) return false;
-    outcome_.get();
-    daemon_.monitor_.commit(std::move(metrics_));
-    log::info("reloaded {}", daemon_.config_path_);
-    return true;
-  }
-
- private:
-  Daemon& daemon_;
-  config::Config config_;
-  Engine::Rules rules_;
-  monitoring::Monitor::Move metrics_;
-  std::future<void> outcome_;
-};
-
-Daemon::Daemon(const Settings& settings, const Drivers& drivers, const Signals* signals)
+Daemon::Daemon(Settings settings, const Drivers& drivers, Process* process)
     : config_path_(settings.config_path),
-      server_(serve(settings.socket_path)),
-      monitor_(settings.config, signals != nullptr
-                                    ? std::optional(monitoring::Monitor::standard_port)
-                                    : std::nullopt),
-      engine_(loop_, drivers, context_settings(settings), settings.config, Clock::now()) {
-  if (signals != nullptr) {
-    signal_watch_.emplace(loop_, signals->fd(), [this, signals] {
-      while (const std::optional<int> signal = signals->next()) on_signal(*signal);
-    });
+      process_(process),
+      instance_(
+          loop_, drivers, context_settings(settings),
+          process != nullptr ? std::optional(monitoring::Monitor::standard_port) : std::nullopt) {
+  if (process_ != nullptr && process_->predecessor) {
+    handover_ = process_->predecessor->await_handover();
+    has_had_sighup_ = handover_->has_had_sighup;
+    process_->parent.adopt_lifeline(std::move(handover_->lifeline));
+  } else {
+    // First, so that a second daemon is turned away before it touches a device.
+    serve(settings.socket_path, {});
+  }
+  instance_.start(settings.config, std::move(settings.rules), handover_ ? &*handover_ : nullptr);
+  // Last, as a start that fails would remove the socket from under the predecessor.
+  if (handover_) serve(settings.socket_path, std::move(handover_->control));
+
+  if (process_ != nullptr) {
+    signal_watch_.emplace(loop_, process_->signals->fd(), [this] { read_signals(); });
     service_manager_.emplace();
   }
-  const size_t workers = engine_.context().workers().size();
+  const size_t workers = engine().context().workers().size();
   log::info("version {} running with {} worker{}; control socket {}", IPOIB_VERSION, workers,
             workers == 1 ? "" : "s", server_ ? settings.socket_path : "off");
 }
 
+Daemon::~Daemon() {
+  // An error that ends the daemon is a crash like any other.
+  const bool has_failed = process_ != nullptr && !stopping_.load();
+  if (instance_.is_running() && (leaves_host_in_place_ || has_failed)) {
+    engine().leave_host_in_place();
+  }
+}
+
 void Daemon::run(const std::function<void()>& after_step) {
+  if (handover_) take_over();
   if (service_manager_) ServiceManager::ready();
   while (!stopping_.load()) {
     round();
     if (after_step) after_step();
-    if (background_.is_idle() && std::exchange(has_had_sighup_, false)) start_reload(log_failure);
+    serve_sighup();
+    if (handover_ && process_->predecessor->has_left()) finish_taking_over();
   }
   if (service_manager_) ServiceManager::stopping();
   log::info("stopping");
 }
 
 void Daemon::round() {
-  await_work(loop_, engine_.context().workers());
+  await_work(loop_, engine().context().workers());
   const Instant now = Clock::now();
-  engine_.step(now);
-  inspector_.advance();
-  monitor_.advance(engine_);
-  if (service_manager_) service_manager_->advance(now, engine_.context().workers());
+  instance_.step(now);
+  if (service_manager_) service_manager_->advance(now, engine().context().workers());
+  // A daemon that has been told to stop must not hand over.
+  if (process_ == nullptr || !stopping_.load()) changes_.advance();
+  if (!instance_.is_running()) throw Error("the engine could not be started again");
   if (server_) server_->advance(now);
 }
 
-std::unique_ptr<api::Server> Daemon::serve(const std::string& path) {
-  if (path.empty()) return nullptr;
-  return std::make_unique<api::Server>(
-      loop_, path, [this](api::Call& call) { return answer(call); }, &background_);
+void Daemon::take_over() {
+  instance_.step(Clock::now());
+  process_->predecessor->say_serving();
+}
+
+void Daemon::finish_taking_over() {
+  process_->parent.die_if_gone();
+  process_->predecessor.reset();
+  const std::string reply =
+      api::encode_result({{"restarted", process_->program.path()}, {"version", IPOIB_VERSION}});
+  send(handover_->client.get(), reply.data(), reply.size(), MSG_NOSIGNAL);
+  // Closing a TAP waits for RTNL.
+  closing_ = std::async(std::launch::async,
+                        [held = *std::exchange(handover_, {})]() mutable { held = {}; });
+}
+
+void Daemon::serve(const std::string& path, api::Server::Sockets inherited) {
+  if (path.empty()) return;
+  server_ = std::make_unique<api::Server>(
+      loop_, path, [this](api::Call& call) { return answer(call); }, &background_,
+      std::move(inherited));
 }
 
 api::Json Daemon::answer(api::Call& call) {
   using api::Command;
   const api::Request& request = call.request();
   switch (api::command_named(request.command)) {
-    case Command::explain: return inspect::explain(engine_, request.arguments);
-    case Command::trace: return inspector_.trace(call);
-    case Command::capture: return inspector_.capture(call);
+    case Command::explain: return inspect::explain(engine(), request.arguments);
+    case Command::trace: return instance_.inspector().trace(call);
+    case Command::capture: return instance_.inspector().capture(call);
     case Command::drain: return set_draining(true);
     case Command::resume: return set_draining(false);
-    case Command::reload: {
-      const auto reload = std::make_shared<Reload>(*this);
-      call.later = [this, &reading = *reload] {
-        reading.read();
-        return api::Json{{"reloaded", config_path_}};
-      };
-      call.commit = [reload] { reload->apply(); };
-      call.is_done = [reload] { return reload->is_done(); };
-      return {};
-    }
-    default: return answer_report(engine_, call);
+    case Command::reload: return answer_by(call, [this] { return next_reload(); });
+    case Command::restart:
+      if (process_ == nullptr) {
+        throw Error("this engine is part of an application: restart that instead");
+      }
+      return answer_by(call, [this, &call] {
+        return make_restart(*process_, instance_, *server_,
+                            {config_path_, restart::duplicate(call.fd()), has_had_sighup_});
+      });
+    default: return answer_report(engine(), call, /*may_wait=*/changes_.is_idle());
   }
+}
+
+// The change is made only in the call's turn, so that until then a successor can take the call.
+api::Json Daemon::answer_by(api::Call& call, std::function<std::unique_ptr<Change>()> make) {
+  const auto outcome = std::make_shared<std::future<api::Json>>();
+  call.commit = [this, outcome, make = std::move(make)] { *outcome = changes_.add(make()); };
+  call.is_done = [outcome] { return is_ready(*outcome); };
+  call.outcome = [outcome] { return outcome->get(); };
+  return {};
 }
 
 api::Json Daemon::set_draining(bool draining) {
-  if (engine_.topology().is_draining() != draining) {
-    engine_.topology().set_draining(draining);
+  if (engine().topology().is_draining() != draining) {
+    engine().topology().set_draining(draining);
     log::info("{}", draining ? "draining: the host interfaces are dormant" : "resumed");
   }
-  return {{"draining", draining}, {"transit_packets", engine_.transit_packets()}};
+  return {{"draining", draining}, {"transit_packets", engine().transit_packets()}};
 }
 
-void Daemon::on_signal(int signal) {
-  if (signal != SIGHUP) return stop();
-  has_had_sighup_ = true;
+void Daemon::read_signals() {
+  while (const std::optional<int> signal = process_->signals->next()) {
+    if (signal == SIGHUP) {
+      has_had_sighup_ = true;
+    } else if (!stopping_.exchange(true)) {
+      leaves_host_in_place_ = signal == SIGUSR2;
+    }
+  }
 }
 
-void Daemon::start_reload(const Background::Done& done) {
-  const auto reload = std::make_shared<Reload>(*this);
-  background_.submit([&reading = *reload] { reading.read(); },
-                     [reload, done](std::future<void> read) {
-                       done(std::async(std::launch::deferred, [&] {
-                         read.get();
-                         reload->apply();
-                       }));
-                     });
+// Nothing that a stuck worker may yet use can be destroyed, so only exiting ends the wait for it.
+void Daemon::give_up_on(size_t worker, const std::string& owner) {
+  read_signals();
+  if (!stopping_.load()) return;
+  if (!give_up_at_) give_up_at_ = Clock::now() + stop_patience;
+  if (Clock::now() < *give_up_at_) return;
+  log::error("exiting without closing the ports, because worker {} is stuck", worker);
+  try {
+    if (!leaves_host_in_place_) kernel::remove_leftovers(owner);
+  } catch (const Error& error) {
+    log::error("{}", error.what());
+  }
+  log::flush();
+  std::_Exit(EXIT_FAILURE);
+}
+
+void Daemon::serve_sighup() try {
+  if (is_ready(sighup_reload_)) sighup_reload_.get();
+  if (changes_.is_idle() && std::exchange(has_had_sighup_, false)) {
+    sighup_reload_ = changes_.add(next_reload());
+  }
+} catch (const std::exception& error) {
+  log::error("not reloaded: {}", error.what());
+}
+
+std::unique_ptr<Change> Daemon::next_reload() {
+  return make_reload(instance_, config_path_, service_manager_.has_value());
 }
 
 void Daemon::reload() {
-  std::future<void> outcome;
-  start_reload([&](std::future<void> applied) {
-    applied.wait();
-    outcome = std::move(applied);
-  });
-  while (!outcome.valid()) round();
+  std::future<api::Json> outcome = changes_.add(next_reload());
+  while (!is_ready(outcome)) round();
   outcome.get();
 }
 

@@ -1,11 +1,17 @@
-daemon_needs = [api, engine_doctor, inspect, metrics, dependency('libsystemd')]
+daemon_needs = [api, engine_doctor, inspect, metrics, restart, dependency('libsystemd')]
 daemon = declare_dependency(
   link_with: static_library(
     'ipoib-daemon',
     'address_filter.cpp',
     'daemon.cpp',
     'listings.cpp',
+    'changes.cpp',
+    'daemon.cpp',
+    'instance.cpp',
+    'process.cpp',
+    'reload.cpp',
     'reports.cpp',
+    'restart.cpp',
     'service_manager.cpp',
     'signals.cpp',
     dependencies: daemon_needs,

@@ -184,8 +184,8 @@ Json examine_with_drift(Engine& engine, api::Call& call,
 
 }  // namespace
 
-Json answer_report(Engine& engine, api::Call& call) {
-  if (api::command_named(call.request().command) == api::Command::doctor) {
+Json answer_report(Engine& engine, api::Call& call, bool may_wait) {
+  if (may_wait && api::command_named(call.request().command) == api::Command::doctor) {
     if (auto find_drift = engine.drift_finder())
       return examine_with_drift(engine, call, find_drift);
   }

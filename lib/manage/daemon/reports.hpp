@@ -8,8 +8,9 @@
 
 namespace ipoib {
 
-// Answers a command that shows the engine's state. Throws Error for any other.
-api::Json answer_report(Engine& engine, api::Call& call);
+// Answers a command that shows the engine's state. Throws Error for any other. `doctor` compares
+// Linux with the file only if it `may_wait` its turn, which it would not get during a reload.
+api::Json answer_report(Engine& engine, api::Call& call, bool may_wait = false);
 
 // What `dpdk-ipoib-ctl --json COMMAND` prints, all at once.
 std::string report(Engine& engine, std::string_view command);

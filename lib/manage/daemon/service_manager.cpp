@@ -3,12 +3,21 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/log.hpp"
+#include "base/spool.hpp"
 #include "datapath/workers.hpp"
 
 namespace ipoib {
 namespace {
 
 constexpr int looks_per_timeout = 4;
+
+Spool& notices() {
+  constexpr size_t most_bytes = 4096;
+  static Spool spool(most_bytes, [](const std::string& notice, uint64_t /*lost*/) {
+    sd_notify(0, notice.c_str());
+  });
+  return spool;
+}
 
 }  // namespace
 
@@ -19,14 +28,18 @@ ServiceManager::ServiceManager() {
   }
 }
 
-void ServiceManager::ready() { sd_notify(0, "READY=1"); }
+void ServiceManager::flush() { notices().flush(2s); }
+
+void ServiceManager::ready() { notices().add("READY=1"); }
 
 void ServiceManager::reloading() {
   const auto began = Clock::now().time_since_epoch() / 1us;
-  sd_notify(0, fmt::format("RELOADING=1\nMONOTONIC_USEC={}", began).c_str());
+  notices().add(fmt::format("RELOADING=1\nMONOTONIC_USEC={}", began));
 }
 
-void ServiceManager::stopping() { sd_notify(0, "STOPPING=1"); }
+void ServiceManager::stopping() { notices().add("STOPPING=1"); }
+
+void ServiceManager::feed_watchdog() { notices().add("WATCHDOG=1"); }
 
 void ServiceManager::advance(Instant now, const Workers& workers) {
   if (!period_ || now < next_look_) return;
@@ -42,7 +55,7 @@ void ServiceManager::advance(Instant now, const Workers& workers) {
   }
   hungry_looks_ = 0;
   for (size_t i = 0; i < workers.size(); ++i) turns_[i] = workers[i].turns();
-  sd_notify(0, "WATCHDOG=1");
+  feed_watchdog();
 }
 
 std::optional<size_t> ServiceManager::stuck_worker(const Workers& workers) const {

@@ -14,10 +14,14 @@ class Workers;
 class ServiceManager {
  public:
   ServiceManager();
+  ~ServiceManager() { flush(); }
 
+  // Notices are sent by a thread, in case systemd is not reading. This waits for that, briefly.
+  static void flush();
   static void ready();
   static void reloading();
   static void stopping();
+  static void feed_watchdog();
   // Feeds the watchdog, but only if every worker has made a turn since it was last fed.
   void advance(Instant now, const Workers& workers);
 

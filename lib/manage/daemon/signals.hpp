@@ -6,8 +6,8 @@
 
 namespace ipoib {
 
-// SIGTERM, SIGINT and SIGHUP as a descriptor. Create it before any thread, as they inherit its
-// mask.
+// SIGTERM, SIGINT, SIGHUP and SIGUSR2 as a descriptor. Create it before any thread, as they inherit
+// its mask.
 class Signals {
  public:
   Signals();

@@ -28,6 +28,7 @@ TEST_F(Watchdog, IsFedOnlyWhileEveryWorkerTurns) {
     for (int tick = 0; tick < 40; ++tick) {
       for (size_t i = 0; i < turning; ++i) workers[i].turn();
       manager.advance(now += 100ms, workers);
+      ServiceManager::flush();
       feeds += int(recv(systemd.get(), nullptr, 0, MSG_TRUNC) > 0);
     }
     return feeds;
@@ -40,6 +41,22 @@ TEST_F(Watchdog, IsFedOnlyWhileEveryWorkerTurns) {
 
   unsetenv("NOTIFY_SOCKET");
   unsetenv("WATCHDOG_USEC");
+  unlink(path.c_str());
+}
+
+TEST_F(Watchdog, ASystemdThatDoesNotReadHoldsNothingUp) {
+  const std::string path = fmt::format("{}ipoib-deaf-{}", testing::TempDir(), getpid());
+  const FileDescriptor systemd(socket(AF_UNIX, SOCK_DGRAM, 0));
+  const sockaddr_un name = api::socket_address(path);
+  ASSERT_EQ(bind(systemd.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name), 0);
+  setenv("NOTIFY_SOCKET", path.c_str(), 1);
+  for (int i = 0; i < 2000; ++i) ServiceManager::ready();  // more than its socket holds
+  ServiceManager::stopping();
+  std::array<char, 16> notice{};
+  while (notice[0] != 'S') ASSERT_GT(recv(systemd.get(), notice.data(), notice.size(), 0), 0);
+  EXPECT_STREQ(notice.data(), "STOPPING=1");
+  ServiceManager::flush();
+  unsetenv("NOTIFY_SOCKET");
   unlink(path.c_str());
 }
 
