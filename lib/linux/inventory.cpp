@@ -59,11 +59,11 @@ std::optional<Netdev> parse_netdev(const Message& message) {
   const auto report = parse_link(message);
   if (!report) return std::nullopt;
   const Attributes attributes = message.attributes<ifinfomsg>();
-  Netdev netdev{
-      .link = report->link,
-      .name = std::string(attributes.string(IFLA_IFNAME)),
-      .mac = attributes.get<MacAddress>(IFLA_ADDRESS).value_or(MacAddress{}),
-      .uses_arp = (message.header<ifinfomsg>().value_or(ifinfomsg{}).ifi_flags & IFF_NOARP) == 0};
+  Netdev netdev;
+  netdev.link = report->link;
+  netdev.name = attributes.string(IFLA_IFNAME);
+  netdev.mac = attributes.get<MacAddress>(IFLA_ADDRESS).value_or(MacAddress{});
+  netdev.uses_arp = (message.header<ifinfomsg>().value_or(ifinfomsg{}).ifi_flags & IFF_NOARP) == 0;
   const std::string_view kind = attributes.nested(IFLA_LINKINFO).string(IFLA_INFO_KIND);
   const Attributes data = attributes.nested(IFLA_LINKINFO).nested(IFLA_INFO_DATA);
   if (kind == "vrf") netdev.vrf_table = data.get<uint32_t>(IFLA_VRF_TABLE);

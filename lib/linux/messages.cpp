@@ -152,13 +152,13 @@ std::optional<LinkReport> parse_link(const Message& message) {
   const Attributes attributes = message.attributes<ifinfomsg>();
   const auto mtu = attributes.get<uint32_t>(IFLA_MTU);
   if (!mtu) return std::nullopt;  // a wireless event
-  return LinkReport{{.ifindex = header->ifi_index,
-                     .up = (header->ifi_flags & IFF_UP) != 0,
-                     .mtu = *mtu,
-                     .master = attributes.get<int>(IFLA_MASTER).value_or(0),
-                     .ipoib = read_ipoib(*header, attributes),
-                     .name = std::string(attributes.string(IFLA_IFNAME))},
-                    (header->ifi_flags & IFF_RUNNING) != 0,
+  Link link{.ifindex = header->ifi_index,
+            .up = (header->ifi_flags & IFF_UP) != 0,
+            .mtu = *mtu,
+            .master = attributes.get<int>(IFLA_MASTER).value_or(0),
+            .ipoib = read_ipoib(*header, attributes),
+            .name = std::string(attributes.string(IFLA_IFNAME))};
+  return LinkReport{std::move(link), (header->ifi_flags & IFF_RUNNING) != 0,
                     (header->ifi_flags & (IFF_RUNNING | IFF_LOWER_UP)) != 0,
                     attributes.get<uint8_t>(IFLA_OPERSTATE) == IF_OPER_DORMANT};
 }
