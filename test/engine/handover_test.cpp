@@ -291,7 +291,8 @@ TEST_F(Handover, FlowsKeepTheirRoutersAndAvoidADeadOne) {
 TEST_F(Handover, TheQueuesAreNotTestedAgain) {
   for (const bool is_faulty : {false, true}) {
     Site& site = build({.fabric = {.ports = {{.ignores_doorbells = is_faulty}}}});
-    site.fabric.serve_rings_in_steps();  // so that a test takes several, as on an adapter
+    // So that a test takes several steps, as on an adapter. Such rings need no doorbell.
+    if (!is_faulty) site.fabric.serve_rings_in_steps();
     site.start_gateway();
     site.run(5s);
     const std::string state = site.hand_over();
