@@ -237,7 +237,10 @@ void Links::set_mac(int ifindex, const MacAddress& mac) {
 }
 
 void Links::set_carrier(int ifindex, bool on) {
-  change(ifindex, link_request(ifindex).put(IFLA_CARRIER, uint8_t(on)), "set the carrier", ENODEV);
+  const Outcome outcome = netlink_.attempt(link_request(ifindex).put(IFLA_CARRIER, uint8_t(on)));
+  // EPERM is for a TAP whose last queue has just been closed.
+  if (outcome.error == 0 || outcome.error == ENODEV || outcome.error == EPERM) return;
+  refuse(fmt::format("set the carrier on {}", name_of(ifindex)), outcome);
 }
 
 void Links::set_dormant(int ifindex, bool dormant) {

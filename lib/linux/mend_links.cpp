@@ -29,7 +29,7 @@ uint32_t free_table(const Inventory& inventory) {
 void create_vrf(Pass& pass, const std::string& name) {
   const uint32_t table = free_table(pass.inventory);
   const int ifindex = pass.links.create_vrf(name, table);
-  pass.inventory[name] = {.link = {.ifindex = ifindex}, .name = name, .vrf_table = table};
+  pass.inventory[name].vrf_table = table;  // so that the next gets another
   mark(pass, ifindex, Mark::Kind::made);
 }
 

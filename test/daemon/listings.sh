@@ -8,8 +8,8 @@ count=100000
 peak_megabytes() { awk '$1 == "VmHWM:" { print int($2 / 1024) }' "/proc/$daemon/status"; }
 # lists JQ_TEST ARGUMENT...
 lists() { ctl --json "${@:2}" | jq -en "input | ($1)" >/dev/null; }
-# Far less than the whole table would take.
-small_ctl() { (ulimit -d 16384 && ctl "$@"); }
+# Far less than the whole table would take, but for ASan, which needs terabytes of addresses.
+small_ctl() { ({ [[ ${ASAN_OPTIONS:-} ]] || ulimit -d 16384; } && ctl "$@"); }
 has_every_route() { [[ $("$@" | grep -o 192.0.2.3 | wc -l) == "$count" ]]; }
 raw_routes() { echo '{"version":1,"command":"routes"}' | socat -t 60 - "UNIX-CONNECT:$work/socket"; }
 # Reads one byte, and then waits for the end of the test.

@@ -21,7 +21,7 @@ class Stream : Pinned {
   virtual bool is_open() const = 0;
 };
 
-// Valid until its reply is made. Calls that set `later` or `is_done` take turns: one starts when
+// Valid until its reply is made. Calls that set `is_done` take turns: one starts when
 // the one before it has its reply. They run to their end, with no time limit, even if the client
 // goes.
 class Call : Pinned {
@@ -33,9 +33,7 @@ class Call : Pinned {
   virtual int fd() const { return -1; }
   // If the handler sets this, it is the result.
   std::optional<Listing> listing;
-  // If the handler sets this, it runs on the background thread and supplies the result.
-  std::function<Json()> later;
-  // If that succeeds, this then runs on the loop's thread, and may still throw.
+  // With `is_done`, this runs when the call's turn has come. It may throw.
   std::function<void()> commit;
   // Then each advance() asks this, and the reply goes once it is true. It may still throw.
   std::function<bool()> is_done;

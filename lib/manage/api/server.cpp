@@ -75,14 +75,13 @@ FileDescriptor duplicate_socket(int fd) {
 
 class Server::State : Pinned {
  public:
-  State(EventLoop& loop, const std::string& path, Handler handler, Background* background,
-        Sockets inherited)
+  State(EventLoop& loop, const std::string& path, Handler handler, Sockets inherited)
       : loop_(loop),
         handler_(std::move(handler)),
         listener_(path, std::move(inherited.listener)),
         watch_(loop, listener_.fd(), [this] { accept_client(); }),
         turn_watch_(loop, has_work_.fd(), [this] { take_turn(); }),
-        slow_calls_(background, [this](uint64_t id, std::string line) {
+        slow_calls_([this](uint64_t id, std::string line) {
           respond(id, [&](Connection& connection) { reply(connection, std::move(line)); });
         }) {
     for (auto& [socket, input] : inherited.clients) {
@@ -216,7 +215,7 @@ class Server::State : Pinned {
       connection.start_listing(std::move(*call->listing));
       limit_listings();
       connection.pump();
-    } else if (call->later || call->is_done) {
+    } else if (call->is_done) {
       if (slow_calls_.size() >= max_slow_calls) {
         throw Error("{} commands are waiting for their turn already; try again later",
                     max_slow_calls);
@@ -276,10 +275,8 @@ class Server::State : Pinned {
   uint64_t last_listed_ = 0;
 };
 
-Server::Server(EventLoop& loop, const std::string& path, Handler handler, Background* background,
-               Sockets inherited)
-    : state_(std::make_unique<State>(loop, path, std::move(handler), background,
-                                     std::move(inherited))) {}
+Server::Server(EventLoop& loop, const std::string& path, Handler handler, Sockets inherited)
+    : state_(std::make_unique<State>(loop, path, std::move(handler), std::move(inherited))) {}
 
 Server::~Server() = default;
 

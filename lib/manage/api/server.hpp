@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/background.hpp"
+#include "base/event_loop.hpp"
 #include "manage/api/call.hpp"
 #include "manage/api/socket_path.hpp"
 
@@ -45,9 +45,7 @@ class Server : Pinned {
   static constexpr int request_burst = 32;
 
   // Throws Error if the path is taken or out of reach.
-  // Without `background`, no handler may set `later`.
-  Server(EventLoop& loop, const std::string& path, Handler handler,
-         Background* background = nullptr, Sockets inherited = {});
+  Server(EventLoop& loop, const std::string& path, Handler handler, Sockets inherited = {});
   ~Server();
 
   // Drops clients that are out of time, and serves those that the rate limit held back.

@@ -1,6 +1,7 @@
 #include "manage/api/slow_calls.hpp"
 
 #include <nlohmann/json.hpp>
+#include <utility>
 
 namespace ipoib::api {
 
@@ -9,28 +10,11 @@ void SlowCalls::add(uint64_t client, std::shared_ptr<Call> call, const Json& res
 }
 
 void SlowCalls::advance() {
-  if (calls_.empty() || stage_ == Stage::in_background) return;
-  if (stage_ == Stage::committed) return go_on([] {});
-  Entry& first = calls_.front();
-  if (!first.call->later) return commit([] {});
-  stage_ = Stage::in_background;
-  background_->submit([&first] { first.line = encode_result(first.call->later()); },
-                      [this](std::future<void> outcome) { commit([&] { outcome.get(); }); });
-}
-
-void SlowCalls::commit(const std::function<void()>& check) {
-  stage_ = Stage::committed;
-  go_on([&] {
-    check();
-    if (calls_.front().call->commit) calls_.front().call->commit();
-  });
-}
-
-void SlowCalls::go_on(const std::function<void()>& step) {
+  if (calls_.empty()) return;
   Entry& first = calls_.front();
   try {
-    step();
-    if (first.call->is_done && !first.call->is_done()) return;
+    if (!std::exchange(has_begun_, true) && first.call->commit) first.call->commit();
+    if (!first.call->is_done()) return;
     if (first.call->outcome) first.line = encode_result(first.call->outcome());
   } catch (const std::exception& error) {
     first.line = encode_error(error.what());
@@ -38,7 +22,7 @@ void SlowCalls::go_on(const std::function<void()>& step) {
   const uint64_t client = first.client;
   std::string line = std::move(first.line);
   calls_.pop_front();
-  stage_ = Stage::idle;
+  has_begun_ = false;
   reply_(client, std::move(line));
 }
 

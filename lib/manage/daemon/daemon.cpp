@@ -123,8 +123,7 @@ void Daemon::finish_taking_over() {
 void Daemon::serve(const std::string& path, api::Server::Sockets inherited) {
   if (path.empty()) return;
   server_ = std::make_unique<api::Server>(
-      loop_, path, [this](api::Call& call) { return answer(call); }, &background_,
-      std::move(inherited));
+      loop_, path, [this](api::Call& call) { return answer(call); }, std::move(inherited));
 }
 
 api::Json Daemon::answer(api::Call& call) {

@@ -41,8 +41,7 @@ class Served : public testing::Test {
   }
 
   void start(Server::Sockets inherited = {}) {
-    server.emplace(
-        loop, path, [this](Call& call) { return handle(call); }, &background, std::move(inherited));
+    server.emplace(loop, path, [this](Call& call) { return handle(call); }, std::move(inherited));
     server->advance(now);
   }
 
@@ -55,11 +54,10 @@ class Served : public testing::Test {
       if (command == "stream") return "streaming";
     }
     if (command == "slow") {
-      call.later = [this] { return work(); };
       call.commit = [this] { ++committed; };
       call.is_done = [this] { return is_done(); };
       call.outcome = outcome;
-      return {};
+      return "made";
     }
     if (command == "large") return std::string(std::stoul(arguments.at(0)), 'x');
     if (command == "routes") call.listing = numbered_rows(std::stoul(arguments.at(0)));
@@ -124,12 +122,10 @@ class Served : public testing::Test {
   size_t failing_slice = 0;
   std::vector<std::unique_ptr<Stream>> streams;
   // The parts of the command "slow".
-  std::function<Json()> work = [] { return "made"; };
   int committed = 0;
   std::function<bool()> is_done = [] { return true; };
   std::function<Json()> outcome;
   std::optional<Server> server;
-  Background background{loop};
 };
 
 }  // namespace ipoib::api
