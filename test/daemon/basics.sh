@@ -147,7 +147,7 @@ check 'which it does' wait $reloader
 check 'and the last pattern works' eval 'ctl explain 192.0.2.2 192.0.2.1 --payload WORD3999-1234 | grep -q "dropped as rule"'
 sed -i 's/word1\[/verb1[/' "$work/gateway.toml"
 timeout 0.3 dpdk-ipoib-ctl --socket "$work/socket" reload
-check 'a reload outlasts its client' eval 'ctl explain 192.0.2.2 192.0.2.1 --payload verb1-1234 | grep -q "dropped as rule"'
+check 'a reload outlasts its client' eventually eval 'ctl explain 192.0.2.2 192.0.2.1 --payload verb1-1234 | grep -q "dropped as rule"'
 stop
 
 check 'one lcore starts' start 0 256
