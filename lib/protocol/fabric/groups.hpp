@@ -70,6 +70,7 @@ class Groups : Pinned {
   static constexpr size_t capacity = 16384;          // past this, senders are throttled
   static constexpr uint32_t joins_per_second = 200;  // to send, for each purpose
   static constexpr Duration idle_interval = 30s;
+  static constexpr Duration inheritance_grace = 5s;
 
   // It may call back into Groups, but not destroy it.
   class Listener {
@@ -118,7 +119,7 @@ class Groups : Pinned {
 
   SavedGroups save() const;
   // After start(). The records are used at once, and rejoined as after refresh(). Whoever listened
-  // has `idle_interval` to call listen() again, before the group is left.
+  // has `inheritance_grace` to call listen() again, before the group is left.
   void inherit(const SavedGroups& saved, Instant now);
 
   const Gid& broadcast_mgid() const { return broadcast_; }

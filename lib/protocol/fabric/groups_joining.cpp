@@ -177,7 +177,7 @@ void Groups::adopt(const SavedGroups::Joined& saved, Instant now) {
   Group& group = groups_[mgid];
   if (saved.listens) {
     ++(saved.listens == Membership::full ? group.listeners : group.routers);
-    inherited_listens_.set({mgid, *saved.listens}, now + idle_interval);
+    inherited_listens_.set({mgid, *saved.listens}, now + inheritance_grace);
   } else {
     group.sends = saved.sends;
     idle_checks_.set(mgid, now + idle_interval);
