@@ -117,7 +117,6 @@ template <unsigned RootShift>
   // The control core may just have replaced the trie.
   if (routes.trie.root_shift != RootShift) return chosen;
   const PrefixTrie::Reader trie{routes.trie.root, routes.trie.nodes, RootShift};
-  const FibEntry otherwise = FibEntry::from_word(routes.default_word);
   // So that the cache misses of the whole burst overlap.
   for (const size_t i : Indices{trie.is_large() ? chosen : 0}) {
     __builtin_prefetch(&trie.root[burst.ipv4_destinations[i] >> RootShift]);
@@ -126,8 +125,8 @@ template <unsigned RootShift>
     const uint32_t destination = burst.ipv4_destinations[i];
     uint32_t entry = trie.entry_of_24<RootShift>(destination);
     if (!FibEntry::from_word(entry).is_neighbour()) [[unlikely]] {
-      entry = entry == 0 ? otherwise.word() : trie.entry_of_32(entry, destination);
-      if (entry == 0) entry = otherwise.word();
+      if (entry != 0) entry = trie.entry_of_32(entry, destination);
+      if (entry == 0) entry = routes.wide_word(destination >> 24);
       if (!FibEntry::from_word(entry).is_neighbour()) return false;
     }
     found(FibEntry::from_word(entry).neighbour());

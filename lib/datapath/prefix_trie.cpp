@@ -130,7 +130,7 @@ void PrefixTrie::paint_range(Slot first, const Paint& paint) {
   paint_slots(first, size_t{1} << (end_bit - paint.up_to_length), paint);
 }
 
-// A prefix of length 1 has 8 million slots in a large root, so the loop is kept short.
+// A prefix of length 4 has a million slots in a large root, so the loop is kept short.
 void PrefixTrie::paint_slots(Slot first, size_t count, Paint paint) {
   for (size_t i = 0; i < count; ++i) {
     if (first.length[i] > paint.up_to_length) continue;

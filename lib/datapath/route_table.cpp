@@ -27,8 +27,9 @@ RouteTable::RouteTable(Family family, TrieNodes& nodes, Rcu& rcu, PeerIndex* pee
       published_(trie_.get()) {}
 
 bool RouteTable::set(const IpPrefix& prefix, FibEntry target) {
-  if (prefix.length == 0) {
-    default_word_.store(target.word(), std::memory_order_release);
+  if (prefix.length <= wide_bits) {
+    wide_routes_.insert_or_assign(prefix, target);
+    publish_wide_routes();
   } else if (const auto [route, is_new] = routes_.insert_or_assign(prefix, target); !is_new) {
     trie_->replace(key_of(prefix), prefix.length, target);
     if (is_copied(prefix)) large_->replace(key_of(prefix), prefix.length, target);
@@ -45,9 +46,20 @@ bool RouteTable::set(const IpPrefix& prefix, FibEntry target) {
 }
 
 void RouteTable::erase(const IpPrefix& prefix) {
-  if (prefix.length == 0) default_word_.store(0, std::memory_order_release);
+  if (wide_routes_.erase(prefix) != 0) publish_wide_routes();
   if (routes_.erase(prefix) != 0) erase_from_tries(prefix);
   if (peers_ != nullptr) peers_->refresh(prefix);
+}
+
+void RouteTable::publish_wide_routes() {
+  std::array<uint32_t, 1 << wide_bits> words{};
+  // In this order, a prefix comes after all that cover it.
+  for (const auto& [prefix, target] : wide_routes_) {
+    std::fill_n(&words.at(key_of(prefix)[0] >> (8 - wide_bits)), words.size() >> prefix.length,
+                target.word());
+  }
+  for (size_t i = 0; i < words.size(); ++i)
+    wide_words_[i].store(words[i], std::memory_order_release);
 }
 
 void RouteTable::erase_from_tries(const IpPrefix& prefix) {

@@ -18,14 +18,23 @@ class RouteTable : Pinned {
   // A table that grows has the large root by this size.
   static constexpr size_t large_from = 4096;
 
+  // Prefixes up to this length are kept out of the trie, where each would touch millions of
+  // entries.
+  static constexpr unsigned wide_bits = 3;
+
   struct Reader {
     PrefixTrie::Reader trie;
-    uint32_t default_word;
+    const std::atomic<uint32_t>* wide_words;
+
+    // For an address that the trie does not have.
+    uint32_t wide_word(uint8_t first_byte) const noexcept {
+      return wide_words[first_byte >> (8 - wide_bits)].load(std::memory_order_acquire);
+    }
 
     template <size_t AddressSize>
     FibEntry lookup(const uint8_t* address) const noexcept {
       const uint32_t word = trie.lookup<AddressSize>(address);
-      return FibEntry::from_word(word != 0 ? word : default_word);
+      return FibEntry::from_word(word != 0 ? word : wide_word(address[0]));
     }
   };
 
@@ -33,8 +42,7 @@ class RouteTable : Pinned {
   RouteTable(Family family, TrieNodes& nodes, Rcu& rcu, PeerIndex* peers = nullptr);
 
   Reader reader() const noexcept {
-    return {published_.load(std::memory_order_acquire)->reader(),
-            default_word_.load(std::memory_order_acquire)};
+    return {published_.load(std::memory_order_acquire)->reader(), wide_words_.data()};
   }
   FibEntry lookup(const IpAddress& address) const noexcept {
     const uint8_t* bytes = address.wire_bytes().data();
@@ -46,6 +54,7 @@ class RouteTable : Pinned {
   void erase(const IpPrefix& prefix);
 
  private:
+  void publish_wide_routes();
   void erase_from_tries(const IpPrefix& prefix);
   bool is_copied(const IpPrefix& prefix) const { return large_ && prefix < next_to_copy_; }
   void grow();
@@ -56,8 +65,8 @@ class RouteTable : Pinned {
   PeerIndex* peers_;
   std::shared_ptr<PrefixTrie> trie_;
   std::atomic<const PrefixTrie*> published_;
-  // Kept out of the trie, where it would touch every entry.
-  std::atomic<uint32_t> default_word_{0};
+  std::array<std::atomic<uint32_t>, 1 << wide_bits> wide_words_{};
+  std::map<IpPrefix, FibEntry> wide_routes_;
   // Not a hash table, which would stop the control core each time it doubled.
   std::map<IpPrefix, FibEntry> routes_;
   std::array<uint32_t, 129> routes_of_length_{};
