@@ -19,7 +19,7 @@ END
     &>"$LAB_OUT/$host.keepalived.log" &
 done
 vrrp_changes() { cat "$LAB_OUT"/*.keepalived.log | grep -c Entering; }
-bgp() { on gw vtysh -N gw -d bgpd -c "$1"; }
+bgp() { on gw vtysh -N gw -d bgpd -c "$1" 2>/dev/null; }
 bgp_sessions() { bgp 'show bgp neighbors json' | jq -c 'map([.bgpState, .connectionsEstablished])'; }
 all_established() { bgp_sessions | tee /dev/stderr | jq -e 'length == 4 and all(.[0] == "Established")'; }
 

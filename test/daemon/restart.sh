@@ -143,6 +143,7 @@ check 'the first process ends as the daemon does' ends_with 137
 check "another socket's --clean-up" clean_up "$work/other"
 check 'leaves them' has_no_carrier
 check 'its own' clean_up
+rm "$work"/dpdk/rte/dpdk_telemetry.v2 # DPDK's own, which its next start replaces
 check 'leaves nothing' nothing_is_left
 
 # Two processes cannot both have a device that EAL's options name.
@@ -161,7 +162,11 @@ check 'it stops' stop
 check 'and leaves nothing' nothing_is_left
 
 ln -sf "$built" "$installed"
-check 'a restarted daemon' eval 'start 1 256 && restarts'
-check 'stops on SIGTERM' stop
-check 'and leaves nothing either' nothing_is_left
+# More descriptors than one message of a Unix socket can carry.
+vlans=$(for n in {1..250}; do printf '[[ethernet]]\nname = "eth%d"\ndevice = "wire0"\nvlan = %d\n' "$n" "$n"; done)
+check 'it starts with 252 interfaces' start 1 256 "$vlans"
+check 'and restarts' restarts
+check 'with all their carriers' not eval 'ip link | grep NO-CARRIER'
+check 'SIGTERM stops a restarted daemon' stop
+check 'which leaves nothing' nothing_is_left
 finish

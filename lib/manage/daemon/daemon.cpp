@@ -51,6 +51,8 @@ Daemon::Daemon(Settings settings, const Drivers& drivers, Process* process)
       instance_(
           loop_, drivers, context_settings(settings),
           process != nullptr ? std::optional(monitoring::Monitor::standard_port) : std::nullopt) {
+  // Until it is told to stop. An error that ends it is a crash like any other.
+  instance_.set_leaves_host(process_ != nullptr);
   if (process_ != nullptr && process_->predecessor) {
     handover_ = process_->predecessor->await_handover();
     has_had_sighup_ = handover_->has_had_sighup;
@@ -70,14 +72,6 @@ Daemon::Daemon(Settings settings, const Drivers& drivers, Process* process)
   const size_t workers = engine().context().workers().size();
   log::info("version {} running with {} worker{}; control socket {}", IPOIB_VERSION, workers,
             workers == 1 ? "" : "s", server_ ? settings.socket_path : "off");
-}
-
-Daemon::~Daemon() {
-  // An error that ends the daemon is a crash like any other.
-  const bool has_failed = process_ != nullptr && !stopping_.load();
-  if (instance_.is_running() && (leaves_host_in_place_ || has_failed)) {
-    engine().leave_host_in_place();
-  }
 }
 
 void Daemon::run(const std::function<void()>& after_step) {
@@ -170,7 +164,7 @@ void Daemon::read_signals() {
     if (signal == SIGHUP) {
       has_had_sighup_ = true;
     } else if (!stopping_.exchange(true)) {
-      leaves_host_in_place_ = signal == SIGUSR2;
+      instance_.set_leaves_host(signal == SIGUSR2);
     }
   }
 }
@@ -183,7 +177,7 @@ void Daemon::give_up_on(size_t worker, const std::string& owner) {
   if (Clock::now() < *give_up_at_) return;
   log::error("exiting without closing the ports, because worker {} is stuck", worker);
   try {
-    if (!leaves_host_in_place_) kernel::remove_leftovers(owner);
+    if (!instance_.leaves_host()) kernel::remove_leftovers(owner);
   } catch (const Error& error) {
     log::error("{}", error.what());
   }

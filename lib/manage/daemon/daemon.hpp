@@ -34,7 +34,6 @@ class Daemon : Pinned {
   // does not notify systemd, cannot restart, and listens on no TCP port that the file does not
   // name.
   Daemon(Settings settings, const Drivers& drivers, Process* process = nullptr);
-  ~Daemon();
 
   // Until stop() or a signal. It calls `after_step` in every round.
   void run(const std::function<void()>& after_step = {});
@@ -64,7 +63,6 @@ class Daemon : Pinned {
   std::string config_path_;
   Process* process_;
   bool has_had_sighup_ = false;
-  bool leaves_host_in_place_ = false;
   std::atomic<bool> stopping_{false};
   std::optional<Instant> give_up_at_;
   EventLoop loop_;

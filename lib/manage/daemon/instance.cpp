@@ -14,6 +14,10 @@ Instance::Instance(EventLoop& loop, const Drivers& drivers, Context::Settings se
       settings_(std::move(settings)),
       default_metrics_port_(default_metrics_port) {}
 
+Instance::~Instance() {
+  if (running_ && leaves_host_) engine().leave_host_in_place();
+}
+
 void Instance::start(const config::Config& config, Engine::Rules rules,
                      const restart::Handover* handover) {
   Context::Settings settings = settings_;

@@ -14,12 +14,17 @@ class Instance : Pinned {
  public:
   Instance(EventLoop& loop, const Drivers& drivers, Context::Settings settings,
            std::optional<uint16_t> default_metrics_port);
+  ~Instance();
 
   // `rules` may be null, and so may `handover`. Throws Error.
   void start(const config::Config& config, Engine::Rules rules, const restart::Handover* handover);
   // Leaves the host and the fabric as they are, and fills in what the next start needs.
   void stop(restart::Handover& handover);
   bool is_running() const { return running_ != nullptr; }
+
+  // Whether its end leaves the host interfaces for another daemon.
+  bool leaves_host() const { return leaves_host_; }
+  void set_leaves_host(bool leaves) { leaves_host_ = leaves; }
 
   // These are for while it runs.
   void step(Instant now);
@@ -40,6 +45,7 @@ class Instance : Pinned {
   Drivers drivers_;
   Context::Settings settings_;
   std::optional<uint16_t> default_metrics_port_;
+  bool leaves_host_ = false;
   std::unique_ptr<monitoring::Monitor> monitor_;
   std::unique_ptr<Running> running_;
 };

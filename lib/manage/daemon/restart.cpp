@@ -25,21 +25,24 @@ class Restart final : public Change {
   Restart(Process& process, Instance& instance, const api::Server& server, RestartRequest request)
       : process_(process), instance_(instance), server_(server), request_(std::move(request)) {}
 
-  std::optional<api::Json> advance() override try {
-    switch (stage_) {
-      case Stage::waiting: launch(); break;
-      case Stage::launching: await_launch(); break;
-      case Stage::preparing: replace(); break;
-      case Stage::resuming: give_up(); break;
+  std::optional<api::Json> advance() override {
+    if (is_ready(closing_)) std::rethrow_exception(refusal_);
+    try {
+      switch (stage_) {
+        case Stage::waiting: launch(); break;
+        case Stage::launching: await_launch(); break;
+        case Stage::preparing: replace(); break;
+        case Stage::closing: break;
+      }
+    } catch (const std::exception& error) {
+      log::error("not restarted: {}", error.what());
+      give_up();
     }
     return std::nullopt;
-  } catch (const std::exception& error) {
-    log::error("not restarted: {}", error.what());
-    throw;
   }
 
  private:
-  enum class Stage : uint8_t { waiting, launching, preparing, resuming };
+  enum class Stage : uint8_t { waiting, launching, preparing, closing };
 
   void launch() {
     if (process_.predecessor) return;  // the last restart has yet to end
@@ -88,11 +91,10 @@ class Restart final : public Change {
     try {
       leave();
     } catch (const std::exception&) {
-      refusal_ = std::current_exception();
+      successor_.reset();
+      instance_.start(running, nullptr, &handover_);
+      throw;
     }
-    successor_.reset();
-    instance_.start(running, nullptr, &handover_);
-    stage_ = Stage::resuming;
   }
 
   [[noreturn]] void leave() {
@@ -108,15 +110,15 @@ class Restart final : public Change {
     process_.parent.leave_to(successor_->pid(), process_.program);
   }
 
-  // Closing what was held waits for the kernel, and so is for another thread.
+  // Ending a process and closing what was held wait for the kernel, so they are for another thread.
   void give_up() {
-    if (!closing_.valid()) {
-      closing_ = std::async(std::launch::async, [this] {
-        handover_ = {};
-        packet_sockets_.clear();
-      });
-    }
-    if (is_ready(closing_)) std::rethrow_exception(refusal_);
+    stage_ = Stage::closing;
+    refusal_ = std::current_exception();
+    closing_ = std::async(std::launch::async, [this] {
+      successor_.reset();
+      handover_ = {};
+      packet_sockets_.clear();
+    });
   }
 
   Process& process_;
