@@ -92,6 +92,7 @@ class Threads : public testing::TestWithParam<Variant> {
     return testing::AssertionResult(eventually(is_done)) << routed_from_.size() << " hosts are";
   }
 
+  void begin_reload() { engine_->begin_reload(file(""), engine_->policy().compile({})); }
   void reload(std::string_view more) { engine_->reload(file(more)); }
 
   void run(Duration time) {
@@ -232,7 +233,7 @@ TEST_P(Threads, AStuckWorkerIsNamedAndAnotherTakesItsPeers) {
   EXPECT_EQ(reported("status").at("stuck_worker"), 1);
   EXPECT_EQ(reported("workers").at(1).at("state"), "stuck");
   EXPECT_NE(reported("doctor").dump().find("worker 1 is stuck"), std::string::npos);
-  EXPECT_THROW(reload(""), Error);
+  EXPECT_THROW(begin_reload(), Error);
   add_host();
   ASSERT_TRUE(hosts_are_routed());
 
