@@ -53,7 +53,7 @@ void deliver_line(const std::string& line, uint64_t lost) {
 Spool& spool() {
   static Spool* const only = [] {
     started_spool.store(new Spool(most_spooled_bytes, deliver_line));
-    std::atexit(flush);
+    std::atexit([] { flush(); });
     return started_spool.load();
   }();
   return *only;
@@ -77,8 +77,8 @@ Sink& current_sink() {
 
 Sink set_sink(Sink sink) { return std::exchange(current_sink(), std::move(sink)); }
 
-void flush() {
-  if (Spool* started = started_spool.load()) started->flush(1s);
+void flush(Duration patience) {
+  if (Spool* started = started_spool.load()) started->flush(patience);
 }
 
 void spool_stderr() {

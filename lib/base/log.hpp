@@ -6,6 +6,8 @@
 #include <functional>
 #include <string_view>
 
+#include "base/time.hpp"
+
 // For the control core only. One line per change of state, none per retry.
 namespace ipoib::log {
 
@@ -16,8 +18,8 @@ using Sink = std::function<void(Level, std::string_view)>;
 // it keeps the newest lines for one that has stopped, and then says how many it dropped.
 Sink set_sink(Sink sink);
 
-// Waits until standard error has all the lines, but for a second at most. exit() does so by itself.
-void flush();
+// Waits until standard error has all the lines, but no longer than that. exit() does so by itself.
+void flush(Duration patience = 1s);
 
 // Keeps what libraries print to `stderr` from waiting for a reader, too. For a program's main(),
 // before it has threads.

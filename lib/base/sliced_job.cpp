@@ -24,9 +24,10 @@ bool SlicedJob::has_slice() {
   return waiting_.valid();
 }
 
-void SlicedJob::serve() {
+void SlicedJob::serve(bool may_run_slice) {
   std::unique_lock lock(mutex_);
-  std::packaged_task<void()> task = std::move(waiting_);
+  std::packaged_task<void()> task;
+  if (may_run_slice) task = std::move(waiting_);
   const bool has_ended = std::exchange(has_ended_, false);
   lock.unlock();
   if (task.valid()) task();

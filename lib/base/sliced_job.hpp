@@ -28,7 +28,7 @@ class SlicedJob : Pinned {
   bool is_running() const { return thread_.joinable(); }
   bool has_slice();
   // Call it whenever the loop has woken. It runs one slice at most.
-  void serve();
+  void serve(bool may_run_slice = true);
   void cancel();
 
   // For the job, and they rethrow what the slice throws. With no job running they do it all at

@@ -57,6 +57,7 @@ class Engine final : Pinned, private reconcile::Reconciler::Client {
   const InterfaceCounters& counters() const { return counters_; }
 
   const config::Config& configuration() const { return *reconciler_.goal().config; }
+  const Rules& rules() const { return rules_; }
   Instant started() const { return started_; }
   Context& context() { return context_; }
   Topology& topology() { return *topology_; }

@@ -112,7 +112,17 @@ check 'so is a mistyped device' is_refused absent0
 cp "$work/good.toml" "$work/gateway.toml"
 # With so little memory it gets as far as making its pools.
 install_script "exec $built \"\${@/#256/16}\""
+for n in {0..9999}; do echo "route add 16.$((n / 256)).$((n % 256)).0/24 via 192.0.2.3"; done >"$work/routes"
+ip -batch "$work/routes"
+eventually eval 'ctl routes 16.39.15.0/24 | grep -q 192.0.2.3'
+ctl --json routes | { head -c 1 >"$work/listed" && read -r <"$work/go" && cat >/dev/null; } &
+lister=$!
+eventually test -s "$work/listed"
 check 'a program that fails in taking over gives the devices back' is_refused 'too little memory'
+echo >"$work/go"
+wait $lister
+check 'and a listing that was open does no harm' shows status .
+ip route flush root 16.0.0.0/8
 check 'with all that others added' things_stay
 check 'the metrics' eval 'scrape >/dev/null'
 check 'and telemetry' test "$(ls "$work/dpdk/rte")" = dpdk_telemetry.v2
@@ -153,6 +163,9 @@ eventually not eval 'ip address | grep -q tentative'
 hang_things
 echo 'nonsense = 1' >>"$work/gateway.toml"
 check 'and still refuses a bad file' is_refused nonsense
+cp "$work/good.toml" "$work/gateway.toml"
+printf '[metrics]\naddress = "203.0.113.99"\nport = 9917\n' >>"$work/gateway.toml"
+check 'and a metrics address that the host lacks' is_refused 203.0.113.99
 cp "$work/good.toml" "$work/gateway.toml"
 check 'it restarts' eval 'ctl restart >/dev/null'
 check 'in the same process' not children "$daemon"

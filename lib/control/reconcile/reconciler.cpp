@@ -165,7 +165,7 @@ std::optional<kernel::Scope> Reconciler::take_damage() {
 
 void Reconciler::advance() {
   // A slice may wait for every worker.
-  if (!job_.has_slice() || parts_.context.workers().are_responsive()) job_.serve();
+  job_.serve(job_.has_slice() && parts_.context.workers().are_responsive());
   if (job_.is_running()) return;
   if (request_) {
     is_reloading_ = true;

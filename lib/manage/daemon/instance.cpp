@@ -30,8 +30,7 @@ void Instance::start(const config::Config& config, Engine::Rules rules,
   monitor_ = std::make_unique<monitoring::Monitor>(
       config, default_metrics_port_,
       handover != nullptr ? restart::duplicate(handover->metrics.get()) : FileDescriptor());
-  running_ =
-      std::make_unique<Running>(loop_, drivers_, settings, config, Clock::now(), std::move(rules));
+  running_.emplace(loop_, drivers_, settings, config, Clock::now(), std::move(rules));
   if (state) restore_state(engine(), std::move(*state));
 }
 

@@ -20,7 +20,7 @@ class Instance : Pinned {
   void start(const config::Config& config, Engine::Rules rules, const restart::Handover* handover);
   // Leaves the host and the fabric as they are, and fills in what the next start needs.
   void stop(restart::Handover& handover);
-  bool is_running() const { return running_ != nullptr; }
+  bool is_running() const { return running_.has_value(); }
 
   // Whether its end leaves the host interfaces for another daemon.
   bool leaves_host() const { return leaves_host_; }
@@ -28,8 +28,8 @@ class Instance : Pinned {
 
   // These are for while it runs.
   void step(Instant now);
-  Engine& engine() { return running_->engine; }
-  inspect::Inspector& inspector() { return running_->inspector; }
+  Engine& engine() { return running_.value().engine; }
+  inspect::Inspector& inspector() { return running_.value().inspector; }
   monitoring::Monitor& monitor() { return *monitor_; }
 
  private:
@@ -47,7 +47,8 @@ class Instance : Pinned {
   std::optional<uint16_t> default_metrics_port_;
   bool leaves_host_ = false;
   std::unique_ptr<monitoring::Monitor> monitor_;
-  std::unique_ptr<Running> running_;
+  // In place, so that listings and calls that outlive a failed restart find the new engine.
+  std::optional<Running> running_;
 };
 
 }  // namespace ipoib

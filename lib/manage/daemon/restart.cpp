@@ -69,7 +69,10 @@ class Restart final : public Change {
     is_successor_ready_ = is_successor_ready_ || successor_->is_ready(Clock::now());
     if (!is_successor_ready_) return;
     // What only the devices can tell is better found while traffic still flows.
-    if (config_) checking_ = instance_.engine().begin_check(*std::exchange(config_, {}));
+    if (config_) {
+      instance_.monitor().prepare(*config_);
+      checking_ = instance_.engine().begin_check(*std::exchange(config_, {}));
+    }
     if (is_ready(checking_)) checking_.get();
     if (checking_.valid() || instance_.engine().is_reloading()) return;
     Workers& workers = instance_.engine().context().workers();
@@ -79,6 +82,7 @@ class Restart final : public Change {
 
   void hand_over() {
     const config::Config running = instance_.engine().configuration();
+    const Engine::Rules rules = instance_.engine().rules();
     if (!overlaps_) successor_.reset();
     if (overlaps_ || process_.parent.exists())
       handover_.lifeline = process_.parent.share_lifeline();
@@ -92,7 +96,7 @@ class Restart final : public Change {
       leave();
     } catch (const std::exception&) {
       successor_.reset();
-      instance_.start(running, nullptr, &handover_);
+      instance_.start(running, rules, &handover_);
       throw;
     }
   }
@@ -101,7 +105,7 @@ class Restart final : public Change {
     if (!overlaps_) {
       const restart::TelemetryAside telemetry;
       telemetry.remove();
-      log::flush();
+      log::flush(10ms);  // since traffic has stopped
       restart::Successor::become(process_.program, handover_);
     }
     successor_->hand_over(handover_, ServiceManager::feed_watchdog);

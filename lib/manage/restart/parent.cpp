@@ -76,6 +76,10 @@ void Parent::leave_to(pid_t successor, const Program& program) const {
   if (exists()) _exit(0);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   renew(program);
+  // As the exec would have, or the successor would wait for ever for this process to leave.
+  for (const int fd : open_descriptors()) {
+    if (fd > STDERR_FILENO && fd != lifeline_.get() && fd != write_end_.get()) close(fd);
+  }
   supervise(program);
 }
 

@@ -44,7 +44,7 @@ Successor::~Successor() {
 bool Successor::is_ready(Instant now) { return has_said("ready", 0s, now); }
 
 void Successor::hand_over(const Handover& handover, const std::function<void()>& meanwhile) {
-  deadline_ = Clock::now() + patience;
+  deadline_ = Clock::now() + handover_patience;
   if (!channel_.send(handover.encode())) {
     if (!channel_.is_closed()) refusal_ = "cannot reach the new daemon: " + error_text();
     kill(pid_, SIGKILL);
@@ -74,7 +74,7 @@ bool Successor::has_said(const char* word, Duration wait, Instant now) {
   }
   if (has_ended) throw Error("{}", cause_of_end(status));
   if (now >= deadline_ && refusal_.empty()) {
-    refusal_ = fmt::format("{} was not {} within {} s", path_, word, patience / 1s);
+    refusal_ = fmt::format("{} was not {} in time", path_, word);
   }
   if (now >= deadline_) kill(pid_, SIGKILL);
   return false;

@@ -13,8 +13,10 @@ namespace ipoib::restart {
 // so once that process has ended, and says why it did.
 class Successor : Pinned {
  public:
-  // To get ready, and then again to serve. Rules may take a minute to compile.
+  // To get ready, for which rules may take a minute to compile.
   static constexpr Duration patience = 120s;
+  // To serve after that, while nothing forwards.
+  static constexpr Duration handover_patience = 30s;
 
   Successor(const Program& program, Invitation invitation, Instant now);
   ~Successor();
