@@ -22,6 +22,11 @@ drop_in() {
   inside systemctl daemon-reload
 }
 has_its_index() { [[ $(index fabric0) == "$first_index" ]]; }
+# What dpkg does, in a fraction of its time. The upgrade scenario has the real thing.
+upgrade() {
+  cp /usr/bin/dpdk-ipoib{,.new} && mv /usr/bin/dpdk-ipoib{.new,} &&
+    inside /var/lib/dpkg/info/dpdk-ipoib.postinst configure 0.1.0
+}
 crash() { inside kill -KILL "$(property MainPID)"; }
 udev_says() { says "$2" inside udevadm info "/sys/class/net/$1"; }
 
@@ -54,10 +59,10 @@ check 'a refused file fails the reload' not service reload
 check 'and traffic goes on' reaches a 198.51.100.2
 
 first_index=$(index fabric0) main=$(property MainPID)
-check 'an upgrade says that the file is refused' says 'not restarted.*nonsense' install_packages "$LAB_OUT"/dpdk-ipoib_*.deb
+check 'an upgrade says that the file is refused' says 'not restarted.*nonsense' upgrade
 check 'and leaves the old program running' says deleted inside readlink "/proc/$(serving)/exe"
 sed -i /nonsense/d $file
-check 'with a good file' inside /var/lib/dpkg/info/dpdk-ipoib.postinst configure 0.1.0
+check 'with a good file' upgrade
 check 'it runs the new one' says '^/usr/bin/dpdk-ipoib$' inside readlink "/proc/$(serving)/exe"
 check 'under the same main process' is MainPID "$main"
 check 'as confined' says '^Seccomp:.2' inside cat "/proc/$(serving)/status"

@@ -15,10 +15,11 @@ boot() {
       exec env -i container=lab SYSTEMD_UNIT_PATH=/run/units SYSTEMD_GENERATOR_PATH=/run/none \
         /lib/systemd/systemd --unit=sysinit.target'
   ) &>"$LAB_OUT/systemd.log" &
-  container=$!
+  wait_for 60 pgrep --parent $!
+  systemd=$(pgrep --parent $!)
   wait_for 60 inside systemctl is-active systemd-journald
 }
-inside() { nsenter --all --target "$(pgrep -P "$container")" "$@"; }
+inside() { nsenter --all --target "$systemd" "$@"; }
 property() { inside systemctl show --value --property "$1" dpdk-ipoib; }
 is() { says "^$2\$" property "$1"; }
 # The PID, inside, of the process that serves. After `ctl restart` it is the main process's child.

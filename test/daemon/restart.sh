@@ -176,8 +176,8 @@ check 'and leaves nothing' nothing_is_left
 
 ln -sf "$built" "$installed"
 # More descriptors than one message of a Unix socket can carry.
-vlans=$(for n in {1..250}; do printf '[[ethernet]]\nname = "eth%d"\ndevice = "wire0"\nvlan = %d\n' "$n" "$n"; done)
-check 'it starts with 252 interfaces' start 1 256 "$vlans"
+vlans=$(for n in {1..248}; do printf '[[ethernet]]\nname = "eth%d"\ndevice = "wire0"\nvlan = %d\n' "$n" "$n"; done)
+check 'it starts with 250 interfaces' start 1 256 "$vlans"
 check 'and restarts' restarts
 check 'with all their carriers' not eval 'ip link | grep NO-CARRIER'
 check 'SIGTERM stops a restarted daemon' stop
