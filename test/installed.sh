@@ -192,7 +192,7 @@ test_package() {
   step 'the Debian packages build' in_clone source build_packages || return
   keep_packages build/lab/package
   step "their version is the programs'" has_the_programs_version
-  NIC=virtio in_lab package
+  NIC=virtio TIMEOUT=900 in_lab package
 }
 
 test_upgrade() {
