@@ -189,7 +189,7 @@ TEST_F(Queues, InterfacesThatDisagreeAreRefusedAndNothingChanges) {
   const std::vector<Qpn> before = site.fabric.qpns(0);
   const std::string toml = with_keys(with_keys(site.configuration(), "fabric0", keys("verbs")),
                                      "storage", keys("direct"));
-  EXPECT_TRUE(contains(refusal_of(site, toml), "fabric0 and storage share a port"));
+  EXPECT_TRUE(contains(refusal_of(site, toml), "'storage' and 'fabric0' on line"));
   EXPECT_TRUE(site.talks_with(0));
   EXPECT_EQ(site.queues(), "direct");
   EXPECT_EQ(site.fabric.qpns(0), before);

@@ -108,6 +108,12 @@ void Site::start_gateway(const std::string& toml, std::string_view saved) {
                                      config::parse(toml, "site.toml"), now_);
   if (state) restore_state(*engine_, std::move(*state));
   ethernet.use_pool(pool());
+  // Linux answers in real time.
+  for (const HostStack* linux_side = engine_->topology().host_stack();
+       linux_side != nullptr && !linux_side->is_settled();) {
+    loop_->run_once(1ms);
+    engine_->step(now_);
+  }
 }
 
 std::string Site::hand_over() {

@@ -50,8 +50,7 @@ void acquire(const Parts& parts, Plan& plan) {
 
   std::vector<BufferNeed> needs;
   std::vector<const Plan::HcaUse*> new_hcas;
-  parts.job.for_each(plan.hcas, [&](const auto& entry) {
-    const Plan::HcaUse& use = entry.second;
+  parts.job.for_each(plan.hcas, [&](const Plan::HcaUse& use) {
     const HcaPort& port = parts.topology.hcas().open(use.identity);
     port.require_support(use.queues);
     needs.push_back(port.unmet_need(use.has_connections));

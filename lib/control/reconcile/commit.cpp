@@ -88,7 +88,7 @@ void Commit::start_ports() {
   }
   if (plan_.is_repair()) return;
   parts_.job.slice([this] { parts_.drivers.infiniband.adapters.follow(plan_.config.infiniband); });
-  parts_.job.for_each(plan_.hcas, [&](const auto& entry) { start_hca(topology, entry.second); });
+  parts_.job.for_each(plan_.hcas, [&](const Plan::HcaUse& use) { start_hca(topology, use); });
 }
 
 // A port is never smaller than its interfaces. This also undoes what others have set on its device.

@@ -34,7 +34,10 @@ bool can_become(const Member& running, const Member& wanted) {
 
 void add_hca_use(Plan& plan, const Member& member, const hca::Identity& port) {
   const config::InfinibandInterface& settings = *member.on_infiniband();
-  Plan::HcaUse& use = plan.hcas.try_emplace(port.port_guid, Plan::HcaUse{port}).first->second;
+  const auto known = std::ranges::find_if(
+      plan.hcas, [&](const Plan::HcaUse& other) { return same_port(other.identity, port); });
+  Plan::HcaUse& use =
+      known != plan.hcas.end() ? *known : plan.hcas.emplace_back(Plan::HcaUse{port});
   use.has_connections |= settings.mode == config::Mode::connected;
   use.queues.inline_size = std::max(use.queues.inline_size, settings.queues.inline_size);
   if (settings.queues.kind == config::Queues::automatic) return;

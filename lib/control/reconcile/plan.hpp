@@ -27,7 +27,7 @@ struct Plan {
   const config::Config& config;
   Occasion occasion;
   std::list<Member> wanted{};
-  std::map<Guid, HcaUse> hcas{};
+  std::vector<HcaUse> hcas{};  // in the file's order
   std::vector<EthernetSettings> devices{};
   std::map<std::string, HostPortPlan> host_ports{};  // those that do not run as they should
   kernel::Wanted on_host{};
