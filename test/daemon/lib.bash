@@ -9,7 +9,7 @@ PATH=$build/app/daemon:$build/app/ctl:$PATH:/usr/sbin:/sbin
 # shellcheck source=../tally.sh
 . test/tally.sh
 work=$(mktemp -d)
-trap 'jobs -p | xargs -r kill; wait; rm -rf "$work"' EXIT
+trap 'jobs -rp | xargs -r kill; wait; rm -rf "$work"' EXIT
 export RUNTIME_DIRECTORY=$work
 cpus=$(grep -oP 'Cpus_allowed_list:\s*\K.*' /proc/self/status)
 

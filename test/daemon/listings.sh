@@ -39,7 +39,8 @@ check 'status is answered meanwhile' shows status .version
 check 'the table has every route' has_every_route small_ctl routes
 check 'and so has the JSON' has_every_route small_ctl --json routes
 check 'and the line on the socket' has_every_route raw_routes
-check "the daemon's memory has hardly grown" test "$(peak_megabytes)" -lt $((before + 20))
+# ASan keeps freed memory.
+[[ ${ASAN_OPTIONS:-} ]] || check "the daemon's memory has hardly grown" test "$(peak_megabytes)" -lt $((before + 20))
 exec {held}>&-
 check 'it stops' stop
 finish
