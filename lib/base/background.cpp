@@ -1,5 +1,7 @@
 #include "base/background.hpp"
 
+#include "base/helper_cpus.hpp"
+
 namespace ipoib {
 
 void Background::submit(Work work, Done done) {
@@ -9,6 +11,7 @@ void Background::submit(Work work, Done done) {
 
 void Background::start() {
   thread_ = std::jthread([this, &work = jobs_.front().work] {
+    move_to_helper_cpus();
     work();
     finished_.ring();
   });

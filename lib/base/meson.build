@@ -5,6 +5,7 @@ base = declare_dependency(
     'background.cpp',
     'event_loop.cpp',
     'fmt_instance.cpp',
+    'helper_cpus.cpp',
     'log.cpp',
     'spool.cpp',
     'sliced_job.cpp',

@@ -2,12 +2,15 @@
 
 #include <utility>
 
+#include "base/helper_cpus.hpp"
+
 namespace ipoib {
 
 void SlicedJob::start(Work work) {
   has_ended_ = false;
   is_threaded_ = true;
   thread_ = std::thread([this, work = std::move(work)]() mutable {
+    move_to_helper_cpus();
     try {
       std::exchange(work, {})();
     } catch (const Cancelled&) {

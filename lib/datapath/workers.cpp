@@ -5,10 +5,12 @@
 #include <sys/prctl.h>
 
 #include <algorithm>
+#include <mutex>
 #include <thread>
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/helper_cpus.hpp"
 #include "base/log.hpp"
 
 namespace ipoib {
@@ -17,6 +19,20 @@ namespace {
 // By default a thread's timers may be 50 microseconds late, which is longer than some rings last.
 void reduce_timer_slack() { prctl(PR_SET_TIMERSLACK, 1000); }
 
+// DPDK gives its control threads the CPUs that are no lcores, or else the main lcore's. Only such a
+// thread can ask which those are.
+void find_helper_cpus() {
+  const auto look = [](void* /*argument*/) -> void* {
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) set_helper_cpus(cpus);
+    return nullptr;
+  };
+  pthread_t thread{};
+  if (rte_ctrl_thread_create(&thread, "ipoib-cpus", nullptr, look, nullptr) == 0) {
+    pthread_join(thread, nullptr);
+  }
+}
+
 }  // namespace
 
 Workers::Workers(const Settings& settings, Tables& tables)
@@ -24,6 +40,8 @@ Workers::Workers(const Settings& settings, Tables& tables)
       while_blocked_(settings.while_blocked),
       inline_(settings.lcores.empty()),
       bell_(inline_) {
+  static std::once_flag once;
+  std::call_once(once, find_helper_cpus);
   for (size_t i = 0; i < settings.count(); ++i) {
     handoff_rings_.push_back(
         create_handoff_ring(int(rte_lcore_to_socket_id(settings.lcore_of(i)))));

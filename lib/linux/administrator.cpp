@@ -58,7 +58,7 @@ bool Administrator::check(const Wanted& wanted, bool shares_taps) const {
 }
 
 std::unique_ptr<Pass> Administrator::begin(const Wanted& wanted, Scope scope) {
-  return std::unique_ptr<Pass>(new Pass{wanted, claims_, std::move(scope), owner_});
+  return std::make_unique<Pass>(wanted, claims_, std::move(scope), owner_);
 }
 
 void Administrator::set_links_and_addresses(Pass& pass) {

@@ -16,7 +16,7 @@ Owner owner_named(std::string_view name) {
 }
 
 std::string Mark::name() const {
-  const std::string stem = fmt::format("dpdk-ipoib.{:08x}.{}", uint32_t(owner), ifindex);
+  std::string stem = fmt::format("dpdk-ipoib.{:08x}.{}", uint32_t(owner), ifindex);
   if (kind == Kind::made) return stem;
   return fmt::format("used-by-{}.{}.{}", stem, arp_ignore, arp_announce);
 }

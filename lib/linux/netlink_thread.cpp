@@ -7,6 +7,8 @@
 #include <array>
 #include <utility>
 
+#include "base/helper_cpus.hpp"
+
 namespace ipoib::kernel {
 namespace {
 
@@ -46,6 +48,7 @@ void NetlinkThread::dump(const Request& request) {
 
 void NetlinkThread::run(const std::stop_token& stop) {
   pthread_setname_np(pthread_self(), "netlink");
+  move_to_helper_cpus();
   for (bool has_failed = false; !has_failed && !stop.stop_requested();) {
     Batch* batch = batches_.back();
     if (batch == nullptr) {

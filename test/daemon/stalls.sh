@@ -56,10 +56,27 @@ traces() { ctl trace --seconds 1 >/dev/null 2>&1; }
 doctor_says() { { ctl doctor || true; } | grep -q "$1"; }
 fails_to_stop() { kill "$daemon" && eventually has_ended && ! wait "$daemon"; }
 
+start_on() { cpus=$1 start 1 384; }
+helper_avoids() {
+  local thread allowed
+  thread=$(grep -lx netlink "/proc/$daemon"/task/*/comm | head -n 1)
+  allowed=$(grep -oP 'Cpus_allowed_list:\s*\K.*' "${thread%comm}status") &&
+    [[ ${allowed##*[,-]} != "$1" ]]
+}
+last_cpu=${cpus##*[,-]}
+if [[ $last_cpu == "$cpus" ]]; then
+  echo 'skipped: where helper threads run, which takes two CPUs'
+  skipped=$((skipped + 1))
+else
+  check 'it starts with its lcores on one CPU' start_on "$last_cpu"
+  check 'a helper thread runs on the others' helper_avoids "$last_cpu"
+  check 'it stops again' stop
+fi
+
 check 'it starts with two workers' start 2 384
 if ! may_debug; then
   echo 'skipped: a stuck worker, which takes ptrace'
-  skipped=1
+  skipped=$((skipped + 1))
   finish
 fi
 check 'a debugger stops one' stick_last_worker
