@@ -141,6 +141,9 @@ lives_beside_the_kernel() {
 }
 lives_beside_the_kernel 'with the daemon first'
 
+# Our exit gives ib0 its first link-local address back. Linux would count a node's probes for the
+# other one as forwarded.
+for host in gw a b; do ip -n $host -6 neighbour flush all; done
 check 'SIGTERM ends it with 0' gateway_stop
 check 'our exit does not deafen the kernel' on a arping -b -c 1 -w 3 -I ib0 192.0.2.9
 check 'its ARP settings are back' test "$(arp_settings)" = '0 0 0 0'

@@ -46,7 +46,7 @@ void BitVectors::add_axis(Field field, std::span<const Entry> entries) {
       const size_t word = flip->second / 64;
       uint32_t& block = blocks[word / 8];
       if (block < shared_blocks) {
-        blocks_.push_back(Block(blocks_[block]));
+        blocks_.push_back(blocks_[block]);
         block = blocks_.size() - 1;
       }
       uint64_t& bits = blocks_[block][word % 8];
