@@ -19,7 +19,8 @@ class LinkAddresses {
         netdev_(netdev),
         wanted_(wanted),
         loss_(pass.scope.loss_of(netdev.name)),
-        has_ipv6_(netdev.link.mtu >= least_ipv6_mtu) {}
+        // Setting a link down takes its IPv6 addresses, and is reported by itself.
+        has_ipv6_(netdev.link.mtu >= least_ipv6_mtu && (netdev.link.up || !pass.only_looks)) {}
 
   void add_missing() {
     for (const IpPrefix& address : wanted_.addresses) {

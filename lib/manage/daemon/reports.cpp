@@ -4,6 +4,7 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
+#include "base/helper_cpus.hpp"
 #include "manage/api/commands.hpp"
 #include "manage/daemon/listings.hpp"
 #include "manage/daemon/row_values.hpp"
@@ -172,7 +173,12 @@ Json small_report(Engine& engine, std::string_view command) {
 Json examine_with_drift(Engine& engine, api::Call& call,
                         const std::function<std::vector<kernel::Drift>()>& find_drift) {
   const auto drifts = std::make_shared<std::future<std::vector<kernel::Drift>>>();
-  call.commit = [drifts, find_drift] { *drifts = std::async(std::launch::async, find_drift); };
+  call.commit = [drifts, find_drift] {
+    *drifts = std::async(std::launch::async, [find_drift] {
+      move_to_helper_cpus();
+      return find_drift();
+    });
+  };
   call.is_done = [drifts] { return drifts->wait_for(0s) == std::future_status::ready; };
   call.outcome = [&engine, drifts] {
     doctor::Findings findings = examine(engine);

@@ -94,6 +94,12 @@ TEST_F(Administered, ItListsWhatDiffersAndMendsIt) {
   }
 }
 
+TEST_F(Administered, WhatSettingALinkDownTakesIsNoDriftOfItsOwn) {
+  reconcile();
+  ip("link set up0 down");
+  EXPECT_THAT(drift(), IsEmpty());
+}
+
 TEST_F(Administered, ANewAddressKeepsWhatOthersAdded) {
   reconcile();
   ip("address add 203.0.113.254/24 dev up0\nroute add 172.16.0.0/12 via 203.0.113.2\n"
