@@ -14,7 +14,7 @@ from foreign import Foreign, some_foreign
 from gateway import Gateway
 from model import File, kept_interfaces
 from reference import Reference
-from refusals import ONLY_BY_RELOAD, REFUSALS
+from refusals import AFTER_HANDOVER, ONLY_BY_RELOAD, REFUSALS
 from state import Linux, findings
 from traffic import Traffic
 
@@ -205,7 +205,9 @@ class Story:
                 raise PropertyError("the file was accepted")
 
         strays = self._flows(self._file).passing | self._flows(file).passing
-        self._traffic.during(offer, self._undisturbed_flows(self._file), strays)
+        pauses = command == "restart" and cause in AFTER_HANDOVER
+        lossless = set() if pauses else self._undisturbed_flows(self._file)
+        self._traffic.during(offer, lossless, strays)
         if self._drift:
             self._check_drift_stays()
             self._check_indexes()
