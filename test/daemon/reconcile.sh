@@ -38,6 +38,12 @@ check 'another address and device' reload
 check 'keep the interface, and what others added' others_stay
 check 'which the engine follows at once' eval 'goes_by 10.0.0.0/8 198.51.100.2 && goes_by 0.0.0.0/0 198.51.100.2'
 check 'IPv6 metric 0 comes first' goes_by 2001:db8:9::/48 2001:db8:2::2
+cp "$file" "$work/before.toml"
+printf '[[ethernet]]\nname = "side"\ndevice = "wire1"\nvlan = 9\nhost = false\naddresses = ["2001:db8:3::1/64"]\n' >>"$file"
+{ route 2001:db8:8::/48 2001:db8:3::2 'metric = 1' && route 2001:db8:8::/48 2001:db8:2::2 ''; } >>"$file"
+check 'also before a route that only the engine has' eval 'reload && goes_by 2001:db8:8::/48 2001:db8:2::2'
+cp "$work/before.toml" "$file"
+check 'which goes again' reload
 
 ip address flush dev uplink0
 check 'doctor names a stripped address' eventually drifts 'lacks the address 198.51.100.9/24'

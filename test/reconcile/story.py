@@ -190,6 +190,8 @@ class Story:
             return
         cause = self._random.choice(causes)
         may_restart = cause not in ONLY_BY_RELOAD and "restart" not in self._options.without
+        # The old daemon then resumes as after a restart, which may undo drift.
+        may_restart &= cause not in AFTER_HANDOVER or self._drift is None
         command = "restart" if self._random.random() < 0.15 and may_restart else "reload"
         file, edits = self._editor.edited(self._file)
         self._write(

@@ -33,21 +33,23 @@ class HostSide {
 };
 
 // Linux reads an IPv6 metric of 0 as 1024. It becomes 1, and others of the prefix move up if they
-// must, so that the order is the file's.
-void keep_ipv6_order(std::vector<kernel::WantedRoute>& routes) {
-  const auto key = [](const kernel::WantedRoute& route) {
-    return std::tie(route.vrf, route.prefix, route.metric);
+// must, also those that only the engine has, so that the order is the file's.
+std::vector<config::Route> with_linux_metrics(std::vector<config::Route> routes,
+                                              const HostSide& host) {
+  const auto key = [](const config::Route& route) {
+    return std::tie(route.vrf, route.to, route.metric);
   };
   std::ranges::sort(routes, {}, key);
-  const kernel::WantedRoute* before = nullptr;
-  for (kernel::WantedRoute& route : routes) {
-    const bool follows =
-        before != nullptr && before->vrf == route.vrf && before->prefix == route.prefix;
-    if (!route.prefix.address.is_v4()) {
-      route.metric = std::max(route.metric, follows ? before->metric + 1 : 1);
+  const config::Route* before = nullptr;
+  for (config::Route& route : routes) {
+    const bool follows = before != nullptr && before->vrf == route.vrf && before->to == route.to;
+    if (!route.to.address.is_v4()) {
+      const uint32_t least = host.can_have(route) ? 1 : 0;
+      route.metric = std::max(route.metric, follows ? before->metric + 1 : least);
     }
     before = &route;
   }
+  return routes;
 }
 
 // A route by the names of its interfaces.
@@ -93,7 +95,7 @@ std::vector<kernel::WantedRoute> routes_for_kernel(const std::vector<config::Rou
   using Type = kernel::Route::Type;
   const HostSide host(members);
   std::vector<kernel::WantedRoute> wanted;
-  for (const config::Route& route : routes) {
+  for (const config::Route& route : with_linux_metrics(routes, host)) {
     if (!host.can_have(route)) continue;
     kernel::WantedRoute converted{.vrf = route.vrf, .prefix = route.to, .metric = route.metric};
     if (route.type == config::RouteType::blackhole) converted.type = Type::blackhole;
@@ -103,7 +105,6 @@ std::vector<kernel::WantedRoute> routes_for_kernel(const std::vector<config::Rou
     }
     wanted.push_back(std::move(converted));
   }
-  keep_ipv6_order(wanted);
   return wanted;
 }
 
@@ -118,7 +119,7 @@ void EngineRoutes::install(const Parts& parts, const std::vector<config::Route>&
     if (!member.common().host) list_addresses(member.common(), offer);
   }
   const HostSide host(members);
-  for (const config::Route& route : routes) {
+  for (const config::Route& route : with_linux_metrics(routes, host)) {
     const Kind kind =
         route.type == config::RouteType::blackhole ? Kind::blackhole : Kind::unreachable;
     offer({route.vrf, route.to, host.can_have(route) ? RouteSource::standby : RouteSource::file},
