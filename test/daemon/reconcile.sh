@@ -72,7 +72,8 @@ kill -KILL "$daemon"
 wait "$daemon" 2>/dev/null
 check 'after a crash the interfaces stay, with no carrier' eventually has NO-CARRIER link show uplink0
 check 'the next daemon has another file' start 1 256
-check 'and adopts them' eval '[[ $(index uplink0) == "$uplink" ]] && goes_by 172.16.0.0/12 198.51.100.2'
+is_adopted() { [[ $(index uplink0) == "$uplink" ]] && goes_by 172.16.0.0/12 198.51.100.2; }
+check 'and adopts them' is_adopted
 check 'without what the file no longer has' eval 'lacks v5 link && lacks "proto 73" route && lacks 100.9/ address'
 check 'it stops' stop
 check 'and leaves nothing' lacks dpdk-ipoib link

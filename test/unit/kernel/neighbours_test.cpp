@@ -57,6 +57,8 @@ TEST_F(KernelNeighboursTest, ReportsWhatExistsOnItsOwnInterfaceAndWhatGoes) {
 
 TEST_F(KernelNeighboursTest, HasTheKernelResolve) {
   follow();
+  // It solicits only from a link-local address, which on a busy host can take over three tries.
+  set_sysctl("ipv6/neigh/near/mcast_solicit", 20);
   EXPECT_EQ(neighbours->use(address("2001:db8:c::2")), 0);
   ASSERT_TRUE(becomes("2001:db8:c::2", State::reachable));
   EXPECT_EQ(heard.at(address("2001:db8:c::2"))->mac, (MacAddress{{2, 0, 0, 0, 0, 0x22}}));
