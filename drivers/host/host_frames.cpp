@@ -22,21 +22,23 @@ unsigned strip_host_frames(Burst frames, InterfaceId interface, Drops& drops) no
     rte_pktmbuf_adj(frame, sizeof(EthernetHeader));
     frame->port = interface;
     frame->packet_type =
-        load<MacAddress>(header).is_multicast() ? kind | kind_link_multicast : kind;
+        kind_framed | (load<MacAddress>(header).is_multicast() ? kind | kind_link_multicast : kind);
     frames[kept++] = frame;
   }
   return kept;
 }
 
-void write_host_header(uint8_t* header, Bytes packet, uint32_t kind,
-                       const MacAddress& own) noexcept {
+void write_host_header(uint8_t* header, const rte_mbuf* packet, const MacAddress& own) noexcept {
+  const uint32_t kind = packet->packet_type;
+  const Bytes bytes = first_segment(packet);
   // A group MAC keeps the kernel from answering a link broadcast with ICMP errors.
-  if ((kind & kind_link_multicast) != 0 && family_of(packet)) {
-    store(header, MacAddress::of_group(destination_of(packet)));
+  if ((kind & kind_link_multicast) != 0 && family_of(bytes)) {
+    store(header, MacAddress::of_group(destination_of(bytes)));
   } else {
     store(header, own);
   }
-  store(header + offsetof(EthernetHeader, source), engine_mac);
+  store(header + offsetof(EthernetHeader, source),
+        has_flag(packet, kind_framed) ? load<MacAddress>(source_mac_of(packet)) : engine_mac);
   store(header + offsetof(EthernetHeader, ether_type), Be16(uint16_t(ether_type_of(kind))));
 }
 

@@ -87,7 +87,7 @@ class TapQueue final : public MbufQueue {
       VnetHeader request;
       std::array<uint8_t, sizeof(EthernetHeader)> ethernet;
     } front{run.request};
-    write_host_header(front.ethernet.data(), first_segment(first), first->packet_type, mac_);
+    write_host_header(front.ethernet.data(), first, mac_);
     std::array<iovec, 2 + std::max(most_tap_segments, burst_size)> parts;
     int used = 0;
     parts[used++] = {&front, sizeof front};

@@ -105,6 +105,7 @@ rte_mbuf* VirtioQueue::chain(const Run& run) noexcept {
   if (std::ranges::any_of(packets, has_other_owners)) return nullptr;
   rte_mbuf* const frame = make_packet(Bytes(run.headers).first(run.headers_size), header_pool_);
   if (frame == nullptr) return nullptr;
+  prepend_header(frame, packets[0]);
   rte_mbuf* last = frame;
   for (rte_mbuf* packet : packets) {
     packet->data_off += run.headers_size;
@@ -115,7 +116,6 @@ rte_mbuf* VirtioQueue::chain(const Run& run) noexcept {
   }
   frame->nb_segs += run.count;
   frame->port = packets[0]->port;
-  prepend_header(frame);
   ask_for(run.request, frame);
   return frame;
 }
@@ -128,19 +128,20 @@ rte_mbuf* VirtioQueue::frame_alone(rte_mbuf* packet) noexcept {
       context_.drops->drop(packet, Drop::no_buffer);
       return nullptr;
     }
+    store(source_mac_of(copy), load<MacAddress>(source_mac_of(packet)));
     rte_pktmbuf_free(std::exchange(packet, copy));
   }
-  prepend_header(packet);
+  prepend_header(packet, packet);
   packet->ol_flags = 0;
   return packet;
 }
 
-void VirtioQueue::prepend_header(rte_mbuf* packet) const noexcept {
+void VirtioQueue::prepend_header(rte_mbuf* frame, const rte_mbuf* packet) const noexcept {
   constexpr size_t size = sizeof(EthernetHeader);
-  write_host_header(data_of(packet) - size, first_segment(packet), packet->packet_type, mac_);
-  packet->data_off -= size;
-  packet->data_len += size;
-  packet->pkt_len += size;
+  write_host_header(data_of(frame) - size, packet, mac_);
+  frame->data_off -= size;
+  frame->data_len += size;
+  frame->pkt_len += size;
 }
 
 }  // namespace ipoib

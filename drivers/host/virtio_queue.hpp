@@ -33,7 +33,7 @@ class VirtioQueue final : public MbufQueue {
   bool begin_frame() noexcept;
   rte_mbuf* chain(const Run& run) noexcept;
   rte_mbuf* frame_alone(rte_mbuf* packet) noexcept;
-  void prepend_header(rte_mbuf* packet) const noexcept;
+  void prepend_header(rte_mbuf* frame, const rte_mbuf* packet) const noexcept;
 
   uint16_t port_;
   uint16_t index_;

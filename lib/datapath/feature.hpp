@@ -14,6 +14,7 @@ class Feature : Pinned {
   struct Outcome {
     PerPacket<Drop> reasons{};     // for the packets that are refused
     TraceRecord* trace = nullptr;  // of the only packet, if it is being traced
+    bool is_trial = false;         // nothing is counted, and limits accept
   };
 
   virtual ~Feature() = default;

@@ -54,4 +54,11 @@ std::optional<Drop> Features::refusal(rte_mbuf* packet, Exit exit) noexcept {
   return outcome_.reasons[0];
 }
 
+bool Features::would_admit(rte_mbuf* packet, Exit exit) noexcept {
+  outcome_.is_trial = true;
+  const bool admits = !refusal(packet, exit);
+  outcome_.is_trial = false;
+  return admits;
+}
+
 }  // namespace ipoib

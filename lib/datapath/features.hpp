@@ -42,6 +42,8 @@ class Features : Pinned {
   // For one packet. pass_before_routing() drops what it refuses, and refusal() drops nothing.
   bool pass_before_routing(rte_mbuf* packet) noexcept;
   std::optional<Drop> refusal(rte_mbuf* packet, Exit exit) noexcept;
+  // Counts nothing.
+  bool would_admit(rte_mbuf* packet, Exit exit) noexcept;
 
   // Where the steps of the present packet are noted. Returns the last. Null is for no trace.
   TraceRecord* set_trace(TraceRecord* trace) noexcept {

@@ -22,6 +22,7 @@ class FibEntry {
     blackhole,
     unreachable,
     prohibit,
+    detour,  // index(): a DetourReason. Only Linux can tell.
   };
 
   constexpr FibEntry() = default;
@@ -43,8 +44,8 @@ class FibEntry {
 
 // As `ip route` calls it.
 inline std::string_view name_of(FibEntry::Kind kind) {
-  constexpr std::array names{"none",      "unicast", "unicast",   "unicast",     "local",
-                             "broadcast", "kernel",  "blackhole", "unreachable", "prohibit"};
+  constexpr std::array names{"none",   "unicast",   "unicast",     "unicast",  "local", "broadcast",
+                             "kernel", "blackhole", "unreachable", "prohibit", "linux"};
   return names.at(size_t(kind));
 }
 

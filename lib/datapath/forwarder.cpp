@@ -31,6 +31,7 @@ void Forwarder::route_from_link(PacketBurst& burst) noexcept {
   }
   const OrdinaryPackets ordinary = check_headers(burst, vector_bits_);
   PacketMask fast = without_isolated(burst, resolve(burst, ordinary));
+  fast ^= detour_.among(burst, fast);
 
   PacketMask refused = 0;
   if (features_.any_after_routing()) [[unlikely]] {
@@ -58,7 +59,8 @@ void Forwarder::route_from_host(PacketBurst& burst) noexcept {
   PacketMask fast = resolve(burst, ordinary);
   for (const size_t i : Indices{fast}) {
     const rte_mbuf* const packet = burst.mbuf(i);
-    if (burst.outs[i] != burst.ins[i] || slow_path_.is_leak(packet, burst.outs[i])) {
+    if (burst.outs[i] != burst.ins[i] || Detour::cookie_of(packet) ||
+        slow_path_.is_leak(packet, burst.outs[i])) {
       fast ^= only_packet(i);
     } else {
       policer_.note_from_host(packet);

@@ -22,7 +22,8 @@ class Forwarder : Pinned {
         features_(tables, views_, egress.worker(), drops),
         policer_(tables),
         punter_(rings, policer_),
-        slow_path_(tables, views_, features_, policer_, punter_, egress, drops) {}
+        detour_(tables, views_, features_, egress.worker()),
+        slow_path_(tables, views_, features_, detour_, policer_, punter_, egress, drops) {}
 
   // The burst is not empty, and is used up.
   void from_link(PacketBurst& burst) noexcept {
@@ -72,6 +73,7 @@ class Forwarder : Pinned {
   Features features_;
   Policer policer_;
   Punter punter_;
+  Detour detour_;
   SlowPath slow_path_;
   std::array<Traffic, exit_count> received_;
 };

@@ -4,6 +4,8 @@ datapath = declare_dependency(
     'ipoib-datapath',
     'arena.cpp',
     'destination.cpp',
+    'detour.cpp',
+    'detour_plan.cpp',
     'egress.cpp',
     'features.cpp',
     'fib_lookup.cpp',

@@ -50,20 +50,57 @@ void SlowPath::receive(rte_mbuf* packet) noexcept {
   const bool is_scoped = !destination.is_v4() && destination.is_link_local();
   const FibEntry target = is_scoped ? FibEntry(Kind::local) : route(packet->port, destination);
   if (target.kind() == Kind::local || target.kind() == Kind::broadcast) {
-    if (!admits(packet, host_exit(packet->port)) || dhcp_.take(packet)) return;
-    return target.kind() == Kind::local && !view.has_host ? answer_ping(packet) : deliver(packet);
+    return receive_for_host(packet, target);
   }
   if (has_flag(packet, kind_link_multicast)) return drops_.drop(packet, Drop::link_broadcast);
   if (source.is_link_local() || destination.is_link_local()) {
     return reject(packet, Drop::beyond_scope, IcmpError::beyond_scope);
   }
-  // The kernel's own rules decide what leaves by its own interfaces.
-  if (target.kind() != Kind::kernel) return forward(packet, target);
-  if (admits(packet, host_exit(packet->port))) deliver(packet);
+  forward(packet, target);
+}
+
+void SlowPath::receive_for_host(rte_mbuf* packet, FibEntry target) noexcept {
+  const Exit exit = host_exit(packet->port);
+  if (!admits(packet, exit) || dhcp_.take(packet)) return;
+  if (target.kind() != Kind::local) return deliver(packet);
+  if (!views_[packet->port].has_host) return answer_ping(packet);
+  // NAT or IPsec may turn it into transit.
+  if (detour_.plan() != nullptr) detour_.give_cookie(packet, DetourReason::none, exit);
+  deliver(packet);
+}
+
+// The file's rules judge it now, since it may never come back, and again if Linux picks another
+// exit.
+void SlowPath::send_by_linux(rte_mbuf* packet, DetourReason reason,
+                             std::optional<InterfaceId> out) noexcept {
+  const auto in = InterfaceId(packet->port);
+  note({.kind = Step::Kind::detoured,
+        .interface = reason == DetourReason::egress_tc ? out.value_or(in) : in,
+        .detour = reason});
+  std::optional<Exit> judged;
+  if (out) judged = link_exit(*out);
+  if (reason == DetourReason::other_interface) judged = host_exit(in);
+  const auto refusal =
+      judged ? features_.refusal(packet, *judged) : detour_.refusal_everywhere(packet);
+  if (refusal) return drops_.drop(packet, *refusal);
+  if (views_[in].has_host && !views_[in].linux_forwards[is_ipv4(packet) ? 0 : 1]) {
+    return drops_.drop(packet, Drop::linux_not_forwarding);
+  }
+  detour_.give_cookie(packet, reason, judged);
+  deliver(packet);
 }
 
 void SlowPath::forward(rte_mbuf* packet, FibEntry target,
                        std::optional<InterfaceId> admitted) noexcept {
+  const std::optional<Destination> to = next_hop(tables_, packet, target);
+  if (to && views_[packet->port].isolated[to->interface]) {
+    return reject(packet, Drop::partition_isolation, IcmpError::prohibited);
+  }
+  if (!has_flag(packet, kind_originated)) {
+    const auto out = to ? std::optional(to->interface) : std::nullopt;
+    const DetourReason reason = detour_.reason_for(packet, target, out);
+    if (reason != DetourReason::none) return send_by_linux(packet, reason, out);
+  }
   if (target.kind() == Kind::blackhole) return drops_.drop(packet, Drop::blackhole_route);
   if (target.kind() == Kind::unreachable) {
     return reject(packet, Drop::unreachable_route, IcmpError::host_unreachable);
@@ -71,11 +108,7 @@ void SlowPath::forward(rte_mbuf* packet, FibEntry target,
   if (target.kind() == Kind::prohibit) {
     return reject(packet, Drop::unreachable_route, IcmpError::prohibited);
   }
-  const std::optional<Destination> to = next_hop(tables_, packet, target);
   if (!to) return reject(packet, Drop::no_route, IcmpError::net_unreachable);
-  if (views_[packet->port].isolated[to->interface]) {
-    return reject(packet, Drop::partition_isolation, IcmpError::prohibited);
-  }
   if (!has_flag(packet, kind_originated)) {
     if (is_provisional(target, *to)) {
       packet->packet_type |= kind_unfiltered;
@@ -143,16 +176,23 @@ void SlowPath::receive_from_host(rte_mbuf* packet) noexcept {
   if (destination_of(bytes).is_multicast() && may_be_membership_report(bytes)) {
     punter_.memberships_changed();
   }
-  policer_.note_from_host(packet);
+  const std::optional<Cookie> cookie = Detour::cookie_of(packet);
+  if (!cookie) policer_.note_from_host(packet);
   packet->packet_type =
-      (packet->packet_type & kind_protocol_mask) | kind_from_host | kind_originated;
-  send_from_host(packet);
+      (packet->packet_type & (kind_protocol_mask | kind_framed)) | kind_from_host | kind_originated;
+  send_from_host(packet, cookie);
 }
 
-void SlowPath::send_from_host(rte_mbuf* packet) noexcept {
+void SlowPath::send_from_host(rte_mbuf* packet, std::optional<Cookie> cookie) noexcept {
+  if (cookie) note({.kind = Step::Kind::returned, .interface = cookie->in});
   if (features_.is_tracing()) route(packet->port, destination_of(first_segment(packet)));
   const Destination to = next_hop_on(packet->port, packet);
-  if (is_leak(packet, to.interface)) return drops_.drop(packet, Drop::partition_isolation);
+  if (cookie) {
+    const auto refusal = detour_.refusal_on_return(packet, *cookie, to.interface, pool_);
+    if (refusal) return drops_.drop(packet, *refusal, cookie->in);
+  } else if (is_leak(packet, to.interface)) {
+    return drops_.drop(packet, Drop::partition_isolation);
+  }
   send_to(packet, to);
 }
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "datapath/destination.hpp"
+#include "datapath/detour.hpp"
 #include "datapath/dhcp_intercept.hpp"
 #include "datapath/egress.hpp"
 #include "datapath/icmp_responder.hpp"
@@ -14,11 +15,12 @@ namespace ipoib {
 // The slow path, which handles any packet, one at a time: RFC 1812 and RFC 4443.
 class SlowPath : Pinned {
  public:
-  SlowPath(const Tables& tables, const InterfaceViews& views, Features& features, Policer& policer,
-           Punter& punter, Egress& egress, Drops& drops)
+  SlowPath(const Tables& tables, const InterfaceViews& views, Features& features, Detour& detour,
+           Policer& policer, Punter& punter, Egress& egress, Drops& drops)
       : tables_(tables),
         views_(views),
         features_(features),
+        detour_(detour),
         policer_(policer),
         punter_(punter),
         egress_(egress),
@@ -39,7 +41,11 @@ class SlowPath : Pinned {
   using Step = TraceRecord::Step;
 
   void note(const Step& step) const noexcept { features_.note(step); }
-  void send_from_host(rte_mbuf* packet) noexcept;
+  void send_from_host(rte_mbuf* packet, std::optional<Cookie> cookie = {}) noexcept;
+  void receive_for_host(rte_mbuf* packet, FibEntry target) noexcept;
+  // `out` is the link that the FIB leads to, if any.
+  void send_by_linux(rte_mbuf* packet, DetourReason reason,
+                     std::optional<InterfaceId> out) noexcept;
   void reroute(rte_mbuf* packet, InterfaceId old_exit) noexcept;
   FibEntry route(InterfaceId in, const IpAddress& destination) noexcept;
   // `admitted` is an outgoing interface for which the rules have already accepted the packet.
@@ -64,6 +70,7 @@ class SlowPath : Pinned {
   const Tables& tables_;
   const InterfaceViews& views_;
   Features& features_;
+  Detour& detour_;
   Policer& policer_;
   Punter& punter_;
   Egress& egress_;

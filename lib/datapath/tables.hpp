@@ -10,6 +10,7 @@
 #include "datapath/rcu.hpp"
 #include "datapath/recent_set.hpp"
 #include "datapath/route_table.hpp"
+#include "datapath/tickets.hpp"
 
 namespace ipoib {
 
@@ -19,22 +20,25 @@ struct EcmpGroup {
   std::array<std::atomic<uint32_t>, 256> neighbours;
 };
 
-// What workers share, and, but for `connections`, the control core alone changes.
+// What workers share, and, but for `connections` and `tickets`, the control core alone changes.
 struct Tables : Pinned {
   static constexpr uint32_t most_trie_nodes = 1 << 20;
   static constexpr uint32_t most_ecmp_groups = 1 << 16;
 
-  Tables(size_t workers, uint64_t hash_seed)
-      : seed(hash_seed), rcu(workers), neighbours(rcu, hash_seed) {}
+  Tables(size_t worker_count, uint64_t hash_seed)
+      : workers(worker_count), seed(hash_seed), rcu(worker_count), neighbours(rcu, hash_seed) {}
   ~Tables() { rcu.release_all(); }
 
+  size_t workers;
   uint64_t seed;
   Rcu rcu;
   TrieNodes trie_nodes{most_trie_nodes};
   NeighbourTable neighbours;
   Arena<EcmpGroup> ecmp_groups{most_ecmp_groups};
-  RecentSet awaited;      // neighbours that the control core has asked for
-  RecentSet connections;  // of the host's TCP, which the workers note
+  RecentSet awaited;                             // neighbours that the control core has asked for
+  RecentSet connections;                         // of the host's TCP, which the workers note
+  std::atomic<const DetourPlan*> detour_plan{};  // null if it would select nothing
+  SparseArray<Ticket> tickets{Ticket::count};
   // To a few milliseconds, which is enough for rate limits and costs a worker no clock.
   alignas(64) std::atomic<Instant> now{};
 };
@@ -57,6 +61,8 @@ struct InterfaceView {
   uint16_t mtu = 0;
   LinkType link = LinkType::ethernet;
   bool has_host = false;
+  // By Family: whether Linux would forward what we hand it on this interface.
+  std::array<bool, 2> linux_forwards{true, true};
   // Interfaces in other partitions and VRFs, which its traffic must not reach.
   std::bitset<max_interfaces> isolated;
   // For ICMP errors. Unspecified where it has none.

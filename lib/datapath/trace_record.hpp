@@ -3,6 +3,7 @@
 #include <array>
 #include <span>
 
+#include "datapath/detour_plan.hpp"
 #include "datapath/fib_entry.hpp"
 #include "protocol/wire/ip_address.hpp"
 
@@ -18,6 +19,8 @@ struct TraceRecord {
       next_hop,    // address on interface, and its hop
       fragmented,  // to fit hop
       sent,        // by interface, to hop
+      detoured,    // for detour; interface is the one whose setting it is
+      returned,    // from a detour that began on interface
       delivered,   // to the host
       taken,       // by the control core
       held,        // until address on interface is resolved
@@ -29,6 +32,7 @@ struct TraceRecord {
     Kind kind{};
     InterfaceId interface = 0;
     Drop reason{};
+    DetourReason detour{};
     FibEntry target;
     NextHop hop;
     IpAddress address;

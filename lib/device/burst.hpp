@@ -36,6 +36,9 @@ enum PacketKind : uint32_t {
   // Flag, only in a burst: it is one unshared buffer of the burst's pool, with room to be padded.
   // Its mbuf's fields may be stale, and it can be freed without reading them.
   kind_plain = 128,
+  // Flag, only in an mbuf: from a host interface, its Ethernet header is still just before it. For
+  // one, the source MAC is there already.
+  kind_framed = 256,
 };
 
 inline bool is_ipv4(const rte_mbuf* packet) noexcept {
@@ -46,6 +49,14 @@ inline bool is_arp(const rte_mbuf* packet) noexcept {
 }
 inline bool has_flag(const rte_mbuf* packet, PacketKind flag) noexcept {
   return (packet->packet_type & flag) != 0;
+}
+
+// Of a packet that is, or is about to be, kind_framed.
+inline uint8_t* source_mac_of(const rte_mbuf* packet) noexcept {
+  return data_of(packet) - sizeof(EtherType) - sizeof(MacAddress);
+}
+inline uint8_t* destination_mac_of(const rte_mbuf* packet) noexcept {
+  return source_mac_of(packet) - sizeof(MacAddress);
 }
 
 constexpr EtherType ether_type_of(uint32_t kind) noexcept {

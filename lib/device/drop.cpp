@@ -41,12 +41,17 @@ constexpr Description describe(Drop reason) {
            "Would cross to another VRF, or to a partition that forward_to does not name");
     REASON(too_big, "Over the next hop's MTU, and may not be fragmented");
     REASON(no_host_interface, "For the gateway itself, which has no host interface there");
+    REASON(not_forwarding, "Forwarding is switched off on the interface that it came in on");
+    REASON(linux_not_forwarding,
+           "It must go by way of Linux, which would drop it for want of a sysctl");
     REASON(rule, "Matched a drop rule");
     REASON(rate_limit, "Over the rate of a limit rule");
     REASON(hidden_headers,
            "Its headers are cut short, split or overlapped, so rules cannot read them");
     REASON(neighbour_flood, "ARP, neighbour discovery, IGMP or MLD over its allowance");
     REASON(host_flood, "For the host, in a flood that kept its worker from other packets");
+    REASON(detour_flood,
+           "To go by way of Linux, in a flood that kept its worker from other packets");
     REASON(stage, "Dropped by the application's own packet stage");
     REASON(bad_neighbour_message, "A malformed ARP or neighbour discovery message");
     REASON(control_queue_full, "The queue to or from the control core was full");

@@ -42,12 +42,15 @@ enum class Drop : uint8_t {
   partition_isolation,
   too_big,
   no_host_interface,
+  not_forwarding,
+  linux_not_forwarding,
   // Policy
   rule,
   rate_limit,
   hidden_headers,
   neighbour_flood,
   host_flood,
+  detour_flood,
   stage,
   // Resolving
   bad_neighbour_message,

@@ -15,6 +15,7 @@ RuleMatcher::RuleMatcher(const RuleSet& rules)
 
 PacketMask RuleMatcher::apply(PacketBurst& burst, PacketMask chosen, Outcome& outcome) noexcept {
   trace_ = outcome.trace;
+  is_trial_ = outcome.is_trial;
   now_.reset();
   const PacketMask ipv4 = where(burst.kinds, kind_ipv4, kind_protocol_mask) & chosen;
   return (ipv4 != 0 ? match_all<Family::ipv4>(burst, ipv4, outcome) : 0) |
@@ -106,6 +107,8 @@ uint32_t RuleMatcher::look_past_headers(const RuleSet::Version& version, size_t 
 }
 
 inline void RuleMatcher::hit(uint32_t rule, uint32_t length) noexcept {
+  if (is_trial_) [[unlikely]]
+    return;
   tallies_[rule].packets.add();
   tallies_[rule].bytes.add(length);
   if (trace_ == nullptr) [[likely]]
@@ -116,7 +119,7 @@ inline void RuleMatcher::hit(uint32_t rule, uint32_t length) noexcept {
 }
 
 bool RuleMatcher::is_within_rate(uint32_t rule, uint32_t length) noexcept {
-  if (settings_.is_rehearsal) return true;
+  if (settings_.is_rehearsal || is_trial_) return true;
   if (!now_) {
     now_ = settings_.clock != nullptr ? settings_.clock->load(std::memory_order_relaxed)
                                       : Clock::now();

@@ -60,6 +60,7 @@ class RuleMatcher final : public Feature {
   std::vector<Tally> tallies_;
   std::tuple<FlowCache<Family::ipv4>, FlowCache<Family::ipv6>> caches_;
   TraceRecord* trace_ = nullptr;
+  bool is_trial_ = false;
   std::optional<Instant> now_;  // read once for a burst, and only if a limit asks
   Sides sides_{};
   PerPacket<Key> keys_{};

@@ -149,12 +149,15 @@ class Discard final : public MbufQueue {
 
 // Like the first worker's forwarder, with exits that lead nowhere.
 struct DryRun {
-  explicit DryRun(Engine& engine) : forwarder(engine.context().tables(), egress, rings, drops) {
+  explicit DryRun(Engine& engine)
+      : egress(engine.context().workers().size(), {}, drops),
+        forwarder(engine.context().tables(), egress, rings, drops) {
     Worker& model = engine.context().workers()[0];
     for (size_t id = 0; id < max_interfaces; ++id)
       forwarder.set_view(id, model.forwarder().view(id));
     for (size_t exit = 0; exit < exit_count; ++exit) {
-      if (model.egress().outlet(exit).queue != nullptr) egress.set_outlet(exit, {&nowhere});
+      if (model.egress().outlet(exit).queue != nullptr)
+        egress.set_outlet(exit, {&nowhere, uint16_t(egress.worker())});
     }
     forwarder.set_pool(engine.context().pools().general(0));
     rules = engine.policy().lend_to(forwarder);
@@ -168,7 +171,7 @@ struct DryRun {
   Discard nowhere;
   Drops drops;
   PuntRings rings;
-  Egress egress{0, {}, drops};
+  Egress egress;
   Forwarder forwarder;
   std::shared_ptr<void> rules;
 };

@@ -66,6 +66,7 @@ class TraceFormatter {
     return interface(id) != nullptr ? interface(id)->name() : "a removed interface";
   }
 
+  std::string setting_of(const Step& step) const;
   void tell_arrival();
   void tell(const Step& step);
   void tell_route(const Step& step);
@@ -79,6 +80,7 @@ class TraceFormatter {
   const TraceRecord& trace_;
   bool rules_are_told_;
   bool was_answered_ = false;
+  bool is_detoured_ = false;
   api::Json steps_ = api::Json::array();
   api::Json reason_;
   std::string verdict_;
@@ -117,6 +119,10 @@ void TraceFormatter::tell(const Step& step) {
     case Kind::next_hop: return tell_next_hop(step);
     case Kind::fragmented:
       return say("fragment", "into packets of {} bytes at most", step.hop.mtu());
+    case Kind::detoured:
+      is_detoured_ = true;
+      return say("linux", "it goes by way of Linux, for {}", setting_of(step));
+    case Kind::returned: return say("linux", "forwarded by Linux, from {}", name(step.interface));
     case Kind::reported: return say("icmp", "an error goes back to the source");
     case Kind::dropped: return tell_drop(step.reason);
     case Kind::taken: return conclude("control", "handled by the control core");
@@ -126,7 +132,9 @@ void TraceFormatter::tell(const Step& step) {
       return say("icmp", "an echo request, answered by the worker");
     case Kind::delivered:
       tell_if_no_rule();
-      return conclude("delivered", "delivered to the host, on " + name(step.interface));
+      return conclude("delivered",
+                      (is_detoured_ ? "handed to Linux, on " : "delivered to the host, on ") +
+                          name(step.interface));
     case Kind::sent:
       tell_if_no_rule();
       if (was_answered_) return conclude("answered", "answered by " + name(step.interface));
@@ -139,6 +147,10 @@ void TraceFormatter::tell(const Step& step) {
                                   step.hop.is_resolved() ? "connected" : "resolved"));
     }
   }
+}
+
+std::string TraceFormatter::setting_of(const Step& step) const {
+  return std::string(name_of(step.detour));
 }
 
 void TraceFormatter::tell_route(const Step& step) {

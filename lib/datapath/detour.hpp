@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+
+#include "datapath/features.hpp"
+#include "protocol/wire/cookie.hpp"
+
+namespace ipoib {
+
+// One worker's part in sending transit by way of Linux. It says which packets go, gives each a
+// cookie, and holds what comes back down to the isolation, rules and MSS of where it came in.
+class Detour : Pinned {
+ public:
+  // A `worker` past the last is a dry run, which has one ticket of its own.
+  Detour(const Tables& tables, const InterfaceViews& views, Features& features, unsigned worker);
+
+  const DetourPlan* plan() const noexcept {
+    return tables_.detour_plan.load(std::memory_order_acquire);
+  }
+  // Of packets that the FIB has resolved, those that go by Linux all the same.
+  PacketMask among(const PacketBurst& burst, PacketMask routed) const noexcept {
+    const DetourPlan* const current = plan();
+    if (current == nullptr) [[likely]]
+      return 0;
+    return selected_by(*current, burst, routed);
+  }
+  // `out` is the link that `target` leads to, if any.
+  DetourReason reason_for(const rte_mbuf* packet, FibEntry target,
+                          std::optional<InterfaceId> out) const noexcept;
+
+  // For a packet whose exit only Linux knows: nothing if the rules accept it for any.
+  std::optional<Drop> refusal_everywhere(rte_mbuf* packet) noexcept;
+  // For a packet that is about to go up.
+  void give_cookie(rte_mbuf* packet, DetourReason reason, std::optional<Exit> judged) noexcept;
+
+  // Of a packet from a host interface.
+  static std::optional<Cookie> cookie_of(const rte_mbuf* packet) noexcept {
+    if (!has_flag(packet, kind_framed)) return std::nullopt;
+    return Cookie::read(load<MacAddress>(source_mac_of(packet)));
+  }
+  // For a packet that has come back, and is about to leave by `out`. It clamps a SYN.
+  std::optional<Drop> refusal_on_return(rte_mbuf* packet, const Cookie& cookie, InterfaceId out,
+                                        rte_mempool* pool) noexcept;
+
+ private:
+  static PacketMask selected_by(const DetourPlan& plan, const PacketBurst& burst,
+                                PacketMask routed) noexcept;
+
+  const Tables& tables_;
+  const InterfaceViews& views_;
+  Features& features_;
+  uint32_t ticket_count_;
+  uint32_t first_ticket_;
+  uint32_t tickets_given_ = 0;
+};
+
+}  // namespace ipoib
