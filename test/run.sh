@@ -101,6 +101,9 @@ check_scripts() {
     xargs -0 shellcheck --external-sources --source-path=SCRIPTDIR
 }
 
+# check_types FOLDER: one at a time, since each has a main.py.
+check_types() { mypy --strict --no-error-summary --cache-dir /dev/null test/python "$1"; }
+
 stage_lint() {
   wait
   check layout test/layout.sh
@@ -108,13 +111,13 @@ stage_lint() {
   check clang-format check_format
   check shellcheck check_scripts
   if command -v micromamba >/dev/null; then
-    check ruff test/ruff check --quiet test/reconcile
-    check 'ruff format' test/ruff format --quiet --diff test/reconcile
+    check ruff test/ruff check --quiet test/{python,reconcile}
+    check 'ruff format' test/ruff format --quiet --diff test/{python,reconcile}
   else
     echo 'Skipped ruff: Debian 12 has none, and there is no micromamba to fetch it with.'
     skipped=$((skipped + 2))
   fi
-  check mypy mypy --strict --no-error-summary --cache-dir /dev/null test/reconcile
+  check 'mypy: reconcile' check_types test/reconcile
   configure_asan || return
   check 'every source is compiled' check_all_compiled
   check clang-tidy check_tidy

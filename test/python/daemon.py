@@ -25,6 +25,11 @@ def _program(name: str) -> str:
     return f"{os.environ['BUILD']}/app/{name}"
 
 
+def sanitizer_reports(parent: Path) -> list[str]:
+    """Those of all daemons whose folders are in that one."""
+    return [report.read_text() for report in parent.glob("*/sanitizer.*")]
+
+
 class Daemon:
     def __init__(self, namespace: Namespace, folder: Path) -> None:
         folder.mkdir()
@@ -71,6 +76,15 @@ class Daemon:
         if status != 0:
             raise PropertyError(f"SIGTERM ended the daemon with status {status}")
 
+    def seconds_kept_waiting(self) -> dict[str, float]:
+        """For each of its threads, how long it has been ready to run but has had no CPU."""
+        assert self._process
+        waits = {}
+        for thread in Path(f"/proc/{self._process.pid}/task").iterdir():
+            with contextlib.suppress(OSError):  # it has ended, or the kernel does not say
+                waits[thread.name] = int((thread / "schedstat").read_text().split()[1]) / 1e9
+        return waits
+
     def reload(self) -> None:
         problems = self.call("reload").get("problems")
         if problems:
@@ -89,16 +103,17 @@ class Daemon:
         if done.returncode != 0:
             raise RefusedError(f"restart: {done.stderr.strip()}")
 
-    def call(self, command: str) -> Any:
+    def call(self, command: str, *arguments: str) -> Any:
         """As `dpdk-ipoib-ctl --json COMMAND`, which under ASan would cost more than the daemon."""
         assert self._process
         if self._process.poll() is not None:
             raise PropertyError(f"the daemon has ended with status {self._process.returncode}")
+        request = {"version": 1, "command": command, "arguments": arguments}
         with socket.socket(socket.AF_UNIX) as control:
             control.settimeout(expect.patience)
             try:
                 control.connect(self._socket)
-                control.sendall(json.dumps({"version": 1, "command": command}).encode() + b"\n")
+                control.sendall(json.dumps(request).encode() + b"\n")
                 with control.makefile("rb") as lines:
                     reply = json.loads(lines.readline())
             except (OSError, ValueError) as error:
