@@ -115,18 +115,27 @@ class ReceiveRingOn final : public ReceiveRing {
     const auto header_in = [&](rte_mbuf* buffer) {
       return reinterpret_cast<uint8_t*>(buffer) + data_offset + overhead;
     };
-    uint32_t flags = 0;
-    uint32_t others = 0;
-    uint8_t known = LidSamples::known;
+    Cursor again = cursor;
 #pragma GCC unroll 2
     for (size_t i = first; i < end; ++i, ++cursor) {
-      const Completion completion = *cursor;
-      const auto id = completion.id();
+      const auto id = (*cursor).id();
       rte_mbuf* const fresh = burst.mbufs[i];
       rte_mbuf* const filled = burst.mbufs[i] = std::exchange(buffers[id], fresh);
       entries.set_address(id, 0, reinterpret_cast<uintptr_t>(fresh) + data_offset);
       entries.repost(id);
       rte_prefetch0(header_in(filled));
+    }
+    queue_.end(entries);
+
+    // Apart, so that each loop fits the registers and has one prefetch. A deep ring's mbufs have
+    // left the cache, and an Ethernet port is about to write them.
+    uint32_t flags = 0;
+    uint32_t others = 0;
+    uint8_t known = LidSamples::known;
+#pragma GCC unroll 2
+    for (size_t i = first; i < end; ++i, ++again) {
+      const Completion completion = *again;
+      rte_prefetch0_write(burst.mbufs[i]);
       burst.lengths[i] = completion.raw_length();
       others |= completion.qp_tag() ^ qp_tag;
       if constexpr (AreDatagrams) {
@@ -134,7 +143,6 @@ class ReceiveRingOn final : public ReceiveRing {
         known &= lid_samples.mark_of(completion.lid());
       }
     }
-    queue_.end(entries);
 
     uint32_t longest = 0;
     const auto finish = [&](size_t i) {

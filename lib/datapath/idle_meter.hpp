@@ -15,17 +15,16 @@ class IdleMeter {
  public:
   static constexpr Duration spin_for = 200us;
 
-  // How long it has been idle, if that is long enough to sleep.
-  std::optional<Duration> after_turn(bool worked) noexcept {
+  // How long it has been idle. Not an optional, which GCC would pass through the stack.
+  Duration after_turn(bool worked) noexcept {
     if (worked) {
       idle_since_.reset();
-      return std::nullopt;
+      return {};
     }
     const Instant now = Clock::now();
     if (!idle_since_) idle_since_ = counted_until_ = now;
     idle_nanoseconds_.add((now - std::exchange(counted_until_, now)).count());
-    const Duration pause = now - *idle_since_;
-    return pause < spin_for ? std::nullopt : std::optional(pause);
+    return now - *idle_since_;
   }
 
   Duration idle_time() const noexcept { return Duration(idle_nanoseconds_.value()); }

@@ -76,14 +76,9 @@ int Workers::work(void* member) {
 
 Workers::Round Workers::turn_or_sleep(size_t index, int also, Duration limit) noexcept {
   Member& member = *members_[index];
-  // Apart, since GCC would pass even an empty optional through the stack, and stall on it.
-  if (member.worker.turn()) [[likely]] {
-    member.meter.after_turn(/*worked=*/true);
-    return {};
-  }
-  const std::optional<Duration> idle = member.meter.after_turn(/*worked=*/false);
-  if (!idle || poll_constantly_.load(std::memory_order_relaxed)) return {};
-  const Worker::Awakening awakening = member.worker.sleep(*idle, also, limit);
+  const Duration idle = member.meter.after_turn(member.worker.turn());
+  if (idle < IdleMeter::spin_for || poll_constantly_.load(std::memory_order_relaxed)) return {};
+  const Worker::Awakening awakening = member.worker.sleep(idle, also, limit);
   member.meter.after_turn(awakening.worked);
   return {!awakening.worked, awakening.by_other};
 }
