@@ -48,5 +48,3 @@ REFUSALS: dict[str, Callable[[File], str]] = {
 
 # A start waits for an absent adapter, so a restart may take that file.
 ONLY_BY_RELOAD = ("absent-adapter",)
-# A restart finds these once the old daemon has paused, so traffic stops as in one that succeeds.
-AFTER_HANDOVER = ("too-little-memory",)

@@ -14,7 +14,7 @@ from foreign import Foreign, some_foreign
 from gateway import Gateway
 from model import File, kept_interfaces
 from reference import Reference
-from refusals import AFTER_HANDOVER, ONLY_BY_RELOAD, REFUSALS
+from refusals import ONLY_BY_RELOAD, REFUSALS
 from state import Linux, findings
 from traffic import Traffic
 
@@ -190,8 +190,6 @@ class Story:
             return
         cause = self._random.choice(causes)
         may_restart = cause not in ONLY_BY_RELOAD and "restart" not in self._options.without
-        # The old daemon then resumes as after a restart, which may undo drift.
-        may_restart &= cause not in AFTER_HANDOVER or self._drift is None
         command = "restart" if self._random.random() < 0.15 and may_restart else "reload"
         file, edits = self._editor.edited(self._file)
         self._write(
@@ -207,9 +205,7 @@ class Story:
                 raise PropertyError("the file was accepted")
 
         strays = self._flows(self._file).passing | self._flows(file).passing
-        pauses = command == "restart" and cause in AFTER_HANDOVER
-        lossless = set() if pauses else self._undisturbed_flows(self._file)
-        self._traffic.during(offer, lossless, strays)
+        self._traffic.during(offer, self._undisturbed_flows(self._file), strays)
         if self._drift:
             self._check_drift_stays()
             self._check_indexes()

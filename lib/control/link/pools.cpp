@@ -136,6 +136,34 @@ Pools::Growth Pools::plan(std::span<const BufferNeed> needs) {
   return growth;
 }
 
+Pools::Growth Pools::plan_restart(std::span<const BufferNeed> needs) const {
+  std::map<uint16_t, unsigned> counts;
+  for (const BufferNeed need : needs) counts[size_class(need)] += need.count;
+  Growth growth;
+  const auto add_shortfall = [&growth](PoolShape shape, size_t& returning_bytes) {
+    const size_t covered = std::min<size_t>(shape.count, returning_bytes / shape.bytes);
+    returning_bytes -= covered * shape.bytes;
+    shape.count -= covered;
+    if (shape.count != 0) growth.shapes_.push_back(shape);
+  };
+  for (const auto& [socket, workers] : workers_by_socket_) {
+    size_t returning_bytes = 0;
+    for (const Set& set : sets_) {
+      const size_t buffers =
+          set.fixed.empty() ? set.growing.at(socket).buffers() : set.fixed.at(socket)->size;
+      returning_bytes += buffers * set.bytes;
+    }
+    for (const auto& [bytes, count] : counts) {
+      add_shortfall({buffers_on(socket, count), bytes, socket, 0}, returning_bytes);
+    }
+  }
+  size_t control_bytes = 0;
+  for (const Pool& pool : control_pools_)
+    control_bytes += size_t{pool->size} * control_buffer_bytes;
+  add_shortfall({kept_by(needs), control_buffer_bytes, SOCKET_ID_ANY, 0}, control_bytes);
+  return growth;
+}
+
 void Pools::adopt(Growth growth) {
   // Leases and pools may have come or gone since the plan.
   if (Growth now = plan(growth.needs_); now.shapes_ != growth.shapes_) growth = std::move(now);

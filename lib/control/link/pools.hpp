@@ -112,6 +112,9 @@ class Pools : Pinned {
   // The same in two steps, between which Growth::allocate() may run on another thread.
   Growth plan(std::span<const BufferNeed> needs);
   void adopt(Growth growth);
+  // What a start with these leases would take beyond the memory that these pools give back. It is
+  // only to be allocated, and not adopted.
+  Growth plan_restart(std::span<const BufferNeed> needs) const;
   // Withdraws the promises that no lease has taken up.
   void trim();
   // For each step. Gives back what is neither leased nor promised, once its buffers are free.

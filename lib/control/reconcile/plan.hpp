@@ -30,6 +30,7 @@ struct Plan {
   std::vector<HcaUse> hcas{};  // in the file's order
   std::vector<EthernetSettings> devices{};
   std::map<std::string, HostPortPlan> host_ports{};  // those that do not run as they should
+  std::vector<config::Route> routes{};               // the file's, with Linux's metrics
   kernel::Wanted on_host{};
   bool adopts = false;  // some of the host interfaces
 
@@ -50,7 +51,10 @@ struct Plan {
 void compare(const Parts& parts, Plan& plan);
 // Takes the memory and the devices that are new, where nothing that runs is in their way.
 void acquire(const Parts& parts, Plan& plan);
-// Gives back what acquire() took and no commit has used.
+// In place of acquire(): throws Error for what a new program would be refused once this one had
+// stopped for it, as far as that can be known while this one runs.
+void check_restart(const Parts& parts, Plan& plan);
+// Gives back what those two took and no commit has used.
 void release(const Parts& parts, Plan& plan);
 
 // Whether they have an adapter in common.

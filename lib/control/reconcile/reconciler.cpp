@@ -128,12 +128,23 @@ std::future<void> Reconciler::begin_reload(Goal goal, bool only_checks) {
   return outcome;
 }
 
+void Reconciler::run_check(const Goal& goal) {
+  Plan plan{*goal.config, Occasion::reload};
+  try {
+    compare(parts_, plan);
+    check_restart(parts_, plan);
+  } catch (const Error&) {
+    release(parts_, plan);
+    throw;
+  }
+  release(parts_, plan);
+}
+
 void Reconciler::run_request(Request& request) {
   std::exception_ptr refusal;
   try {
     if (request.only_checks) {
-      Plan plan{*request.goal.config, Occasion::reload};
-      compare(parts_, plan);
+      run_check(request.goal);
     } else {
       run_reload(std::move(request.goal));
     }

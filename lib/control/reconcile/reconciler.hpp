@@ -41,7 +41,8 @@ class Reconciler : Pinned {
   // These two block, and throw Error.
   void start(Goal goal, Occasion occasion);
   void reload(Goal goal);
-  // The result is ready when it has ended, and throws why it was refused. One at a time.
+  // The result is ready when it has ended, and throws why it was refused. One at a time. If it
+  // `only_checks`, it changes nothing, and throws why a restart with that goal would fail.
   std::future<void> begin_reload(Goal goal, bool only_checks);
   bool is_reloading() const { return is_reloading_ || request_; }
   void advance();
@@ -66,6 +67,7 @@ class Reconciler : Pinned {
   };
 
   void run_reload(Goal goal);
+  void run_check(const Goal& goal);
   void run_request(Request& request);
   void run_repair(const kernel::Scope& scope);
   bool try_repair(Occasion occasion, const kernel::Scope& scope, std::string& fault);
