@@ -13,7 +13,7 @@ void Commit::run(EngineRoutes& routes, const Hooks& hooks) {
   host_.attach_interfaces();
   host_.install_routes();
   const bool changes_engine = has_added || !plan_.is_repair();
-  if (changes_engine) routes.install(parts_, plan_.config.routes, plan_.wanted);
+  if (changes_engine) routes.install(parts_, plan_.routes, plan_.wanted);
 
   remove_members([this](const Member& member) { return is_unwanted(member); });
   if (changes_engine) parts_.job.slice(hooks.after_removing);

@@ -32,26 +32,6 @@ class HostSide {
   std::set<std::string> vrfs_;
 };
 
-// Linux reads an IPv6 metric of 0 as 1024. It becomes 1, and others of the prefix move up if they
-// must, also those that only the engine has, so that the order is the file's.
-std::vector<config::Route> with_linux_metrics(std::vector<config::Route> routes,
-                                              const HostSide& host) {
-  const auto key = [](const config::Route& route) {
-    return std::tie(route.vrf, route.to, route.metric);
-  };
-  std::ranges::sort(routes, {}, key);
-  const config::Route* before = nullptr;
-  for (config::Route& route : routes) {
-    const bool follows = before != nullptr && before->vrf == route.vrf && before->to == route.to;
-    if (!route.to.address.is_v4()) {
-      const uint32_t least = host.can_have(route) ? 1 : 0;
-      route.metric = std::max(route.metric, follows ? before->metric + 1 : least);
-    }
-    before = &route;
-  }
-  return routes;
-}
-
 // A route by the names of its interfaces.
 struct Listed {
   uint32_t metric = 0;
@@ -90,12 +70,31 @@ std::string kernel_name_of(const Member& member) {
   return member.has_tap() ? member.name() : member.on_ethernet()->device;
 }
 
+std::vector<config::Route> with_linux_metrics(std::vector<config::Route> routes,
+                                              const std::list<Member>& members) {
+  const HostSide host(members);
+  const auto key = [](const config::Route& route) {
+    return std::tie(route.vrf, route.to, route.metric);
+  };
+  std::ranges::sort(routes, {}, key);
+  const config::Route* before = nullptr;
+  for (config::Route& route : routes) {
+    const bool follows = before != nullptr && before->vrf == route.vrf && before->to == route.to;
+    if (!route.to.address.is_v4()) {
+      const uint32_t least = host.can_have(route) ? 1 : 0;
+      route.metric = std::max(route.metric, follows ? before->metric + 1 : least);
+    }
+    before = &route;
+  }
+  return routes;
+}
+
 std::vector<kernel::WantedRoute> routes_for_kernel(const std::vector<config::Route>& routes,
                                                    const std::list<Member>& members) {
   using Type = kernel::Route::Type;
   const HostSide host(members);
   std::vector<kernel::WantedRoute> wanted;
-  for (const config::Route& route : with_linux_metrics(routes, host)) {
+  for (const config::Route& route : routes) {
     if (!host.can_have(route)) continue;
     kernel::WantedRoute converted{.vrf = route.vrf, .prefix = route.to, .metric = route.metric};
     if (route.type == config::RouteType::blackhole) converted.type = Type::blackhole;
@@ -119,7 +118,7 @@ void EngineRoutes::install(const Parts& parts, const std::vector<config::Route>&
     if (!member.common().host) list_addresses(member.common(), offer);
   }
   const HostSide host(members);
-  for (const config::Route& route : with_linux_metrics(routes, host)) {
+  for (const config::Route& route : routes) {
     const Kind kind =
         route.type == config::RouteType::blackhole ? Kind::blackhole : Kind::unreachable;
     offer({route.vrf, route.to, host.can_have(route) ? RouteSource::standby : RouteSource::file},

@@ -91,7 +91,7 @@ void want_on_host(Plan& plan) {
       wanted.vrfs.push_back(settings.vrf);
     }
   }
-  wanted.routes = routes_for_kernel(plan.config.routes, plan.wanted);
+  wanted.routes = routes_for_kernel(plan.routes, plan.wanted);
 }
 
 bool is_in_the_way(const Plan& plan, const NicPort& nic) {
@@ -181,6 +181,7 @@ void compare(const Parts& parts, Plan& plan) {
       return;
     want_vlan(plan, settings, parts.context.workers().size());
   });
+  plan.routes = with_linux_metrics(plan.config.routes, plan.wanted);
   want_on_host(plan);
 
   std::vector<EthernetSettings> running;
