@@ -71,9 +71,9 @@ void Administrator::set_links_and_addresses(Pass& pass) {
 }
 
 void Administrator::set_routes(Pass& pass) {
-  if (!pass.only_looks) pass.inventory = read_inventory();
+  pass.update_inventory();
   remove_addresses(pass);
-  if (!pass.only_looks) pass.inventory = read_inventory();
+  pass.update_inventory();
   mend_subnet_rules(pass);
   mend_routes(pass);
 }

@@ -116,4 +116,11 @@ void for_each_link(Pass& pass, void (LinkAddresses::*work)()) {
 void add_addresses(Pass& pass) { for_each_link(pass, &LinkAddresses::add_missing); }
 void remove_addresses(Pass& pass) { for_each_link(pass, &LinkAddresses::remove_unwanted); }
 
+void remove_ipv4_addresses(Pass& pass, const Netdev& netdev) {
+  for (const auto& entry : netdev.addresses) {
+    if (!entry.first.address.is_v4()) continue;
+    pass.attempt([&] { pass.links.remove_address(netdev.ifindex(), entry.first); });
+  }
+}
+
 }  // namespace ipoib::kernel

@@ -12,8 +12,13 @@ constexpr size_t most_listed = 100;
 
 }  // namespace
 
+void Pass::update_inventory() {
+  if (std::exchange(has_attempted, false)) inventory = read_inventory();
+}
+
 bool Pass::attempt(const std::function<void()>& change) {
   if (only_looks) return false;
+  has_attempted = true;
   try {
     change();
     return true;

@@ -43,7 +43,10 @@ struct Pass {
   std::set<SharedSubnet> shared_subnets{};
   std::vector<Drift> drifts{};        // if it only looks
   std::vector<std::string> faults{};  // what the kernel refused
+  bool has_attempted = false;         // anything, since update_inventory()
 
+  // Reads it again, unless this pass has changed nothing meanwhile.
+  void update_inventory();
   // Unless it only looks. A refusal does not end the pass. Returns whether it succeeded.
   bool attempt(const std::function<void()>& change);
   bool mend(const std::string& subject, std::string evidence, const std::function<void()>& change);
@@ -66,6 +69,8 @@ void mend_links(Pass& pass);
 void mend_kernel_ipoib(Pass& pass);
 void add_addresses(Pass& pass);
 void remove_addresses(Pass& pass);
+// Before a link is deleted. While it has any route, that makes Linux walk every IPv4 table.
+void remove_ipv4_addresses(Pass& pass, const Netdev& netdev);
 void mend_subnet_rules(Pass& pass);
 void mend_routes(Pass& pass);
 void release_shared_links(Pass& pass);
