@@ -51,6 +51,9 @@ def _from(file: File, ingress: Interface) -> Iterator[Flow]:
 class Flows:
     def __init__(self, file: File, foreign_prefixes: set[str]) -> None:
         barred = {(rule.ingress, rule.egress) for rule in file.rules if rule.action == "drop"}
+        # Only its reply shows that a ping has reached an embedded host.
+        partitions = {i.name for i in file.interfaces if not i.is_ethernet}
+        barred |= {(egress, ingress) for ingress, egress in barred if ingress in partitions}
         self.passing: set[Flow] = set()
         self.dropped: set[Flow] = set()
         for flow in (flow for i in file.interfaces if i.is_ethernet for flow in _from(file, i)):
