@@ -2,6 +2,7 @@
 
 #include <net/if.h>
 
+#include <algorithm>
 #include <map>
 
 #include "base/error.hpp"
@@ -50,9 +51,8 @@ class FramedPort final : public EthernetPort {
     if (vlan && (*vlan == 0 || *vlan > last_vlan)) {
       throw Error("a VLAN must be from 1 to {}, not {}", last_vlan, *vlan);
     }
-    const std::string& name = settings_.members.empty() ? settings_.device : settings_.members[0];
     if (!framer_.add_interface(interface, vlan)) {
-      throw Error("two interfaces use {} with {}: give each a vlan of its own", name,
+      throw Error("two interfaces use {} with {}: give each a vlan of its own", name(),
                   vlan ? fmt::format("VLAN {}", *vlan) : "no VLAN");
     }
     if (!vlan) return;
@@ -60,8 +60,15 @@ class FramedPort final : public EthernetPort {
     filters_.vlans.insert(*vlan);
     if (thread_.set_filters(filters_)) return;
     remove_interface(interface);
-    throw Error("{} may not receive VLAN {}: on its PF, trust this VF and give it no VLAN", name,
-                *vlan);
+    refuse_vlan(*vlan);
+  }
+  void require_vlans(std::span<const uint16_t> vlans) override {
+    DeviceThread::Filters trial = filters_;
+    const auto refused = std::ranges::find_if(vlans, [&](uint16_t vlan) {
+      return trial.vlans.insert(vlan).second && !thread_.set_filters(trial);
+    });
+    if (trial.vlans != filters_.vlans) thread_.set_filters(filters_);
+    if (refused != vlans.end()) refuse_vlan(*refused);
   }
   void remove_interface(InterfaceId interface) override {
     framer_.remove_interface(interface);
@@ -88,6 +95,14 @@ class FramedPort final : public EthernetPort {
   SharedNic* shared_nic() const override { return device_->shared_nic(); }
 
  private:
+  const std::string& name() const {
+    return settings_.members.empty() ? settings_.device : settings_.members[0];
+  }
+  [[noreturn]] void refuse_vlan(uint16_t vlan) const {
+    throw Error("{} may not receive VLAN {}: on its PF, trust this VF and give it no VLAN", name(),
+                vlan);
+  }
+
   EthernetSettings settings_;
   std::unique_ptr<EthernetDevice> device_;
   // The device cannot be asked while it is being reopened.

@@ -33,7 +33,7 @@ class Engine final : Pinned, private reconcile::Reconciler::Client {
   // Reconciles with another configuration over the next steps. The result is ready once that has
   // ended. If it, or this, throws Error, the old configuration is still in force.
   std::future<void> begin_reload(config::Config config, Rules rules);
-  // The same, but it only plans.
+  // The same, but it only finds whether a restart with that configuration would be refused.
   std::future<void> begin_check(config::Config config);
   bool is_reloading() const { return reconciler_.is_reloading(); }
   // All at once, for an engine whose control core may be away.

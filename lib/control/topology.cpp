@@ -184,6 +184,20 @@ void Topology::advance_host_stack() {
   host_stack_->advance(draining_);
 }
 
+// One cause may change them all, as a trunk's carrier does, and each then waits for the workers to
+// hear of it. So a round may take several steps.
+void Topology::advance_interfaces() {
+  constexpr uint64_t most_posts = 32;
+  Workers& workers = context_.workers();
+  const uint64_t before = workers.posts();
+  for (; next_to_advance_ < by_id_.size(); ++next_to_advance_) {
+    if (by_id_[next_to_advance_] == nullptr) continue;
+    if (workers.posts() - before >= most_posts) return workers.bell().ring();
+    by_id_[next_to_advance_]->advance();
+  }
+  next_to_advance_ = 0;
+}
+
 void Topology::advance() {
   // Packets wait in the devices until the kernel's routes are in, or they would be misrouted.
   if (!has_started_) {
@@ -192,11 +206,13 @@ void Topology::advance() {
     if (!has_started_) return;
   }
   hca_ports_.advance();
-  for (NicPort& nic : nic_ports_) nic.advance(context_.now());
+  // Only between rounds, since every interface must have seen its last change.
+  if (next_to_advance_ == 0) {
+    for (NicPort& nic : nic_ports_) nic.advance(context_.now());
+  }
   const bool have_addresses_changed = take_from_all(&Interface::take_addresses_changed);
   if (std::exchange(has_lost_lender_, false) || have_addresses_changed) lend_addresses();
-  for (const Member& member : members_) member.interface->advance();
-  for (const Member& member : leaving_) member.interface->advance();
+  advance_interfaces();
   follow_bindings();
   advance_host_stack();
   groups_.advance(context_.now());

@@ -76,6 +76,7 @@ class Topology : Pinned {
   void erase_first_leaving();
 
  private:
+  void advance_interfaces();
   void follow_bindings();
   void set_own_addresses(const Member& member);
   void lend_addresses();
@@ -93,6 +94,7 @@ class Topology : Pinned {
   std::array<Interface*, max_interfaces> by_id_{};
   std::vector<Observer*> observers_;
   InterfaceId next_id_ = 0;
+  size_t next_to_advance_ = 0;  // an ID, or 0 between rounds
   unsigned first_worker_ = 0;
   bool draining_ = false;
   bool has_started_ = false;

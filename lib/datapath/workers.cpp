@@ -112,6 +112,7 @@ void Workers::keep_waiting_for(Member& member) {
 }
 
 bool Workers::post(size_t index, const void* key, Worker::Task task) {
+  ++posts_;
   Member& member = *members_[index];
   if (application_ != nullptr) {
     application_->run_on(member.worker, task);
@@ -123,6 +124,7 @@ bool Workers::post(size_t index, const void* key, Worker::Task task) {
 }
 
 bool Workers::post_to_all(const void* key, const Worker::Task& task) {
+  ++posts_;
   if (inline_) {
     run_on_all(task);
     return true;

@@ -75,6 +75,8 @@ class Workers : Pinned {
   // take its place. They do not wait for a worker that is late already.
   bool post(size_t index, const void* key, Worker::Task task);
   bool post_to_all(const void* key, const Worker::Task& task);
+  // Calls of those two so far.
+  uint64_t posts() const { return posts_; }
   // False if there is no room.
   bool inject(size_t index, const Injection& injection) {
     return members_[index]->tasks.inject(injection);
@@ -130,6 +132,7 @@ class Workers : Pinned {
   Application* application_;
   std::function<void(size_t worker)> while_blocked_;
   bool inline_;
+  uint64_t posts_ = 0;
   Instant pinged_at_;  // if are_responsive() has yet to see the answers
   std::atomic<bool> stopping_{false};
   std::atomic<bool> poll_constantly_{false};

@@ -79,6 +79,8 @@ class EthernetPort : Pinned {
   // Safe while workers run. Throws Error if the VLAN is taken or invalid.
   virtual void add_interface(InterfaceId interface, std::optional<uint16_t> vlan = {}) = 0;
   virtual void remove_interface(InterfaceId interface) = 0;
+  // After start(). Throws Error if the device would refuse to add these, and changes nothing.
+  virtual void require_vlans(std::span<const uint16_t> vlans) = 0;
 
   // After start(). Replaces the groups to receive; a device may deliver others too.
   virtual void set_multicast(std::span<const MacAddress> groups) = 0;

@@ -58,7 +58,7 @@ void create_missing(Pass& pass) {
   for (const auto& [name, wanted] : pass.wanted.links) {
     if (pass.link(name) == nullptr && !wanted.is_shared) create(name, create_link);
   }
-  if (any) pass.inventory = read_inventory();
+  if (any) pass.update_inventory();
 }
 
 void mend_state(Pass& pass, const Netdev& netdev) {
@@ -140,12 +140,13 @@ bool remove_own(Pass& pass, const std::function<bool(const Netdev&)>& is_unwante
   for (const auto& entry : pass.inventory) {
     const Netdev& netdev = entry.second;
     if (!netdev.is_marked(Mark::Kind::made, pass.owner) || !is_unwanted(netdev)) continue;
+    remove_ipv4_addresses(pass, netdev);
     any |= pass.mend(netdev.name, "the file does not have it",
                      [&] { pass.links.remove(netdev.ifindex()); });
     std::erase_if(pass.claims.addresses,
                   [&](const auto& claim) { return claim.first == netdev.ifindex(); });
   }
-  if (any) pass.inventory = read_inventory();
+  if (any) pass.update_inventory();
   return any;
 }
 
@@ -166,7 +167,7 @@ void mend_links(Pass& pass) {
       pass.scope.note(entry.first, Loss::everything);
     }
   }
-  if (!pass.only_looks) pass.inventory = read_inventory();
+  pass.update_inventory();
 }
 
 bool remove_unwanted_links(Pass& pass, bool spares_those_in_use) {

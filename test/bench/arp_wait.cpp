@@ -1,7 +1,9 @@
 // For test/bench/large-table: asks for an address by ARP every 2 ms until its input ends, and
-// prints the longest wait for an answer, in milliseconds. Only the control core answers ARP.
+// prints the longest wait for an answer, in milliseconds. Only the control core answers ARP. It
+// also prints the most CPU time that the daemon's took in one wait, which other loads do not
+// inflate.
 //
-//   COMMAND | arp-wait INTERFACE FROM TO
+//   COMMAND | arp-wait INTERFACE FROM TO PID
 #include <arpa/inet.h>
 #include <net/ethernet.h>
 #include <net/if.h>
@@ -15,6 +17,7 @@
 #include "base/error.hpp"
 #include "base/handle.hpp"
 #include "base/log.hpp"
+#include "base/system_files.hpp"
 #include "base/time.hpp"
 
 namespace {
@@ -68,13 +71,19 @@ class Asker {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 4) throw Error("give an interface and two addresses");
+  if (argc != 5) throw Error("give an interface, two addresses and the daemon's PID");
   Asker asker(argv[1], argv[2], argv[3]);
-  Duration longest = asker.wait();
-  for (pollfd input{.fd = STDIN_FILENO}; poll(&input, 1, 2) == 0;) {
+  const Path schedstat = fmt::format("/proc/{0}/task/{0}/schedstat", argv[4]);
+  const auto cpu_time = [&] { return 1ns * int64_t(number_in(schedstat).value_or(0)); };
+  Duration longest{};
+  Duration most_cpu{};
+  pollfd input{.fd = STDIN_FILENO};
+  do {
+    const Duration before = cpu_time();
     longest = std::max(longest, asker.wait());
-  }
-  fmt::print("{:.1f}\n", longest / 1.0ms);
+    most_cpu = std::max<Duration>(most_cpu, cpu_time() - before);
+  } while (poll(&input, 1, 2) == 0);
+  fmt::print("{:.1f} {:.1f}\n", longest / 1.0ms, most_cpu / 1.0ms);
   return 0;
 } catch (const std::exception& error) {
   log::write(log::Level::error, error.what());

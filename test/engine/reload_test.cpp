@@ -75,6 +75,18 @@ TEST_F(Reload, OldAndNewInterfacesMayOutnumberTheIds) {
   }
 }
 
+TEST_F(Reload, WhatChangesEveryInterfaceTakesSeveralSteps) {
+  Site& site = running({.more = vlans(1, 200)});
+  const Workers& workers = site.engine().context().workers();
+  // The VLANs have no address, and so borrow this one.
+  named(site, "fabric0").add_address({ip("10.0.0.1"), 24});
+  const uint64_t at_first = workers.posts();
+  site.engine().step(site.now());
+  EXPECT_LT(workers.posts() - at_first, 50U);
+  site.run(100ms);
+  EXPECT_GT(workers.posts() - at_first, 200U);
+}
+
 TEST_F(Reload, APacketThatWaitsDoesNotPassToTheNextHolderOfItsInterfacesId) {
   Site& site = running({.more = vlan(11, "red", "10.8.0.1/24")});
   const std::string with_red = site.configuration() + vlan(10, "red", "198.51.100.1/24");

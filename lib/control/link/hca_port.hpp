@@ -58,7 +58,10 @@ class HcaPort : Pinned {
   void want_queues(const config::QueueSettings& settings);
   // Receives into an application's pools, and takes none of the engine's.
   void borrow(std::vector<QueueSupply> supplies) { supplies_ = std::move(supplies); }
-  // What start() would take of the pools.
+  // What it takes of the pools in all, and what start() would take.
+  BufferNeed buffer_need(bool with_connections) const {
+    return {depths_.datagram_receives + (with_connections ? depths_.connected_buffers() : 0)};
+  }
   BufferNeed unmet_need(bool with_connections) const;
   // Throws what want_queues() would.
   void require_support(const config::QueueSettings& settings) const;

@@ -58,7 +58,11 @@ void Interface::set_isolated(const std::bitset<max_interfaces>& isolated) {
 }
 
 void Interface::set_services(const ServiceView& services) {
-  if (std::exchange(services_, services) != services) tell_workers_and_wait();
+  const ServiceView old = std::exchange(services_, services);
+  // The rest can wait for advance(), since a relay changes every interface of its VRF.
+  view_is_stale_ |= old != services;
+  if (old.multicast != services.multicast || old.partner != services.partner)
+    tell_workers_and_wait();
 }
 
 void Interface::set_host_state(bool enabled, uint16_t mtu) {

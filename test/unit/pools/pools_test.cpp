@@ -167,6 +167,20 @@ TEST_F(PoolsTest, TooLittleMemoryLeavesNothingBehind) {
   EXPECT_EQ(buffers(), at_start);
 }
 
+TEST_F(PoolsTest, ARestartNeedsOnlyWhatThePoolsWillNotGiveBack) {
+  const auto takes = [this](std::initializer_list<BufferNeed> needs) {
+    const size_t before = heap_in_use();
+    Pools::Growth shortfall = pools.plan_restart(needs);
+    shortfall.allocate();
+    return heap_in_use() - before;
+  };
+  EXPECT_EQ(takes({adapter, tap}), 0U);
+  EXPECT_EQ(takes({adapter}), 0U);
+  EXPECT_GT(takes({adapter, tap, tap}), size_t{worker_count} * tap.count * standard_buffer_bytes);
+  EXPECT_LT(takes({adapter, tap, tap}), size_t{adapter.count} * standard_buffer_bytes);
+  EXPECT_THROW(takes({BufferNeed{190'000}}), Error);
+}
+
 TEST_F(PoolsTest, AWatchSeesEachChangeAndMayRefuseNewMemory) {
   std::vector<rte_mempool*> registered = pools.memory();
   const std::vector<rte_mempool*> first = registered;

@@ -158,7 +158,12 @@ TEST_F(RealPmd, VlansAreFilteredOnlyOnAVf) {
   reload(toml);
   EXPECT_FALSE(vf.deliver(arp_request(3, 8)));
   vf.refuses_vlans = true;
-  EXPECT_THAT([&] { reload(toml + more); }, ThrowsMessage<Error>(HasSubstr("VLAN 8")));
+  // Before the uplink has made way for its next VLAN.
+  const InterfaceId id = uplink().id();
+  const std::string moved = ethernet_toml("uplink", "device = 'net_mock_pf0'\nvlan = 9") +
+                            ethernet_toml("vf7", "device = 'net_mock_vf0'\nvlan = 7", 2);
+  EXPECT_THAT([&] { reload(moved + more); }, ThrowsMessage<Error>(HasSubstr("VLAN 8")));
+  EXPECT_EQ(uplink().id(), id);
   EXPECT_TRUE(answers_arp(vf, 2, 7));
 }
 
