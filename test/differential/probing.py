@@ -1,0 +1,96 @@
+"""Sends probes through both routers until they agree, or until lateness cannot be the cause."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+
+from expect import PropertyError
+from frames import Frame, serials
+from network import CLIENTS
+from probes import Probe
+from results import contrast, headers_of, way_of
+from router import Router
+
+# Less than any queue holds, and than the burst of ICMP errors that the engine allows.
+BATCH = 40
+ERRORS_PER_SECOND = 800
+PASSES = 5
+
+
+class DisagreementError(PropertyError):
+    def __init__(self, culprit: object, lines: list[str]) -> None:
+        super().__init__("\n".join(lines))
+        self.culprit = culprit  # a probe or a flow
+
+
+@dataclass(frozen=True)
+class Trial:
+    probe: Probe
+    sent: list[Frame]
+    linux: list[Frame]
+    ours: list[Frame]
+
+
+class Prober:
+    def __init__(self, linux: Router, ours: Router, has_multipath: bool) -> None:
+        self._routers = (linux, ours)
+        self._has_multipath = has_multipath
+
+    def check(self, probes: list[Probe], patience: float) -> None:
+        """All must agree in one pass, since what was right too early may be wrong by now."""
+        for _ in range(PASSES):
+            first = wrong = self._disagreeing(probes)
+            if not wrong:
+                return
+            deadline, pause = time.monotonic() + patience, 0.02
+            while wrong:
+                is_last = time.monotonic() > deadline
+                time.sleep(pause)
+                pause = min(pause * 2, 0.5)
+                wrong = self._disagreeing([trial.probe for trial in wrong])
+                if wrong and is_last:
+                    raise self._error(wrong, f"{len(wrong)} of {len(probes)} packets differ")
+        raise self._error(first, f"each of {PASSES} passes had packets that differed only at first")
+
+    @staticmethod
+    def _error(wrong: list[Trial], summary: str) -> DisagreementError:
+        trial = wrong[0]
+        note = f", this one with {trial.probe.note}" if trial.probe.note else ""
+        lines = contrast(trial.sent, trial.linux, trial.ours)
+        return DisagreementError(trial.probe, [summary + note, *lines])
+
+    def _disagreeing(self, probes: list[Probe]) -> list[Trial]:
+        wrong = [trial for trial in self._try(probes) if trial.linux != trial.ours]
+        if not self._has_multipath:
+            return wrong
+        return [trial for each in wrong for trial in self._off_every_path(each)[:1]]
+
+    def _off_every_path(self, first: Trial) -> list[Trial]:
+        """The routers hash differently. Ours may take any way that Linux takes for some client."""
+        trials = [first, *self._try([first.probe] * len(CLIENTS))]
+        allowed = {way_of(trial.linux) for trial in trials}
+        return [
+            trial
+            for trial in trials
+            if trial.linux != trial.ours
+            and way_of(trial.ours) not in allowed - {way_of(trial.linux)}
+        ]
+
+    def _try(self, probes: list[Probe]) -> list[Trial]:
+        trials = []
+        for start in range(0, len(probes), BATCH):
+            batch = {next(serials): probe for probe in probes[start : start + BATCH]}
+            sent = {serial: probe.frames(serial) for serial, probe in batch.items()}
+            frames = [frame for each in sent.values() for frame in each]
+            linux, ours = (self._results(router, frames) for router in self._routers)
+            trials += [Trial(batch[n], sent[n], linux[n], ours[n]) for n in batch]
+            errors = sum(headers_of(frame).is_error for each in ours.values() for frame in each)
+            time.sleep(errors / ERRORS_PER_SECOND)
+        return trials
+
+    @staticmethod
+    def _results(router: Router, frames: list[Frame]) -> dict[int, list[Frame]]:
+        results = defaultdict(list)
+        for frame in sorted(router.hosts.exchange(frames), key=lambda f: (f.link, f.data)):
+            results[frame.serial].append(frame)
+        return results
