@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "linux/listed_rule.hpp"
 #include "linux/route.hpp"
 #include "protocol/wire/infiniband.hpp"
 #include "protocol/wire/ip_address.hpp"
@@ -40,11 +42,20 @@ class Listener {
   virtual void on_link(const Link& link) = 0;
   // The prefix keeps its host bits.
   virtual void on_address(int ifindex, const IpPrefix& address, bool added) = 0;
-  // The best route that has a live hop, or none. Its hops are sorted. Link-local IPv6 prefixes,
-  // which every interface repeats, and multicast prefixes are never reported.
+  // The best route that has a live hop and has not expired, or none. One for a TOS or a source
+  // prefix comes before all others. Its hops are sorted. Link-local IPv6 prefixes, which every
+  // interface repeats, and multicast prefixes are never reported.
   virtual void on_route(uint32_t table, const IpPrefix& prefix,
                         const std::optional<Route>& route) = 0;
   virtual void on_membership(int ifindex, const IpAddress& group, bool joined) = 0;
+  // When the first route or nexthop object, of any table, names that gateway, and when the last
+  // goes.
+  virtual void on_router(int /*ifindex*/, const IpAddress& /*gateway*/, bool /*used*/) {}
+  // All of them, of both families, in the kernel's order.
+  virtual void on_rules(const std::vector<ListedRule>& /*rules*/) {}
+  // A sysctl that Linux announces, such as forwarding or rp_filter, may have changed. The ifindex
+  // is negative for `all` and `default`.
+  virtual void on_sysctls(int /*ifindex*/) {}
 };
 
 }  // namespace ipoib::kernel

@@ -30,12 +30,9 @@ std::optional<IpPrefix> read_prefix(int family, Bytes bytes, uint8_t length) {
 }
 
 std::optional<IpPrefix> read_destination(const rtmsg& header, const Attributes& attributes) {
-  static constexpr std::array<uint8_t, 16> zeros{};
-  const Bytes any = Bytes(zeros).first(header.rtm_family == AF_INET ? 4 : 16);
-  const auto prefix =
-      read_prefix(header.rtm_family, attributes.find(RTA_DST).value_or(any), header.rtm_dst_len);
+  const auto prefix = read_network(header.rtm_family, attributes.find(RTA_DST), header.rtm_dst_len);
   if (!prefix) return std::nullopt;
-  const IpPrefix network = prefix->network();
+  const IpPrefix& network = *prefix;
   const IpAddress& address = network.address;
   if (address.is_v4() ? address.is_multicast() && network.length >= 4
                       : address.is_multicast() || address.is_link_local()) {
@@ -53,6 +50,7 @@ std::optional<Route::Type> route_type(uint8_t type) {
     case RTN_BLACKHOLE: return Route::Type::blackhole;
     case RTN_UNREACHABLE: return Route::Type::unreachable;
     case RTN_PROHIBIT: return Route::Type::prohibit;
+    case RTN_THROW: return Route::Type::throw_route;
     default: return std::nullopt;
   }
 }
@@ -66,11 +64,15 @@ RouteReport::Action route_action(const Message& message, int family) {
 
 void set_gateway(ListedHop& listed, int family, Bytes bytes) {
   listed.hop.gateway = read_address(family, bytes);
-  if (!listed.hop.gateway) listed.is_supported = false;
+  if (!listed.hop.gateway) listed.extra = Route::Extra::unknown;
+}
+
+Route::Extra encap_in(const Attributes& attributes, uint16_t type) {
+  return attributes.find(type) ? Route::Extra::encap : Route::Extra::none;
 }
 
 ListedHop read_hop(int family, const Hop& hop, uint32_t flags, const Attributes& attributes) {
-  ListedHop listed{hop, (flags & RTNH_F_DEAD) != 0, !attributes.find(RTA_ENCAP)};
+  ListedHop listed{hop, (flags & RTNH_F_DEAD) != 0, encap_in(attributes, RTA_ENCAP)};
   if (const auto gateway = attributes.find(RTA_GATEWAY)) {
     set_gateway(listed, family, *gateway);
   } else if (const auto via = attributes.find(RTA_VIA); via && via->size() >= sizeof(sa_family_t)) {
@@ -99,12 +101,36 @@ std::vector<ListedHop> read_hops(const rtmsg& header, const Attributes& attribut
 
 size_t hash_details(const rtmsg& header, const Attributes& attributes) {
   size_t hash = header.rtm_scope;
-  for (const uint16_t type : {RTA_PREFSRC, RTA_METRICS, RTA_FLOW}) {
+  for (const uint16_t type : {RTA_PREFSRC, RTA_METRICS, RTA_FLOW, RTA_ENCAP}) {
     const Bytes value = attributes.find(type).value_or(Bytes{});
     const std::string_view text(reinterpret_cast<const char*>(value.data()), value.size());
     hash = (hash * 31) + std::hash<std::string_view>{}(text);
   }
   return hash;
+}
+
+// Of the metrics, only the MTU bears on forwarding.
+Route::Extra extra_of(const rtmsg& header, const Attributes& attributes) {
+  static constexpr std::array known{RTA_DST,        RTA_OIF,     RTA_GATEWAY,   RTA_PRIORITY,
+                                    RTA_PREFSRC,    RTA_METRICS, RTA_MULTIPATH, RTA_FLOW,
+                                    RTA_CACHEINFO,  RTA_TABLE,   RTA_VIA,       RTA_PREF,
+                                    RTA_ENCAP_TYPE, RTA_ENCAP,   RTA_PAD,       RTA_NH_ID};
+  if (header.rtm_tos != 0) return Route::Extra::tos;
+  if (header.rtm_src_len != 0) return Route::Extra::source_prefix;
+  bool is_known = route_type(header.rtm_type).has_value();
+  attributes.for_each([&](uint16_t type, Bytes /*value*/) {
+    is_known &= std::ranges::count(known, int{type}) != 0;
+  });
+  return is_known ? Route::Extra::none : Route::Extra::unknown;
+}
+
+void read_expiry(const Attributes& attributes, RouteReport& report) {
+  constexpr Duration user_tick = 10ms;
+  const int32_t ticks =
+      attributes.get<rta_cacheinfo>(RTA_CACHEINFO).value_or(rta_cacheinfo{}).rta_expires;
+  if (ticks == 0) return;
+  report.expires_in = ticks * user_tick;
+  report.route.expiry = ticks > 0 ? ListedRoute::Expiry::later : ListedRoute::Expiry::past;
 }
 
 // nexthop_grp. Linux 6.12 gave the byte after the weight a meaning and a new name.
@@ -142,6 +168,13 @@ std::string_view take_until(std::string_view& text, std::string_view ends) {
 }
 
 }  // namespace
+
+std::optional<IpPrefix> read_network(int family, std::optional<Bytes> address, uint8_t length) {
+  static constexpr std::array<uint8_t, 16> zeros{};
+  const Bytes any = Bytes(zeros).first(family == AF_INET ? 4 : 16);
+  const auto prefix = read_prefix(family, address.value_or(any), length);
+  return prefix ? std::optional(prefix->network()) : std::nullopt;
+}
 
 std::optional<LinkReport> parse_link(const Message& message) {
   if (message.type != RTM_NEWLINK && message.type != RTM_DELLINK) return std::nullopt;
@@ -192,29 +225,35 @@ std::optional<LinkdownReport> parse_linkdown(const Message& message) {
   return LinkdownReport{family == AF_INET ? Family::ipv4 : Family::ipv6, *ifindex, *value != 0};
 }
 
+std::optional<int> parse_netconf(const Message& message) {
+  if (message.type != RTM_NEWNETCONF && message.type != RTM_DELNETCONF) return std::nullopt;
+  return message.attributes<netconfmsg>().get<int>(NETCONFA_IFINDEX);
+}
+
 std::optional<RouteReport> parse_route(const Message& message) {
   if (message.type != RTM_NEWROUTE && message.type != RTM_DELROUTE) return std::nullopt;
   const auto header = message.header<rtmsg>();
-  if (!header || header->rtm_tos != 0 || header->rtm_src_len != 0 ||
-      (header->rtm_flags & RTM_F_CLONED) != 0) {
-    return std::nullopt;
-  }
+  if (!header || (header->rtm_flags & RTM_F_CLONED) != 0) return std::nullopt;
   const Attributes attributes = message.attributes<rtmsg>();
   const auto prefix = read_destination(*header, attributes);
-  const auto type = route_type(header->rtm_type);
-  if (!prefix || !type) return std::nullopt;
+  if (!prefix) return std::nullopt;
   RouteReport report{
       .key = {attributes.get<uint32_t>(RTA_TABLE).value_or(header->rtm_table), *prefix},
       .action = route_action(message, header->rtm_family),
-      .route = {.type = *type,
-                .protocol = header->rtm_protocol,
-                .has_host_scope = header->rtm_scope == RT_SCOPE_HOST,
-                .metric = attributes.get<uint32_t>(RTA_PRIORITY).value_or(0),
-                .nexthop_id = attributes.get<uint32_t>(RTA_NH_ID).value_or(0),
-                .details = hash_details(*header, attributes)}};
-  if (header->rtm_family == AF_INET) {
-    report.route.source = attributes.get<Be32>(RTA_PREFSRC).value_or(Be32{});
-  }
+      .route = {
+          .type = route_type(header->rtm_type).value_or(Route::Type::unicast),
+          .protocol = header->rtm_protocol,
+          .has_host_scope = header->rtm_scope == RT_SCOPE_HOST,
+          .extra = extra_of(*header, attributes),
+          .tos = header->rtm_tos,
+          .from = {attributes.get<IpAddress>(RTA_SRC).value_or(IpAddress{}), header->rtm_src_len},
+          .metric = attributes.get<uint32_t>(RTA_PRIORITY).value_or(0),
+          .mtu = attributes.nested(RTA_METRICS).get<uint32_t>(RTAX_MTU).value_or(0),
+          .nexthop_id = attributes.get<uint32_t>(RTA_NH_ID).value_or(0),
+          .source =
+              read_address(header->rtm_family, attributes.find(RTA_PREFSRC).value_or(Bytes{})),
+          .details = hash_details(*header, attributes)}};
+  read_expiry(attributes, report);
   if (report.route.nexthop_id == 0) report.route.hops = read_hops(*header, attributes);
   return report;
 }
@@ -227,7 +266,7 @@ std::optional<NexthopReport> parse_nexthop(const Message& message) {
   if (!header || !id) return std::nullopt;
   Nexthop nexthop{.hop = {.hop = {.ifindex = attributes.get<int>(NHA_OIF).value_or(0)},
                           .is_dead = (header->nh_flags & RTNH_F_DEAD) != 0,
-                          .is_supported = !attributes.find(NHA_ENCAP)},
+                          .extra = encap_in(attributes, NHA_ENCAP)},
                   .blackhole = attributes.find(NHA_BLACKHOLE).has_value()};
   if (const auto gateway = attributes.find(NHA_GATEWAY)) {
     set_gateway(nexthop.hop, header->nh_family, *gateway);

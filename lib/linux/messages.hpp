@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
+#include "base/time.hpp"
 #include "linux/listener.hpp"
 #include "linux/netlink.hpp"
 #include "linux/route.hpp"
@@ -45,23 +47,31 @@ struct LinkdownReport {
 struct ListedHop {
   Hop hop;
   bool is_dead = false;
-  bool is_supported = true;  // it needs no encapsulation
+  Route::Extra extra = Route::Extra::none;
 
-  bool is_usable() const { return is_supported && !is_dead; }
   auto operator<=>(const ListedHop&) const = default;
 };
 
 // One of the routes to a prefix.
 struct ListedRoute {
+  enum class Expiry : uint8_t { never, later, past };
+
   Route::Type type = Route::Type::unicast;
   uint8_t protocol = 0;
   bool has_host_scope = false;
+  Route::Extra extra = Route::Extra::none;  // but for that of its hops
+  Expiry expiry = Expiry::never;
+  uint8_t tos = 0;
+  IpPrefix from;  // of an IPv6 route, if its length is not 0
   uint32_t metric = 0;
-  uint32_t nexthop_id = 0;  // if not 0, it stands in for `hops`
-  uint32_t source = 0;      // an IPv4 route's preferred source, in host order
-  size_t details = 0;       // a hash of what else tells two IPv4 routes apart
+  uint32_t mtu = 0;
+  uint32_t nexthop_id = 0;          // if not 0, it stands in for `hops`
+  std::optional<IpAddress> source;  // preferred
+  size_t details = 0;               // a hash of what else tells two IPv4 routes apart
   std::vector<ListedHop> hops;
 
+  // Routes of one prefix are tried in this order. One replaces another only if this is the same.
+  auto rank() const { return std::tuple(tos == 0 && from.length == 0, tos, from, metric); }
   auto operator<=>(const ListedRoute&) const = default;
 };
 
@@ -72,6 +82,7 @@ struct RouteReport {
   RouteKey key;
   Action action = Action::append;
   ListedRoute route;
+  Duration expires_in{};  // negative once it has
 };
 
 // A nexthop object: a hop, a blackhole, or a group of other objects.
@@ -120,9 +131,14 @@ struct Membership {
   auto operator<=>(const Membership&) const = default;
 };
 
+// Without host bits. `family` is AF_INET or AF_INET6. The kernel leaves out the address of a /0.
+std::optional<IpPrefix> read_network(int family, std::optional<Bytes> address, uint8_t length);
+
 std::optional<LinkReport> parse_link(const Message& message);
 std::optional<AddressReport> parse_address(const Message& message);
 std::optional<LinkdownReport> parse_linkdown(const Message& message);
+// The ifindex whose sysctls a netconf message is about.
+std::optional<int> parse_netconf(const Message& message);
 std::optional<RouteReport> parse_route(const Message& message);
 std::optional<NexthopReport> parse_nexthop(const Message& message);
 std::optional<NeighbourReport> parse_neighbour(const Message& message);

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <linux/fib_rules.h>
 #include <linux/netconf.h>
 #include <linux/nexthop.h>
 #include <linux/rtnetlink.h>
@@ -18,15 +19,18 @@ constexpr size_t work_per_call = 512;
 constexpr size_t work_per_look_at_clock = 8;
 constexpr Duration longest_call = 2ms;
 constexpr int prompt_retries = 3;
+constexpr int most_rule_dumps = 20;
 constexpr Duration longest_rest = 1s;
 
 }  // namespace
 
 Mirror::Mirror(Listener& listener, int buffer_bytes)
-    : state_(listener),
+    : listener_(listener),
+      state_(listener),
       memberships_(listener),
       socket_({RTNLGRP_LINK, RTNLGRP_IPV4_NETCONF, RTNLGRP_IPV6_NETCONF, RTNLGRP_IPV4_IFADDR,
-               RTNLGRP_IPV6_IFADDR, RTNLGRP_NEXTHOP, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE},
+               RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV4_RULE, RTNLGRP_IPV6_RULE, RTNLGRP_NEXTHOP,
+               RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE},
               buffer_bytes) {
   socket_.bell().ring();
 }
@@ -46,6 +50,10 @@ void Mirror::process(Instant now) {
     ++statistics_.work;
     if (work % work_per_look_at_clock == 0 && Clock::now() >= until) break;
   }
+  state_.report_the_rest();
+  if (const auto wait = routes.take_next_expiry()) {
+    next_expiry_ = std::min(next_expiry_.value_or(Instant::max()), now + *wait);
+  }
   continue_resync(now);
   has_caught_up_ |= !awaited_flush_ && links_to_repeat_.empty() &&
                     finished_resync_ >= awaited_resync_ && !routes.has_work();
@@ -53,6 +61,7 @@ void Mirror::process(Instant now) {
 }
 
 void Mirror::advance(Instant now) {
+  look_for_expiry(now);
   if (resync_due(now)) socket_.bell().ring();
   memberships_.advance(now);
 }
@@ -113,6 +122,9 @@ void Mirror::handle(const Message& message, Instant now) {
   if (consequence == NetworkState::Consequence::unknown) want_resync();
   // Newer kernels dump without the RTNL lock, so a dump may still list what has just been flushed.
   const bool is_derived = consequence == NetworkState::Consequence::derived;
+  if (stage_ == Stage::rules && (message.type == RTM_NEWRULE || message.type == RTM_DELRULE)) {
+    dump_incomplete_ = true;
+  }
   if (stage_ == Stage::nexthops && is_derived) dump_incomplete_ = true;
   // A route dump resumes by counting, so a change can make it skip routes, and no flag says so.
   if (stage_ == Stage::routes &&
@@ -131,6 +143,10 @@ NetworkState::Consequence Mirror::update(const Message& message, bool dumped) {
     return state_.update(*address, has_every_address_);
   }
   if (const auto nexthop = parse_nexthop(message)) return state_.update(*nexthop);
+  if (const auto report = parse_rule(message)) {
+    dumped ? state_.rules().add_dumped(report->rule) : state_.rules().apply(*report);
+  }
+  if (const auto ifindex = parse_netconf(message)) listener_.on_sysctls(*ifindex);
   if (const auto setting = parse_linkdown(message)) return state_.update(*setting);
   return NetworkState::Consequence::none;
 }
@@ -139,6 +155,13 @@ void Mirror::want_resync() {
   needed_resync_ = statistics_.resyncs + 1;
   resync_at_ = rested_;
   retries_ = 0;
+}
+
+void Mirror::look_for_expiry(Instant now) {
+  if (!next_expiry_ || now < std::max(*next_expiry_, rested_for_expiry_)) return;
+  if (stage_ != Stage::idle) return;
+  next_expiry_.reset();
+  resync_at_ = now;
 }
 
 bool Mirror::resync_due(Instant now) const {
@@ -171,6 +194,8 @@ void Mirror::ask_for_dump() {
     socket_.dump(Request(RTM_GETNETCONF, NLM_F_DUMP, netconfmsg{}));
   } else if (stage_ == Stage::addresses) {
     socket_.dump(Request(RTM_GETADDR, NLM_F_DUMP, ifaddrmsg{}));
+  } else if (stage_ == Stage::rules) {
+    socket_.dump(Request(RTM_GETRULE, NLM_F_DUMP, fib_rule_hdr{}));
   } else if (stage_ == Stage::nexthops) {
     socket_.dump(Request(RTM_GETNEXTHOP, NLM_F_DUMP, nhmsg{}));
   } else {
@@ -186,9 +211,12 @@ void Mirror::begin_dump() {
     state_.links().ignoring.unmark();
   } else if (stage_ == Stage::addresses) {
     state_.links().addresses.unmark();
+  } else if (stage_ == Stage::rules) {
+    state_.rules().begin_dump();
   } else if (stage_ == Stage::nexthops) {
     state_.nexthops().unmark();
   } else {
+    next_expiry_.reset();  // the dump lists them all again
     state_.routes().begin_dump();
   }
 }
@@ -201,6 +229,9 @@ void Mirror::end_dump(const Outcome& outcome, Instant now) {
     resync_at_ = rested_ = now + longest_rest;
     return;
   }
+  // No route is right without the rules, and their dump is short.
+  if (stage_ == Stage::rules && dump_incomplete_ && ++rule_dumps_ < most_rule_dumps) return;
+  rule_dumps_ = 0;
   retry_ |= dump_incomplete_;
   if (stage_ == Stage::routes) {
     state_.routes().end_dump(!dump_incomplete_);
@@ -225,6 +256,8 @@ void Mirror::sweep() {
       state_.update(AddressReport{ifindex, own, peer, true}, /*has_every_address=*/false);
     }
     has_every_address_ = true;
+  } else if (stage_ == Stage::rules) {
+    state_.rules().take_dump();
   } else {
     for (const uint32_t id : state_.nexthops().unmarked()) {
       state_.update(NexthopReport{.id = id, .gone = true});
@@ -232,13 +265,14 @@ void Mirror::sweep() {
   }
 }
 
-// Resyncs take at most half of the control core's time, and a tenth once route churn has
-// interrupted several dumps in a row.
+// Resyncs take at most half of the control core's time, and a tenth for expiries, or once route
+// churn has interrupted several dumps in a row.
 void Mirror::end_resync(Instant now) {
   stage_ = Stage::idle;
   finished_resync_ = statistics_.resyncs;
   const Duration took = std::min(now - resync_began_, longest_rest);
   rested_ = now + took;
+  rested_for_expiry_ = now + 9 * took;
   if (resync_at_) {
     resync_at_ = rested_;
   } else if (retry_) {

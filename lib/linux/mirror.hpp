@@ -14,8 +14,8 @@
 
 namespace ipoib::kernel {
 
-// Follows the links, addresses, routes and group memberships of the network namespace in which it
-// was made. It first reports everything that exists, but never from its constructor.
+// Follows the links, addresses, rules, routes and group memberships of the network namespace in
+// which it was made. It first reports everything that exists, but never from its constructor.
 //
 // Notifications are applied as they come, and NetworkState derives what they leave out. After an
 // overflow, and the few changes whose effect it cannot derive, the mirror resyncs, by dump, mark
@@ -64,7 +64,7 @@ class Mirror : Pinned {
   const Statistics& statistics() const { return statistics_; }
 
  private:
-  enum class Stage : uint8_t { idle, links, settings, addresses, nexthops, routes, review };
+  enum class Stage : uint8_t { idle, links, settings, addresses, rules, nexthops, routes, review };
 
   bool read(Instant now);
   void finish(const NetlinkThread::Batch& batch);
@@ -72,6 +72,7 @@ class Mirror : Pinned {
   NetworkState::Consequence update(const Message& message, bool dumped);
 
   void want_resync();
+  void look_for_expiry(Instant now);
   bool resync_due(Instant now) const;
   void continue_resync(Instant now);
   void ask_for_dump();
@@ -80,6 +81,7 @@ class Mirror : Pinned {
   void sweep();
   void end_resync(Instant now);
 
+  Listener& listener_;
   NetworkState state_;
   Memberships memberships_;
   NetlinkThread socket_;
@@ -92,11 +94,14 @@ class Mirror : Pinned {
   bool has_every_address_ = false;
   bool retry_ = false;
   int retries_ = 0;
+  int rule_dumps_ = 0;
   uint64_t needed_resync_ = 1;  // until it has finished, the copy is known to be wrong
   uint64_t finished_resync_ = 0;
   std::optional<Instant> resync_at_ = Instant{};
   Instant resync_began_;
   Instant rested_;
+  std::optional<Instant> next_expiry_;
+  Instant rested_for_expiry_;
 
   // A barrier waits for a flush, then for the resync that was needed by then, then for the routes.
   std::optional<uint64_t> awaited_flush_;

@@ -132,7 +132,7 @@ NetworkState::Consequence NetworkState::update(const AddressReport& report,
   }
 
   // fib_inetaddr_event(): only the first and the last address matter to the link's hops.
-  if (!report.address.address.is_v4()) return Consequence::none;
+  if (!report.address.address.is_v4()) return derived_if(report.gone && forget_source(report));
   if (report.gone && !has_every_address) return Consequence::unknown;
   if (had_ipv4 == links_.has_ipv4_address(ifindex)) return Consequence::none;
   if (report.gone) {
@@ -144,6 +144,17 @@ NetworkState::Consequence NetworkState::update(const AddressReport& report,
     revive_hops(Family::ipv4, ifindex);
   }
   return Consequence::derived;
+}
+
+// rt6_remove_prefsrc(). Returns whether any route has it.
+bool NetworkState::forget_source(const AddressReport& report) {
+  const IpAddress source = report.address.address;
+  routes_.edit(Dependency::on_source(source), [source](RouteInfo& info) {
+    if (info.route.source != source || info.route.nexthop_id != 0) return Effect::none;
+    info.route.source.reset();
+    return Effect::changed;
+  });
+  return routes_.is_used(Dependency::on_source(source));
 }
 
 NetworkState::Consequence NetworkState::update(const LinkdownReport& report) {
@@ -170,6 +181,8 @@ NetworkState::Consequence NetworkState::update(const NexthopReport& report) {
   }
   const auto before = nexthops_.set(report.id, report.nexthop);
   if (before == report.nexthop) return Consequence::none;
+  routes_.routers().add(report.nexthop.hop.hop);
+  if (before) routes_.routers().remove(before->hop.hop);
   review_nexthop(report.id, Effect::changed);
   if (!before) return Consequence::none;
   // A route through a blackhole object was listed with that type in place of its own.
@@ -189,6 +202,7 @@ void NetworkState::review_nexthop(uint32_t id, Effect effect) {
 
 // As in Linux, its routes go too, and so does a group that has no other member.
 void NetworkState::remove_nexthop(uint32_t id) {
+  if (const Nexthop* gone = nexthops_.find(id)) routes_.routers().remove(gone->hop.hop);
   nexthops_.erase(id);
   routes_.edit(Dependency::on_nexthop(id), [](const RouteInfo&) { return Effect::removed; });
   for (const uint32_t group_id : nexthops_.groups_with(id)) {
@@ -251,14 +265,20 @@ bool NetworkState::remove_routes_from(const RouteKey& local, int ifindex) {
   if (links_.has_address(ifindex, source) || routes_.is_local(local.table, source)) return false;
   const uint32_t table = local.table == local_table ? main_table : local.table;
   routes_.edit(Dependency::on_source(source), [table](const RouteInfo& info) {
-    return info.table == table ? Effect::removed : Effect::none;
+    return info.table == table && info.family == Family::ipv4 ? Effect::removed : Effect::none;
   });
   return true;
+}
+
+void NetworkState::report_the_rest() {
+  routes_.routers().report(listener_);
+  if (const auto rules = rules_.take_news()) listener_.on_rules(*rules);
 }
 
 void NetworkState::report_again_by(int ifindex) {
   if (const LinkReport* report = links_.links.find(ifindex)) listener_.on_link(report->link);
   for (const IpPrefix& own : links_.addresses_of(ifindex)) listener_.on_address(ifindex, own, true);
+  routes_.routers().report_again_by(ifindex, listener_);
   routes_.edit(Dependency::on_link(ifindex), [](const RouteInfo&) { return Effect::repeated; });
   for (const uint32_t id : nexthops_.on_link(ifindex)) review_nexthop(id, Effect::repeated);
 }

@@ -8,10 +8,11 @@
 #include "linux/listener.hpp"
 #include "linux/nexthop_store.hpp"
 #include "linux/route_store.hpp"
+#include "linux/rule_store.hpp"
 
 namespace ipoib::kernel {
 
-// A copy of a namespace's links, addresses, nexthop objects and routes. It does no I/O.
+// A copy of a namespace's links, addresses, nexthop objects, rules and routes. It does no I/O.
 //
 // Linux changes the FIB without a notification when a link, an IPv4 address or a nexthop object
 // comes or goes. This class makes the same changes, to just the routes that depend on it.
@@ -35,12 +36,15 @@ class NetworkState : Pinned {
   Consequence update(const NexthopReport& report);
   Consequence update(RouteReport report, bool is_dumped);
 
-  // The link, its addresses, and the routes by it.
+  // The link, its addresses, and the routers and routes by it.
   void report_again_by(int ifindex);
+  // Rules and routers are reported only by this, so that a run of changes is one report.
+  void report_the_rest();
 
   LinkStore& links() { return links_; }
   const LinkStore& links() const { return links_; }
   NexthopStore& nexthops() { return nexthops_; }
+  RuleStore& rules() { return rules_; }
   RouteStore& routes() { return routes_; }
   const RouteStore& routes() const { return routes_; }
 
@@ -48,6 +52,7 @@ class NetworkState : Pinned {
   Consequence follow_link(const LinkReport& before, const LinkReport& now);
   void revive_hops(Family family, int ifindex);
   bool review_ignored_hops(Family family, int ifindex);
+  bool forget_source(const AddressReport& report);
   void review_nexthop(uint32_t id, RouteStore::Effect effect);
   void remove_nexthop(uint32_t id);
   bool remove_nexthops_on(int ifindex);
@@ -57,6 +62,7 @@ class NetworkState : Pinned {
   Listener& listener_;
   LinkStore links_;
   NexthopStore nexthops_;
+  RuleStore rules_;
   RouteStore routes_;
   std::set<int> links_with_doubtful_hops_;
 };

@@ -35,7 +35,9 @@ bool NexthopStore::expand(uint32_t id, Route& route) const {
     if (nexthop == nullptr) return false;
     if (nexthop->blackhole) route.type = Route::Type::blackhole;
     const Hop& hop = nexthop->hop.hop;
-    if (nexthop->hop.is_usable()) route.hops.push_back({hop.ifindex, hop.gateway, weight});
+    if (nexthop->hop.is_dead) return true;
+    route.hops.push_back({hop.ifindex, hop.gateway, weight});
+    if (route.extra == Route::Extra::none) route.extra = nexthop->hop.extra;
     return true;
   };
   const Nexthop* object = find(id);

@@ -25,7 +25,7 @@ class NexthopStore {
   const Nexthop* find(uint32_t id) const { return objects_.find(id); }
   Ids on_link(int ifindex) const { return ids_of(by_link_, ifindex); }
   Ids groups_with(uint32_t member) const { return ids_of(by_member_, member); }
-  // Adds the object's usable hops to the route. False if it, or a member, is unknown.
+  // Adds the object's live hops to the route. False if it, or a member, is unknown.
   bool expand(uint32_t id, Route& route) const;
 
  private:

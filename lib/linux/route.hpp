@@ -9,6 +9,7 @@
 
 namespace ipoib::kernel {
 
+constexpr uint32_t default_table = 253;
 constexpr uint32_t main_table = 254;
 constexpr uint32_t local_table = 255;
 
@@ -21,13 +22,25 @@ struct Hop {
 };
 
 struct Route {
-  enum class Type : uint8_t { unicast, local, broadcast, blackhole, unreachable, prohibit };
+  enum class Type : uint8_t {
+    unicast,
+    local,
+    broadcast,
+    blackhole,
+    unreachable,
+    prohibit,
+    throw_route,  // the lookup goes on with the next rule
+  };
+  // What it has that the other members do not describe.
+  enum class Extra : uint8_t { none, encap, tos, source_prefix, unknown };
 
   Type type = Type::unicast;
   uint32_t metric = 0;
   uint8_t protocol = 0;             // RTPROT_*: who installed it
-  std::vector<Hop> hops;            // none for blackhole, unreachable and prohibit
-  std::optional<IpAddress> source;  // preferred; Links sets it, and Mirror does not report it
+  std::vector<Hop> hops;            // none if it discards()
+  std::optional<IpAddress> source;  // preferred
+  uint32_t mtu = 0;                 // or 0 for the link's
+  Extra extra = Extra::none;
 
   bool discards() const { return type >= Type::blackhole; }
   bool operator==(const Route&) const = default;
@@ -40,7 +53,7 @@ struct RouteKey {
   auto operator<=>(const RouteKey&) const = default;
 };
 
-// A policy routing rule that looks in a table.
+// A policy routing rule of our own, which looks in a table.
 struct Rule {
   IpPrefix to;
   uint32_t table = main_table;

@@ -22,7 +22,7 @@ bool has_gateway(const ListedRoute& route) {
 // when one is removed it names only that one.
 bool is_same(const ListedRoute& known, const RouteReport& report) {
   const ListedRoute& route = report.route;
-  if (known.metric != route.metric || known.nexthop_id != route.nexthop_id) return false;
+  if (known.rank() != route.rank() || known.nexthop_id != route.nexthop_id) return false;
   if (!report.key.prefix.address.is_v4()) {
     return route.nexthop_id != 0 ||
            std::ranges::any_of(route.hops, [&](const ListedHop& hop) { return lists(known, hop); });
@@ -33,9 +33,9 @@ bool is_same(const ListedRoute& known, const RouteReport& report) {
           std::ranges::equal(known.hops, route.hops, {}, &ListedHop::hop, &ListedHop::hop));
 }
 
-auto of_metric(auto& entries, uint32_t metric) {
+auto peers_of(auto& entries, const ListedRoute& route) {
   return std::ranges::equal_range(
-      entries, metric, {}, [](const auto& entry) { return entry.shared->info.route.metric; });
+      entries, route.rank(), {}, [](const auto& entry) { return entry.shared->info.route.rank(); });
 }
 
 std::vector<Dependency> dependencies_of(const ListedRoute& route) {
@@ -43,7 +43,7 @@ std::vector<Dependency> dependencies_of(const ListedRoute& route) {
   all.reserve(route.hops.size() + 2);
   for (const ListedHop& listed : route.hops) all.push_back(Dependency::on_link(listed.hop.ifindex));
   if (route.nexthop_id != 0) all.push_back(Dependency::on_nexthop(route.nexthop_id));
-  if (route.source != 0) all.push_back(Dependency::on_source(IpAddress::v4(route.source)));
+  if (route.source) all.push_back(Dependency::on_source(*route.source));
   return all;
 }
 
@@ -57,12 +57,15 @@ class RouteStore::Shared : Pinned, public std::enable_shared_from_this<Shared> {
         store_(store),
         serial_(store.serials_++),
         dependencies_(dependencies_of(info.route)),
+        hops_(info.route.hops),
         interned_(store.interned_.emplace(info, this).first) {
     for (const Dependency each : dependencies_) store_.dependents_[{each, serial_}] = this;
+    for (const ListedHop& each : hops_) store_.routers_.add(each.hop);
   }
   ~Shared() {
     stop_sharing();
     for (const Dependency each : dependencies_) store_.dependents_.erase({each, serial_});
+    for (const ListedHop& each : hops_) store_.routers_.remove(each.hop);
   }
 
   // Routes that come later get another.
@@ -83,6 +86,7 @@ class RouteStore::Shared : Pinned, public std::enable_shared_from_this<Shared> {
   RouteStore& store_;
   uint64_t serial_;
   std::vector<Dependency> dependencies_;
+  std::vector<ListedHop> hops_;  // before any edit
   std::optional<std::map<RouteInfo, Shared*>::iterator> interned_;
 };
 
@@ -127,6 +131,7 @@ void RouteStore::apply(RouteReport report) {
   if (report.action == RouteReport::Action::remove) {
     remove(slot, report);
   } else {
+    note_expiry(report);
     add(slot, std::move(report));
   }
   publish(slot);
@@ -134,7 +139,7 @@ void RouteStore::apply(RouteReport report) {
 
 void RouteStore::add(Slots::iterator slot, RouteReport report) {
   Entries& entries = slot->second.entries;
-  const auto peers = of_metric(entries, report.route.metric);
+  const auto peers = peers_of(entries, report.route);
   auto replaced = find_same(entries, report);
   if (replaced == entries.end() && report.action == RouteReport::Action::replace &&
       !peers.empty()) {
@@ -165,12 +170,31 @@ void RouteStore::add_dumped(RouteReport report) {
   Entries& entries = slot->second.entries;
   for (auto same = find_same(entries, report); same != entries.end();
        same = find_same(entries, report)) {
+    // In the tick of its expiry, a route is listed as having none.
+    if (same->shared->info.route.expiry == ListedRoute::Expiry::later &&
+        report.route.expiry == ListedRoute::Expiry::never) {
+      expect_expiry({});
+    }
     erase(entries, same);
   }
-  const auto place = std::ranges::find_if(of_metric(entries, report.route.metric),
+  note_expiry(report);
+  const auto place = std::ranges::find_if(peers_of(entries, report.route),
                                           [&](const Entry& entry) { return entry.seen != dump_; });
   insert(slot, place, std::move(report.route));
   publish(slot);
+}
+
+// An expired route can be renewed until Linux collects it, so it is looked at ever more seldom.
+void RouteStore::note_expiry(const RouteReport& report) {
+  if (report.route.expiry == ListedRoute::Expiry::later) expect_expiry(report.expires_in);
+  if (report.route.expiry == ListedRoute::Expiry::past) {
+    expect_expiry(std::max<Duration>(-report.expires_in, 1s));
+  }
+}
+
+void RouteStore::expect_expiry(Duration wait) {
+  constexpr Duration ticks_to_spare = 30ms;
+  next_expiry_ = std::min(next_expiry_.value_or(Duration::max()), wait + ticks_to_spare);
 }
 
 void RouteStore::begin_dump() {
@@ -291,13 +315,15 @@ void RouteStore::prune(Entries& entries) {
 const RouteStore::Reported& RouteStore::resolve(Shared& shared) const {
   if (shared.resolved) return shared.resolved;
   const ListedRoute& listed = shared.info.route;
-  Route route{listed.type, listed.metric, listed.protocol};
+  Route route{listed.type,   listed.metric, listed.protocol, {},
+              listed.source, listed.mtu,    listed.extra};
   if (listed.nexthop_id != 0 && !nexthops_.expand(listed.nexthop_id, route)) return shared.resolved;
   const bool needs_carrier = !listed.has_host_scope && listed.type != Route::Type::local;
   for (const ListedHop& each : listed.hops) {
-    if (!each.is_usable()) continue;
+    if (each.is_dead) continue;
     if (needs_carrier && links_.is_ignored(shared.info.family, each.hop.ifindex)) continue;
     route.hops.push_back(each.hop);
+    if (route.extra == Route::Extra::none) route.extra = each.extra;
   }
   if (route.discards()) route.hops.clear();
   // The kernel lists no weight for a lone hop, and the order of IPv6 hops varies.
@@ -313,6 +339,7 @@ void RouteStore::publish(Slots::iterator slot,
   Reported best;
   bool repeats = false;
   for (const Entry& entry : entries) {
+    if (entry.shared->info.route.expiry == ListedRoute::Expiry::past) continue;
     const Reported& route = resolve(*entry.shared);
     if (!route) return;  // until the object is known
     if (!(*route)->discards() && (*route)->hops.empty()) continue;

@@ -17,6 +17,7 @@
 #include "linux/listener.hpp"
 #include "linux/messages.hpp"
 #include "linux/nexthop_store.hpp"
+#include "linux/router_set.hpp"
 
 namespace ipoib::kernel {
 
@@ -35,7 +36,8 @@ struct Dependency {
 
   static Dependency on_link(int ifindex) { return {Kind::link, uint32_t(ifindex)}; }
   static Dependency on_nexthop(uint32_t id) { return {Kind::nexthop, id}; }
-  static Dependency on_source(const IpAddress& ipv4) { return {Kind::source, ipv4.to_v4()}; }
+  // IPv6 addresses that end alike share one.
+  static Dependency on_source(const IpAddress& source) { return {Kind::source, source.to_v4()}; }
 
   Kind kind;
   uint32_t value;
@@ -71,6 +73,11 @@ class RouteStore : Pinned {
   bool is_editing() const { return !edits_.empty(); }
   bool has_work() const { return is_editing() || !reviews_.empty() || !walks_.empty(); }
   bool is_sweeping() const { return walks_.contains(every_table); }
+
+  // Linux announces an expiry late or never, and extends one silently, so only a dump can tell.
+  // This is how soon one is needed, for the routes that came since the last call.
+  std::optional<Duration> take_next_expiry() { return std::exchange(next_expiry_, {}); }
+  RouterSet& routers() { return routers_; }
 
   bool is_used(Dependency dependency) const;
   // Whether the longest match in the table is a local route.
@@ -115,6 +122,9 @@ class RouteStore : Pinned {
   void add(Slots::iterator slot, RouteReport report);
   void remove(Slots::iterator slot, const RouteReport& report);
 
+  void note_expiry(const RouteReport& report);
+  void expect_expiry(Duration wait);
+
   void start_walk(uint32_t table);
   void continue_walk();
   void continue_edit();
@@ -126,6 +136,8 @@ class RouteStore : Pinned {
   const LinkStore& links_;
   const NexthopStore& nexthops_;
   Listener& listener_;
+  RouterSet routers_;
+  std::optional<Duration> next_expiry_;
   std::map<RouteInfo, Shared*> interned_;
   std::map<std::pair<Dependency, uint64_t>, Shared*> dependents_;  // with their serial numbers
   uint64_t serials_ = 0;

@@ -15,6 +15,7 @@ FibEntry::Kind kind_of(kernel::Route::Type type) {
     case Type::blackhole: return FibEntry::Kind::blackhole;
     case Type::unreachable: return FibEntry::Kind::unreachable;
     case Type::prohibit: return FibEntry::Kind::prohibit;
+    case Type::throw_route: return FibEntry::Kind::none;
   }
   return FibEntry::Kind::none;
 }
@@ -133,6 +134,8 @@ void HostStack::on_address(int ifindex, const IpPrefix& address, bool added) {
 void HostStack::on_membership(int ifindex, const IpAddress& group, bool joined) {
   if (HostInterface* host = find(ifindex)) host->on_membership(group, joined);
 }
+
+void HostStack::on_router(int /*ifindex*/, const IpAddress& /*gateway*/, bool /*used*/) {}
 
 void HostStack::on_route(uint32_t table, const IpPrefix& prefix,
                          const std::optional<kernel::Route>& route) {

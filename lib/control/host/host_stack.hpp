@@ -68,6 +68,7 @@ class HostStack : Pinned, private kernel::Listener {
   void on_route(uint32_t table, const IpPrefix& prefix,
                 const std::optional<kernel::Route>& route) override;
   void on_membership(int ifindex, const IpAddress& group, bool joined) override;
+  void on_router(int ifindex, const IpAddress& gateway, bool used) override;
 
   kernel::Scope& damage() { return damage_ ? *damage_ : damage_.emplace(); }
   HostInterface* find(int ifindex) const;

@@ -129,10 +129,71 @@ TEST_F(MirrorTest, ReportsOnlyTheBestRoute) {
 
 TEST_F(MirrorTest, IgnoresRoutesThatForwardingCannotUse) {
   const size_t before = seen_.route_reports;
-  ip("route add 10.0.0.0/8 tos 0x10 dev a\nroute add 239.0.0.0/8 dev a\n"
+  ip("route add 239.0.0.0/8 dev a\n"
      "route add fe80::/64 dev a\nroute add ff05::/16 dev a\nroute add ::ffff:10.0.0.0/104 dev a");
   settle();
   EXPECT_EQ(seen_.route_reports, before);
+}
+
+TEST_F(MirrorTest, ReportsWhatElseARouteHas) {
+  const auto best = [this](std::string_view destination) {
+    settle();
+    return seen_.routes.at({main_table, prefix(destination)});
+  };
+  ip("route add 10.0.0.0/8 dev a mtu 1300 src 198.51.100.1\nroute add throw 10.1.0.0/16");
+  EXPECT_EQ(best("10.0.0.0/8").mtu, 1300U);
+  EXPECT_EQ(best("10.0.0.0/8").source, address("198.51.100.1"));
+  EXPECT_EQ(route("10.1.0.0/16"), "throw");
+
+  ip("route add 10.0.0.0/8 tos 0x10 dev b metric 9\nroute replace 10.0.0.0/8 dev b");
+  EXPECT_EQ(best("10.0.0.0/8").extra, Route::Extra::tos);
+  ip("route delete 10.0.0.0/8 tos 0x10");
+  EXPECT_EQ(best("10.0.0.0/8").extra, Route::Extra::none);
+  EXPECT_EQ(route("10.0.0.0/8"), "b");
+}
+
+TEST_F(MirrorTest, WithdrawsARouteWhenItExpiresButNotIfItWasRenewed) {
+  ip("route add fd01::/16 dev a expires 2\nroute add fd01::/16 dev b metric 2000\n"
+     "address add fd02::1/64 dev a nodad valid_lft 2 preferred_lft 2\n"
+     "address change fd02::1/64 dev a nodad valid_lft 600 preferred_lft 600");
+  // Linux's own collection of it may take 30 s.
+  const Instant end = Clock::now() + 20s;
+  while (route("fd01::/16") != "b metric 2000" && Clock::now() < end) std::this_thread::sleep_for(50ms);
+  EXPECT_EQ(route("fd01::/16"), "b metric 2000");
+  EXPECT_EQ(route("fd02::/64"), "a metric 256");
+}
+
+TEST_F(MirrorTest, ReportsTheRoutersOfEveryTable) {
+  using Routers = decltype(seen_.routers);
+  ip("route add 10.0.0.0/8 via 192.0.2.2 table 7\nroute add 11.0.0.0/8 via 192.0.2.2\n"
+     "route add 11.0.0.0/8 via 198.51.100.2 metric 5");
+  settle();
+  EXPECT_EQ(seen_.routers, (Routers{{a_, address("192.0.2.2")}, {b_, address("198.51.100.2")}}));
+  ip("route flush 11.0.0.0/8");
+  settle();
+  EXPECT_EQ(seen_.routers, (Routers{{a_, address("192.0.2.2")}}));
+}
+
+TEST_F(MirrorTest, KeepsRulesInTheKernelsOrder) {
+  const auto listed = [this] {
+    settle();
+    std::string text;
+    for (const ListedRule& rule : seen_.rules) {
+      if (rule.family == Family::ipv4) text += to_string(rule) + "\n";
+    }
+    return text;
+  };
+  ip("rule add pref 5 from 10.0.0.0/8 iif a lookup 1000\nrule add pref 5 not fwmark 1 prohibit\n"
+     "rule add pref 4 to 10.1.0.0/16 goto 32766\nrule add pref 5 blackhole\n"
+     "rule add pref 6 lookup main suppress_prefixlength 0\n"
+     "rule delete pref 5 blackhole\nrule delete pref 32767");
+  const std::string expected =
+      "0: from all lookup local\n4: from all to 10.1.0.0/16 goto 32766\n"
+      "5: from 10.0.0.0/8 iif a lookup 1000\n5: not from all fwmark 0x1 prohibit\n"
+      "6: from all lookup main suppress_prefixlength 0\n32766: from all lookup main\n";
+  EXPECT_EQ(listed(), expected);
+  restart_mirror();
+  EXPECT_EQ(listed(), expected);
 }
 
 TEST_F(MirrorTest, AssemblesIpv6MultipathFromPieces) {

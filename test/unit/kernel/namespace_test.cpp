@@ -124,8 +124,8 @@ void NamespaceTest::settle(Mirror& mirror) {
 }
 
 std::string NamespaceTest::route(std::string_view destination, uint32_t table) {
-  static constexpr std::array types{"",          "local ",      "broadcast ",
-                                    "blackhole", "unreachable", "prohibit"};
+  static constexpr std::array types{"",         "local ", "broadcast ", "blackhole", "unreachable",
+                                    "prohibit", "throw"};
   settle();
   const auto found = seen_.routes.find({table, prefix(destination)});
   if (found == seen_.routes.end()) return "none";

@@ -22,11 +22,17 @@ struct Recorder : Listener {
   void on_address(int ifindex, const IpPrefix& address, bool added) override;
   void on_route(uint32_t table, const IpPrefix& prefix, const std::optional<Route>& route) override;
   void on_membership(int ifindex, const IpAddress& group, bool joined) override;
+  void on_router(int ifindex, const IpAddress& gateway, bool used) override {
+    used ? void(routers.emplace(ifindex, gateway)) : void(routers.erase({ifindex, gateway}));
+  }
+  void on_rules(const std::vector<ListedRule>& listed) override { rules = listed; }
 
   std::map<int, Link> links;
   std::set<std::pair<int, IpPrefix>> addresses;
   std::map<RouteKey, Route> routes;
   std::set<Membership> memberships;
+  std::set<std::pair<int, IpAddress>> routers;
+  std::vector<ListedRule> rules;
   std::vector<RouteKey> withdrawn;
   size_t route_reports = 0;
   bool expects_repeats = false;
