@@ -92,7 +92,7 @@ void read_routes(uint8_t protocol, const RouteReader& reader) {
   const Request request(RTM_GETROUTE, 0, rtmsg{.rtm_protocol = protocol});
   netlink.dump(request, "list the routes", [&](const Message& message) {
     const auto report = parse_route(message);
-    if (!report) return;
+    if (!report || report->route.tos != 0 || report->route.from.length != 0) return;
     Route route{report->route.type, report->route.metric, report->route.protocol};
     for (const ListedHop& listed : report->route.hops) {
       if (!route.discards()) route.hops.push_back(listed.hop);

@@ -62,6 +62,7 @@ uint8_t kernel_type(Route::Type type) {
     case Route::Type::blackhole: return RTN_BLACKHOLE;
     case Route::Type::unreachable: return RTN_UNREACHABLE;
     case Route::Type::prohibit: return RTN_PROHIBIT;
+    case Route::Type::throw_route: return RTN_THROW;
   }
   return RTN_UNSPEC;
 }

@@ -84,6 +84,16 @@ std::optional<Bytes> Attributes::take(uint16_t type) {
 
 std::optional<Bytes> Attributes::find(uint16_t type) const { return Attributes(*this).take(type); }
 
+void Attributes::for_each(std::function<void(uint16_t, Bytes)> visit) const {
+  const auto call = [](const nlattr* attribute, void* callee) {
+    const Bytes value(static_cast<const uint8_t*>(mnl_attr_get_payload(attribute)),
+                      mnl_attr_get_payload_len(attribute));
+    (*static_cast<decltype(visit)*>(callee))(mnl_attr_get_type(attribute), value);
+    return MNL_CB_OK;
+  };
+  mnl_attr_parse_payload(bytes_.data(), bytes_.size(), call, &visit);
+}
+
 std::string_view Attributes::string(uint16_t type) const {
   return until_null(find(type).value_or(Bytes{}));
 }

@@ -53,6 +53,7 @@ class Attributes {
   explicit Attributes(Bytes bytes = {}) : bytes_(bytes) {}
 
   std::optional<Bytes> find(uint16_t type) const;
+  void for_each(std::function<void(uint16_t type, Bytes value)> visit) const;
   // Of a type that may repeat.
   std::vector<std::string_view> strings(uint16_t type) const;
   template <typename T>

@@ -1,9 +1,10 @@
 #include "linux/tap.hpp"
 
 #include <fcntl.h>
-#include <net/if.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 
+#include <linux/if.h>
 #include <linux/if_tun.h>
 #include <linux/rtnetlink.h>
 

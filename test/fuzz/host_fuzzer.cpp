@@ -48,6 +48,8 @@ void read_netlink(Bytes bytes) {
     kernel::parse_address(*message);
     kernel::parse_route(*message);
     kernel::parse_nexthop(*message);
+    kernel::parse_netconf(*message);
+    if (const auto report = kernel::parse_rule(*message)) to_string(report->rule);
   }
 }
 
