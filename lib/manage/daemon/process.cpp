@@ -1,6 +1,7 @@
 #include "manage/daemon/process.hpp"
 
 #include <fmt/core.h>
+#include <malloc.h>
 #include <rte_log.h>
 #include <sys/auxv.h>
 
@@ -30,6 +31,8 @@ void Process::start_eal(std::vector<std::string> arguments) {
     arguments.insert(arguments.end(), {"--no-huge", "-m", "64", "--no-pci", "--no-telemetry",
                                        fmt::format("--lcores=0@{}", sched_getcpu())});
   }
+  // Or glibc would merge all the small blocks that a large table has freed in one later call.
+  mallopt(M_MXFAST, 0);
   signals = std::make_unique<Signals>();
   log::spool_stderr();
   rte_openlog_stream(stderr);  // DPDK's own stream also calls syslog(), which waits for journald
