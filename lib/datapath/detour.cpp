@@ -48,12 +48,16 @@ rte_mbuf* as_forwarded(const rte_mbuf* packet, const Ticket& ticket, rte_mempool
 }  // namespace
 
 Detour::Detour(const Tables& tables, const InterfaceViews& views, Features& features,
-               unsigned worker)
+               Policer& policer, Egress& egress, Drops& drops)
     : tables_(tables),
       views_(views),
       features_(features),
-      ticket_count_(worker < tables.workers ? (Ticket::count - 1) / tables.workers : 1),
-      first_ticket_(worker < tables.workers ? worker * ticket_count_ : Ticket::count - 1) {}
+      policer_(policer),
+      egress_(egress),
+      tickets_(egress.worker() < tables.workers
+                   ? tickets_of(Purpose::plain, egress.worker(), tables.workers)
+                   : dry_run_tickets),
+      leases_(tables, views, features, egress, drops) {}
 
 PacketMask Detour::selected_by(const DetourPlan& plan, const PacketBurst& burst,
                                PacketMask routed) noexcept {
@@ -93,10 +97,70 @@ std::optional<Drop> Detour::refusal_everywhere(rte_mbuf* packet) noexcept {
   return features_.refusal(packet, host_exit(packet->port));
 }
 
-void Detour::give_cookie(rte_mbuf* packet, DetourReason reason,
+// The other reasons depend on more of a packet than its flow, or change more of it than a lease
+// can.
+bool Detour::may_earn_lease(const rte_mbuf* packet, DetourReason reason) const noexcept {
+  using enum DetourReason;
+  const DetourPlan* const current = plan();
+  return current != nullptr &&
+         current->firewall_of(is_ipv4(packet) ? Family::ipv4 : Family::ipv6).applies &&
+         !has_flag(packet, kind_link_multicast) &&
+         (reason == none || reason == netfilter || reason == ip_rule || reason == route_tos ||
+          reason == route_source);
+}
+
+std::optional<Drop> Detour::admit(rte_mbuf* packet, DetourReason reason,
+                                  std::optional<Exit> judged) noexcept {
+  using Lane = Policer::Lane;
+  const auto in = InterfaceId(packet->port);
+  const flows::LeaseStore* const store = leases_.store();
+  const auto summary = store != nullptr && may_earn_lease(packet, reason)
+                           ? flows::Summary::of(packet)
+                           : std::nullopt;
+  Lane lane = reason == DetourReason::none ? Lane::host : Lane::new_flows;
+  if (!summary) {
+    const std::optional<Drop> refusal = police(packet, reason, lane);
+    if (!refusal) give_cookie(packet, std::nullopt, reason, judged);
+    return refusal;
+  }
+
+  flows::Leases& leases = leases_.own(*store);
+  const flows::Tuple& tuple = summary->tuple;
+  flows::Lease* const lease = leases.find(in, tuple);
+  if (lease != nullptr) {
+    lane = Lane::known_flows;
+  } else if (store->transit_ports.has(tuple.protocol, tuple.destination_port, leases.now())) {
+    lane = Lane::new_flows;
+  }
+  if (lease == nullptr || !leases.takes_allowance(*lease, *summary)) {
+    if (const auto refusal = police(packet, reason, lane)) return refusal;
+  }
+  const auto inquiry = lane == Lane::host ? std::nullopt : leases.inquire(lease, in, *summary);
+  // GRO would merge it with the segment before it, and keep only that one's cookie.
+  if (inquiry && purpose_of(*inquiry) == Purpose::fence && tuple.protocol == ip_protocol::tcp) {
+    egress_.flush();
+  }
+  give_cookie(packet, inquiry, reason, judged);
+  return std::nullopt;
+}
+
+std::optional<Drop> Detour::police(rte_mbuf* packet, DetourReason reason,
+                                   Policer::Lane lane) noexcept {
+  if (std::exchange(host_overflows_, egress_.host_overflows()) != egress_.host_overflows()) {
+    policer_.pause_detours();
+  }
+  if (reason == DetourReason::none ? policer_.admits_to_host(packet, lane)
+                                   : policer_.admits_detour(InterfaceId(packet->port), lane)) {
+    return std::nullopt;
+  }
+  return lane == Policer::Lane::host ? Drop::host_flood : Drop::detour_flood;
+}
+
+void Detour::give_cookie(rte_mbuf* packet, std::optional<uint16_t> inquiry, DetourReason reason,
                          std::optional<Exit> judged) noexcept {
-  const Cookie cookie{uint16_t(first_ticket_ + (tickets_given_++ % ticket_count_)),
-                      InterfaceId(packet->port)};
+  const Cookie cookie{
+      inquiry ? *inquiry : uint16_t(tickets_.first + (tickets_given_++ % tickets_.count)),
+      InterfaceId(packet->port)};
   const MutableBytes bytes = first_segment(packet);
   Ticket& ticket = tables_.tickets[cookie.ticket];
   ticket.head_size = std::min(bytes.size(), ticket.head.size());
@@ -110,20 +174,41 @@ void Detour::give_cookie(rte_mbuf* packet, DetourReason reason,
   if (reason != DetourReason::none && is_syn(bytes)) clamp_mss(bytes, views_[cookie.in].mtu);
 }
 
+// Empty if Linux has held the packet for so long that its ticket has been given again.
+Ticket Detour::ticket_of(const Cookie& cookie) const noexcept {
+  const Ticket ticket = tables_.tickets[cookie.ticket];
+  const bool is_its_own = ticket.in == cookie.in && ticket.head_size <= ticket.head.size() &&
+                          family_of(ticket.arrived());
+  return is_its_own ? ticket : Ticket{};
+}
+
+void Detour::note_translated_ports(const rte_mbuf* packet, const Ticket& ticket) const noexcept {
+  // Below it are the host's own services, which a masquerade leaves alone while they are in use.
+  constexpr uint16_t first_unprivileged_port = 1024;
+  const flows::LeaseStore* const store = leases_.store();
+  if (store == nullptr || ticket.head_size == 0) return;
+  const auto before = flows::tuple_of(ticket.arrived());
+  const auto after = flows::tuple_of(first_segment(packet));
+  if (!before || !after) return;
+  const flows::Tick now = leases_.own(*store).now();
+  if (ticket.reason == DetourReason::none) {
+    store->transit_ports.add(before->protocol, before->destination_port, now);
+  }
+  if (after->source != before->source && after->source_port >= first_unprivileged_port) {
+    store->transit_ports.add(after->protocol, after->source_port, now);
+  }
+}
+
 std::optional<Drop> Detour::refusal_on_return(rte_mbuf* packet, const Cookie& cookie,
                                               InterfaceId out, rte_mempool* pool) noexcept {
   const InterfaceView& in = views_[cookie.in];
   if (in.routes == nullptr) return Drop::interface_down;
   if (in.isolated[out]) return Drop::partition_isolation;
   if (is_syn(first_segment(packet))) clamp_mss(first_segment(packet), in.mtu);
+  const Ticket ticket = ticket_of(cookie);
+  note_translated_ports(packet, ticket);
   if (!features_.any_after_routing()) return std::nullopt;
 
-  // Linux may have held the packet for so long that its ticket has been given again.
-  Ticket ticket = tables_.tickets[cookie.ticket];
-  if (ticket.in != cookie.in || ticket.head_size > ticket.head.size() ||
-      !family_of(ticket.arrived())) {
-    ticket = {};
-  }
   const Bytes bytes = first_segment(packet);
   const bool is_as_judged =
       ticket.judged == link_exit(out) && destination_of(ticket.arrived()) == destination_of(bytes);

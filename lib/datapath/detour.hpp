@@ -2,7 +2,8 @@
 
 #include <optional>
 
-#include "datapath/features.hpp"
+#include "datapath/flows/lease_stage.hpp"
+#include "datapath/policer.hpp"
 #include "protocol/wire/cookie.hpp"
 
 namespace ipoib {
@@ -11,8 +12,11 @@ namespace ipoib {
 // cookie, and holds what comes back down to the isolation, rules and MSS of where it came in.
 class Detour : Pinned {
  public:
-  // A `worker` past the last is a dry run, which has one ticket of its own.
-  Detour(const Tables& tables, const InterfaceViews& views, Features& features, unsigned worker);
+  // An egress whose worker is past the last is a dry run's, which has one ticket of its own.
+  Detour(const Tables& tables, const InterfaceViews& views, Features& features, Policer& policer,
+         Egress& egress, Drops& drops);
+
+  flows::LeaseStage& leases() noexcept { return leases_; }
 
   const DetourPlan* plan() const noexcept {
     return tables_.detour_plan.load(std::memory_order_acquire);
@@ -30,8 +34,10 @@ class Detour : Pinned {
 
   // For a packet whose exit only Linux knows: nothing if the rules accept it for any.
   std::optional<Drop> refusal_everywhere(rte_mbuf* packet) noexcept;
-  // For a packet that is about to go up.
-  void give_cookie(rte_mbuf* packet, DetourReason reason, std::optional<Exit> judged) noexcept;
+  // Polices a packet that is about to go up, and gives it a cookie. `reason` is none if it is
+  // addressed to the host.
+  std::optional<Drop> admit(rte_mbuf* packet, DetourReason reason,
+                            std::optional<Exit> judged) noexcept;
 
   // Of a packet from a host interface.
   static std::optional<Cookie> cookie_of(const rte_mbuf* packet) noexcept {
@@ -45,13 +51,22 @@ class Detour : Pinned {
  private:
   static PacketMask selected_by(const DetourPlan& plan, const PacketBurst& burst,
                                 PacketMask routed) noexcept;
+  bool may_earn_lease(const rte_mbuf* packet, DetourReason reason) const noexcept;
+  std::optional<Drop> police(rte_mbuf* packet, DetourReason reason, Policer::Lane lane) noexcept;
+  void give_cookie(rte_mbuf* packet, std::optional<uint16_t> inquiry, DetourReason reason,
+                   std::optional<Exit> judged) noexcept;
+  Ticket ticket_of(const Cookie& cookie) const noexcept;
+  void note_translated_ports(const rte_mbuf* packet, const Ticket& ticket) const noexcept;
 
   const Tables& tables_;
   const InterfaceViews& views_;
   Features& features_;
-  uint32_t ticket_count_;
-  uint32_t first_ticket_;
+  Policer& policer_;
+  Egress& egress_;
+  TicketRange tickets_;
   uint32_t tickets_given_ = 0;
+  uint64_t host_overflows_ = 0;  // as last seen
+  flows::LeaseStage leases_;
 };
 
 }  // namespace ipoib

@@ -23,6 +23,8 @@ constexpr int floor_burst = 256;
 constexpr unsigned backlog_that_is_a_flood = 4096;
 constexpr unsigned backlog_during_a_flood = 64;
 constexpr Duration flood_memory = 1s;
+// For Linux to take a few dozen packets off a full queue.
+constexpr Duration detour_pause = 250us;
 constexpr Duration answer_patience = 3s;
 constexpr Duration connection_memory = 5min;
 
@@ -84,7 +86,7 @@ std::optional<uint32_t> connection_hash(Bytes packet, const Transport& transport
 
 Policer::Policer(const Tables& tables)
     : tables_(tables),
-      floor_(floor_per_second, floor_burst),
+      floors_(flooded_until_.size(), SharedRate(floor_per_second, floor_burst)),
       classes_(size_t(PoliceClass::count), SharedRate(class_per_second, class_burst)),
       senders_(size_t{1} << sender_bucket_bits, TokenBucket(sender_per_second, sender_burst)) {}
 
@@ -156,7 +158,7 @@ std::optional<Policer::PoliceClass> Policer::vital_class(Bytes packet,
   return std::nullopt;
 }
 
-bool Policer::admits_to_host(rte_mbuf* packet) noexcept {
+bool Policer::admits_to_host(rte_mbuf* packet, Lane lane) noexcept {
   if (!enabled_) return true;
   const Bytes bytes = first_segment(packet);
   const Transport transport = find_transport(bytes).value_or(Transport{ip_protocol::none});
@@ -165,23 +167,31 @@ bool Policer::admits_to_host(rte_mbuf* packet) noexcept {
     packet->packet_type |= kind_vital;
     return true;
   }
-  if (!is_behind_) return true;
+  if (!is_behind_ && lane == Lane::host) return true;
   // TCP slows down by itself, and keeps the worker behind for as long as it runs at full speed.
   const auto connection = connection_hash(bytes, transport, tables_.seed);
   return (connection && tables_.connections.has(*connection, now())) ||
-         has_time_for_one_more(packet->port);
+         has_time_for_one_more(packet->port, lane);
 }
+
+void Policer::pause_detours() noexcept { paused_until_ = Clock::now() + detour_pause; }
 
 // Handing a packet to the kernel costs many times more than dropping it. So in a flood the worker
 // takes turns to deliver a few and to catch up, and its receive ring never overflows.
-bool Policer::has_time_for_one_more(InterfaceId interface) noexcept {
-  if (floor_.take(interface, now())) return true;
-  const bool is_flooded = now() < flooded_until_;
-  if (delivered_while_behind_ < (is_flooded ? backlog_during_a_flood : backlog_that_is_a_flood)) {
-    ++delivered_while_behind_;
+bool Policer::has_time_for_one_more(InterfaceId interface, Lane lane) noexcept {
+  const bool is_paused = lane != Lane::host && Clock::now() < paused_until_;
+  if (!is_behind_ && !is_paused) return true;
+  if (floors_[size_t(lane)].take(interface, now())) return true;
+  if (is_paused) return false;
+  Instant& flooded_until = flooded_until_[size_t(lane)];
+  uint16_t& delivered = delivered_while_behind_[size_t(lane)];
+  const bool is_flooded = now() < flooded_until;
+  if (delivered < (is_flooded ? backlog_during_a_flood : backlog_that_is_a_flood)) {
+    ++delivered;
     return true;
   }
-  if (!is_flooded) flooded_until_ = now() + flood_memory;
+  // A flood of transit gets no second backlog, which leased flows would pay for.
+  if (!is_flooded || lane != Lane::host) flooded_until = now() + flood_memory;
   return false;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "base/token_bucket.hpp"
@@ -13,6 +14,9 @@ namespace ipoib {
 // host, so that ARP, ND, VRRP and routing protocols still arrive.
 class Policer {
  public:
+  // Each has its own share of a busy worker's time for Linux.
+  enum class Lane : uint8_t { host, new_flows, known_flows };
+
   explicit Policer(const Tables& tables);
 
   // The control core is about to send this ARP or ND message, so an answer may be due.
@@ -26,13 +30,19 @@ class Policer {
   bool admits_neighbour_message(const rte_mbuf* packet, LinkType link, bool is_crowded) noexcept;
   // IGMP or MLD, for the control core.
   bool admits_report(const rte_mbuf* packet) noexcept;
-  // Also sets kind_vital on VRRP, routing protocols, IGMP and MLD.
-  bool admits_to_host(rte_mbuf* packet) noexcept;
+  // Also sets kind_vital on VRRP, routing protocols, IGMP and MLD. The lane is another than the
+  // host's if NAT is likely to turn it into transit.
+  bool admits_to_host(rte_mbuf* packet, Lane lane = Lane::host) noexcept;
+  bool admits_detour(InterfaceId in, Lane lane) noexcept {
+    return !enabled_ || has_time_for_one_more(in, lane);
+  }
+  // A queue to the host has overflowed. Transit must leave room there for the host's own packets.
+  void pause_detours() noexcept;
   void note_from_host(const rte_mbuf* packet) const noexcept;
   // After each turn: whether some link had more packets than the worker took.
   void set_behind(bool behind) noexcept {
     is_behind_ = behind;
-    if (!behind) delivered_while_behind_ = 0;
+    if (!behind) delivered_while_behind_ = {};
   }
 
  private:
@@ -51,15 +61,17 @@ class Policer {
 
   static std::optional<PoliceClass> vital_class(Bytes packet, const Transport& transport) noexcept;
   bool take(PoliceClass kind, InterfaceId interface, uint32_t sender) noexcept;
-  bool has_time_for_one_more(InterfaceId interface) noexcept;
+  bool has_time_for_one_more(InterfaceId interface, Lane lane) noexcept;
   Instant now() const noexcept { return tables_.now.load(std::memory_order_relaxed); }
 
   const Tables& tables_;
   bool enabled_ = true;
   bool is_behind_ = false;
-  unsigned delivered_while_behind_ = 0;
-  Instant flooded_until_{};
-  SharedRate floor_;
+  // By Lane.
+  std::array<uint16_t, 3> delivered_while_behind_{};
+  std::array<Instant, 3> flooded_until_{};
+  std::vector<SharedRate> floors_;
+  Instant paused_until_{};  // by the true clock
   std::vector<SharedRate> classes_;
   std::vector<TokenBucket> senders_;  // by hash
 };

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstring>
+
+#include "datapath/flows/lease.hpp"
+#include "datapath/ip_versions.hpp"
+
+// What a lease asks of a packet and does to it, for the fast and the slow path alike. The packet is
+// valid TCP or UDP, whose header follows the fixed IP header.
+namespace ipoib::flows {
+
+template <typename Version>
+uint8_t dscp_of(const uint8_t* header) noexcept {
+  constexpr uint8_t without_ecn = 0xfc;
+  if constexpr (Version::family == Family::ipv4) {
+    return header[offsetof(Ipv4Header, type_of_service)] & without_ecn;
+  } else {
+    return __builtin_bswap16(load<uint16_t>(header)) >> 4 & without_ecn;
+  }
+}
+
+// Whether it is a packet from the middle of a flow, in which conntrack could find no fault but its
+// checksum or its place in the window.
+template <typename Version>
+[[gnu::always_inline]] inline bool is_routine(const uint8_t* header, uint32_t length) noexcept {
+  const uint8_t* const transport = header + Version::header_size;
+  const uint32_t size = length - Version::header_size;
+  if (Version::is_fragment(header)) return false;
+  if (header[Version::protocol_offset] == ip_protocol::udp) {
+    const uint16_t claimed = load<uint16_t>(transport + offsetof(UdpHeader, length));
+    return size >= sizeof(UdpHeader) && __builtin_bswap16(claimed) == size;
+  }
+  constexpr uint8_t decisive = TcpHeader::syn | TcpHeader::fin | TcpHeader::rst | TcpHeader::ack;
+  const uint32_t header_size = 4U * (transport[offsetof(TcpHeader, data_offset)] >> 4);
+  return (transport[offsetof(TcpHeader, flags)] & decisive) == TcpHeader::ack &&
+         header_size >= sizeof(TcpHeader) && header_size <= size;
+}
+
+// RFC 1624, once the sum that the checksum covers has risen by `rise`.
+constexpr uint16_t checksum_after(uint16_t checksum, uint16_t rise) noexcept {
+  const int32_t lower = checksum - rise;
+  return uint16_t(lower + (lower >> 31));
+}
+
+// As Linux's forward chain sees it: after DNAT, and before SNAT. Only translate() may follow.
+template <typename Version>
+void translate_destination(const Lease& lease, uint8_t* header) noexcept {
+  std::memcpy(header + Version::destination_offset, lease.addresses() + 3 * Version::address_size,
+              Version::address_size);
+  store(header + Version::header_size + sizeof(Be16), uint16_t(lease.new_ports >> 16));
+}
+
+// Also decrements the TTL.
+template <typename Version>
+[[gnu::always_inline]] inline void translate(const Lease& lease, uint8_t* header) noexcept {
+  uint8_t* const transport = header + Version::header_size;
+  const uint16_t rise = lease.transport_sum;
+  const uint32_t ports = lease.new_ports;
+  const bool is_udp = lease.protocol == ip_protocol::udp;
+  if constexpr (Version::family == Family::ipv4) {
+    uint8_t* const field = header + offsetof(Ipv4Header, checksum);
+    store(field, checksum_after(load<uint16_t>(field), lease.header_sum));
+  }
+  --header[Version::ttl_offset];
+  std::memcpy(header + Version::source_offset, lease.addresses() + 2 * Version::address_size,
+              2 * Version::address_size);
+  store(transport, ports);
+  uint8_t* const field =
+      transport + (is_udp ? offsetof(UdpHeader, checksum) : offsetof(TcpHeader, checksum));
+  const auto before = load<uint16_t>(field);
+  uint16_t after = checksum_after(before, rise);
+  // In UDP, 0 means that there is none.
+  if ((before == 0 || after == 0) && is_udp) [[unlikely]]
+    after = before == 0 ? 0 : UINT16_MAX;
+  store(field, after);
+}
+
+}  // namespace ipoib::flows
