@@ -96,8 +96,10 @@ void Egress::dispatch(const Outlet& outlet, PacketBurst& burst) noexcept {
       tap_->see(burst.outs[i], Tap::Direction::out, burst.mbuf(i));
     }
   }
-  count_traffic(burst, outlet.queue->send(burst), burst.outs,
-                &sent_[burst.for_host ? host_exit(0) : 0]);
+  const PacketMask all = burst.all();
+  const PacketMask sent = outlet.queue->send(burst);
+  if (burst.for_host && sent != all) ++host_overflows_;
+  count_traffic(burst, sent, burst.outs, &sent_[burst.for_host ? host_exit(0) : 0]);
 }
 
 // Leaves the datagrams, and the packets for this worker's own connections.
@@ -121,6 +123,7 @@ void Egress::hand_off(unsigned owner, const PacketBurst& burst, PacketMask chose
     const PacketMask vital = where(burst.kinds, kind_vital, kind_vital);
     burst.drop(chosen & ~vital, drops_, Drop::handoff_full);
     chosen &= vital;
+    ++host_overflows_;
   }
   HandedOffBurst room;
   unsigned count = 0;

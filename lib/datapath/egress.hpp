@@ -67,6 +67,8 @@ class Egress : Pinned {
   void set_tap(Tap* tap) noexcept { tap_ = tap; }
   unsigned worker() const noexcept { return worker_; }
   const Outlet& outlet(Exit exit) const noexcept { return batches_[batch_of_[exit]].outlet; }
+  // How often a queue to the host has had no room for a whole burst.
+  uint64_t host_overflows() const noexcept { return host_overflows_; }
   const Traffic& sent(Exit exit) const noexcept { return sent_[exit]; }
 
  private:
@@ -90,6 +92,7 @@ class Egress : Pinned {
   Drops& drops_;
   Tap* tap_ = nullptr;
   unsigned listed_count_ = 0;
+  uint64_t host_overflows_ = 0;
   std::bitset<RTE_MAX_LCORE> handed_to_;  // in this turn, by worker
   std::bitset<RTE_MAX_LCORE> handed_to_before_;
   std::array<Batch*, exit_count> listed_{};

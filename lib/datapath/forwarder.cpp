@@ -29,8 +29,11 @@ void Forwarder::route_from_link(PacketBurst& burst) noexcept {
     features_.apply_before_routing(burst, vector_bits_);
     if (burst.count == 0) return;
   }
-  const OrdinaryPackets ordinary = check_headers(burst, vector_bits_);
-  PacketMask fast = without_isolated(burst, resolve(burst, ordinary));
+  OrdinaryPackets ordinary = check_headers(burst, vector_bits_);
+  if (const flows::LeaseStore* const store = leases().store()) {
+    if (send_leased(*store, burst, ordinary)) return;
+  }
+  PacketMask fast = views_.without_isolated(burst, resolve(burst, ordinary));
   fast ^= detour_.among(burst, fast);
 
   PacketMask refused = 0;
@@ -87,15 +90,35 @@ PacketMask Forwarder::resolve(PacketBurst& burst, const OrdinaryPackets& ordinar
   return fib_.resolve(burst, ordinary);
 }
 
-PacketMask Forwarder::without_isolated(const PacketBurst& burst, PacketMask chosen) const noexcept {
-  const auto is_isolated = [&](size_t i) { return views_[burst.ins[i]].isolated[burst.outs[i]]; };
-  if (are_alike(burst.ins, chosen) && are_alike(burst.outs, chosen))
-    return is_isolated(0) ? 0 : chosen;
-  for (const size_t i : Indices{chosen}) {
-    if (is_isolated(i)) [[unlikely]]
-      chosen ^= only_packet(i);
+// The other packets of an IP version that has leases go by the slow path, in their order. Returns
+// whether that has used up the burst. Otherwise the rest is left in it, and in `ordinary`.
+bool Forwarder::send_leased(const flows::LeaseStore& store, PacketBurst& burst,
+                            OrdinaryPackets& ordinary) noexcept {
+  const auto [leaving, dropped] = leases().take(store, burst, ordinary);
+  if (leaving == burst.all()) [[likely]] {
+    egress_.send(burst);
+    return true;
   }
-  return chosen;
+  const PacketMask taken = leaving | dropped;
+  if (taken == 0) return false;
+  PacketMask alike = 0;
+  if ((taken & ordinary.ipv4) != 0) alike |= where(burst.kinds, kind_ipv4, kind_protocol_mask);
+  if ((taken & ordinary.ipv6) != 0) alike |= where(burst.kinds, kind_ipv6, kind_protocol_mask);
+  for (const size_t i : Indices{alike & burst.all() & ~dropped}) {
+    (leaving & only_packet(i)) != 0 ? egress_.push(link_exit(burst.outs[i]), burst.at(i))
+                                    : slow_path_.receive(burst.mbuf(i));
+  }
+  burst.keep(burst.all() & ~alike);
+  if (burst.count == 0) return true;
+  ordinary = check_headers(burst, vector_bits_);
+  return false;
+}
+
+bool Forwarder::advance_leases(flows::LeaseStore& store) noexcept {
+  const bool has_more = leases().advance(store);
+  while (rte_mbuf* const packet = leases().own(store).take_released()) slow_path_.receive(packet);
+  egress_.flush();
+  return has_more;
 }
 
 void Forwarder::clamp_syns(const PacketBurst& burst, PacketMask syns) const noexcept {

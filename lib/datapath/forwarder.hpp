@@ -22,7 +22,7 @@ class Forwarder : Pinned {
         features_(tables, views_, egress.worker(), drops),
         policer_(tables),
         punter_(rings, policer_),
-        detour_(tables, views_, features_, egress.worker()),
+        detour_(tables, views_, features_, policer_, egress, drops),
         slow_path_(tables, views_, features_, detour_, policer_, punter_, egress, drops) {}
 
   // The burst is not empty, and is used up.
@@ -35,13 +35,24 @@ class Forwarder : Pinned {
   // Traces one packet through the slow path.
   void follow(rte_mbuf* packet, bool from_host, TraceRecord& trace) noexcept;
   void from_control(const Injection& injection) noexcept { slow_path_.from_control(injection); }
+  // At the end of a turn, after a flush. Returns whether there is more to do at once.
+  bool advance_leases() noexcept {
+    flows::LeaseStore* const store = detour_.leases().store();
+    return store != nullptr && advance_leases(*store);
+  }
   bool take_punted() noexcept { return punter_.take_punted(); }
 
   void set_pool(rte_mempool* pool) noexcept { slow_path_.set_pool(pool); }
   void set_view(InterfaceId interface, const InterfaceView& view) noexcept {
+    // Another interface may get its ID.
+    if (views_[interface].routes != nullptr && view.routes != views_[interface].routes) {
+      leases().end_leases_from(std::bitset<max_interfaces>().set(interface));
+    }
     views_.set(interface, view);
   }
   void set_policy(Feature* rules, const std::bitset<max_interfaces>& strict) noexcept {
+    // The rules see a leased packet only as it leaves, and may refuse it as it came.
+    if (rules != nullptr) leases().end_leases_from(std::bitset<max_interfaces>().set());
     features_.set_policy(rules, strict);
   }
   void set_coming_rules(Feature* rules) noexcept { features_.set_coming_rules(rules); }
@@ -52,6 +63,7 @@ class Forwarder : Pinned {
     egress_.set_tap(tap);
   }
   Policer& policer() noexcept { return policer_; }
+  flows::LeaseStage& leases() noexcept { return detour_.leases(); }
   const InterfaceView& view(InterfaceId interface) const noexcept { return views_[interface]; }
   const Traffic& received(Exit side) const noexcept { return received_[side]; }
 
@@ -60,7 +72,9 @@ class Forwarder : Pinned {
   void route_from_host(PacketBurst& burst) noexcept;
   void route_tapped(PacketBurst& burst, bool from_host) noexcept;
   PacketMask resolve(PacketBurst& burst, const OrdinaryPackets& ordinary) noexcept;
-  PacketMask without_isolated(const PacketBurst& burst, PacketMask chosen) const noexcept;
+  bool send_leased(const flows::LeaseStore& store, PacketBurst& burst,
+                   OrdinaryPackets& ordinary) noexcept;
+  bool advance_leases(flows::LeaseStore& store) noexcept;
   void clamp_syns(const PacketBurst& burst, PacketMask syns) const noexcept;
 
   Egress& egress_;

@@ -24,6 +24,18 @@ class InterfaceViews {
   // Null for that of the interfaces that are down.
   const RoutingDomain* table(uint8_t number) const noexcept { return views_[number].routes; }
 
+  // Of packets whose `outs` are set.
+  PacketMask without_isolated(const PacketBurst& burst, PacketMask chosen) const noexcept {
+    const auto is_isolated = [&](size_t i) { return views_[burst.ins[i]].isolated[burst.outs[i]]; };
+    if (are_alike(burst.ins, chosen) && are_alike(burst.outs, chosen))
+      return is_isolated(0) ? 0 : chosen;
+    for (const size_t i : Indices{chosen}) {
+      if (is_isolated(i)) [[unlikely]]
+        chosen ^= only_packet(i);
+    }
+    return chosen;
+  }
+
  private:
   std::array<uint8_t, max_interfaces> tables_{};
   std::array<InterfaceView, max_interfaces> views_;

@@ -16,6 +16,7 @@ std::optional<uint32_t> NeighbourTable::insert(InterfaceId interface, const IpAd
   const std::optional<uint32_t> index = records_.allocate();
   if (!index) return std::nullopt;
   Neighbour& record = records_[*index];
+  ++record.incarnation;
   record.address = address;
   record.interface = interface;
   record.hop.store(NextHop{}, std::memory_order_relaxed);

@@ -17,6 +17,7 @@ struct alignas(32) Neighbour {
   std::atomic<uint32_t> next;  // in its bucket
   InterfaceId interface;
   mutable std::atomic<bool> used;
+  std::atomic<uint16_t> incarnation;  // tells a lease that the record is now another's
 
   // `interface` and `used` by one load.
   struct State {

@@ -46,6 +46,8 @@ void SlowPath::receive(rte_mbuf* packet) noexcept {
   }
   if (is_group(destination)) return receive_for_group(packet);
   if (!destination.is_unicast()) return drops_.drop(packet, Drop::martian_destination);
+  // Before the route, by which the replies to a masquerade are the host's.
+  if (detour_.leases().take(packet, pool_)) return;
 
   const bool is_scoped = !destination.is_v4() && destination.is_link_local();
   const FibEntry target = is_scoped ? FibEntry(Kind::local) : route(packet->port, destination);
@@ -65,7 +67,7 @@ void SlowPath::receive_for_host(rte_mbuf* packet, FibEntry target) noexcept {
   if (target.kind() != Kind::local) return deliver(packet);
   if (!views_[packet->port].has_host) return answer_ping(packet);
   // NAT or IPsec may turn it into transit.
-  if (detour_.plan() != nullptr) detour_.give_cookie(packet, DetourReason::none, exit);
+  if (detour_.plan() != nullptr) return deliver_with_cookie(packet, DetourReason::none, exit);
   deliver(packet);
 }
 
@@ -86,8 +88,7 @@ void SlowPath::send_by_linux(rte_mbuf* packet, DetourReason reason,
   if (views_[in].has_host && !views_[in].linux_forwards[is_ipv4(packet) ? 0 : 1]) {
     return drops_.drop(packet, Drop::linux_not_forwarding);
   }
-  detour_.give_cookie(packet, reason, judged);
-  deliver(packet);
+  deliver_with_cookie(packet, reason, judged);
 }
 
 void SlowPath::forward(rte_mbuf* packet, FibEntry target,
@@ -188,6 +189,7 @@ void SlowPath::send_from_host(rte_mbuf* packet, std::optional<Cookie> cookie) no
   if (features_.is_tracing()) route(packet->port, destination_of(first_segment(packet)));
   const Destination to = next_hop_on(packet->port, packet);
   if (cookie) {
+    if (detour_.leases().take_answer(packet, *cookie, to)) return;
     const auto refusal = detour_.refusal_on_return(packet, *cookie, to.interface, pool_);
     if (refusal) return drops_.drop(packet, *refusal, cookie->in);
   } else if (is_leak(packet, to.interface)) {
@@ -292,6 +294,17 @@ void SlowPath::fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) no
 void SlowPath::deliver(rte_mbuf* packet) noexcept {
   if (!views_[packet->port].has_host) return drops_.drop(packet, Drop::no_host_interface);
   if (!policer_.admits_to_host(packet)) return drops_.drop(packet, Drop::host_flood);
+  hand_to_host(packet);
+}
+
+void SlowPath::deliver_with_cookie(rte_mbuf* packet, DetourReason reason,
+                                   std::optional<Exit> judged) noexcept {
+  if (!views_[packet->port].has_host) return drops_.drop(packet, Drop::no_host_interface);
+  const std::optional<Drop> refusal = detour_.admit(packet, reason, judged);
+  refusal ? drops_.drop(packet, *refusal) : hand_to_host(packet);
+}
+
+void SlowPath::hand_to_host(rte_mbuf* packet) noexcept {
   if (is_syn(first_segment(packet))) clamp_.for_host(first_segment(packet), packet->port);
   note({.kind = Step::Kind::delivered, .interface = InterfaceId(packet->port)});
   egress_.push(host_exit(packet->port), packet, NextHop{});

@@ -58,6 +58,9 @@ class SlowPath : Pinned {
   void transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept;
   void fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept;
   void deliver(rte_mbuf* packet) noexcept;
+  void deliver_with_cookie(rte_mbuf* packet, DetourReason reason,
+                           std::optional<Exit> judged) noexcept;
+  void hand_to_host(rte_mbuf* packet) noexcept;
   void punt_neighbour_message(rte_mbuf* packet) noexcept;
   // Applies the rules, and drops the packet if they refuse it.
   bool admits(rte_mbuf* packet, Exit exit) noexcept;

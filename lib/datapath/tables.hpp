@@ -20,6 +20,10 @@ struct EcmpGroup {
   std::array<std::atomic<uint32_t>, 256> neighbours;
 };
 
+namespace flows {
+class LeaseStore;
+}  // namespace flows
+
 // What workers share, and, but for `connections` and `tickets`, the control core alone changes.
 struct Tables : Pinned {
   static constexpr uint32_t most_trie_nodes = 1 << 20;
@@ -38,6 +42,7 @@ struct Tables : Pinned {
   RecentSet awaited;                             // neighbours that the control core has asked for
   RecentSet connections;                         // of the host's TCP, which the workers note
   std::atomic<const DetourPlan*> detour_plan{};  // null if it would select nothing
+  std::atomic<flows::LeaseStore*> leases{};      // null while no ruleset bears on forwarding
   SparseArray<Ticket> tickets{Ticket::count};
   // To a few milliseconds, which is enough for rate limits and costs a worker no clock.
   alignas(64) std::atomic<Instant> now{};

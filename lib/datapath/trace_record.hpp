@@ -5,6 +5,7 @@
 
 #include "datapath/detour_plan.hpp"
 #include "datapath/fib_entry.hpp"
+#include "linux/netfilter/tuple.hpp"
 #include "protocol/wire/ip_address.hpp"
 
 namespace ipoib {
@@ -13,20 +14,23 @@ namespace ipoib {
 struct TraceRecord {
   struct Step {
     enum class Kind : uint8_t {
-      stage,       // the application's passed it
-      route,       // target, for address
-      rule,        // name
-      next_hop,    // address on interface, and its hop
-      fragmented,  // to fit hop
-      sent,        // by interface, to hop
-      detoured,    // for detour; interface is the one whose setting it is
-      returned,    // from a detour that began on interface
-      delivered,   // to the host
-      taken,       // by the control core
-      held,        // until address on interface is resolved
-      answered,    // the steps after it are the answer's
-      reported,    // by an ICMP error
-      dropped,     // reason
+      stage,         // the application's passed it
+      route,         // target, for address
+      rule,          // name
+      next_hop,      // address on interface, and its hop
+      fragmented,    // to fit hop
+      sent,          // by interface, to hop
+      detoured,      // for detour; interface is the one whose setting it is
+      returned,      // from a detour that began on interface
+      leased,        // and translated
+      awaits_linux,  // held, as its flow is moving to or from a lease
+      renewed,       // it was the copy that renews a lease
+      delivered,     // to the host
+      taken,         // by the control core
+      held,          // until address on interface is resolved
+      answered,      // the steps after it are the answer's
+      reported,      // by an ICMP error
+      dropped,       // reason
     };
 
     Kind kind{};
@@ -36,6 +40,7 @@ struct TraceRecord {
     FibEntry target;
     NextHop hop;
     IpAddress address;
+    netfilter::Tuple translated;
     std::array<char, 64> name{};  // ends in a NUL
   };
 

@@ -76,6 +76,7 @@ unsigned Worker::poll_and_inject() noexcept {
     handled += count;
   }
   egress_.flush();
+  if (forwarder_.advance_leases()) ++handled;
   forwarder_.policer().set_behind(is_behind);
 
   if (forwarder_.take_punted()) bell_.ring();

@@ -52,6 +52,7 @@ constexpr Description describe(Drop reason) {
     REASON(host_flood, "For the host, in a flood that kept its worker from other packets");
     REASON(detour_flood,
            "To go by way of Linux, in a flood that kept its worker from other packets");
+    REASON(lease_hold_full, "Too many packets were waiting for their flows to get a lease");
     REASON(stage, "Dropped by the application's own packet stage");
     REASON(bad_neighbour_message, "A malformed ARP or neighbour discovery message");
     REASON(control_queue_full, "The queue to or from the control core was full");

@@ -51,6 +51,7 @@ enum class Drop : uint8_t {
   neighbour_flood,
   host_flood,
   detour_flood,
+  lease_hold_full,
   stage,
   // Resolving
   bad_neighbour_message,

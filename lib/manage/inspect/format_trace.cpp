@@ -123,6 +123,12 @@ void TraceFormatter::tell(const Step& step) {
       is_detoured_ = true;
       return say("linux", "it goes by way of Linux, for {}", setting_of(step));
     case Kind::returned: return say("linux", "forwarded by Linux, from {}", name(step.interface));
+    case Kind::leased:
+      return say("lease", "Linux has passed its flow, and it leaves as {}",
+                 text_of(step.translated));
+    case Kind::awaits_linux:
+      return conclude("held", "held until Linux has passed the packets before it");
+    case Kind::renewed: return conclude("control", "a copy, which has renewed a lease");
     case Kind::reported: return say("icmp", "an error goes back to the source");
     case Kind::dropped: return tell_drop(step.reason);
     case Kind::taken: return conclude("control", "handled by the control core");
@@ -226,6 +232,11 @@ void TraceFormatter::tell_drop(Drop reason, std::string_view cause) {
 }
 
 }  // namespace
+
+std::string text_of(const netfilter::Tuple& tuple) {
+  return end_of(tuple.source, tuple.source_port) + " > " +
+         end_of(tuple.destination, tuple.destination_port);
+}
 
 api::Json format_trace(Engine& engine, const TraceRecord& trace) {
   return TraceFormatter(engine, trace).tell();

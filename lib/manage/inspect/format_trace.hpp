@@ -11,4 +11,7 @@ namespace ipoib::inspect {
 //   NAME}
 api::Json format_trace(Engine& engine, const TraceRecord& trace);
 
+// "192.0.2.2:49152 > 198.51.100.2:80".
+std::string text_of(const netfilter::Tuple& tuple);
+
 }  // namespace ipoib::inspect

@@ -12,14 +12,17 @@ namespace ipoib {
 // through Linux as the packet's priority, and writes them back, stamped, on the way down.
 struct Cookie {
   static constexpr std::array<uint8_t, 2> prefix{0x02, 0x01};
-  static constexpr uint8_t stamp_mask = 0xf8;
-  static constexpr uint8_t stamp = 0xf0;
+  static constexpr uint8_t stamp_mask = 0xf0;
+  static constexpr uint8_t stamp = 0xe0;
+  static constexpr uint8_t assured_flag = 0x08;
   static constexpr uint8_t may_lease_flag = 0x04;
   static constexpr uint8_t priority_mask = 0x03;  // half of the priority that Linux had given it
+  static constexpr uint16_t no_ticket = 0xffff;   // it came in by a shared NIC, and never went up
 
   uint16_t ticket = 0;
   uint8_t in = 0;
   bool may_lease = false;  // by its conntrack status
+  bool is_assured = false;
 
   MacAddress mac() const noexcept {
     return {{prefix[0], prefix[1], uint8_t(ticket >> 8), uint8_t(ticket), in, 0}};
@@ -30,7 +33,8 @@ struct Cookie {
     if (bytes[0] != prefix[0] || bytes[1] != prefix[1] || (bytes[5] & stamp_mask) != stamp) {
       return std::nullopt;
     }
-    return Cookie{uint16_t(bytes[2] << 8 | bytes[3]), bytes[4], (bytes[5] & may_lease_flag) != 0};
+    return Cookie{uint16_t(bytes[2] << 8 | bytes[3]), bytes[4], (bytes[5] & may_lease_flag) != 0,
+                  (bytes[5] & assured_flag) != 0};
   }
 };
 

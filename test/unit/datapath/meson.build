@@ -18,6 +18,7 @@ test(
     'fast_path_test.cpp',
     'fragments_test.cpp',
     'header_check_test.cpp',
+    'leases_test.cpp',
     'peer_index_test.cpp',
     'tenants_test.cpp',
     dependencies: [eal_main, policy],
