@@ -19,6 +19,7 @@ tests=(
   libgtest-dev libgmock-dev librapidcheck-dev
   libclang-rt-19-dev llvm-19 llvm-19-dev libclang-19-dev clang-tidy-19 clang-format-19 shellcheck jq ccache curl
   git debhelper build-essential systemd man-db dpdk-dev librte-net-vhost23 python3 mypy
+  nftables iptables conntrack conntrackd firewalld dbus
 )
 bench=(dpdk-dev dpdk-doc make jq iperf3 librte-net-vhost23)
 read -ra lab <<<"$(xargs <"$(dirname "$0")/lab/packages.txt")"
@@ -40,6 +41,13 @@ if ((${#missing[@]})); then
     echo 'Masking opensm.service: only the lab runs OpenSM, and it must not take over a real subnet.'
     as_root systemctl mask opensm.service
   fi
+  for service in firewalld conntrackd; do
+    [[ " ${missing[*]} " == *" $service "* ]] || continue
+    echo "Masking $service.service: only the lab runs it, and it must not touch this machine's firewall."
+    # By hand, since systemd may not be installed yet.
+    as_root mkdir -p /etc/systemd/system
+    as_root ln -sf /dev/null "/etc/systemd/system/$service.service"
+  done
   as_root apt-get -qq update
   as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}"
 fi

@@ -1,4 +1,4 @@
-// What comes from this host: control requests, netlink, frames, the file and saved state.
+// What comes from this host: control requests, netlink, rulesets, frames, the file and saved state.
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -12,6 +12,7 @@
 #include "linux/messages.hpp"
 #include "manage/api/listing.hpp"
 #include "manage/daemon/address_filter.hpp"
+#include "netfilter_input.hpp"
 #include "offload/gro.hpp"
 #include "offload/gso.hpp"
 #include "offload/partial_checksum.hpp"
@@ -107,7 +108,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
   if (size == 0) return -1;
   const Bytes bytes(data + 1, size - 1);
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  switch (data[0] % 6) {
+  switch (data[0] % 8) {
     case 0: read_control_line(text); break;
     case 1: read_netlink(bytes); break;
     case 2:
@@ -116,6 +117,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
       break;
     case 3: config::parse(text, "fuzzed.toml"); break;
     case 5: read_saved_state(text); break;
+    case 6: netfilter::read_nfnetlink(bytes); break;
+    case 7: netfilter::read_legacy(bytes); break;
     default: kernel::parse_igmp(text); kernel::parse_igmp6(text);
   }
   return 0;

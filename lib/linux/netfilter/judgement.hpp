@@ -109,7 +109,7 @@ struct Judgement {
 struct Scope {
   // The interfaces whose ingress and egress chains count.
   std::vector<std::string> interfaces;
-  // Tables whose names start with this are passed over, in every family. Empty: none is.
+  // Tables with an owner whose names start with this are passed over. Empty: none is.
   std::string own_tables;
 
   bool operator==(const Scope&) const = default;
