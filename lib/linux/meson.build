@@ -30,3 +30,5 @@ kernel = declare_dependency(
   ),
   dependencies: kernel_needs,
 )
+
+subdir('netfilter')

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 
 #include "base/error.hpp"
@@ -98,10 +99,16 @@ std::string_view Attributes::string(uint16_t type) const {
   return until_null(find(type).value_or(Bytes{}));
 }
 
+std::vector<Bytes> Attributes::all(uint16_t type) const {
+  std::vector<Bytes> found;
+  Attributes rest = *this;
+  while (const auto value = rest.take(type)) found.push_back(*value);
+  return found;
+}
+
 std::vector<std::string_view> Attributes::strings(uint16_t type) const {
   std::vector<std::string_view> found;
-  Attributes rest = *this;
-  while (const auto value = rest.take(type)) found.push_back(until_null(*value));
+  std::ranges::transform(all(type), std::back_inserter(found), until_null);
   return found;
 }
 
@@ -148,6 +155,11 @@ Netlink::Netlink(int protocol)
       throw Error("cannot ask netlink for explanations: {}", error_text());
     }
   }
+}
+
+bool Netlink::is_supported(int protocol) {
+  const FileDescriptor probe(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol));
+  return probe || errno != EPROTONOSUPPORT;
 }
 
 void Netlink::close(mnl_socket* socket) { mnl_socket_close(socket); }
@@ -203,6 +215,36 @@ Outcome Netlink::attempt(Request request, const Reader& reader) {
     }
   }
   return {.error = ENOBUFS, .text = "the kernel's answer was lost"};
+}
+
+Outcome Netlink::attempt_all(std::vector<Request> requests,
+                             const std::function<void(size_t, const Outcome&)>& on_end) {
+  const uint32_t first_sequence = sequence_ + 1;
+  std::vector<uint8_t> batch;
+  for (Request& request : requests) {
+    nlmsghdr& header = request.header();
+    header.nlmsg_seq = ++sequence_;
+    const auto* bytes = reinterpret_cast<const uint8_t*>(&header);
+    batch.insert(batch.end(), bytes, bytes + header.nlmsg_len);
+  }
+  // The kernel refuses a datagram that is larger than the send buffer.
+  const int size = int(batch.size()) + 1024;
+  for (const int option : {SO_SNDBUF, SO_SNDBUFFORCE}) {
+    setsockopt(fd(), SOL_SOCKET, option, &size, sizeof size);
+  }
+  if (mnl_socket_sendto(socket_.get(), batch.data(), batch.size()) < 0) {
+    return {.error = errno, .text = error_text()};
+  }
+  Outcome first;
+  for (Received got = receive(); got.overflowed || !got.datagram.empty(); got = receive()) {
+    while (const auto message = take_message(got.datagram)) {
+      const std::optional<Outcome> outcome = parse_outcome(*message);
+      const uint32_t index = message->sequence - first_sequence;
+      if (outcome && on_end && index < requests.size()) on_end(index, *outcome);
+      if (outcome && first.error == 0) first = *outcome;
+    }
+  }
+  return first;
 }
 
 void Netlink::require(Request request, std::string_view action, const Reader& reader) {

@@ -55,6 +55,7 @@ class Attributes {
   std::optional<Bytes> find(uint16_t type) const;
   void for_each(std::function<void(uint16_t type, Bytes value)> visit) const;
   // Of a type that may repeat.
+  std::vector<Bytes> all(uint16_t type) const;
   std::vector<std::string_view> strings(uint16_t type) const;
   template <typename T>
   std::optional<T> get(uint16_t type) const {
@@ -111,10 +112,16 @@ class Netlink {
   using Reader = std::function<void(const Message&)>;
 
   explicit Netlink(int protocol = NETLINK_ROUTE);
+  // False if the kernel was built without it. It may wait for a module to load.
+  static bool is_supported(int protocol);
 
   // Sends a request and waits for its end. Replies, of a query or an NLM_F_DUMP, go to `reader`.
   Outcome attempt(Request request, const Reader& reader = {});
-  // The same, but a refusal throws, by refuse().
+  // Sends them in one datagram, as a batch of nfnetlink needs, and returns the first refusal.
+  // `on_end` hears of each request that Linux answers, by its index.
+  Outcome attempt_all(std::vector<Request> requests,
+                      const std::function<void(size_t, const Outcome&)>& on_end = {});
+  // Like attempt(), but a refusal throws, by refuse().
   void require(Request request, std::string_view action, const Reader& reader = {});
   // Adds NLM_F_DUMP and throws like require(). False if the dump may have missed entries.
   bool dump(Request request, std::string_view action, const Reader& reader);
