@@ -22,30 +22,46 @@ class FibEntry {
     blackhole,
     unreachable,
     prohibit,
-    detour,  // index(): a DetourReason. Only Linux can tell.
+    detour,       // index(): a DetourReason. Only Linux can tell.
+    throw_route,  // as if the table had no route
   };
 
-  constexpr FibEntry() = default;
-  constexpr FibEntry(Kind kind, uint32_t index = 0) : word_(uint32_t(kind) << 24 | index) {}
-  static constexpr FibEntry from_word(uint32_t word) noexcept { return {Kind::none, word}; }
+  static constexpr uint32_t most_attributes = 127;
 
-  constexpr Kind kind() const noexcept { return Kind(word_ >> 24); }
-  constexpr uint32_t index() const noexcept { return word_ & 0xffffff; }
-  // As kind() and index(), in fewer instructions.
-  constexpr bool is_neighbour() const noexcept { return neighbour() <= 0xffffff; }
+  constexpr FibEntry() = default;
+  constexpr FibEntry(Kind kind, uint32_t index = 0) : word_(uint32_t(kind) << index_bits | index) {}
+  static constexpr FibEntry from_word(uint32_t word) noexcept { return {Kind::none, word}; }
+  constexpr FibEntry with_attributes(uint32_t attributes) const noexcept {
+    return from_word(word_ | attributes << 24);
+  }
+
+  constexpr Kind kind() const noexcept { return Kind(word_ >> index_bits & 0xf); }
+  constexpr uint32_t index() const noexcept { return word_ & largest_index; }
+  // In Tables::route_attributes, or 0 for none.
+  constexpr uint32_t attributes() const noexcept { return word_ >> 24; }
+  constexpr bool is_miss() const noexcept { return word_ == 0 || kind() == Kind::throw_route; }
+  // Whether it neither misses nor discards.
+  constexpr bool leads_somewhere() const noexcept {
+    return (word_ != 0 && kind() < Kind::blackhole) || kind() == Kind::detour;
+  }
+  // As kind() and index() for one without attributes, in fewer instructions.
+  constexpr bool is_neighbour() const noexcept { return neighbour() <= largest_index; }
   constexpr uint32_t neighbour() const noexcept { return word_ - FibEntry(Kind::neighbour).word_; }
   constexpr uint32_t word() const noexcept { return word_; }
 
   bool operator==(const FibEntry&) const = default;
 
  private:
+  static constexpr unsigned index_bits = 20;
+  static constexpr uint32_t largest_index = (1U << index_bits) - 1;
+
   uint32_t word_ = 0;
 };
 
 // As `ip route` calls it.
 inline std::string_view name_of(FibEntry::Kind kind) {
   constexpr std::array names{"none",   "unicast",   "unicast",     "unicast",  "local", "broadcast",
-                             "kernel", "blackhole", "unreachable", "prohibit", "linux"};
+                             "kernel", "blackhole", "unreachable", "prohibit", "linux", "throw"};
   return names.at(size_t(kind));
 }
 

@@ -33,7 +33,7 @@ void Forwarder::route_from_link(PacketBurst& burst) noexcept {
   if (const flows::LeaseStore* const store = leases().store()) {
     if (send_leased(*store, burst, ordinary)) return;
   }
-  PacketMask fast = views_.without_isolated(burst, resolve(burst, ordinary));
+  PacketMask fast = views_.without_isolated(burst, resolve_transit(burst, ordinary));
   fast ^= detour_.among(burst, fast);
 
   PacketMask refused = 0;
@@ -80,14 +80,28 @@ void Forwarder::route_from_host(PacketBurst& burst) noexcept {
   }
 }
 
-PacketMask Forwarder::resolve(PacketBurst& burst, const OrdinaryPackets& ordinary) noexcept {
+void Forwarder::choose_tables(PacketBurst& burst) const noexcept {
   if (are_alike(burst.ins, burst.all())) {
     burst.tables.fill(views_.table_of(burst.ins[0]));
   } else {
     for (size_t i = 0, end = burst.count; i < end; ++i)
       burst.tables[i] = views_.table_of(burst.ins[i]);
   }
+}
+
+PacketMask Forwarder::resolve(PacketBurst& burst, const OrdinaryPackets& ordinary) noexcept {
+  choose_tables(burst);
   return fib_.resolve(burst, ordinary);
+}
+
+PacketMask Forwarder::resolve_transit(PacketBurst& burst,
+                                      const OrdinaryPackets& ordinary) noexcept {
+  const RoutingPlan* const plan = finder_.plan();
+  choose_tables(burst);
+  const PacketMask routed = plan != nullptr && (plan->has_rules[0] || plan->has_rules[1])
+                                ? fib_.resolve(burst, ordinary, *plan)
+                                : fib_.resolve(burst, ordinary);
+  return plan == nullptr ? routed : routed & ~ingress_.failing(*plan, burst, ordinary, routed);
 }
 
 // The other packets of an IP version that has leases go by the slow path, in their order. Returns

@@ -4,6 +4,7 @@
 #include <bitset>
 
 #include "datapath/fib_lookup.hpp"
+#include "datapath/ingress_check.hpp"
 #include "datapath/slow_path.hpp"
 
 namespace ipoib {
@@ -18,6 +19,8 @@ class Forwarder : Pinned {
       : egress_(egress),
         drops_(drops),
         fib_(tables, views_),
+        finder_(tables, views_),
+        ingress_(tables, views_),
         clamp_(tables, views_),
         features_(tables, views_, egress.worker(), drops),
         policer_(tables),
@@ -72,6 +75,8 @@ class Forwarder : Pinned {
   void route_from_host(PacketBurst& burst) noexcept;
   void route_tapped(PacketBurst& burst, bool from_host) noexcept;
   PacketMask resolve(PacketBurst& burst, const OrdinaryPackets& ordinary) noexcept;
+  PacketMask resolve_transit(PacketBurst& burst, const OrdinaryPackets& ordinary) noexcept;
+  void choose_tables(PacketBurst& burst) const noexcept;
   bool send_leased(const flows::LeaseStore& store, PacketBurst& burst,
                    OrdinaryPackets& ordinary) noexcept;
   bool advance_leases(flows::LeaseStore& store) noexcept;
@@ -83,6 +88,8 @@ class Forwarder : Pinned {
   Tap* tap_ = nullptr;
   InterfaceViews views_;
   FibLookup fib_;
+  RouteFinder finder_;
+  IngressCheck ingress_;
   MssClamp clamp_;
   Features features_;
   Policer policer_;

@@ -1,10 +1,89 @@
 #include "datapath/icmp_responder.hpp"
 
+#include <algorithm>
 #include <array>
+#include <bit>
 
+#include "datapath/destination.hpp"
 #include "protocol/wire/ip.hpp"
 
 namespace ipoib {
+namespace {
+
+// No further than the subnet's length, as in rule 8 of RFC 6724 section 5.
+unsigned bits_in_common(const IpPrefix& own, const IpAddress& other) noexcept {
+  unsigned bits = 0;
+  for (size_t i = 0; i < other.bytes.size() && bits == 8 * i; ++i) {
+    bits += std::countl_zero(uint8_t(own.address.bytes[i] ^ other.bytes[i]));
+  }
+  return std::min<unsigned>(bits, own.length);
+}
+
+// As inet_select_addr() and ipv6_dev_get_saddr(): the first of those that fit best.
+std::optional<IpAddress> address_towards(const RoutingPlan::Link& link,
+                                         const IpAddress& peer) noexcept {
+  std::optional<IpAddress> best;
+  unsigned best_fit = 0;
+  for (const IpPrefix& own : link.addresses) {
+    if (own.address.family() != peer.family()) continue;
+    if (!peer.is_v4() && own.address.is_link_local() != peer.is_link_local()) continue;
+    const unsigned fit = peer.is_v4() ? unsigned{own.contains(peer)} : bits_in_common(own, peer);
+    if (best && fit <= best_fit) continue;
+    best = own.address;
+    best_fit = fit;
+  }
+  return best;
+}
+
+IpAddress usual_source(const InterfaceView& view, const IpAddress& peer) noexcept {
+  return peer.is_v4() ? view.ipv4_source : view.ipv6_source;
+}
+
+}  // namespace
+
+// That of the route back. If it has none, IPv4 takes one of the interface that the error leaves by,
+// and IPv6 one of the interface that the packet came in on.
+IpAddress IcmpResponder::source_for(const rte_mbuf* offender) const noexcept {
+  const auto in = InterfaceId(offender->port);
+  const IpAddress sender = source_of(first_segment(offender));
+  const IpAddress usual = usual_source(views_[in], sender);
+  const RoutingPlan* const plan = finder_.plan();
+  if (plan == nullptr) return usual;
+  if (sender.is_link_local() || (sender.is_v4() && plan->errors_use_inbound_address)) {
+    return address_towards(plan->links[in], sender).value_or(usual);
+  }
+  const FibEntry way_back = finder_.own(in, usual, sender).target;
+  if (finder_.source_of_route(way_back).is_unicast()) return finder_.source_of_route(way_back);
+  if (!sender.is_v4()) return address_towards(plan->links[in], sender).value_or(usual);
+  const std::optional<Destination> to = next_hop(tables_, offender, way_back);
+  if (!to) return usual;
+  const bool is_by_router = way_back.kind() != FibEntry::Kind::on_link;
+  const IpAddress& peer = is_by_router && to->address.is_v4() ? to->address : sender;
+  return address_towards(plan->links[to->interface], peer)
+      .value_or(usual_source(views_[to->interface], sender));
+}
+
+DetourReason IcmpResponder::reason_to_leave_to_linux(const rte_mbuf* offender,
+                                                     Drop fault) const noexcept {
+  constexpr std::array as_in_linux{Drop::ttl_expired, Drop::no_route, Drop::unreachable_route,
+                                   Drop::too_big};
+  const auto in = InterfaceId(offender->port);
+  const Bytes bytes = first_segment(offender);
+  const IpAddress sender = source_of(bytes);
+  const InterfaceView& view = views_[in];
+  if (view.routes == nullptr || !view.has_host || !view.linux_forwards[size_t(sender.family())] ||
+      has_flag(offender, kind_originated) || std::ranges::count(as_in_linux, fault) == 0 ||
+      !destination_of(bytes).is_unicast()) {
+    return DetourReason::none;
+  }
+  // Linux has no route by an interface without a host interface, and might use another.
+  const auto onward = next_hop(tables_, offender, finder_.transit(in, bytes).target);
+  if (onward && !views_[onward->interface].has_host) return DetourReason::none;
+  const FibEntry way_back = finder_.own(in, usual_source(view, sender), sender).target;
+  if (way_back.kind() == FibEntry::Kind::kernel) return DetourReason::other_interface;
+  return way_back.kind() == FibEntry::Kind::detour ? DetourReason(way_back.index())
+                                                   : DetourReason::none;
+}
 
 rte_mbuf* IcmpResponder::make_error(const rte_mbuf* offender, IcmpError error, uint32_t detail,
                                     rte_mempool* pool) noexcept {
@@ -18,14 +97,11 @@ rte_mbuf* IcmpResponder::make_error(const rte_mbuf* offender, IcmpError error, u
   // destination.
   const bool to_host = has_flag(offender, kind_from_host);
   if (!to_host && has_flag(offender, kind_originated)) return nullptr;  // the engine's own
-  const IpAddress destination = destination_of(bytes);
-  const IpAddress own = destination.is_v4() ? view.ipv4_source : view.ipv6_source;
-  const IpAddress source = to_host ? destination : own;
   Allowance& allowance = allowances_[offender->port];
   TokenBucket& bucket = error == IcmpError::too_big ? allowance.too_big : allowance.others;
-  if (!source.is_unicast() || !bucket.take(tables_.now.load(std::memory_order_relaxed))) {
-    return nullptr;
-  }
+  if (!bucket.take(tables_.now.load(std::memory_order_relaxed))) return nullptr;
+  const IpAddress source = to_host ? destination_of(bytes) : source_for(offender);
+  if (!source.is_unicast()) return nullptr;
 
   std::array<uint8_t, largest_icmp_error(Family::ipv6)> buffer;
   const size_t size = write_icmp_error(buffer, error, detail, source, bytes);

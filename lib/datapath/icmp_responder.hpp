@@ -3,7 +3,8 @@
 #include <array>
 
 #include "base/token_bucket.hpp"
-#include "datapath/interface_views.hpp"
+#include "datapath/detour_plan.hpp"
+#include "datapath/route_finder.hpp"
 #include "protocol/wire/icmp.hpp"
 
 namespace ipoib {
@@ -20,6 +21,9 @@ class IcmpResponder : Pinned {
   // Null if no error may be sent about this packet, or the rate limit is reached.
   rte_mbuf* make_error(const rte_mbuf* offender, IcmpError error, uint32_t detail,
                        rte_mempool* pool) noexcept;
+  // Unless it is none, the way back is one that only Linux can take, and Linux would make the same
+  // error if it were given the packet.
+  DetourReason reason_to_leave_to_linux(const rte_mbuf* offender, Drop fault) const noexcept;
   // Turns an echo request for us into its reply. False for any other packet.
   bool answer_echo(rte_mbuf* packet) const noexcept;
 
@@ -31,9 +35,12 @@ class IcmpResponder : Pinned {
     TokenBucket others{errors_per_second, error_burst};
   };
 
+  IpAddress source_for(const rte_mbuf* offender) const noexcept;
+
   const Tables& tables_;
   const InterfaceViews& views_;
   Drops& drops_;
+  RouteFinder finder_{tables_, views_};
   std::array<Allowance, max_interfaces> allowances_;
 };
 

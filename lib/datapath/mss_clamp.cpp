@@ -30,12 +30,17 @@ uint32_t reply_hash(Bytes packet, uint64_t seed) noexcept {
 
 void MssClamp::in_transit(MutableBytes syn, InterfaceId in, InterfaceId out,
                           NextHop hop) const noexcept {
-  clamp_mss(syn, std::min({mtu_of(out, hop), views_[in].mtu, mtu_back(syn, in)}));
+  uint16_t onward = mtu_of(out, hop);
+  // The hop has the route's MTU, unless it is yet to grow.
+  if (const uint16_t of_route = onward > hop.mtu() ? finder_.mtu_for(in, syn) : 0) {
+    onward = std::min(onward, of_route);
+  }
+  clamp_mss(syn, std::min({onward, views_[in].mtu, mtu_back(syn, in, out)}));
 }
 
 // The host allows for its interface's MTU by itself.
 void MssClamp::for_host(MutableBytes syn, InterfaceId in) const noexcept {
-  const uint16_t mtu = mtu_back(syn, in);
+  const uint16_t mtu = mtu_back(syn, in, std::nullopt);
   if (mtu < views_[in].mtu) clamp_mss(syn, mtu);
 }
 
@@ -45,14 +50,17 @@ uint16_t MssClamp::mtu_of(InterfaceId interface, NextHop hop) const noexcept {
   return will_grow ? view.mtu : hop.mtu();
 }
 
+uint16_t MssClamp::mtu_of(const Neighbour& neighbour) const noexcept {
+  const NextHop hop = neighbour.hop.load(std::memory_order_acquire);
+  const uint16_t mtu = hop.is_resolved() ? mtu_of(neighbour.interface, hop) : 0;
+  return mtu != 0 ? mtu : UINT16_MAX;
+}
+
 // Neighbour 0 is never resolved.
 template <typename Version>
-const Neighbour& MssClamp::neighbour_back(Bytes syn, const RoutingDomain& domain) const noexcept {
+const Neighbour& MssClamp::neighbour_back(Bytes syn, FibEntry target) const noexcept {
   const NeighbourTable::Reader neighbours = tables_.neighbours.reader();
-  const FibEntry target = domain.of(Version::family)
-                              .reader()
-                              .template lookup<Version::address_size>(&syn[Version::source_offset]);
-  if (target.is_neighbour()) return neighbours.records[target.neighbour()];
+  if (target.kind() == FibEntry::Kind::neighbour) return neighbours.records[target.index()];
   if (target.kind() == FibEntry::Kind::on_link) {
     return neighbours.records[neighbours.find(target.index(), source_of(syn))];
   }
@@ -61,22 +69,28 @@ const Neighbour& MssClamp::neighbour_back(Bytes syn, const RoutingDomain& domain
   return neighbours.records[tables_.ecmp_groups[target.index()].neighbours[bucket].load()];
 }
 
+template <typename Version>
+uint16_t MssClamp::mtu_by_route(Bytes syn, InterfaceId in,
+                                std::optional<InterfaceId> out) const noexcept {
+  const RoutingPlan* const plan = finder_.plan();
+  const RouteTable::Reader routes = views_[in].routes->of(Version::family).reader();
+  const FibEntry target = plan != nullptr && plan->has_rules[size_t(Version::family)]
+                              ? finder_.way_back(in, out, syn)
+                              : routes.lookup<Version::address_size>(&syn[Version::source_offset]);
+  const uint16_t of_hop = mtu_of(neighbour_back<Version>(syn, target));
+  const uint16_t of_route = finder_.mtu_of(target);
+  return of_route != 0 ? std::min(of_hop, of_route) : of_hop;
+}
+
 // By the FIB, since a SYN that Linux has forwarded does not show where it arrived.
-uint16_t MssClamp::mtu_back(Bytes syn, InterfaceId in) const noexcept {
-  const RoutingDomain* const domain = views_[in].routes;
-  if (domain == nullptr) return UINT16_MAX;
-  const NeighbourTable& neighbours = tables_.neighbours;
-  const Neighbour* back = nullptr;
-  if (syn[0] >> 4 == 4) {
-    back = &neighbour_back<Ipv4>(syn, *domain);
-  } else if (Ipv6::is_special(syn[Ipv6::source_offset]) && source_of(syn).is_link_local()) {
-    back = &neighbours[neighbours.reader().find(in, source_of(syn))];
-  } else {
-    back = &neighbour_back<Ipv6>(syn, *domain);
+uint16_t MssClamp::mtu_back(Bytes syn, InterfaceId in,
+                            std::optional<InterfaceId> out) const noexcept {
+  if (views_[in].routes == nullptr) return UINT16_MAX;
+  if (syn[0] >> 4 == 4) return mtu_by_route<Ipv4>(syn, in, out);
+  if (Ipv6::is_special(syn[Ipv6::source_offset]) && source_of(syn).is_link_local()) {
+    return mtu_of(tables_.neighbours[tables_.neighbours.reader().find(in, source_of(syn))]);
   }
-  const NextHop hop = back->hop.load(std::memory_order_acquire);
-  const uint16_t mtu = hop.is_resolved() ? mtu_of(back->interface, hop) : 0;
-  return mtu != 0 ? mtu : UINT16_MAX;
+  return mtu_by_route<Ipv6>(syn, in, out);
 }
 
 }  // namespace ipoib

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "datapath/interface_views.hpp"
+#include <optional>
+
+#include "datapath/route_finder.hpp"
 
 namespace ipoib {
 
@@ -16,13 +18,18 @@ class MssClamp {
 
  private:
   uint16_t mtu_of(InterfaceId interface, NextHop hop) const noexcept;
+  // UINT16_MAX while it is unresolved.
+  uint16_t mtu_of(const Neighbour& neighbour) const noexcept;
   // Of the next hop that replies will take, or UINT16_MAX while that is unknown.
-  uint16_t mtu_back(Bytes syn, InterfaceId in) const noexcept;
+  uint16_t mtu_back(Bytes syn, InterfaceId in, std::optional<InterfaceId> out) const noexcept;
   template <typename Version>
-  const Neighbour& neighbour_back(Bytes syn, const RoutingDomain& domain) const noexcept;
+  uint16_t mtu_by_route(Bytes syn, InterfaceId in, std::optional<InterfaceId> out) const noexcept;
+  template <typename Version>
+  const Neighbour& neighbour_back(Bytes syn, FibEntry target) const noexcept;
 
   const Tables& tables_;
   const InterfaceViews& views_;
+  RouteFinder finder_{tables_, views_};
 };
 
 }  // namespace ipoib

@@ -51,7 +51,7 @@ uint32_t PeerIndex::take_page() {
 void PeerIndex::publish(const IpAddress& address, uint32_t changed) {
   const Peers& peers = peers_like(address);
   const FibEntry target = route_(address);
-  const auto peer = target.kind() == FibEntry::Kind::on_link
+  const auto peer = target == FibEntry(FibEntry::Kind::on_link, target.index())
                         ? peers.find({address, InterfaceId(target.index())})
                         : peers.end();
   const uint32_t neighbour = peer != peers.end() ? peer->second : 0;

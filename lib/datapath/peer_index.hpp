@@ -14,7 +14,7 @@ namespace ipoib {
 
 // One VRF's on-link neighbours, by their place in the subnet: two loads, where the trie and the
 // hash take about ten. It is only a short cut, and holds a neighbour only while the best route to
-// its address is on its link.
+// its address is on its link, and has no attributes.
 class PeerIndex : Pinned {
  public:
   // Each covers a /16. Peers in further ones are found by the FIB and the hash.

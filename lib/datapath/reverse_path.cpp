@@ -21,7 +21,10 @@ PacketMask ReversePathCheck::apply(PacketBurst& burst, PacketMask chosen,
   const auto check = [&](PacketMask some, const auto& look_up) {
     for (const size_t i : Indices{some}) {
       const InterfaceId in = burst.ins[i];
-      if (!strict[in] || leads_back(in, look_up(*views_[in].routes, burst.headers[i]))) continue;
+      if (!strict[in] ||
+          leads_to(tables_, views_, look_up(*views_[in].routes, burst.headers[i]), in)) {
+        continue;
+      }
       // No route leads to these, and the forwarder has rules of its own for them.
       const IpAddress source = source_of(burst.first_segment(i));
       if (!source.is_unicast() || source.is_link_local()) continue;
@@ -32,22 +35,6 @@ PacketMask ReversePathCheck::apply(PacketBurst& burst, PacketMask chosen,
   check(chosen & ipv4, way_back<Ipv4>);
   check(chosen & ~ipv4, way_back<Ipv6>);
   return refused;
-}
-
-// Any next hop of a multipath route will do.
-bool ReversePathCheck::leads_back(InterfaceId in, FibEntry way_back) const noexcept {
-  const auto is_here = [&](uint32_t interface) {
-    return interface == in || views_[in].services.partner == InterfaceId(interface);
-  };
-  switch (way_back.kind()) {
-    case FibEntry::Kind::on_link: return is_here(way_back.index());
-    case FibEntry::Kind::neighbour: return is_here(tables_.neighbours[way_back.index()].interface);
-    case FibEntry::Kind::multipath:
-      return std::ranges::any_of(
-          tables_.ecmp_groups[way_back.index()].neighbours,
-          [&](const auto& index) { return is_here(tables_.neighbours[index.load()].interface); });
-    default: return false;
-  }
 }
 
 }  // namespace ipoib

@@ -5,6 +5,24 @@
 
 namespace ipoib {
 
+// Whether a route leaves by that interface, or by the one that shares its subnets. Any next hop of
+// a multipath route will do.
+inline bool leads_to(const Tables& tables, const InterfaceViews& views, FibEntry target,
+                     InterfaceId in) noexcept {
+  const auto is_here = [&](uint32_t interface) {
+    return interface == in || views[in].services.partner == InterfaceId(interface);
+  };
+  switch (target.kind()) {
+    case FibEntry::Kind::on_link: return is_here(target.index());
+    case FibEntry::Kind::neighbour: return is_here(tables.neighbours[target.index()].interface);
+    case FibEntry::Kind::multipath:
+      return std::ranges::any_of(
+          tables.ecmp_groups[target.index()].neighbours,
+          [&](const auto& index) { return is_here(tables.neighbours[index.load()].interface); });
+    default: return false;
+  }
+}
+
 // The strict check of RFC 3704 section 2.2.
 class ReversePathCheck final : public Feature {
  public:
@@ -16,8 +34,6 @@ class ReversePathCheck final : public Feature {
   std::bitset<max_interfaces> strict;
 
  private:
-  bool leads_back(InterfaceId in, FibEntry way_back) const noexcept;
-
   const Tables& tables_;
   const InterfaceViews& views_;
 };

@@ -26,6 +26,13 @@ RouteTable::RouteTable(Family family, TrieNodes& nodes, Rcu& rcu, PeerIndex* pee
       trie_(std::make_shared<PrefixTrie>(family, small_root_bytes, nodes, rcu)),
       published_(trie_.get()) {}
 
+bool RouteTable::has_none_longer(const IpAddress& address, unsigned length) const noexcept {
+  const uint8_t* bytes = address.wire_bytes().data();
+  const PrefixTrie::Reader trie = reader().trie;
+  return (address.is_v4() ? trie.lookup<4>(bytes) : trie.lookup<16>(bytes)) == 0 &&
+         wide_lengths_[bytes[0] >> (8 - wide_bits)].load(std::memory_order_relaxed) <= length;
+}
+
 bool RouteTable::set(const IpPrefix& prefix, FibEntry target) {
   if (prefix.length <= wide_bits) {
     wide_routes_.insert_or_assign(prefix, target);
@@ -53,13 +60,17 @@ void RouteTable::erase(const IpPrefix& prefix) {
 
 void RouteTable::publish_wide_routes() {
   std::array<uint32_t, 1 << wide_bits> words{};
+  std::array<uint8_t, 1 << wide_bits> lengths{};
   // In this order, a prefix comes after all that cover it.
   for (const auto& [prefix, target] : wide_routes_) {
-    std::fill_n(&words.at(key_of(prefix)[0] >> (8 - wide_bits)), words.size() >> prefix.length,
-                target.word());
+    const size_t first = key_of(prefix)[0] >> (8 - wide_bits);
+    std::fill_n(&words.at(first), words.size() >> prefix.length, target.word());
+    std::fill_n(&lengths.at(first), words.size() >> prefix.length, prefix.length);
   }
-  for (size_t i = 0; i < words.size(); ++i)
+  for (size_t i = 0; i < words.size(); ++i) {
+    wide_lengths_[i].store(lengths[i], std::memory_order_relaxed);
     wide_words_[i].store(words[i], std::memory_order_release);
+  }
 }
 
 void RouteTable::erase_from_tries(const IpPrefix& prefix) {

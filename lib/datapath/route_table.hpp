@@ -11,8 +11,9 @@
 
 namespace ipoib {
 
-// One family's routes in one VRF. It starts with a root of 256 KB, and is rebuilt with one of 64 MB
-// when it has grown enough to repay that. Each new route copies a few, so that no call takes long.
+// One family's routes in one table. It starts with a root of 256 KB, and is rebuilt with one of 64
+// MB when it has grown enough to repay that. Each new route copies a few, so that no call takes
+// long.
 class RouteTable : Pinned {
  public:
   // A table that grows has the large root by this size.
@@ -49,6 +50,9 @@ class RouteTable : Pinned {
     return address.is_v4() ? reader().lookup<4>(bytes) : reader().lookup<16>(bytes);
   }
 
+  // Whether no route to it is longer than `length`, which is at most wide_bits.
+  bool has_none_longer(const IpAddress& address, unsigned length) const noexcept;
+
   // For the control core. A prefix has no host bits. False if the table is full.
   bool set(const IpPrefix& prefix, FibEntry target);
   void erase(const IpPrefix& prefix);
@@ -66,6 +70,7 @@ class RouteTable : Pinned {
   std::shared_ptr<PrefixTrie> trie_;
   std::atomic<const PrefixTrie*> published_;
   std::array<std::atomic<uint32_t>, 1 << wide_bits> wide_words_{};
+  std::array<std::atomic<uint8_t>, 1 << wide_bits> wide_lengths_{};
   std::map<IpPrefix, FibEntry> wide_routes_;
   // Not a hash table, which would stop the control core each time it doubled.
   std::map<IpPrefix, FibEntry> routes_;
@@ -75,7 +80,7 @@ class RouteTable : Pinned {
   IpPrefix next_to_copy_;
 };
 
-// A VRF.
+// A VRF, or a table that an `ip rule` names.
 struct RoutingDomain {
   RoutingDomain(TrieNodes& nodes, Rcu& rcu)
       : peers(rcu, [this](const IpAddress& address) { return lookup(address); }),

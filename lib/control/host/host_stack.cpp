@@ -3,50 +3,30 @@
 #include <algorithm>
 #include <set>
 
+#include "control/routing/kernel_route.hpp"
+
 namespace ipoib {
-namespace {
 
-FibEntry::Kind kind_of(kernel::Route::Type type) {
-  using Type = kernel::Route::Type;
-  switch (type) {
-    case Type::unicast: return FibEntry::Kind::kernel;
-    case Type::local: return FibEntry::Kind::local;
-    case Type::broadcast: return FibEntry::Kind::broadcast;
-    case Type::blackhole: return FibEntry::Kind::blackhole;
-    case Type::unreachable: return FibEntry::Kind::unreachable;
-    case Type::prohibit: return FibEntry::Kind::prohibit;
-    case Type::throw_route: return FibEntry::Kind::none;
-  }
-  return FibEntry::Kind::none;
-}
-
-}  // namespace
-
-HostStack::HostStack(EventLoop& loop, const Instant& now, const Rcu& rcu,
+HostStack::HostStack(EventLoop& loop, const Instant& now, Tables& tables,
                      NextHopGroups& next_hop_groups, bool takes_over)
     : now_(now),
-      rcu_(rcu),
+      rcu_(tables.rcu),
       groups_(next_hop_groups),
+      routing_(tables),
       mirror_(std::make_unique<kernel::Mirror>(static_cast<kernel::Listener&>(*this))),
       watch_(loop, mirror_->fd(), [this] { mirror_->process(now_); }),
       carriers_(loop, takes_over) {}
 
 void HostStack::follow(Vrf& vrf, Table table) {
-  if (!tables_.insert_or_assign(table.id, Followed{&vrf, table.ifindex}).second) return;
+  if (!routing_.tables().follow(vrf, table.id, table.ifindex)) return;
   // The mirror may have reported its routes before they mattered.
   mirror_->report_again(table.id);
   if (table.id == kernel::main_table) mirror_->report_again(kernel::local_table);
 }
 
-void HostStack::unfollow(const Vrf& vrf) {
-  std::erase_if(tables_, [&](const auto& entry) { return entry.second.vrf == &vrf; });
-}
-
-std::optional<uint32_t> HostStack::table_of(const Vrf& vrf) const {
-  for (const auto& [table, followed] : tables_) {
-    if (followed.vrf == &vrf) return table;
-  }
-  return std::nullopt;
+void HostStack::catch_up() {
+  mirror_->catch_up();
+  routing_.links().read_again(-1);
 }
 
 void HostStack::attach(HostInterface& host) {
@@ -56,22 +36,26 @@ void HostStack::attach(HostInterface& host) {
     if (std::ranges::count(addresses, old) == 0) host.interface().remove_address(old);
   }
   hosts_.emplace(host.ifindex(), &host);
+  routing_.links().attach(host.ifindex(), host.interface(), /*is_shared=*/false);
   mirror_->watch(host.ifindex());
   mirror_->report_again_by(host.ifindex());
 }
 
 void HostStack::detach(const HostInterface& host) {
+  routing_.links().detach(host.ifindex());
   if (hosts_.erase(host.ifindex()) != 0) mirror_->unwatch(host.ifindex());
 }
 
 void HostStack::attach(SharedInterface& shared) {
   if (!shared_.try_emplace(shared.ifindex(), Shared{&shared}).second) return;
+  routing_.links().attach(shared.ifindex(), shared, /*is_shared=*/true);
   mirror_->report_again_by(shared.ifindex());
 }
 
 // Routes by the NIC have the engine's next hops only while it is attached.
 void HostStack::detach(SharedInterface& shared) {
   shared.stop_diverting();
+  routing_.links().detach(shared.ifindex());
   if (shared_.erase(shared.ifindex()) != 0) mirror_->report_again_by(shared.ifindex());
 }
 
@@ -88,7 +72,12 @@ void HostStack::advance(bool draining) {
     watch_.set_events(is_paused_ ? 0 : uint32_t{EPOLLIN});
   }
   mirror_->advance(now_);
-  if (!mirror_->has_caught_up()) return;
+  routing_.advance(*mirror_, now_);
+  if (std::exchange(routing_changes_, routing_.changes()) != routing_.changes() &&
+      on_routing_change) {
+    on_routing_change(std::nullopt);
+  }
+  if (!has_caught_up()) return;
   is_settled_ = true;
   for (const auto& [ifindex, shared] : shared_) shared.interface->on_routes_mirrored();
   // It was deleted before it was attached.
@@ -110,6 +99,7 @@ Interface* HostStack::interface_of(int ifindex) const {
 
 void HostStack::on_link(const kernel::Link& link) {
   kernel_ipoib_.on_link(link);
+  routing_.links().on_link(link);
   if (HostInterface* host = find(link.ifindex)) {
     const kernel::Loss loss = host->on_link(link);
     if (loss != kernel::Loss::none) damage().note(host->settings().name, loss);
@@ -120,12 +110,12 @@ void HostStack::on_link(const kernel::Link& link) {
     const kernel::Loss loss = kernel::loss_between(before, link);
     if (loss != kernel::Loss::none) damage().note(shared.interface->device(), loss);
   }
-  const auto is_its_vrf = [&](const auto& entry) { return entry.second.ifindex == link.ifindex; };
-  if (link.gone && std::ranges::any_of(tables_, is_its_vrf)) damage();
+  if (link.gone && routing_.tables().is_vrf_device(link.ifindex)) damage();
 }
 
 void HostStack::on_address(int ifindex, const IpPrefix& address, bool added) {
   kernel_ipoib_.on_address(ifindex, address, added);
+  routing_.links().on_address(ifindex, address, added, /*is_news=*/is_settled_);
   Interface* interface = interface_of(ifindex);
   if (interface == nullptr) return;
   added ? interface->add_address(address) : interface->remove_address(address);
@@ -139,25 +129,20 @@ void HostStack::on_router(int /*ifindex*/, const IpAddress& /*gateway*/, bool /*
 
 void HostStack::on_route(uint32_t table, const IpPrefix& prefix,
                          const std::optional<kernel::Route>& route) {
-  const bool is_local = table == kernel::local_table;
-  const auto mirrored = tables_.find(is_local ? kernel::main_table : table);
-  if (mirrored == tables_.end()) return;
-  const RouteSource source = is_local ? RouteSource::kernel_local : RouteSource::kernel;
-  Vrf& vrf = *mirrored->second.vrf;
-  route ? vrf.set(prefix, translate(prefix, *route, source)) : vrf.erase(prefix, source);
+  if (on_routing_change) on_routing_change(prefix);
+  if (!routing_.tables().has(table)) return;
+  routing_.tables().set({table, prefix},
+                        route ? std::optional(translate(prefix, *route)) : std::nullopt);
 }
 
-Route HostStack::translate(const IpPrefix& prefix, const kernel::Route& route, RouteSource source) {
-  Route translated{source, route.metric, kind_of(route.type)};
-  if (route.type != kernel::Route::Type::unicast) return translated;
+Route HostStack::translate(const IpPrefix& prefix, const kernel::Route& route) {
   std::vector<RouteHop> hops;
   for (const kernel::Hop& hop : route.hops) {
     if (Interface* interface = interface_of(kernel_ipoib_.engine_hop(prefix, hop).ifindex)) {
       hops.push_back({interface, hop.gateway, hop.weight});
     }
   }
-  if (!hops.empty()) translated.via = groups_.get(hops);
-  return translated;
+  return from_kernel(prefix, route, hops, groups_);
 }
 
 }  // namespace ipoib

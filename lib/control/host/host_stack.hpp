@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -8,7 +9,7 @@
 
 #include "control/host/carriers.hpp"
 #include "control/host/host_interface.hpp"
-#include "control/routing/vrf.hpp"
+#include "control/routing/linux_routing.hpp"
 #include "control/xdp/shared_interface.hpp"
 #include "linux/kernel_ipoib.hpp"
 #include "linux/mirror.hpp"
@@ -25,7 +26,7 @@ class HostStack : Pinned, private kernel::Listener {
     int ifindex = 0;
   };
 
-  HostStack(EventLoop& loop, const Instant& now, const Rcu& rcu, NextHopGroups& next_hop_groups,
+  HostStack(EventLoop& loop, const Instant& now, Tables& tables, NextHopGroups& next_hop_groups,
             bool takes_over);
 
   void attach(HostInterface& host);
@@ -34,12 +35,18 @@ class HostStack : Pinned, private kernel::Listener {
   void detach(SharedInterface& shared);
   void follow(Vrf& vrf, Table table);
   // Its routes from the kernel are then the caller's to remove.
-  void unfollow(const Vrf& vrf);
-  std::optional<uint32_t> table_of(const Vrf& vrf) const;
+  void unfollow(const Vrf& vrf) { routing_.unfollow(vrf); }
+  std::optional<uint32_t> table_of(const Vrf& vrf) const {
+    return routing_.tables().table_of(vrf.name());
+  }
+  const LinuxRouting& routing() const { return routing_; }
+  // Called when Linux may route differently: with the prefix for a route of any table, and with
+  // nothing for a change of rules, addresses, links or sysctls.
+  std::function<void(const std::optional<IpPrefix>&)> on_routing_change;
 
   // has_caught_up() is then false until the engine has all that the kernel has now.
-  void catch_up() { mirror_->catch_up(); }
-  bool has_caught_up() const { return mirror_->has_caught_up(); }
+  void catch_up();
+  bool has_caught_up() const { return mirror_->has_caught_up() && routing_.has_caught_up(); }
   // Since the first time that it caught up. Until then the engine would misroute.
   bool is_settled() const { return is_settled_; }
   // Nothing if nothing needs a repair.
@@ -54,10 +61,6 @@ class HostStack : Pinned, private kernel::Listener {
   std::unique_ptr<kernel::Mirror> take_mirror() { return std::move(mirror_); }
 
  private:
-  struct Followed {
-    Vrf* vrf;
-    int ifindex;
-  };
   struct Shared {
     SharedInterface* interface;
     std::optional<kernel::Link> reported{};
@@ -69,23 +72,26 @@ class HostStack : Pinned, private kernel::Listener {
                 const std::optional<kernel::Route>& route) override;
   void on_membership(int ifindex, const IpAddress& group, bool joined) override;
   void on_router(int ifindex, const IpAddress& gateway, bool used) override;
+  void on_rules(const std::vector<kernel::ListedRule>& rules) override { routing_.on_rules(rules); }
+  void on_sysctls(int ifindex) override { routing_.links().read_again(ifindex); }
 
   kernel::Scope& damage() { return damage_ ? *damage_ : damage_.emplace(); }
   HostInterface* find(int ifindex) const;
   Interface* interface_of(int ifindex) const;
-  Route translate(const IpPrefix& prefix, const kernel::Route& route, RouteSource source);
+  Route translate(const IpPrefix& prefix, const kernel::Route& route);
 
   const Instant& now_;
   const Rcu& rcu_;
   NextHopGroups& groups_;
+  LinuxRouting routing_;
   kernel::KernelIpoib kernel_ipoib_;
   std::unique_ptr<kernel::Mirror> mirror_;
   EventLoop::Watch watch_;
   Carriers carriers_;
   std::map<int, HostInterface*> hosts_;  // by ifindex
   std::map<int, Shared> shared_;         // by ifindex
-  std::map<uint32_t, Followed> tables_;  // by the kernel's table
   std::optional<kernel::Scope> damage_;
+  uint64_t routing_changes_ = 0;
   bool is_settled_ = false;
   bool is_paused_ = false;
 };

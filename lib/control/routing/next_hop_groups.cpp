@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "datapath/detour_plan.hpp"
+
 namespace ipoib {
 namespace {
 
@@ -27,8 +29,12 @@ std::vector<size_t> share_out(const std::vector<RouteHop>& routers,
 
 }  // namespace
 
-NextHopGroups::Group::Group(NextHopGroups& owner, std::vector<RouteHop> hops)
-    : owner_(owner), hops_(std::move(hops)) {
+NextHopGroups::Group::Group(NextHopGroups& owner, std::vector<RouteHop> hops,
+                            const RouteAttributes& attributes)
+    : owner_(owner),
+      hops_(std::move(hops)),
+      attributes_(attributes),
+      attributes_index_(owner.acquire(attributes)) {
   for (const RouteHop& hop : hops_) {
     owner_.by_interface_.at(hop.interface->id()).insert(this);
     const auto index = hop.router ? hop.interface->next_hops().pin(*hop.router) : std::nullopt;
@@ -57,7 +63,16 @@ NextHopGroups::Group::~Group() {
   }
   for (const RouteHop& hop : routers_) hop.interface->next_hops().unpin(*hop.router);
   for (const RouteHop& hop : hops_) owner_.by_interface_.at(hop.interface->id()).erase(this);
-  owner_.groups_.erase(key_of(hops_));
+  if (attributes_index_ != 0) owner_.release(attributes_);
+  owner_.groups_.erase(key_of(hops_, attributes_));
+}
+
+// Without room for its attributes, a route can do without its source, but not without its MTU.
+FibEntry NextHopGroups::Group::target() const {
+  if (attributes_index_ == 0 && attributes_.mtu != 0) {
+    return {FibEntry::Kind::detour, uint32_t(DetourReason::route_unknown)};
+  }
+  return target_.with_attributes(attributes_index_);
 }
 
 void NextHopGroups::Group::rebalance() const {
@@ -90,19 +105,43 @@ std::shared_ptr<const NextHopGroups::Group> NextHopGroups::Group::without_withdr
   std::vector<RouteHop> rest = hops_;
   std::erase_if(
       rest, [this](const RouteHop& hop) { return owner_.withdrawn_.test(hop.interface->id()); });
-  return rest.empty() ? nullptr : owner_.get(rest);
+  return rest.empty() ? nullptr : owner_.get(rest, attributes_);
 }
 
-NextHopGroups::Key NextHopGroups::key_of(const std::vector<RouteHop>& hops) {
-  Key key;
-  for (const RouteHop& hop : hops) key.emplace_back(hop.interface->id(), hop.router, hop.weight);
+NextHopGroups::Key NextHopGroups::key_of(const std::vector<RouteHop>& hops,
+                                         const RouteAttributes& attributes) {
+  Key key{{}, attributes};
+  for (const RouteHop& hop : hops)
+    key.first.emplace_back(hop.interface->id(), hop.router, hop.weight);
   return key;
 }
 
-std::shared_ptr<const NextHopGroups::Group> NextHopGroups::get(const std::vector<RouteHop>& hops) {
-  std::weak_ptr<const Group>& known = groups_[key_of(hops)];
+uint32_t NextHopGroups::acquire(const RouteAttributes& attributes) {
+  if (attributes == RouteAttributes{}) return 0;
+  auto known = attributes_.find(attributes);
+  if (known == attributes_.end()) {
+    const std::optional<uint32_t> index = tables_.route_attributes.allocate();
+    if (!index) return 0;
+    tables_.route_attributes[*index] = attributes;
+    known = attributes_.emplace(attributes, SharedAttributes{*index}).first;
+  }
+  ++known->second.groups;
+  return known->second.index;
+}
+
+void NextHopGroups::release(const RouteAttributes& attributes) {
+  SharedAttributes& shared = attributes_.at(attributes);
+  if (--shared.groups != 0) return;
+  tables_.rcu.retire(
+      [&arena = tables_.route_attributes, index = shared.index] { arena.release(index); });
+  attributes_.erase(attributes);
+}
+
+std::shared_ptr<const NextHopGroups::Group> NextHopGroups::get(const std::vector<RouteHop>& hops,
+                                                               const RouteAttributes& attributes) {
+  std::weak_ptr<const Group>& known = groups_[key_of(hops, attributes)];
   std::shared_ptr<const Group> group = known.lock();
-  if (!group) known = group = std::make_shared<const Group>(*this, hops);
+  if (!group) known = group = std::make_shared<const Group>(*this, hops, attributes);
   return group;
 }
 

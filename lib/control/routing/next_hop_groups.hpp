@@ -43,10 +43,11 @@ class NextHopGroups : Pinned {
 
   class Group : Pinned {
    public:
-    Group(NextHopGroups& owner, std::vector<RouteHop> hops);
+    Group(NextHopGroups& owner, std::vector<RouteHop> hops, const RouteAttributes& attributes);
     ~Group();
 
-    FibEntry target() const { return target_; }
+    FibEntry target() const;
+    const RouteAttributes& attributes() const { return attributes_; }
     const std::vector<RouteHop>& hops() const { return hops_; }
     // Gives the ECMP buckets of dead routers to the live ones, and moves no others.
     void rebalance() const;
@@ -62,13 +63,16 @@ class NextHopGroups : Pinned {
     std::vector<uint32_t> neighbours_;  // for each of routers_
     std::vector<RouteHop> routers_;
     FibEntry target_;
+    RouteAttributes attributes_;
+    uint32_t attributes_index_;  // 0 without any, or if there was no room
     mutable Users users_;
     friend NextHopGroups;
   };
 
   explicit NextHopGroups(Tables& tables) : tables_(tables) {}
 
-  std::shared_ptr<const Group> get(const std::vector<RouteHop>& hops);
+  std::shared_ptr<const Group> get(const std::vector<RouteHop>& hops,
+                                   const RouteAttributes& attributes = {});
   void advance(Instant now);
   // After a router or a link has died or come back. Of many groups, advance() does the rest.
   void rebalance();
@@ -92,8 +96,17 @@ class NextHopGroups : Pinned {
     bool is_due() const { return is_wanted || next; }
   };
 
-  using Key = std::vector<std::tuple<InterfaceId, std::optional<IpAddress>, uint32_t>>;
-  static Key key_of(const std::vector<RouteHop>& hops);
+  struct SharedAttributes {
+    uint32_t index = 0;
+    size_t groups = 0;
+  };
+
+  using Key = std::pair<std::vector<std::tuple<InterfaceId, std::optional<IpAddress>, uint32_t>>,
+                        RouteAttributes>;
+  static Key key_of(const std::vector<RouteHop>& hops, const RouteAttributes& attributes);
+
+  uint32_t acquire(const RouteAttributes& attributes);
+  void release(const RouteAttributes& attributes);
 
   void continue_walk(Walk& walk, void (*visit)(const Group&)) const;
   // A withdrawn interface that groups still use, or max_interfaces.
@@ -102,6 +115,7 @@ class NextHopGroups : Pinned {
 
   Tables& tables_;
   std::map<Key, std::weak_ptr<const Group>> groups_;
+  std::map<RouteAttributes, SharedAttributes> attributes_;
   std::map<uint32_t, const Group*> multipath_;  // by ECMP group index
   std::array<std::set<const Group*>, max_interfaces> by_interface_;
   std::bitset<max_interfaces> withdrawn_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "control/routing/next_hop_groups.hpp"
+#include "datapath/detour_plan.hpp"
 
 namespace ipoib {
 
@@ -24,16 +25,18 @@ struct Route {
   RouteSource source = RouteSource::file;
   uint32_t metric = 0;
   FibEntry::Kind kind = FibEntry::Kind::none;  // unless it has next hops
+  DetourReason detour = DetourReason::none;    // if that is its kind
   std::shared_ptr<const NextHopGroups::Group> via;
   NextHopGroups::Users::iterator as_user;  // Vrf sets it
 
-  FibEntry target() const { return via ? via->target() : FibEntry(kind); }
+  FibEntry target() const { return via ? via->target() : FibEntry(kind, uint32_t(detour)); }
 };
 
 // Null if there is none, or only an inactive standby route.
 const Route* best_of(const std::vector<Route>& candidates);
 
-// The RIB of one VRF: routes from every source. The best for each prefix goes into the FIB.
+// The RIB of one VRF, or of a table that an `ip rule` names: routes from every source. The best for
+// each prefix goes into the FIB.
 class Vrf final : Pinned, private NextHopGroups::Rib {
  public:
   class Observer {

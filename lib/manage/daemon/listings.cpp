@@ -88,11 +88,19 @@ struct RouteRows {
   static Key key_of(const Item& item) { return item.first; }
   std::optional<Key> seek(const Key& key) const { return query.filter->seek(key); }
 
+  // Null if it has gone since.
+  const Vrf* rib() const {
+    Topology& topology = query.engine->topology();
+    if (!table) return topology.vrfs().contains(vrf) ? &topology.vrfs().at(vrf) : nullptr;
+    return topology.host_stack() != nullptr ? topology.host_stack()->routing().tables().find(*table)
+                                            : nullptr;
+  }
+
   std::vector<Item> fetch(const Key& from, size_t most) const {
     std::vector<Item> items;
-    const auto& vrfs = query.engine->topology().vrfs();
-    if (!vrfs.contains(vrf)) return items;
-    for (const auto* entry : entries_from(vrfs.at(vrf).routes(), from, most)) {
+    const Vrf* routes = rib();
+    if (routes == nullptr) return items;
+    for (const auto* entry : entries_from(routes->routes(), from, most)) {
       items.emplace_back(entry->first, best_of(entry->second));
     }
     return items;
@@ -124,10 +132,14 @@ struct RouteRows {
     row["interfaces"] = std::move(interfaces);
     row["metric"] = route->metric;
     row["source"] = sources.at(size_t(route->source));
+    row["table"] = table ? Json(*table) : Json();
+    const uint16_t mtu = route->via ? route->via->attributes().mtu : 0;
+    row["mtu"] = mtu != 0 ? Json(mtu) : Json();
   }
 
   Query query;
   std::string vrf;
+  std::optional<uint32_t> table{};  // one that an `ip rule` names, in place of the VRF's
 };
 
 // What the tables of one interface share.
@@ -387,6 +399,12 @@ Listing list_routes(const Query& query) {
   Listing listing;
   for (const auto& [name, vrf] : query.engine->topology().vrfs()) {
     listing.add(in_slices(RouteRows{query, name}));
+  }
+  if (const HostStack* host = query.engine->topology().host_stack()) {
+    for (const uint32_t table : host->routing().tables().for_rules()) {
+      // The default VRF has listed those of the local table.
+      if (table != kernel::local_table) listing.add(in_slices(RouteRows{query, "", table}));
+    }
   }
   return listing;
 }

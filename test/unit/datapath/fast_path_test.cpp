@@ -51,6 +51,7 @@ struct Scenario {
   bool has_rules = false;
   bool checks_reverse_path = false;
   bool has_large_tables = false;
+  bool has_linux_settings = false;
 
   friend void PrintTo(const Scenario& scenario, std::ostream* out) { *out << scenario.name; }
 };
@@ -136,6 +137,7 @@ class Router {
       for (size_t id = 0; id < links.size(); ++id) add_subnet(family, id);
       add_routes(family, scenario.has_large_tables);
     }
+    if (scenario.has_linux_settings) add_linux_settings();
     matcher_.set_sides(sides);
     forwarder_.set_policy(scenario.has_rules ? &matcher_ : nullptr,
                           scenario.checks_reverse_path ? 0b0100101 : 0);
@@ -297,6 +299,45 @@ class Router {
     }
   }
 
+  // In the first VRF. Interfaces 0 and 2 have the rules, and 1 and 3 only sysctls.
+  void add_linux_settings() {
+    tables_.route_attributes[1].mtu = 1400;
+    for (const Family family : {Family::ipv4, Family::ipv6}) {
+      RuleList& rules = plan_.lists.emplace_back(ip_rules(family));
+      for (const InterfaceId id : {0, 2}) plan_.links[id].rules.at(size_t(family)) = &rules;
+      for (const uint8_t network : {0, 1, 2, 3, 4}) {
+        local_.of(family).set(IpPrefix::host(address_in(family, network, gateway)), Kind::local);
+      }
+      RouteTable& routes = other_.of(family);
+      routes.set({IpAddress::any(family), 0}, via(family, 2, 4).with_attributes(1));
+      routes.set(prefix_of(family, 1), FibEntry(Kind::on_link, 1).with_attributes(1));
+      routes.set(prefix_of(family, by_infiniband), via(family, 3, 3));
+      routes.set(prefix_of(family, by_ecmp), Kind::throw_route);
+    }
+    plan_.has_rules = {true, true};
+    plan_.has_filters = true;
+    plan_.local_addresses = {gateway, 0xff};
+    plan_.links[0].accepts_local = false;
+    plan_.links[1].rp_filter = RoutingPlan::RpFilter::strict;
+    plan_.links[3].forwards = {true, false};
+    tables_.routing_plan = &plan_;
+  }
+
+  RuleList ip_rules(Family family) const {
+    const auto host = [&](uint8_t network, uint8_t number) {
+      return PrefixPattern(IpPrefix::host(address_in(family, network, number)));
+    };
+    const auto network = [&](uint8_t number) { return PrefixPattern(prefix_of(family, number)); };
+    const FibEntry detour(Kind::detour, uint32_t(DetourReason::ip_rule));
+    return {{.table = &local_, .is_local_table = true},
+            {.from = host(2, 4), .jump = 6},
+            {.from = host(0, 4), .to = network(3), .verdict = Kind::prohibit},
+            {.to = host(by_infiniband, 4), .table = &other_, .verdict = detour},
+            {.from = host(0, 2), .table = &other_, .suppressed_length = 0},
+            {.from = host(0, 2), .is_inverted = true, .table = &other_},
+            {.table = vrfs_.data(), .has_local_routes = true}};
+  }
+
   // One that is not plain is a chain, if it is long enough.
   rte_mbuf* mbuf_of(const Incoming& incoming) const {
     const Bytes bytes = incoming.packet.bytes;
@@ -315,6 +356,9 @@ class Router {
   Tables tables_{1, 0x9e3779b1};
   std::array<RoutingDomain, 2> vrfs_{
       {{tables_.trie_nodes, tables_.rcu}, {tables_.trie_nodes, tables_.rcu}}};
+  RoutingDomain local_{tables_.trie_nodes, tables_.rcu};
+  RoutingDomain other_{tables_.trie_nodes, tables_.rcu};
+  RoutingPlan plan_;
   std::vector<uint32_t> neighbours_;
   Flows flows_;
   RecordingQueue infiniband_{flows_};
@@ -414,6 +458,7 @@ TEST_P(FastPath, DoesWhatTheSlowPathDoes) {
                         Drop::link_down};
   if (scenario.has_rules) met.insert(met.end(), {Drop::rule, Drop::hidden_headers});
   if (scenario.checks_reverse_path) met.push_back(Drop::reverse_path);
+  if (scenario.has_linux_settings) met.insert(met.end(), {Drop::not_forwarding, Drop::rp_filter});
   const auto counters = fast->counters();
   for (const Drop reason : met) {
     EXPECT_TRUE(counters.contains(std::string(name_of(reason)))) << name_of(reason);
@@ -434,20 +479,24 @@ TEST_P(FastPath, ClampsASynToThePathBackWhenItIsForTheHostOrLinuxHasForwardedIt)
   };
   EXPECT_EQ(mss_after(narrow, address_in(Family::ipv6, 0, gateway), 0, false), 1220);
   EXPECT_EQ(mss_after(2, address_in(Family::ipv6, 0, gateway), 0, false), 9000);
-  EXPECT_EQ(mss_after(narrow, address_in(Family::ipv6, 2, 2), 2, true), 1220);
+  // Its rules lead both ways to a route with an MTU of 1400.
+  const bool by_rules = GetParam().has_linux_settings;
+  EXPECT_EQ(mss_after(narrow, address_in(Family::ipv6, 2, 2), 2, true), by_rules ? 1340 : 1220);
   for (const uint8_t from : {connecting, unresolved, unknown}) {
-    EXPECT_EQ(mss_after(from, address_in(Family::ipv6, 3, 2), 0, false), 1984) << int{from};
+    EXPECT_EQ(mss_after(from, address_in(Family::ipv6, 3, 2), 0, false), by_rules ? 1340 : 1984)
+        << int{from};
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(With, FastPath,
-                         testing::Values(Scenario{.name = "NoFeatures"},
-                                         Scenario{.name = "LargeTables", .has_large_tables = true},
-                                         Scenario{.name = "Rules", .has_rules = true},
-                                         Scenario{.name = "ReversePath",
-                                                  .checks_reverse_path = true},
-                                         Scenario{"Everything", true, true, true}),
-                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(
+    With, FastPath,
+    testing::Values(Scenario{.name = "NoFeatures"},
+                    Scenario{.name = "LargeTables", .has_large_tables = true},
+                    Scenario{.name = "Rules", .has_rules = true},
+                    Scenario{.name = "ReversePath", .checks_reverse_path = true},
+                    Scenario{.name = "LinuxSettings", .has_linux_settings = true},
+                    Scenario{"Everything", true, true, true}),
+    testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace ipoib

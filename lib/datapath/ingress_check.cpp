@@ -1,0 +1,101 @@
+#include "datapath/ingress_check.hpp"
+
+#include <algorithm>
+
+#include "datapath/ip_versions.hpp"
+#include "datapath/reverse_path.hpp"
+
+namespace ipoib {
+
+using RpFilter = RoutingPlan::RpFilter;
+
+[[gnu::always_inline]] inline IngressCheck::Verdict IngressCheck::judge(
+    const RoutingPlan& plan, InterfaceId in, uint32_t source, FibEntry way_back) const noexcept {
+  const RoutingPlan::Link& link = plan.links[in];
+  const FibEntry::Kind kind = way_back.kind();
+  if (kind == FibEntry::Kind::local && !link.accepts_local) return {Drop::martian_source};
+  if (kind == FibEntry::Kind::broadcast &&
+      (link.rp_filter != RpFilter::off || (!link.accepts_local && plan.broadcast_addresses))) {
+    return {Drop::martian_source};
+  }
+  if (link.rp_filter == RpFilter::off) return {};
+  if (kind == FibEntry::Kind::detour) {
+    return views_[in].has_host ? Verdict{.detour = way_back} : Verdict{};
+  }
+  // An interface without an address is strict in either mode.
+  if (link.rp_filter == RpFilter::loose && link.has_ipv4 && way_back.leads_somewhere()) return {};
+  const auto is_source = [&](const IpPrefix& own) { return own.address == IpAddress::v4(source); };
+  const bool is_here = kind == FibEntry::Kind::local
+                           ? std::ranges::any_of(link.addresses, is_source)
+                           : leads_to(tables_, views_, way_back, in);
+  return is_here ? Verdict{} : Verdict{Drop::rp_filter};
+}
+
+PacketMask IngressCheck::failing(const RoutingPlan& plan, const PacketBurst& burst,
+                                 const OrdinaryPackets& ordinary,
+                                 PacketMask routed) const noexcept {
+  PacketMask suspects = 0;
+  if ((routed & ordinary.ipv4) != 0) {
+    if (plan.local_addresses)
+      suspects = plan.local_addresses->among(burst.ipv4_sources, burst.count);
+    if (plan.broadcast_addresses) {
+      suspects |= plan.broadcast_addresses->among(burst.ipv4_sources, burst.count);
+    }
+  }
+  PacketMask failed = 0;
+  const PacketMask chosen = plan.has_filters ? routed : suspects & routed & ordinary.ipv4;
+  for_each_value(burst.ins, chosen, [&](InterfaceId in, PacketMask alike) {
+    const RoutingPlan::Link& link = plan.links[in];
+    if (!link.forwards[size_t(Family::ipv4)]) failed |= alike & ordinary.ipv4;
+    if (!link.forwards[size_t(Family::ipv6)]) failed |= alike & ordinary.ipv6;
+    if (link.rp_filter == RpFilter::off) alike &= suspects;
+    if (const PacketMask ipv4 = alike & ordinary.ipv4)
+      failed |= with_bad_sources(plan, burst, in, ipv4);
+  });
+  return failed;
+}
+
+PacketMask IngressCheck::with_bad_sources(const RoutingPlan& plan, const PacketBurst& burst,
+                                          InterfaceId in, PacketMask chosen) const noexcept {
+  PacketMask bad = 0;
+  const auto check = [&](size_t i, FibEntry way_back) {
+    const Verdict verdict = judge(plan, in, burst.ipv4_sources[i], way_back);
+    if (verdict.fault || verdict.detour) [[unlikely]]
+      bad |= only_packet(i);
+  };
+  if (plan.has_rules[size_t(Family::ipv4)]) {
+    for (const size_t i : Indices{chosen}) {
+      check(i, finder_.way_back(in, burst.outs[i], burst.first_segment(i)));
+    }
+    return bad;
+  }
+  const RouteTable::Reader routes = views_[in].routes->ipv4.reader();
+  for (const size_t i : Indices{chosen}) {
+    check(i, routes.lookup<Ipv4::address_size>(burst.headers[i] + Ipv4::source_offset));
+  }
+  return bad;
+}
+
+// IPv6 reports a missing route even when it does not forward.
+bool IngressCheck::is_switched_off(InterfaceId in, Family family, FibEntry target) const noexcept {
+  const RoutingPlan* const plan = finder_.plan();
+  return plan != nullptr && !plan->links[in].forwards[size_t(family)] &&
+         (family == Family::ipv4 || target.leads_somewhere());
+}
+
+IngressCheck::Verdict IngressCheck::check_source(InterfaceId in, std::optional<InterfaceId> out,
+                                                 Bytes packet) const noexcept {
+  const RoutingPlan* const plan = finder_.plan();
+  const IpAddress source = source_of(packet);
+  if (plan == nullptr || !source.is_v4()) return {};
+  const auto has = [&](const std::optional<Ipv4Pattern>& pattern) {
+    return pattern && pattern->contains(source.to_v4());
+  };
+  if (plan->links[in].rp_filter == RpFilter::off && !has(plan->local_addresses) &&
+      !has(plan->broadcast_addresses)) {
+    return {};
+  }
+  return judge(*plan, in, source.to_v4(), finder_.way_back(in, out, packet));
+}
+
+}  // namespace ipoib

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <list>
+#include <optional>
+#include <vector>
+
+#include "datapath/routing_rules.hpp"
+
+namespace ipoib {
+
+// How Linux's `ip rule`s and sysctls have each interface route. The control core replaces it whole.
+struct RoutingPlan : Pinned {
+  enum class RpFilter : uint8_t { off, strict, loose };
+
+  // The defaults are those of an interface that Linux does not have.
+  struct Link {
+    // These three are by Family. A null list is one lookup in the VRF's table.
+    std::array<const RuleList*, 2> rules{};
+    std::array<const RuleList*, 2> own_rules{};  // for what the gateway sends in its VRF
+    std::array<bool, 2> forwards{true, true};
+    RpFilter rp_filter = RpFilter::off;
+    bool accepts_local = true;
+    bool has_ipv4 = false;
+    std::vector<IpPrefix> addresses;  // in Linux's order
+  };
+
+  std::array<Link, max_interfaces> links;
+  std::list<RuleList> lists;
+  std::array<bool, 2> has_rules{};  // by Family: whether any list is in use
+  bool has_filters = false;         // some link has rp_filter, or does not forward
+  // Each has all such addresses, and as few others as one pattern can.
+  std::optional<Ipv4Pattern> local_addresses;
+  std::optional<Ipv4Pattern> broadcast_addresses;  // only where Linux refuses them as sources
+  bool errors_use_inbound_address = false;
+};
+
+}  // namespace ipoib

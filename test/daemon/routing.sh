@@ -1,0 +1,124 @@
+#!/usr/bin/env bash
+# `ip rule`s, the kinds of route, and the sysctls of forwarding have Linux's effect.
+# shellcheck disable=SC2317 # functions are called through `check`
+# shellcheck source=lib.bash
+. "$(dirname "$0")/lib.bash"
+
+unshare --net sleep 3600 &
+peer=$!
+on_peer() { nsenter --target "$peer" --net "$@"; }
+is_apart() { [[ $(readlink "/proc/$peer/ns/net") != "$(readlink /proc/self/ns/net)" ]]; }
+has() { [[ $("${@:2}" 2>&1) == *$1* ]]; }
+# answers TEXT PING_ARGUMENT...: what the peer's ping says, sooner or later.
+answers() { eventually has "$1" on_peer ping -n -c 1 -W 0.3 "${@:2}"; }
+crosses() { answers ' 0% packet loss' "$@"; }
+# explains TEXT SOURCE DESTINATION [OPTION...]: for a packet from the peer's side.
+explains() { eventually has "$1" ctl explain --in uplink0 "${@:2}" || ! ctl explain --in uplink0 "${@:2}"; }
+dropped() { ctl --json drops | jq --arg name "$1" '[.[] | select(.reason == $name) | .packets] | add // 0'; }
+# drops REASON SOURCE DESTINATION: UDP, which takes the fast path in either IP version.
+drops() {
+  local before
+  before=$(dropped "$1")
+  eventually sends_and_exceeds "$before" "$@"
+}
+sends_and_exceeds() {
+  local from=$3 to=UDP4:$4
+  [[ $4 != *:* ]] || from=[$3] to=UDP6:[$4]
+  on_peer socat -u - "$to:9,bind=$from" <<<datagram && (($(dropped "$2") > $1))
+}
+
+eventually is_apart
+ip link add wire0 type veth peer name eth0 netns "$peer"
+on_peer ip -batch - <<END
+link set lo up
+link set eth0 up
+address add 198.51.100.2/24 dev eth0
+address add 198.51.100.3/24 dev eth0
+address add 2001:db8:2::2/64 dev eth0 nodad
+address add 2001:db8:2::3/64 dev eth0 nodad
+address add 203.0.113.9/32 dev lo
+route add default via 198.51.100.1
+route add default via 2001:db8:2::1
+END
+check 'it starts' start 1 256
+ip address add 2001:db8:1::1/64 dev fabric0 nodad
+ip address add 2001:db8:2::1/64 dev uplink0 nodad
+check 'traffic crosses' crosses 192.0.2.2
+check 'IPv6 is forwarded, although Linux would not' explains held 2001:db8:2::2 2001:db8:1::9
+
+# Rules
+ip -batch - <<END
+route add unreachable default table 7
+route add throw 192.0.2.3 table 7
+route add 10.0.0.0/8 via 192.0.2.2 table 7
+route add prohibit ::/0 table 7
+rule add pref 100 from 198.51.100.3 iif uplink0 lookup 7
+END
+ip -6 rule add pref 100 from 2001:db8:2::3 lookup 7
+check 'a rule by source chooses its table' answers 'Host Unreachable' -I 198.51.100.3 192.0.2.2
+check 'for IPv6 too' drops unreachable_route 2001:db8:2::3 2001:db8:1::9
+check 'other sources keep the main table' crosses -I 198.51.100.2 192.0.2.2
+check 'a throw route goes on to the next rule' crosses -I 198.51.100.3 192.0.2.3
+check 'the local table comes first' crosses -I 198.51.100.3 192.0.2.1
+check 'explain names the rule' explains '100: from 198.51.100.3/32 iif uplink0 lookup 7*10.0.0.0/8 via 192.0.2.2' \
+  198.51.100.3 10.0.0.1
+check 'routes lists the table' shows routes 'any(.table == 7 and .type == "throw")'
+ip rule add pref 90 not to 192.0.2.3 iif uplink0 goto 32766
+check 'a goto passes rules over' crosses -I 198.51.100.3 192.0.2.2
+ip rule add pref 80 to 192.0.2.2 iif uplink0 prohibit
+check 'a rule prohibits' answers 'Packet filtered' 192.0.2.2
+ip rule add pref 70 iif uplink0 lookup main suppress_prefixlength 0
+ip route add default via 198.51.100.2
+check 'suppress_prefixlength keeps a longer prefix' crosses 192.0.2.2
+check 'and passes over the default route' explains '32766: from all lookup main' 198.51.100.2 10.0.0.1
+ip rule add pref 60 to 10.0.0.0/8 fwmark 1 lookup 7
+check 'a rule on a mark sends its packets by Linux' explains 'handed to Linux' 198.51.100.2 10.0.0.1
+check 'and no others' explains 'forwarded by fabric0' 198.51.100.2 192.0.2.2
+printf 'rule delete pref %s\n' 60 70 80 90 100 32766 | ip -batch -
+check 'without its rule, the main table is unused' drops no_route 198.51.100.2 192.0.2.2
+ip rule add pref 32766 lookup main
+ip route delete default
+
+# Routes
+ip -batch - <<END
+route add 192.0.2.3 dev fabric0 mtu 1000
+route add 10.0.0.0/8 tos 0x10 via 192.0.2.2
+route add 2001:db8:7::/64 via 2001:db8:1::9 expires 1
+route add unreachable 2001:db8:8::/64
+address add 10.9.0.1/24 dev uplink0
+END
+check "a route's MTU is reported" answers 'mtu*1000' -M 'do' -s 1200 192.0.2.3
+check 'a route for a TOS goes by Linux' explains 'handed to Linux' 198.51.100.2 10.0.0.1
+check 'an IPv6 route expires' explains no_route 2001:db8:2::2 2001:db8:7::1
+check "an unreachable IPv6 route has Linux's code" answers 'No route' -I 2001:db8:2::2 2001:db8:8::1
+check "an error is from the address in its sender's subnet" answers 'From 198.51.100.1' -t 1 192.0.2.2
+ip route add 198.51.100.3 via 198.51.100.2 src 192.0.2.1
+check "or from its route's source" answers 'From 192.0.2.1' -I 198.51.100.3 -t 1 192.0.2.2
+
+# Sysctls
+sysctl -qw net.ipv4.conf.all.rp_filter=2
+check 'loose rp_filter wants a route back' drops rp_filter 203.0.113.9 192.0.2.2
+ip route add 203.0.113.9 via 192.0.2.3
+check 'by any interface' explains forwarded 203.0.113.9 192.0.2.2
+sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.uplink0.rp_filter=1
+check 'strict wants it by this one' explains 'net.ipv4.conf.uplink0.rp_filter = 1' 203.0.113.9 192.0.2.2
+ip route add default via 198.51.100.2 table 8
+ip rule add pref 50 from 192.0.2.2 lookup 8
+check 'and follows the rules' crosses -I 203.0.113.9 192.0.2.2
+sysctl -qw net.ipv4.conf.uplink0.rp_filter=0
+ip rule delete pref 50
+ip address add 203.0.113.9/32 dev lo
+check "the gateway's own address is a martian source" drops martian_source 203.0.113.9 192.0.2.2
+sysctl -qw net.ipv4.conf.uplink0.accept_local=1
+check 'unless accept_local is set' explains forwarded 203.0.113.9 192.0.2.2
+
+sysctl -qw net.ipv4.conf.uplink0.forwarding=0 net.ipv6.conf.all.forwarding=0
+check 'forwarding is switched off' drops not_forwarding 198.51.100.2 192.0.2.2
+check 'for IPv6 too, although the sysctl was 0' drops not_forwarding 2001:db8:2::2 2001:db8:1::9
+check 'the gateway itself still answers' crosses 198.51.100.1
+check 'a reload works' ctl reload
+check 'and leaves it off' explains 'net.ipv4.conf.uplink0.forwarding = 0' 198.51.100.2 192.0.2.2
+sysctl -qw net.ipv4.ip_forward=1
+check 'until it is switched on' crosses 192.0.2.2
+check 'it stops' stop
+finish
