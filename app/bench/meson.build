@@ -27,6 +27,7 @@ if has_net_ipoib
     'cost/measure.cpp',
     'cost/rules.cpp',
     'cost/sections.cpp',
+    'cost/source_rules.cpp',
     'cost/workload.cpp',
   ]
   bench_needs += model_nic

@@ -48,8 +48,7 @@ Vrf& Topology::vrf(const std::string& name) {
 
 void Topology::start_host_stack(bool takes_over) {
   if (!host_stack_) {
-    host_stack_.emplace(context_.loop(), context_.now(), context_.tables().rcu, groups_,
-                        takes_over);
+    host_stack_.emplace(context_.loop(), context_.now(), context_.tables(), groups_, takes_over);
   }
 }
 

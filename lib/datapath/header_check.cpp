@@ -31,6 +31,7 @@ void examine(PacketBurst& burst, PacketMask chosen, PacketMask& good, Findings& 
     if (!Version::is_ordinary(header) || length > burst.lengths[i]) continue;
     good |= only_packet(i);
     burst.ipv4_destinations[i] = load<Be32>(header + Ipv4::destination_offset);
+    burst.ipv4_sources[i] = load<Be32>(header + Ipv4::source_offset);
     if (length != burst.lengths[i]) found.padded |= only_packet(i);
     if (header[Version::protocol_offset] == ip_protocol::tcp) found.tcp |= only_packet(i);
   }
@@ -130,9 +131,11 @@ class VectorCheck {
       if constexpr (HasIpv4) {
         match_ipv4(k, words, verdict);
         note(verdict, ipv4);
-        Words destinations;
-        pick_bytes<3, 2, 1, 0>(destinations, words[4]);
-        std::memcpy(&burst.ipv4_destinations[first], &destinations, sizeof destinations);
+        Words addresses;
+        pick_bytes<3, 2, 1, 0>(addresses, words[4]);
+        std::memcpy(&burst.ipv4_destinations[first], &addresses, sizeof addresses);
+        pick_bytes<3, 2, 1, 0>(addresses, words[3]);
+        std::memcpy(&burst.ipv4_sources[first], &addresses, sizeof addresses);
       }
       if constexpr (HasIpv6) {
         match_ipv6(k, words, verdict);

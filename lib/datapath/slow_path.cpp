@@ -24,10 +24,36 @@ bool may_be_membership_report(Bytes packet) noexcept {
 
 }  // namespace
 
-FibEntry SlowPath::route(InterfaceId in, const IpAddress& destination) noexcept {
-  const FibEntry target = views_[in].routes->lookup(destination);
-  note({.kind = Step::Kind::route, .interface = in, .target = target, .address = destination});
+FibEntry SlowPath::route(const rte_mbuf* packet) noexcept {
+  const auto in = InterfaceId(packet->port);
+  const Bytes bytes = first_segment(packet);
+  const auto [target, rule] = has_flag(packet, kind_originated)
+                                  ? finder_.own(in, source_of(bytes), destination_of(bytes))
+                                  : finder_.transit(in, bytes);
+  Step step{.kind = Step::Kind::route,
+            .interface = in,
+            .target = target,
+            .address = destination_of(bytes)};
+  if (rule != nullptr) step.ip_rule = {rule->place, rule->priority, rule->table_id};
+  note(step);
   return target;
+}
+
+bool SlowPath::admits_source(rte_mbuf* packet, FibEntry& target) noexcept {
+  const RoutingPlan* const plan = finder_.plan();
+  if (plan == nullptr || !is_ipv4(packet) || !target.leads_somewhere()) return true;
+  const std::optional<Destination> to = next_hop(tables_, packet, target);
+  const auto out = to ? std::optional(to->interface) : std::nullopt;
+  // Linux may change its destination or its exit, on which rules make the way back depend.
+  const DetourReason reason = detour_.reason_for(packet, target, out);
+  if (reason == DetourReason::ingress_tc ||
+      (reason != DetourReason::none && plan->has_rules[size_t(Family::ipv4)])) {
+    return true;
+  }
+  const auto verdict = ingress_.check_source(packet->port, out, first_segment(packet));
+  if (verdict.fault) drops_.drop(packet, *verdict.fault);
+  if (verdict.detour && to && views_[to->interface].has_host) target = *verdict.detour;
+  return !verdict.fault;
 }
 
 void SlowPath::receive(rte_mbuf* packet) noexcept {
@@ -50,15 +76,19 @@ void SlowPath::receive(rte_mbuf* packet) noexcept {
   if (detour_.leases().take(packet, pool_)) return;
 
   const bool is_scoped = !destination.is_v4() && destination.is_link_local();
-  const FibEntry target = is_scoped ? FibEntry(Kind::local) : route(packet->port, destination);
+  FibEntry target = is_scoped ? FibEntry(Kind::local) : route(packet);
   if (target.kind() == Kind::local || target.kind() == Kind::broadcast) {
-    return receive_for_host(packet, target);
+    if (admits_source(packet, target)) receive_for_host(packet, target);
+    return;
+  }
+  if (ingress_.is_switched_off(packet->port, destination.family(), target)) {
+    return drops_.drop(packet, Drop::not_forwarding);
   }
   if (has_flag(packet, kind_link_multicast)) return drops_.drop(packet, Drop::link_broadcast);
   if (source.is_link_local() || destination.is_link_local()) {
     return reject(packet, Drop::beyond_scope, IcmpError::beyond_scope);
   }
-  forward(packet, target);
+  if (admits_source(packet, target)) forward(packet, target);
 }
 
 void SlowPath::receive_for_host(rte_mbuf* packet, FibEntry target) noexcept {
@@ -104,7 +134,8 @@ void SlowPath::forward(rte_mbuf* packet, FibEntry target,
   }
   if (target.kind() == Kind::blackhole) return drops_.drop(packet, Drop::blackhole_route);
   if (target.kind() == Kind::unreachable) {
-    return reject(packet, Drop::unreachable_route, IcmpError::host_unreachable);
+    return reject(packet, Drop::unreachable_route,
+                  is_ipv4(packet) ? IcmpError::host_unreachable : IcmpError::net_unreachable);
   }
   if (target.kind() == Kind::prohibit) {
     return reject(packet, Drop::unreachable_route, IcmpError::prohibited);
@@ -186,7 +217,7 @@ void SlowPath::receive_from_host(rte_mbuf* packet) noexcept {
 
 void SlowPath::send_from_host(rte_mbuf* packet, std::optional<Cookie> cookie) noexcept {
   if (cookie) note({.kind = Step::Kind::returned, .interface = cookie->in});
-  if (features_.is_tracing()) route(packet->port, destination_of(first_segment(packet)));
+  if (features_.is_tracing()) route(packet);
   const Destination to = next_hop_on(packet->port, packet);
   if (cookie) {
     if (detour_.leases().take_answer(packet, *cookie, to)) return;
@@ -199,10 +230,9 @@ void SlowPath::send_from_host(rte_mbuf* packet, std::optional<Cookie> cookie) no
 }
 
 void SlowPath::reroute(rte_mbuf* packet, InterfaceId old_exit) noexcept {
-  const RoutingDomain* routes = views_[packet->port].routes;
-  if (routes == nullptr) return drops_.drop(packet, Drop::interface_down);
+  if (views_[packet->port].routes == nullptr) return drops_.drop(packet, Drop::interface_down);
   if (has_flag(packet, kind_from_host)) return send_from_host(packet);
-  forward(packet, routes->lookup(destination_of(first_segment(packet))), old_exit);
+  forward(packet, route(packet), old_exit);
 }
 
 // Whether the kernel has forwarded the packet from a partition that is isolated from `out`.
@@ -257,6 +287,9 @@ void SlowPath::from_control(const Injection& injection) noexcept {
 
 void SlowPath::transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
   if (has_flag(packet, kind_unfiltered) && !admits(packet, link_exit(interface))) return;
+  if (!has_flag(packet, kind_originated)) {
+    hop = hop.limited_to(finder_.mtu_for(packet->port, first_segment(packet)));
+  }
   uint8_t* header = data_of(packet);
   const bool fits = packet->pkt_len <= hop.mtu();
   if (!fits &&
@@ -356,6 +389,11 @@ void SlowPath::replicate(rte_mbuf* packet, const MulticastRoutes& routes) noexce
 }
 
 void SlowPath::reject(rte_mbuf* packet, Drop reason, IcmpError error, uint32_t detail) noexcept {
+  if (const DetourReason why = icmp_.reason_to_leave_to_linux(packet, reason);
+      why != DetourReason::none) {
+    note({.kind = Step::Kind::detoured, .interface = InterfaceId(packet->port), .detour = why});
+    return deliver_with_cookie(packet, why, std::nullopt);
+  }
   // What becomes of the error is no part of this packet's trace.
   TraceRecord* trace = features_.set_trace(nullptr);
   rte_mbuf* const reply = icmp_.make_error(packet, error, detail, pool_);
@@ -379,7 +417,7 @@ void SlowPath::originate(rte_mbuf* packet) noexcept {
   if (destination.is_link_local()) {
     return send_to(packet, {InterfaceId(packet->port), destination});
   }
-  forward(packet, route(packet->port, destination));
+  forward(packet, route(packet));
 }
 
 void SlowPath::punt_neighbour_message(rte_mbuf* packet) noexcept {

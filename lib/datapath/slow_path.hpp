@@ -7,6 +7,7 @@
 #include "datapath/dhcp_intercept.hpp"
 #include "datapath/egress.hpp"
 #include "datapath/icmp_responder.hpp"
+#include "datapath/ingress_check.hpp"
 #include "datapath/mss_clamp.hpp"
 #include "datapath/multicast_router.hpp"
 
@@ -47,7 +48,9 @@ class SlowPath : Pinned {
   void send_by_linux(rte_mbuf* packet, DetourReason reason,
                      std::optional<InterfaceId> out) noexcept;
   void reroute(rte_mbuf* packet, InterfaceId old_exit) noexcept;
-  FibEntry route(InterfaceId in, const IpAddress& destination) noexcept;
+  FibEntry route(const rte_mbuf* packet) noexcept;
+  // Drops the packet if its source fails. It may make `target` a detour.
+  bool admits_source(rte_mbuf* packet, FibEntry& target) noexcept;
   // `admitted` is an outgoing interface for which the rules have already accepted the packet.
   void forward(rte_mbuf* packet, FibEntry target,
                std::optional<InterfaceId> admitted = {}) noexcept;
@@ -80,6 +83,8 @@ class SlowPath : Pinned {
   Drops& drops_;
   rte_mempool* pool_ = nullptr;
   IcmpResponder icmp_{tables_, views_, drops_};
+  RouteFinder finder_{tables_, views_};
+  IngressCheck ingress_{tables_, views_};
   MssClamp clamp_{tables_, views_};
   MulticastRouter multicast_{tables_, views_, features_};
   DhcpIntercept dhcp_{views_, punter_, features_, drops_};

@@ -20,6 +20,15 @@ struct EcmpGroup {
   std::array<std::atomic<uint32_t>, 256> neighbours;
 };
 
+// What a route may have beside its next hops.
+struct RouteAttributes {
+  uint16_t mtu = 0;  // or 0 for none
+  IpAddress source;  // preferred, if it is unicast
+
+  auto operator<=>(const RouteAttributes&) const = default;
+};
+
+struct RoutingPlan;
 namespace flows {
 class LeaseStore;
 }  // namespace flows
@@ -39,10 +48,12 @@ struct Tables : Pinned {
   TrieNodes trie_nodes{most_trie_nodes};
   NeighbourTable neighbours;
   Arena<EcmpGroup> ecmp_groups{most_ecmp_groups};
-  RecentSet awaited;                             // neighbours that the control core has asked for
-  RecentSet connections;                         // of the host's TCP, which the workers note
-  std::atomic<const DetourPlan*> detour_plan{};  // null if it would select nothing
-  std::atomic<flows::LeaseStore*> leases{};      // null while no ruleset bears on forwarding
+  Arena<RouteAttributes> route_attributes{FibEntry::most_attributes};
+  std::atomic<const RoutingPlan*> routing_plan{};  // null without a host
+  RecentSet awaited;                               // neighbours that the control core has asked for
+  RecentSet connections;                           // of the host's TCP, which the workers note
+  std::atomic<const DetourPlan*> detour_plan{};    // null if it would select nothing
+  std::atomic<flows::LeaseStore*> leases{};        // null while no ruleset bears on forwarding
   SparseArray<Ticket> tickets{Ticket::count};
   // To a few milliseconds, which is enough for rate limits and costs a worker no clock.
   alignas(64) std::atomic<Instant> now{};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 
 #include "datapath/detour_plan.hpp"
@@ -33,6 +34,12 @@ struct TraceRecord {
       dropped,       // reason
     };
 
+    struct IpRule {
+      uint32_t place;
+      uint32_t priority;
+      uint32_t table;  // or 0
+    };
+
     Kind kind{};
     InterfaceId interface = 0;
     Drop reason{};
@@ -40,6 +47,7 @@ struct TraceRecord {
     FibEntry target;
     NextHop hop;
     IpAddress address;
+    std::optional<IpRule> ip_rule;  // that decided a route
     netfilter::Tuple translated;
     std::array<char, 64> name{};  // ends in a NUL
   };

@@ -156,6 +156,7 @@ struct alignas(64) PacketBurst {
   PerPacket<rte_mbuf*> mbufs{};
   PerPacket<NextHop> hops{};
   PerPacket<uint32_t> ipv4_destinations{};  // in host order, once the headers are checked
+  PerPacket<uint32_t> ipv4_sources{};       // likewise
   PerPacket<uint8_t> kinds{};
   PerPacket<InterfaceId> ins{};
   PerPacket<InterfaceId> outs{};

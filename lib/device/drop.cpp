@@ -44,6 +44,7 @@ constexpr Description describe(Drop reason) {
     REASON(not_forwarding, "Forwarding is switched off on the interface that it came in on");
     REASON(linux_not_forwarding,
            "It must go by way of Linux, which would drop it for want of a sysctl");
+    REASON(rp_filter, "The sysctl rp_filter is set, and the route to its source does not pass it");
     REASON(rule, "Matched a drop rule");
     REASON(rate_limit, "Over the rate of a limit rule");
     REASON(hidden_headers,

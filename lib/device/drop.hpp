@@ -44,6 +44,7 @@ enum class Drop : uint8_t {
   no_host_interface,
   not_forwarding,
   linux_not_forwarding,
+  rp_filter,
   // Policy
   rule,
   rate_limit,

@@ -32,6 +32,11 @@ class NextHop {
   // A UD hop whose RC connection is being set up: packets over its MTU are held until then.
   constexpr NextHop awaiting_connection() const noexcept { return {word_ | awaiting_flag, mtu()}; }
 
+  // With at most that MTU. 0 is no limit.
+  constexpr NextHop limited_to(uint16_t limit) const noexcept {
+    return limit == 0 || limit >= mtu() ? *this : NextHop{word_ << 16 >> 16, limit};
+  }
+
   constexpr bool is_resolved() const noexcept { return mtu() != 0; }
   // The longest IP packet.
   constexpr uint16_t mtu() const noexcept { return uint16_t(word_ >> 48); }

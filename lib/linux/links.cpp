@@ -135,12 +135,14 @@ Request rule_request(uint16_t type, uint16_t flags, const Rule& rule) {
 }
 
 // Containers mount /proc/sys read-only, and the interface works without these.
-void set_sysctl(const FileDescriptor& folder, const std::string& path, char value) {
+bool set_sysctl(const FileDescriptor& folder, const std::string& path, char value) {
   const FileDescriptor file(openat(folder.get(), path.c_str(), O_WRONLY | O_CLOEXEC));
-  if (!folder || (!file && errno == ENOENT)) return;  // no IPv6
+  if (!folder || (!file && errno == ENOENT)) return false;  // no IPv6
   if (!file || write(file.get(), &value, 1) != 1) {
     log::warning("cannot set the sysctl {} to {}: {}", path, value, error_text());
+    return false;
   }
+  return true;
 }
 
 }  // namespace
@@ -216,6 +218,10 @@ void Links::turn_off_ipv6_autoconfiguration(int ifindex) {
               [&] { mode.put<uint8_t>(IFLA_INET6_ADDR_GEN_MODE, IN6_ADDR_GEN_MODE_NONE); });
   });
   change(ifindex, mode, "turn off IPv6 address generation", EAFNOSUPPORT);
+}
+
+bool Links::set_ipv6_setting(const std::string& link, const std::string& setting, char value) {
+  return set_sysctl(ipv6_sysctls_, link + "/" + setting, value);
 }
 
 void Links::enable_ipv6(int ifindex) {

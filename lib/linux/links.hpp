@@ -46,6 +46,8 @@ class Links : Pinned {
   void set_dormant(int ifindex, bool dormant);
   // `setting` is an IPV4_DEVCONF_ index.
   void set_ipv4_setting(int ifindex, uint16_t setting, uint32_t value);
+  // Returns whether it could.
+  bool set_ipv6_setting(const std::string& link, const std::string& setting, char value);
 
   // Needs no carrier, and skips duplicate address detection. It takes over one that is there.
   void add_address(int ifindex, const IpPrefix& address, uint8_t protocol = own_protocol);

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "base/error.hpp"
+#include "linux/forwarding.hpp"
 #include "linux/pass.hpp"
 #include "linux/tap.hpp"
 #include "protocol/wire/ip.hpp"
@@ -121,7 +122,10 @@ void mend_tap(Pass& pass, const Netdev& netdev, const WantedLink& wanted) {
   const bool has_ipv6_again = mend_device(pass, netdev, wanted);
   if (has_ipv6_again) pass.scope.note(netdev.name, Loss::ipv6_and_routes);
   const Loss loss = pass.scope.loss_of(netdev.name);
-  if (loss != Loss::none) mend_ipv6(pass, netdev, wanted, has_ipv6_again);
+  if (loss != Loss::none) {
+    turn_on_forwarding(pass, netdev, has_ipv6_again || netdev.generates_ipv6_addresses);
+    mend_ipv6(pass, netdev, wanted, has_ipv6_again);
+  }
   if (loss == Loss::everything && netdev.uses_arp) {
     pass.mend(netdev.name, "it has ARP on", [&] { pass.links.turn_off_arp(ifindex); });
   }

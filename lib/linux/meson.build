@@ -3,6 +3,7 @@ kernel = declare_dependency(
   link_with: static_library(
     'ipoib-kernel',
     'administrator.cpp',
+    'forwarding.cpp',
     'inventory.cpp',
     'kernel_ipoib.cpp',
     'link_store.cpp',

@@ -165,10 +165,13 @@ void add_shape_options(CLI::App& command, Shape& shape) {
   CLI::Option* syns = command.add_flag("--syns", shape.syns, "Every packet opens a TCP connection");
   CLI::Option* multicast =
       command.add_flag("--multicast", shape.multicast, "To groups, by a multicast proxy");
+  CLI::Option* by_source =
+      command.add_flag("--by-source", shape.by_source, "Two `ip rule`s choose a table by source")
+          ->excludes(multicast);
   command
       .add_flag("--mixed", shape.mixed,
                 "TCP and UDP of IMIX sizes, both IP versions, 8 partitions and 8 VLANs, shuffled")
-      ->excludes(ipv6, size, mtu, syns, multicast);
+      ->excludes(ipv6, size, mtu, syns, multicast, by_source);
   command.add_flag("--connected", shape.connected, "Connected mode, with every peer connected");
   command.add_flag("--copy-payload", shape.copy_payload,
                    "Write and check whole packets, not only their first 64 bytes");

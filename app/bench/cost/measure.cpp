@@ -8,6 +8,7 @@
 #include "bench/cost/fabric_side.hpp"
 #include "bench/cost/rules.hpp"
 #include "bench/cost/sections.hpp"
+#include "bench/cost/source_rules.hpp"
 
 namespace ipoib::bench::cost {
 namespace {
@@ -59,6 +60,8 @@ class Bench {
   const Workload& workload_;
   const Plan& plan_;
   Gateway gateway_;
+  std::unique_ptr<SourceRules> source_rules_ =
+      workload_.shape().by_source ? std::make_unique<SourceRules>(gateway_, workload_) : nullptr;
   FabricSide fabric_;
   EthernetSide ethernet_;
   std::deque<Sections> sections_;

@@ -23,6 +23,7 @@ struct Shape {
   bool syns = false;       // every packet opens a TCP connection, and has its MSS clamped
   bool multicast = false;  // from InfiniBand only
   bool connected = false;
+  bool by_source = false;  // two `ip rule`s choose the table
   // Otherwise only a packet's first 64 bytes are written and checked: a NIC moves the rest by DMA.
   bool copy_payload = false;
   bool cold = false;

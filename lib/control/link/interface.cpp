@@ -110,6 +110,7 @@ InterfaceView Interface::view() const {
           .mtu = mtu(),
           .link = link_type_,
           .has_host = host_queues_ != nullptr,
+          .linux_forwards = linux_forwards_,
           .isolated = isolated_,
           .ipv4_source = preferred_address(Family::ipv4).value_or(borrowed_ipv4_),
           .ipv6_source = preferred_address(Family::ipv6).value_or(ipv6_fallback),

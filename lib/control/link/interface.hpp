@@ -73,6 +73,10 @@ class Interface : Pinned, private neighbour::Listener {
   uint64_t group_changes() const { return group_changes_; }
   void set_isolated(const std::bitset<max_interfaces>& isolated);
   bool is_isolated_from(const Interface& other) const { return isolated_[other.id()]; }
+  // By Family.
+  void set_linux_forwards(const std::array<bool, 2>& forwards) {
+    if (std::exchange(linux_forwards_, forwards) != forwards) tell_workers();
+  }
   void set_services(const ServiceView& services);
   // What the host interface is set to.
   void set_host_state(bool enabled, uint16_t mtu);
@@ -148,6 +152,7 @@ class Interface : Pinned, private neighbour::Listener {
   std::string vrf_;
   LinkType link_type_;
   const RoutingDomain* routes_;
+  std::array<bool, 2> linux_forwards_{true, true};
   bool enabled_ = true;
   bool up_ = false;
   bool view_is_stale_ = true;

@@ -161,22 +161,32 @@ std::string TraceFormatter::setting_of(const Step& step) const {
 
 void TraceFormatter::tell_route(const Step& step) {
   const Interface* in = interface(step.interface);
+  const Vrf* table = in != nullptr ? &engine_.topology().vrf_of(*in) : nullptr;
+  const HostStack* host = engine_.topology().host_stack();
+  if (step.ip_rule && host != nullptr) {
+    say("ip rule", "{}", host->routing().text_of_rule(step.ip_rule->place, step.ip_rule->priority));
+    table = host->routing().tables().find(step.ip_rule->table);
+    if (table == nullptr) return;
+  }
   const Route* route = nullptr;
   IpPrefix prefix = IpPrefix::host(step.address);
-  for (int length = prefix.length; in != nullptr && route == nullptr && length >= 0; --length) {
-    const auto& routes = engine_.topology().vrf_of(*in).routes();
+  for (int length = prefix.length; table != nullptr && route == nullptr && length >= 0; --length) {
     prefix = IpPrefix{step.address, uint8_t(length)}.network();
-    if (const auto found = routes.find(prefix); found != routes.end())
+    if (const auto found = table->routes().find(prefix); found != table->routes().end())
       route = best_of(found->second);
   }
+  // The rules may have passed the table over.
+  if (step.target == FibEntry{}) route = nullptr;
   if (route == nullptr) return say("route", "none to {}", step.address);
-  if (!route->via) return say("route", "{}, {}", prefix, name_of(step.target.kind()));
+  if (!route->via) return say("route", "{}, {}", prefix, name_of(route->target().kind()));
   std::vector<std::string> hops;
   for (const RouteHop& hop : route->via->hops()) {
     hops.push_back(hop.router ? fmt::format("via {} on {}", *hop.router, hop.interface->name())
                               : "on " + hop.interface->name());
   }
-  say("route", "{} {}", prefix, fmt::join(hops, " or "));
+  const uint16_t mtu = route->via->attributes().mtu;
+  say("route", "{} {}{}", prefix, fmt::join(hops, " or "),
+      mtu != 0 ? fmt::format(", MTU {}", mtu) : "");
 }
 
 void TraceFormatter::tell_rule(const Step& step) {
@@ -227,8 +237,16 @@ void TraceFormatter::tell_path(const IpoibInterface& out, const Step& step) {
 
 void TraceFormatter::tell_drop(Drop reason, std::string_view cause) {
   reason_ = name_of(reason);
-  conclude("dropped", fmt::format("dropped as {}: {}", name_of(reason),
-                                  cause.empty() ? meaning_of(reason) : cause));
+  std::string text =
+      fmt::format("dropped as {}: {}", name_of(reason), cause.empty() ? meaning_of(reason) : cause);
+  const HostStack* host = engine_.topology().host_stack();
+  if (const Interface* in = interface(trace_.in); in != nullptr && host != nullptr) {
+    const Family family =
+        (trace_.kind & kind_protocol_mask) == kind_ipv4 ? Family::ipv4 : Family::ipv6;
+    const std::string sysctl = host->routing().links().sysctl_behind(reason, *in, family);
+    if (!sysctl.empty()) text += fmt::format(" ({})", sysctl);
+  }
+  conclude("dropped", std::move(text));
 }
 
 }  // namespace
