@@ -1,6 +1,7 @@
 #include "protocol/wire/nd.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "protocol/wire/icmp.hpp"
 #include "protocol/wire/link_codec.hpp"
@@ -22,19 +23,18 @@ constexpr uint8_t solicited_flag = 0x40;
 constexpr uint8_t override_flag = 0x20;
 
 constexpr uint8_t link_option_type(NdPacket::Type type) {
-  return type == NdPacket::Type::solicitation ? 1 : 2;
+  return type == NdPacket::Type::solicitation ? nd_format::source_link_option
+                                              : nd_format::target_link_option;
 }
 
 bool read_options(Bytes options, LinkType link, NdPacket& packet) {
   while (!options.empty()) {
-    const size_t size = options.size() < 2 ? 0 : options[1] * nd_format::option_unit;
-    if (size == 0 || size > options.size()) return false;
-    if (options[0] == link_option_type(packet.type) && !packet.link_address) {
-      if (size != nd_format::link_option_size(link)) return false;
-      packet.link_address =
-          std::optional(load_link_address(&options[size - link_address_size(link)], link));
-    }
-    options = options.subspan(size);
+    const Bytes option = nd_format::take_option(options);
+    if (option.empty()) return false;
+    if (option[0] != link_option_type(packet.type) || packet.link_address) continue;
+    if (option.size() != nd_format::link_option_size(link)) return false;
+    packet.link_address =
+        std::optional(load_link_address(option.last(link_address_size(link)).data(), link));
   }
   return true;
 }
@@ -51,17 +51,55 @@ bool has_valid_addresses(const NdPacket& packet) {
 
 }  // namespace
 
-std::optional<NdPacket> NdPacket::parse(Bytes ipv6_packet, LinkType link) noexcept {
-  if (family_of(ipv6_packet) != Family::ipv6 || !is_neighbour_message(ipv6_packet)) {
-    return std::nullopt;
-  }
-  const auto ip = load<Ipv6Header>(ipv6_packet.data());
-  if (ip.hop_limit != nd_format::never_forwarded || ip.payload_length < sizeof(NdHeader) ||
+std::optional<Bytes> discovery_options(Bytes ipv6_packet) noexcept {
+  const std::optional<Discovery> type = discovery_type(ipv6_packet);
+  if (!type || family_of(ipv6_packet) != Family::ipv6 ||
       length_of(ipv6_packet) > ipv6_packet.size()) {
     return std::nullopt;
   }
+  const auto ip = load<Ipv6Header>(ipv6_packet.data());
   const Bytes message = ipv6_packet.subspan(sizeof ip, ip.payload_length);
-  const auto header = load<NdHeader>(message.data());
+  if (ip.hop_limit != nd_format::never_forwarded || message.size() < nd_format::fixed_size(*type) ||
+      !icmp_sum(ip.source, ip.destination, message).is_valid()) {
+    return std::nullopt;
+  }
+  return message.subspan(nd_format::fixed_size(*type));
+}
+
+void finish_discovery(MutableBytes ipv6_packet) noexcept {
+  auto ip = load<Ipv6Header>(ipv6_packet.data());
+  const MutableBytes message = ipv6_packet.subspan(sizeof ip);
+  ip.payload_length = message.size();
+  store(ipv6_packet.data(), ip);
+  uint8_t* const checksum = &message[offsetof(NdHeader, checksum)];
+  store(checksum, Be16(0));
+  store(checksum, icmp_sum(ip.source, ip.destination, message).finish());
+}
+
+std::optional<size_t> strip_link_options(MutableBytes ipv6_packet) noexcept {
+  const std::optional<Bytes> options = discovery_options(ipv6_packet);
+  if (!options || is_neighbour_message(ipv6_packet)) return std::nullopt;
+  for (Bytes rest = *options; !rest.empty();) {
+    if (nd_format::take_option(rest).empty()) return std::nullopt;
+  }
+  size_t length = options->data() - ipv6_packet.data();
+  for (Bytes rest = *options; !rest.empty();) {
+    const Bytes option = nd_format::take_option(rest);
+    if (option[0] == nd_format::source_link_option || option[0] == nd_format::target_link_option) {
+      continue;
+    }
+    std::memmove(&ipv6_packet[length], option.data(), option.size());
+    length += option.size();
+  }
+  finish_discovery(ipv6_packet.first(length));
+  return length;
+}
+
+std::optional<NdPacket> NdPacket::parse(Bytes ipv6_packet, LinkType link) noexcept {
+  const std::optional<Bytes> options = discovery_options(ipv6_packet);
+  if (!options || !is_neighbour_message(ipv6_packet)) return std::nullopt;
+  const auto ip = load<Ipv6Header>(ipv6_packet.data());
+  const auto header = load<NdHeader>(&ipv6_packet[sizeof ip]);
   const uint8_t flags = Type{header.type} == Type::advertisement ? header.flags : 0;
   NdPacket packet{.type = Type{header.type},
                   .source = ip.source,
@@ -70,9 +108,7 @@ std::optional<NdPacket> NdPacket::parse(Bytes ipv6_packet, LinkType link) noexce
                   .router = (flags & nd_format::router_flag) != 0,
                   .solicited = (flags & solicited_flag) != 0,
                   .overrides = (flags & override_flag) != 0};
-  if (header.code != 0 || !read_options(message.subspan(sizeof header), link, packet) ||
-      !has_valid_addresses(packet) ||
-      !icmp_sum(packet.source, packet.destination, message).is_valid()) {
+  if (header.code != 0 || !read_options(*options, link, packet) || !has_valid_addresses(packet)) {
     return std::nullopt;
   }
   return packet;

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "protocol/wire/bytes.hpp"
 #include "protocol/wire/ip.hpp"
@@ -10,11 +12,45 @@
 
 namespace ipoib {
 
+// RFC 4861 section 4.
+enum class Discovery : uint8_t {
+  router_solicitation = 133,
+  router_advertisement,
+  neighbour_solicitation,
+  neighbour_advertisement,
+  redirect,
+};
+
+inline std::optional<Discovery> discovery_type(Bytes ipv6_packet) noexcept {
+  if (ipv6_packet.size() <= sizeof(Ipv6Header) ||
+      ipv6_packet[offsetof(Ipv6Header, next_header)] != ip_protocol::icmpv6) {
+    return std::nullopt;
+  }
+  const Discovery type{ipv6_packet[sizeof(Ipv6Header)]};
+  if (type < Discovery::router_solicitation || type > Discovery::redirect) return std::nullopt;
+  return type;
+}
+
 // What all neighbour discovery messages share.
 namespace nd_format {
 inline constexpr uint8_t never_forwarded = 255;  // as a hop limit
 inline constexpr uint8_t router_flag = 0x80;
 inline constexpr size_t option_unit = 8;
+inline constexpr uint8_t source_link_option = 1;
+inline constexpr uint8_t target_link_option = 2;
+
+// What precedes the options.
+constexpr size_t fixed_size(Discovery type) {
+  constexpr std::array<size_t, 5> sizes{8, 16, 24, 24, 40};
+  return sizes[size_t(type) - size_t(Discovery::router_solicitation)];
+}
+
+// Removes the first option. Empty if it is malformed.
+inline Bytes take_option(Bytes& options) noexcept {
+  const size_t size = options.size() < 2 ? 0 : options[1] * option_unit;
+  if (size > options.size()) return {};
+  return std::exchange(options, options.subspan(size)).first(size);
+}
 
 // The address fills the end of its option.
 constexpr size_t link_option_size(LinkType link) { return link == LinkType::ethernet ? 8 : 24; }
@@ -54,12 +90,18 @@ constexpr IpAddress solicited_node(const IpAddress& address) noexcept {
 }
 
 inline bool is_neighbour_message(Bytes ipv6_packet) noexcept {
-  if (ipv6_packet.size() <= sizeof(Ipv6Header) ||
-      ipv6_packet[offsetof(Ipv6Header, next_header)] != ip_protocol::icmpv6) {
-    return false;
-  }
-  const NdPacket::Type type{ipv6_packet[sizeof(Ipv6Header)]};
-  return type == NdPacket::Type::solicitation || type == NdPacket::Type::advertisement;
+  const std::optional<Discovery> type = discovery_type(ipv6_packet);
+  return type == Discovery::neighbour_solicitation || type == Discovery::neighbour_advertisement;
 }
+
+// The options of any of the five messages. Nothing if it is cut short, damaged or from off the
+// link.
+std::optional<Bytes> discovery_options(Bytes ipv6_packet) noexcept;
+// Sets the length and checksum of one whose options have changed. It must fill the span.
+void finish_discovery(MutableBytes ipv6_packet) noexcept;
+
+// Takes the link addresses out of a router solicitation, a router advertisement or a redirect, and
+// returns its new length. Any other packet, and one that is malformed, stays as it is.
+std::optional<size_t> strip_link_options(MutableBytes ipv6_packet) noexcept;
 
 }  // namespace ipoib

@@ -46,6 +46,27 @@ TEST(Arp, HasTheEthernetLayoutAndIgnoresPadding) {
   EXPECT_EQ(ArpPacket::parse(golden, ethernet), reply);
 }
 
+TEST(Nd, RouterDiscoveryLosesOnlyItsLinkAddresses) {
+  const auto advertisement = [](const std::string& options) {
+    Packet packet = hex("60000000 0000 3a ff fe800000000000000000000000000001"
+                        "ff020000000000000000000000000001 86 00 0000 40 00 0708 00000000 00000000" +
+                        options);
+    finish_discovery(packet);
+    return packet;
+  };
+  const std::string mtu = "05 01 0000 000007fc";
+  Packet packet = advertisement("01 01 020000000001" + mtu);
+  packet.resize(strip_link_options(packet).value_or(0));
+  EXPECT_EQ(packet, advertisement(mtu));
+
+  Packet damaged = with_byte(advertisement("01 01 020000000001"), 44, 1);
+  EXPECT_FALSE(strip_link_options(damaged));
+  Packet cut = advertisement("01 01 020000000001 05 02 0000 000007fc");
+  EXPECT_FALSE(strip_link_options(cut));
+  Packet neighbour = written(solicitation());
+  EXPECT_FALSE(strip_link_options(neighbour));
+}
+
 TEST(Nd, HasTheInfinibandLayout) {
   const Packet golden = with_checksum(hex("60000000 0030 3a ff fe800000000000000000000000000001"
                                           "ff0200000000000000000001ff123456 8700 0000 00000000"
