@@ -24,7 +24,8 @@ constexpr Duration owed_probe_spacing = 500us;
 }  // namespace
 
 std::string_view to_string(State state) {
-  constexpr std::array names{"incomplete", "reachable", "stale", "delay", "probe", "failed"};
+  constexpr std::array names{"incomplete", "reachable", "stale",    "delay",
+                             "probe",      "failed",    "permanent"};
   return names.at(size_t(state));
 }
 
@@ -64,6 +65,7 @@ bool Cache::record(const IpAddress& ip, const LinkAddress& link, Evidence eviden
   if (!is_new && entry.state == State::incomplete) admission_.on_answer();
   entry.heard = now;
   if (evidence == Evidence::request) entry.needed = now;
+  if (entry.state == State::permanent) return false;
 
   const bool has_changed = entry.link != link;
   const bool was_broadcast_for = entry.state == State::probe && entry.tries > unicast_tries;
@@ -76,6 +78,20 @@ bool Cache::record(const IpAddress& ip, const LinkAddress& link, Evidence eviden
   }
   if (has_changed) listener_.resolved(ip, link);
   return was_broadcast_for || old_worker != steering_.worker_of(link);
+}
+
+void Cache::set_permanent(const IpAddress& ip, const LinkAddress& link, Instant now) {
+  const auto found = entries_.find(ip);
+  if (found == entries_.end() && entries_.size() >= settings_.most_entries) return;
+  Entry& entry = found == entries_.end() ? create(ip, now) : found->second;
+  const bool has_changed = entry.link != link;
+  set_link(entry, link);
+  enter(entry, State::permanent, Instant::max());
+  if (has_changed) listener_.resolved(ip, link);
+}
+
+void Cache::forget(const IpAddress& ip) {
+  if (find(ip)) erase(ip);
 }
 
 bool Cache::may_learn(const IpAddress& ip) const {
@@ -157,6 +173,7 @@ void Cache::on_timer(const IpAddress& ip, Entry& entry, Instant now) {
     case State::delay:
     case State::probe: try_probing(ip, entry, now); break;
     case State::failed: erase(ip); break;
+    case State::permanent: break;  // its timer never runs out
   }
 }
 

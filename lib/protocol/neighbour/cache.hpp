@@ -36,6 +36,10 @@ class Cache {
   Resolution verify(const IpAddress& ip, Instant now);
   // Returns whether the peer must be told the QPN of its worker.
   bool record(const IpAddress& ip, const LinkAddress& link, Evidence evidence, Instant now);
+  // It is never probed, and no message changes it, until it is forgotten.
+  void set_permanent(const IpAddress& ip, const LinkAddress& link, Instant now);
+  // Does nothing unless its link address is known.
+  void forget(const IpAddress& ip);
   void keep_silent_neighbours(bool keep) { keeps_silent_ = keep; }
   void advance(Instant now);
 

@@ -29,7 +29,7 @@ enum class Resolution : uint8_t {
 inline constexpr Duration active_time = 60s;
 
 // RFC 4861 section 7.3.2. In `delay`, a neighbour in use waits for the probe rate limit.
-enum class State : uint8_t { incomplete, reachable, stale, delay, probe, failed };
+enum class State : uint8_t { incomplete, reachable, stale, delay, probe, failed, permanent };
 
 std::string_view to_string(State state);
 

@@ -1,6 +1,7 @@
 #include "protocol/neighbour/resolver.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "protocol/wire/link_codec.hpp"
 
@@ -34,13 +35,14 @@ void Resolver::advance(Instant now) {
   lock_renewer_.advance(now);
 }
 
-void Resolver::set_proxying(bool is_proxying) {
-  is_proxying_ = is_proxying;
-  sender_.set_mark(is_proxying ? ProxyMark::own : ProxyMark::none);
+void Resolver::set_proxying(std::vector<IpPrefix> subnets) {
+  proxied_subnets_ = std::move(subnets);
+  sender_.set_mark(proxied_subnets_.empty() ? ProxyMark::none : ProxyMark::own);
 }
 
 bool Resolver::is_hearsay(Bytes message, EtherType type) const {
-  return is_proxying_ && proxy_mark_of(message, type, link_type_) == ProxyMark::on_behalf;
+  return !proxied_subnets_.empty() &&
+         proxy_mark_of(message, type, link_type_) == ProxyMark::on_behalf;
 }
 
 bool Resolver::verify(const IpAddress& ip, Instant now) {
@@ -69,15 +71,30 @@ Receipt Resolver::on_arp(Bytes bytes, Instant now) {
   const IpAddress& source = arp->sender_ip;
   const IpAddress& target = arp->target_ip;
   const bool is_request = arp->operation == ArpPacket::Operation::request;
-  const bool asks_us = is_request && source != target && owns(target);
+  const ArpRequest request{target, source, arp->sender_link};
+  if (is_request && source != target && answers(request)) {
+    answer(request, now);
+    return {true, arp->sender_link};
+  }
   // Without an IPv4 address we ask from 0.0.0.0, and the reply is addressed to that.
   const bool answers_us = !is_request && (target.is_unspecified() || own_.contains(target));
-  const Evidence unasked = answers_us ? Evidence::answer : Evidence::overheard;
-  on_claim(source, arp->sender_link, asks_us ? Evidence::request : unasked, now);
-  if (asks_us && (source.is_unspecified() || own_.can_be_neighbour(source))) {
-    sender_.answer(target, source, arp->sender_link);
-  }
+  on_claim(source, arp->sender_link, answers_us ? Evidence::answer : Evidence::overheard, now);
   return {true, arp->sender_link};
+}
+
+bool Resolver::answers(const ArpRequest& request) {
+  const auto has_target = [&](const IpPrefix& subnet) { return subnet.contains(request.target); };
+  if (policy_ == nullptr || std::ranges::any_of(proxied_subnets_, has_target)) {
+    return owns(request.target);
+  }
+  return request.target.is_unicast() && policy_->answers(request);
+}
+
+void Resolver::answer(const ArpRequest& request, Instant now) {
+  on_claim(request.asker, request.asker_link, Evidence::request, now);
+  if (request.asker.is_unspecified() || own_.can_be_neighbour(request.asker)) {
+    sender_.answer(request.target, request.asker, request.asker_link);
+  }
 }
 
 Receipt Resolver::on_nd(Bytes ipv6_packet, Instant now) {
@@ -93,7 +110,10 @@ Receipt Resolver::on_nd(Bytes ipv6_packet, Instant now) {
 // same link-local address, and probes from it.
 std::optional<LinkAddress> Resolver::on_solicitation(const NdPacket& packet, Instant now) {
   const auto link = packet.link_address ? packet.link_address : cache_.find(packet.source);
-  if (!owns(packet.target)) return link;
+  if (!owns(packet.target)) {
+    answer_as_proxy(packet, link, now);
+    return link;
+  }
 
   if (packet.source.is_unspecified()) {
     sender_.announce(packet.target);
@@ -105,6 +125,26 @@ std::optional<LinkAddress> Resolver::on_solicitation(const NdPacket& packet, Ins
     cache_.resolve(packet.source, now);  // so that its retransmission can be answered
   }
   return link;
+}
+
+void Resolver::answer_as_proxy(const NdPacket& packet, const std::optional<LinkAddress>& link,
+                               Instant now) {
+  const auto proxied = policy_ != nullptr ? policy_->proxied(packet.target) : std::nullopt;
+  const auto source = proxied ? own_.source_for(packet.target) : std::nullopt;
+  if (!proxied || !source) return;
+  NdPacket answer{.type = NdPacket::Type::advertisement,
+                  .source = *source,
+                  .destination = all_nodes,
+                  .target = packet.target,
+                  .router = proxied->is_router};
+  if (packet.source.is_unspecified()) {
+    sender_.send(answer, all_nodes);
+  } else if (link) {
+    on_claim(packet.source, *link, Evidence::request, now);
+    answer.destination = packet.source;
+    answer.solicited = true;
+    sender_.send(answer, *link);
+  }
 }
 
 // RFC 4861 section 7.2.5.

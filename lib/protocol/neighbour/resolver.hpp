@@ -5,6 +5,7 @@
 
 #include "base/handle.hpp"
 #include "base/time.hpp"
+#include "protocol/neighbour/answer_policy.hpp"
 #include "protocol/neighbour/cache.hpp"
 #include "protocol/neighbour/listener.hpp"
 #include "protocol/neighbour/lock_renewer.hpp"
@@ -50,13 +51,27 @@ class Resolver : Pinned {
   Resolution resolve(const IpAddress& ip, Instant now) { return cache_.resolve(ip, now); }
   void advance(Instant now);
 
+  // What an administrator has said. A suggested neighbour is probed like any other.
+  void set_permanent(const IpAddress& ip, const LinkAddress& link, Instant now) {
+    cache_.set_permanent(ip, link, now);
+  }
+  void suggest(const IpAddress& ip, const LinkAddress& link, Instant now) {
+    cache_.record(ip, link, Evidence::request, now);
+  }
+  void forget(const IpAddress& ip) { cache_.forget(ip); }
+
+  // Without one, it answers for just its own addresses.
+  void set_policy(AnswerPolicy* policy) { policy_ = policy; }
+  void answer(const ArpRequest& request, Instant now);
+
   // For a restart: see Cache.
   std::vector<SavedNeighbour> save(Instant now) const { return cache_.save(now); }
   void inherit(std::vector<SavedNeighbour> saved) { cache_.inherit(std::move(saved)); }
   bool is_inheriting() const { return cache_.is_inheriting(); }
 
   // For proxy ARP and ND: our messages carry a ProxyMark, and other proxies' answers are ignored.
-  void set_proxying(bool is_proxying);
+  // The policy has no say in ARP for these subnets. With none, it is no proxy.
+  void set_proxying(std::vector<IpPrefix> subnets);
   // Solicits the address, even if it is known. False if no answer can be expected.
   bool verify(const IpAddress& ip, Instant now);
   void answer_for(const IpAddress& host, const IpAddress& asker, const LinkAddress& asker_link,
@@ -82,10 +97,13 @@ class Resolver : Pinned {
   std::optional<LinkAddress> on_advertisement(const NdPacket& packet, Instant now);
   void on_claim(const IpAddress& ip, const LinkAddress& link, Evidence evidence, Instant now);
 
+  bool answers(const ArpRequest& request);
+  void answer_as_proxy(const NdPacket& packet, const std::optional<LinkAddress>& link, Instant now);
   bool is_hearsay(Bytes message, EtherType type) const;
 
   LinkType link_type_;
-  bool is_proxying_ = false;
+  std::vector<IpPrefix> proxied_subnets_;
+  AnswerPolicy* policy_ = nullptr;
   Steering steering_;
   Sender sender_;
   OwnAddresses own_;

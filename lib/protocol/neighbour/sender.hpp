@@ -45,13 +45,14 @@ class Sender {
   void answer_for(const IpAddress& host, const IpAddress& source, const IpAddress& asker,
                   const LinkAddress& asker_link);
   void announce_for(const IpAddress& host, const IpAddress& source, bool overrides);
+  // Adds our link address.
+  void send(NdPacket packet, const Destination& destination, bool on_behalf = false);
 
  private:
   NdPacket advertisement(const IpAddress& own, const IpAddress& destination) const;
   void send(ArpPacket packet, const Destination& destination, bool on_behalf = false);
   void transmit(const ArpPacket& packet, const Destination& destination, size_t worker,
                 ProxyMark mark);
-  void send(NdPacket packet, const Destination& destination, bool on_behalf = false);
 
   Listener& listener_;
   const Steering& steering_;

@@ -27,11 +27,11 @@ NeighbourProxy::NeighbourProxy(neighbour::Resolver& ethernet, neighbour::Resolve
     : resolvers_{&ethernet, &infiniband},
       subnets_(std::move(subnets)),
       on_located_(std::move(on_located)) {
-  for (neighbour::Resolver* resolver : resolvers_) resolver->set_proxying(true);
+  for (neighbour::Resolver* resolver : resolvers_) resolver->set_proxying(subnets_);
 }
 
 NeighbourProxy::~NeighbourProxy() {
-  for (neighbour::Resolver* resolver : resolvers_) resolver->set_proxying(false);
+  for (neighbour::Resolver* resolver : resolvers_) resolver->set_proxying({});
 }
 
 bool NeighbourProxy::covers(const IpAddress& ip) const {

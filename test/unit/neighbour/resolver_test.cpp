@@ -47,6 +47,22 @@ TEST_P(EveryLink, ResolvesWithOneRequest) {
   EXPECT_EQ(sent.size(), 1U);
 }
 
+TEST_P(EveryLink, PermanentNeighbourIsNeitherProbedNorChanged) {
+  resolve(host(0));
+  resolver.set_permanent(host(0), host_link(7), now);
+  in_use.insert(host(0));
+  host_answers(0);
+  sent.clear();
+  run(6min);
+  EXPECT_TRUE(sent.empty());
+  EXPECT_EQ(table.at(host(0)), host_link(7));
+  EXPECT_EQ(state_of(host(0)), State::permanent);
+
+  resolver.forget(host(0));
+  EXPECT_TRUE(table.empty());
+  EXPECT_EQ(resolve(host(0)), Resolution::pending);
+}
+
 TEST_P(EveryLink, AbsentHostFailsAfterThreeTriesAndIsSoonForgotten) {
   resolve(host(0));
   run(2990ms);
