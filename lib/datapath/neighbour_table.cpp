@@ -1,6 +1,7 @@
 #include "datapath/neighbour_table.hpp"
 
 #include <random>
+#include <utility>
 
 namespace ipoib {
 
@@ -34,6 +35,14 @@ void NeighbourTable::erase(uint32_t index) {
   while (link->load() != index) link = &records_[link->load()].next;
   link->store(record.next.load(), std::memory_order_release);
   rcu_.retire([this, index] { records_.release(index); });
+}
+
+void NeighbourTable::set_host_macs(InterfaceId interface, std::shared_ptr<const HostMacs> macs) {
+  published_macs_.at(interface).store(macs.get(), std::memory_order_release);
+  std::shared_ptr<const HostMacs> old = std::exchange(host_macs_.at(interface), std::move(macs));
+  if (!old) return;
+  const size_t bytes = sizeof(HostMacs) + std::span(old->routers).size_bytes();
+  rcu_.retire([old = std::move(old)] {}, bytes);
 }
 
 }  // namespace ipoib

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <memory>
 #include <optional>
 
 #include "datapath/arena.hpp"
+#include "datapath/host_macs.hpp"
 #include "datapath/rcu.hpp"
 #include "device/queue.hpp"
 #include "protocol/wire/ip_address.hpp"
@@ -88,10 +91,15 @@ class NeighbourTable : Pinned {
   Reader reader() const noexcept { return {records_.data(), buckets_.data(), seed_}; }
   // Index 0 is a neighbour that is never resolved.
   Neighbour& operator[](uint32_t index) const noexcept { return records_[index]; }
+  // Null if the interface has no TAP, or that has not been read yet.
+  const HostMacs* host_macs(InterfaceId interface) const noexcept {
+    return published_macs_[interface].load(std::memory_order_acquire);
+  }
 
   // For the control core. A new neighbour is unresolved. Nothing if the table is full.
   std::optional<uint32_t> insert(InterfaceId interface, const IpAddress& address);
   void erase(uint32_t index);
+  void set_host_macs(InterfaceId interface, std::shared_ptr<const HostMacs> macs);
   size_t size() const { return records_.in_use(); }
 
  private:
@@ -104,6 +112,8 @@ class NeighbourTable : Pinned {
   uint64_t seed_;
   Arena<Neighbour> records_;
   SparseArray<std::atomic<uint32_t>> buckets_;
+  std::array<std::atomic<const HostMacs*>, max_interfaces> published_macs_{};
+  std::array<std::shared_ptr<const HostMacs>, max_interfaces> host_macs_;
 };
 
 }  // namespace ipoib

@@ -37,6 +37,8 @@ class Interface : Pinned, private neighbour::Listener {
   const std::set<IpPrefix>& addresses() const { return addresses_; }
   // Addresses of ours that someone else has claimed lately, and who.
   std::map<IpAddress, LinkAddress> conflicts() const;
+  // Null in net_ipoib.
+  const RoutingDomain* routes() const { return routes_; }
   NextHops& next_hops() { return next_hops_; }
   const NextHops& next_hops() const { return next_hops_; }
   neighbour::Resolver& resolver() { return resolver_; }

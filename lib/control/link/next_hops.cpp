@@ -28,9 +28,11 @@ void NextHops::publish(const IpAddress& address, NextHop hop) {
   held_.release(interface_, address, hop, link_);
   record(*entry).hop.store(hop, std::memory_order_release);
   if (std::exchange(entry->dead, false)) liveness_changed_ = true;
+  if (observer_) observer_(address);
 }
 
 void NextHops::withdraw(const IpAddress& address) {
+  if (observer_) observer_(address);
   const auto found = entries_.find(address);
   if (found == entries_.end()) return;
   record(found->second).hop.store(NextHop{});

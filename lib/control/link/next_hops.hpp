@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
 #include <set>
 #include <unordered_map>
@@ -46,6 +48,13 @@ class NextHops : Pinned {
   // Each is dead until it is published, whether it is pinned now or later.
   void inherit(const std::vector<IpAddress>& dead);
 
+  // It is called for each address that is published, withdrawn or fails, and must change nothing.
+  using Observer = std::function<void(const IpAddress&)>;
+  void set_observer(Observer observer) { observer_ = std::move(observer); }
+  void set_host_macs(std::shared_ptr<const HostMacs> macs) {
+    table_.set_host_macs(interface_, std::move(macs));
+  }
+
  private:
   struct Entry {
     uint32_t index = 0;
@@ -65,6 +74,7 @@ class NextHops : Pinned {
   InterfaceId interface_;
   LinkType link_;
   PeerIndex* peers_;
+  Observer observer_;
   Entries entries_;
   std::set<IpAddress> inherited_dead_;  // until they have an entry
   bool liveness_changed_ = false;
