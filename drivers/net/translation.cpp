@@ -1,7 +1,6 @@
 #include "net/translation.hpp"
 
 #include "protocol/wire/arp.hpp"
-#include "protocol/wire/icmp.hpp"
 #include "protocol/wire/link_codec.hpp"
 #include "protocol/wire/nd.hpp"
 
@@ -10,16 +9,10 @@ namespace {
 
 using Message = std::vector<uint8_t>;
 
-constexpr uint8_t source_link_option = 1;
-constexpr uint8_t target_link_option = 2;
-constexpr size_t checksum_offset = 2;
-constexpr size_t target_offset = 8;
+using nd_format::source_link_option;
+using nd_format::target_link_option;
 
-// What precedes the options.
-size_t fixed_size(Discovery type) {
-  constexpr std::array<size_t, 5> sizes{8, 16, 24, 24, 40};
-  return sizes.at(size_t(type) - size_t(Discovery::router_solicitation));
-}
+constexpr size_t target_offset = 8;
 
 std::optional<Message> translate_arp(Bytes packet, LinkType from, const Translator& translator) {
   std::optional<ArpPacket> arp = ArpPacket::parse(packet, from);
@@ -39,15 +32,14 @@ std::optional<Message> translate_arp(Bytes packet, LinkType from, const Translat
 std::optional<std::vector<Bytes>> split_options(Bytes bytes, LinkType link) {
   std::vector<Bytes> options;
   while (!bytes.empty()) {
-    const size_t size = bytes.size() < 2 ? 0 : bytes[1] * nd_format::option_unit;
-    if (size == 0 || size > bytes.size()) return std::nullopt;
-    if ((bytes[0] == source_link_option || bytes[0] == target_link_option) &&
-        (size != nd_format::link_option_size(link) ||
-         !is_unicast(load_link_address(&bytes[size - link_address_size(link)], link)))) {
+    const Bytes option = nd_format::take_option(bytes);
+    if (option.empty()) return std::nullopt;
+    if ((option[0] == source_link_option || option[0] == target_link_option) &&
+        (option.size() != nd_format::link_option_size(link) ||
+         !is_unicast(load_link_address(option.last(link_address_size(link)).data(), link)))) {
       return std::nullopt;
     }
-    options.push_back(bytes.first(size));
-    bytes = bytes.subspan(size);
+    options.push_back(option);
   }
   return options;
 }
@@ -64,22 +56,17 @@ void append_link_option(Message& out, uint8_t type, const LinkAddress& address) 
 std::optional<Message> translate_discovery(Bytes packet, LinkType from,
                                            const Translator& translator) {
   const std::optional<Discovery> type = discovery_type(packet);
-  if (!type || family_of(packet) != Family::ipv6 || length_of(packet) > packet.size()) {
-    return std::nullopt;
-  }
-  auto ip = load<Ipv6Header>(packet.data());
-  const Bytes body = packet.subspan(sizeof ip, ip.payload_length);
   // A new checksum must not make a damaged message look sound.
-  if (ip.hop_limit != nd_format::never_forwarded || body.size() < fixed_size(*type) ||
-      !icmp_sum(ip.source, ip.destination, body).is_valid()) {
-    return std::nullopt;
-  }
-  const auto options = split_options(body.subspan(fixed_size(*type)), from);
+  const std::optional<Bytes> checked = discovery_options(packet);
+  if (!type || !checked) return std::nullopt;
+  const auto ip = load<Ipv6Header>(packet.data());
+  const Bytes body = packet.subspan(sizeof ip);
+  const auto options = split_options(*checked, from);
   const bool has_target = *type >= Discovery::neighbour_solicitation;
   const IpAddress target = has_target ? load<IpAddress>(&body[target_offset]) : IpAddress{};
   if (!options || ip.source.is_v4() || target.is_v4()) return std::nullopt;
 
-  const Bytes start = packet.first(sizeof ip + fixed_size(*type));
+  const Bytes start = packet.first(sizeof ip + nd_format::fixed_size(*type));
   Message out(start.begin(), start.end());
   for (const Bytes option : *options) {
     const bool is_source = option[0] == source_link_option;
@@ -92,11 +79,7 @@ std::optional<Message> translate_discovery(Bytes packet, LinkType from,
                           is_source || *type == Discovery::neighbour_advertisement};
     if (const auto address = translator(mention)) append_link_option(out, option[0], *address);
   }
-  const MutableBytes message = MutableBytes(out).subspan(sizeof ip);
-  ip.payload_length = message.size();
-  store(out.data(), ip);
-  store(&message[checksum_offset], Be16(0));
-  store(&message[checksum_offset], icmp_sum(ip.source, ip.destination, message).finish());
+  finish_discovery(out);
   return out;
 }
 

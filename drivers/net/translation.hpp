@@ -6,28 +6,10 @@
 
 #include "protocol/wire/ip.hpp"
 #include "protocol/wire/link_address.hpp"
+#include "protocol/wire/nd.hpp"
 
 // ARP and neighbour discovery, from one link's addresses to the other's.
 namespace ipoib::net {
-
-// RFC 4861 section 4.
-enum class Discovery : uint8_t {
-  router_solicitation = 133,
-  router_advertisement,
-  neighbour_solicitation,
-  neighbour_advertisement,
-  redirect,
-};
-
-inline std::optional<Discovery> discovery_type(Bytes ipv6_packet) noexcept {
-  if (ipv6_packet.size() <= sizeof(Ipv6Header) ||
-      ipv6_packet[offsetof(Ipv6Header, next_header)] != ip_protocol::icmpv6) {
-    return std::nullopt;
-  }
-  const Discovery type{ipv6_packet[sizeof(Ipv6Header)]};
-  if (type < Discovery::router_solicitation || type > Discovery::redirect) return std::nullopt;
-  return type;
-}
 
 inline bool carries_link_addresses(EtherType type, Bytes packet) noexcept {
   return type == EtherType::arp || (type == EtherType::ipv6 && discovery_type(packet));

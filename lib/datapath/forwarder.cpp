@@ -1,4 +1,5 @@
 #include "datapath/forwarder.hpp"
+#include "datapath/host_next_hop.hpp"
 #include "datapath/ip_versions.hpp"
 
 namespace ipoib {
@@ -59,18 +60,17 @@ void Forwarder::route_from_link(PacketBurst& burst) noexcept {
 void Forwarder::route_from_host(PacketBurst& burst) noexcept {
   count_traffic(burst, burst.all(), burst.ins, &received_[host_exit(0)]);
   const OrdinaryPackets ordinary = check_headers(burst, vector_bits_);
-  PacketMask fast = resolve(burst, ordinary);
-  for (const size_t i : Indices{fast}) {
+  PacketMask fast = 0;
+  for (const size_t i : Indices{ordinary.all()}) {
     const rte_mbuf* const packet = burst.mbuf(i);
-    if (burst.outs[i] != burst.ins[i] || Detour::cookie_of(packet) ||
-        slow_path_.is_leak(packet, burst.outs[i])) {
-      fast ^= only_packet(i);
-    } else {
-      policer_.note_from_host(packet);
-    }
+    if (Detour::cookie_of(packet) || slow_path_.is_leak(packet, burst.ins[i])) continue;
+    burst.hops[i] = take_host_hop(tables_, views_, packet);
+    if (!burst.hops[i].is_resolved()) continue;
+    burst.outs[i] = burst.ins[i];
+    fast |= only_packet(i);
+    policer_.note_from_host(packet);
   }
 
-  fib_.mark_used(burst, fast);
   clamp_syns(burst, fast & ordinary.syns);
   if (fast == burst.all()) [[likely]]
     return egress_.send(burst);

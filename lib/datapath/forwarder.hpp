@@ -16,7 +16,8 @@ namespace ipoib {
 class Forwarder : Pinned {
  public:
   Forwarder(const Tables& tables, Egress& egress, PuntRings& rings, Drops& drops)
-      : egress_(egress),
+      : tables_(tables),
+        egress_(egress),
         drops_(drops),
         fib_(tables, views_),
         finder_(tables, views_),
@@ -82,6 +83,7 @@ class Forwarder : Pinned {
   bool advance_leases(flows::LeaseStore& store) noexcept;
   void clamp_syns(const PacketBurst& burst, PacketMask syns) const noexcept;
 
+  const Tables& tables_;
   Egress& egress_;
   Drops& drops_;
   unsigned vector_bits_ = widest_header_check();

@@ -19,6 +19,7 @@ datapath = declare_dependency(
     'forwarder.cpp',
     'fragments.cpp',
     'header_check.cpp',
+    'host_next_hop.cpp',
     'icmp_responder.cpp',
     'ingress_check.cpp',
     'mss_clamp.cpp',

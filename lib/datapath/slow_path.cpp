@@ -1,6 +1,8 @@
 #include "datapath/slow_path.hpp"
 
+#include "datapath/discovery_options.hpp"
 #include "datapath/fragments.hpp"
+#include "datapath/host_next_hop.hpp"
 #include "datapath/ip_versions.hpp"
 #include "datapath/validation.hpp"
 #include "device/buffers.hpp"
@@ -61,6 +63,7 @@ void SlowPath::receive(rte_mbuf* packet) noexcept {
   if (view.routes == nullptr) return drops_.drop(packet, Drop::interface_down);
   if (is_arp(packet)) return punt_neighbour_message(packet);
   if (const auto fault = validate_ip(packet)) return drops_.drop(packet, *fault);
+  fit_discovery_to_host(packet, view.link);
   const Bytes bytes = first_segment(packet);
   if (!is_ipv4(packet) && is_neighbour_message(bytes)) return punt_neighbour_message(packet);
 
@@ -174,36 +177,13 @@ bool SlowPath::check_options(rte_mbuf* packet) noexcept {
   return verdict.kind == Ipv4Options::ok;
 }
 
-// The kernel has chosen the interface, but its choice of next hop does not survive a TAP.
-Destination SlowPath::next_hop_on(InterfaceId interface, const rte_mbuf* packet) const noexcept {
-  const IpAddress destination = destination_of(first_segment(packet));
-  if (is_group(destination) || (!destination.is_v4() && destination.is_link_local())) {
-    return {interface, destination};
-  }
-  const FibEntry target = views_[interface].routes->lookup(destination);
-  if (target.kind() == Kind::broadcast) return {interface, IpAddress::limited_broadcast()};
-  const std::optional<Destination> routed = next_hop(tables_, packet, target);
-  if (routed && routed->interface == interface) return *routed;
-  // Nor does it know which of two links that share a subnet a host is on.
-  if (routed && routed->interface == views_[interface].services.partner &&
-      target.kind() == Kind::on_link) {
-    return *routed;
-  }
-  if (target.kind() == Kind::multipath) {
-    for (const auto& index : tables_.ecmp_groups[target.index()].neighbours) {
-      const Neighbour& router = tables_.neighbours[index.load()];
-      if (router.interface == interface) return {interface, router.address};
-    }
-  }
-  return {interface, destination};
-}
-
 void SlowPath::receive_from_host(rte_mbuf* packet) noexcept {
   if (views_[packet->port].routes == nullptr) return drops_.drop(packet, Drop::interface_down);
   if (is_arp(packet)) {
     return drops_.drop(packet, Drop::unknown_ether_type);
   }
   if (const auto fault = validate_ip(packet)) return drops_.drop(packet, *fault);
+  fit_discovery_to_link(packet, views_[packet->port].link);
   const Bytes bytes = first_segment(packet);
   if (destination_of(bytes).is_multicast() && may_be_membership_report(bytes)) {
     punter_.memberships_changed();
@@ -218,15 +198,17 @@ void SlowPath::receive_from_host(rte_mbuf* packet) noexcept {
 void SlowPath::send_from_host(rte_mbuf* packet, std::optional<Cookie> cookie) noexcept {
   if (cookie) note({.kind = Step::Kind::returned, .interface = cookie->in});
   if (features_.is_tracing()) route(packet);
-  const Destination to = next_hop_on(packet->port, packet);
+  const auto [to, mac] = host_next_hop(tables_, views_, packet);
   if (cookie) {
-    if (detour_.leases().take_answer(packet, *cookie, to)) return;
+    if (detour_.leases().take_answer(packet, *cookie, mac ? std::nullopt : std::optional(to)))
+      return;
     const auto refusal = detour_.refusal_on_return(packet, *cookie, to.interface, pool_);
     if (refusal) return drops_.drop(packet, *refusal, cookie->in);
   } else if (is_leak(packet, to.interface)) {
     return drops_.drop(packet, Drop::partition_isolation);
   }
-  send_to(packet, to);
+  if (!mac) return send_to(packet, to);
+  transmit(packet, to.interface, NextHop::ethernet(*mac, views_[to.interface].mtu));
 }
 
 void SlowPath::reroute(rte_mbuf* packet, InterfaceId old_exit) noexcept {

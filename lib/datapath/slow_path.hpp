@@ -56,7 +56,6 @@ class SlowPath : Pinned {
                std::optional<InterfaceId> admitted = {}) noexcept;
   bool is_provisional(FibEntry target, const Destination& to) const noexcept;
   bool check_options(rte_mbuf* packet) noexcept;
-  Destination next_hop_on(InterfaceId interface, const rte_mbuf* packet) const noexcept;
   void send_to(rte_mbuf* packet, const Destination& to) noexcept;
   void transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept;
   void fragment(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept;

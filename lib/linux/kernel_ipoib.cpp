@@ -60,6 +60,14 @@ std::vector<int> KernelIpoib::ifindexes() const {
   return found;
 }
 
+bool KernelIpoib::owns(const IpAddress& address) const {
+  return std::ranges::any_of(netdevs_, [&](const auto& entry) {
+    const Netdev& netdev = entry.second;
+    return netdev.link.ipoib &&
+           std::ranges::count(netdev.addresses, address, &IpPrefix::address) != 0;
+  });
+}
+
 auto KernelIpoib::all_host_subnets() const -> std::map<int, HostSubnets> {
   std::map<int, HostSubnets> all;
   for (const auto& [ifindex, netdev] : netdevs_) {

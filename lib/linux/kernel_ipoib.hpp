@@ -47,6 +47,7 @@ class KernelIpoib {
 
   // Of the kernel's IPoIB interfaces.
   std::vector<int> ifindexes() const;
+  bool owns(const IpAddress& address) const;
   std::set<SharedSubnet> shared_subnets() const;
   // The hop by which the engine follows a route of the kernel's. One by a kernel IPoIB interface
   // into the subnet of a host interface goes by that instead. Others stay as they are.

@@ -8,8 +8,10 @@
 #include "config/config.hpp"
 #include "control/state/saved_state.hpp"
 #include "device/buffers.hpp"
+#include "linux/answer_settings.hpp"
 #include "linux/inventory.hpp"
 #include "linux/messages.hpp"
+#include "linux/tap_neighbours.hpp"
 #include "manage/api/listing.hpp"
 #include "manage/daemon/address_filter.hpp"
 #include "netfilter_input.hpp"
@@ -46,6 +48,8 @@ void read_netlink(Bytes bytes) {
     kernel::parse_outcome(*message);
     kernel::parse_link(*message);
     kernel::parse_netdev(*message);
+    kernel::parse_arp_sysctls(*message);
+    kernel::parse_listed_neighbour(*message);
     kernel::parse_address(*message);
     kernel::parse_route(*message);
     kernel::parse_nexthop(*message);

@@ -15,7 +15,9 @@ HostStack::HostStack(EventLoop& loop, const Instant& now, Tables& tables,
       routing_(tables),
       mirror_(std::make_unique<kernel::Mirror>(static_cast<kernel::Listener&>(*this))),
       watch_(loop, mirror_->fd(), [this] { mirror_->process(now_); }),
-      carriers_(loop, takes_over) {}
+      carriers_(loop, takes_over),
+      neighbours_(loop, now, next_hop_groups),
+      answers_(loop, now, kernel_ipoib_) {}
 
 void HostStack::follow(Vrf& vrf, Table table) {
   if (!routing_.tables().follow(vrf, table.id, table.ifindex)) return;
@@ -37,6 +39,8 @@ void HostStack::attach(HostInterface& host) {
   }
   hosts_.emplace(host.ifindex(), &host);
   routing_.links().attach(host.ifindex(), host.interface(), /*is_shared=*/false);
+  neighbours_.attach(host.ifindex(), host.interface());
+  answers_.attach(host.ifindex(), host.interface());
   mirror_->watch(host.ifindex());
   mirror_->report_again_by(host.ifindex());
 }
@@ -44,6 +48,8 @@ void HostStack::attach(HostInterface& host) {
 void HostStack::detach(const HostInterface& host) {
   routing_.links().detach(host.ifindex());
   if (hosts_.erase(host.ifindex()) != 0) mirror_->unwatch(host.ifindex());
+  neighbours_.detach(host.ifindex());
+  answers_.detach(host.ifindex());
 }
 
 void HostStack::attach(SharedInterface& shared) {
@@ -72,6 +78,8 @@ void HostStack::advance(bool draining) {
     watch_.set_events(is_paused_ ? 0 : uint32_t{EPOLLIN});
   }
   mirror_->advance(now_);
+  neighbours_.advance(mirror_->has_caught_up());
+  answers_.advance();
   routing_.advance(*mirror_, now_);
   if (std::exchange(routing_changes_, routing_.changes()) != routing_.changes() &&
       on_routing_change) {
@@ -125,10 +133,13 @@ void HostStack::on_membership(int ifindex, const IpAddress& group, bool joined) 
   if (HostInterface* host = find(ifindex)) host->on_membership(group, joined);
 }
 
-void HostStack::on_router(int /*ifindex*/, const IpAddress& /*gateway*/, bool /*used*/) {}
+void HostStack::on_router(int ifindex, const IpAddress& gateway, bool used) {
+  neighbours_.on_router(ifindex, gateway, used);
+}
 
 void HostStack::on_route(uint32_t table, const IpPrefix& prefix,
                          const std::optional<kernel::Route>& route) {
+  neighbours_.on_route(table, prefix, route);
   if (on_routing_change) on_routing_change(prefix);
   if (!routing_.tables().has(table)) return;
   routing_.tables().set({table, prefix},

@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "control/host/carriers.hpp"
+#include "control/host/host_answers.hpp"
 #include "control/host/host_interface.hpp"
+#include "control/host/host_neighbours.hpp"
 #include "control/routing/linux_routing.hpp"
 #include "control/xdp/shared_interface.hpp"
 #include "linux/kernel_ipoib.hpp"
@@ -88,6 +90,8 @@ class HostStack : Pinned, private kernel::Listener {
   std::unique_ptr<kernel::Mirror> mirror_;
   EventLoop::Watch watch_;
   Carriers carriers_;
+  HostNeighbours neighbours_;
+  HostAnswers answers_;
   std::map<int, HostInterface*> hosts_;  // by ifindex
   std::map<int, Shared> shared_;         // by ifindex
   std::optional<kernel::Scope> damage_;

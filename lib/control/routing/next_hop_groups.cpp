@@ -165,6 +165,17 @@ void NextHopGroups::rebalance() {
   continue_walk(rebalancing_, [](const Group& group) { group.rebalance(); });
 }
 
+bool NextHopGroups::is_dead_ecmp_hop(const Interface& interface, const IpAddress& router) const {
+  const NextHops& hops = interface.next_hops();
+  if (!hops.is_pinned(router) || !hops.is_dead(router)) return false;
+  const auto is_it = [&](const RouteHop& hop) {
+    return hop.interface == &interface && hop.router == router;
+  };
+  return std::ranges::any_of(by_interface_.at(interface.id()), [&](const Group* group) {
+    return group->routers_.size() > 1 && std::ranges::any_of(group->routers_, is_it);
+  });
+}
+
 // One that is wanted again is finished first, so that the last groups get their turn.
 void NextHopGroups::continue_walk(Walk& walk, void (*visit)(const Group&)) const {
   if (!walk.next && !std::exchange(walk.is_wanted, false)) return;

@@ -76,6 +76,7 @@ class NextHopGroups : Pinned {
   void advance(Instant now);
   // After a router or a link has died or come back. Of many groups, advance() does the rest.
   void rebalance();
+  bool is_dead_ecmp_hop(const Interface& interface, const IpAddress& router) const;
 
   // Starts to take these interfaces out of the routes of every VRF, and keeps them out of new ones.
   // A multipath route keeps its other hops. FIB entries name interfaces and their neighbours by
