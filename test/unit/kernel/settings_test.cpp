@@ -1,0 +1,103 @@
+#include <algorithm>
+#include <atomic>
+
+#include "base/error.hpp"
+#include "linux/settings/ipsec_policies.hpp"
+#include "linux/settings/traffic_control.hpp"
+#include "linux/settings/watcher.hpp"
+#include "namespace_test.hpp"
+
+namespace ipoib::kernel {
+namespace {
+
+class SettingsTest : public NamespaceTest {
+ protected:
+  static std::string selectors() {
+    std::string text;
+    for (const auto& [source, destination] : read_ipsec_policies(64).selectors) {
+      text += fmt::format("{} > {}; ", source, destination);
+    }
+    return text;
+  }
+
+  std::string after_tc(const std::string& command) {
+    EXPECT_EQ(output_of("tc " + command + " 2>&1"), "");
+    const auto found = TrafficControlReader().read({{a_}, {b_}}, /*rereads_qdiscs=*/true);
+    EXPECT_EQ(found.at(b_), TrafficControl{});
+    return found.at(a_).ingress + " | " + found.at(a_).egress;
+  }
+};
+
+TEST_F(SettingsTest, OnlyIpsecPoliciesThatBearOnTransitAreSelected) {
+  const std::string esp = " tmpl src 198.51.100.1 dst 198.51.100.2 proto esp mode tunnel";
+  ip("xfrm policy add src 10.1.0.0/16 dst 10.2.0.0/16 dir in" + esp);
+  ip("xfrm policy add src 10.1.0.0/16 dst 10.3.0.0/16 dir out");
+  ip("xfrm policy add src 0.0.0.0/0 dst 0.0.0.0/0 dir out if_id 7" + esp);
+  ip("xfrm policy add src 0.0.0.0/0 dst 0.0.0.0/0 dir fwd mark 7" + esp);
+  EXPECT_EQ(selectors(), "");
+  ip("xfrm policy add src 10.1.0.0/16 dst 10.4.0.9/32 proto tcp dport 80 dir out" + esp);
+  ip("xfrm policy add src 2001:db8::/32 dst ::/0 dir fwd action block");
+  EXPECT_EQ(selectors(), "10.1.0.0/16 > 10.4.0.9/32; 2001:db8::/32 > ::/0; ");
+
+  ip("xfrm policy setdefault in block");
+  EXPECT_FALSE(read_ipsec_policies(64).blocks_by_default);
+  ip("xfrm policy setdefault fwd block");
+  EXPECT_TRUE(read_ipsec_policies(64).blocks_by_default);
+}
+
+TEST_F(SettingsTest, ManyIpsecPoliciesAreCoveredByFewSelectors) {
+  const auto peer = [](uint32_t i) { return address("10.0.0.0").plus(i * 7); };
+  std::string lines;
+  for (uint32_t i = 0; i < 300; ++i) {
+    lines += fmt::format("xfrm policy add src 192.0.2.0/24 dst {} dir out action block\n", peer(i));
+  }
+  ip(lines);
+  const IpsecPolicies policies = read_ipsec_policies(64);
+  EXPECT_TRUE(policies.is_coarsened);
+  EXPECT_LE(policies.selectors.size(), 64U);
+  const auto covers = [&](const IpAddress& destination) {
+    return std::ranges::any_of(policies.selectors, [&](const IpsecSelector& selector) {
+      return selector.source == prefix("192.0.2.0/24") &&
+             selector.destination.contains(destination);
+    });
+  };
+  for (uint32_t i = 0; i < 300; ++i) EXPECT_TRUE(covers(peer(i)));
+  EXPECT_FALSE(covers(address("10.1.0.0")));
+}
+
+TEST_F(SettingsTest, QdiscsAndFiltersAreToldByDirection) {
+  const std::string filter = " u32 match u32 0 0 classid 1:1";
+  EXPECT_EQ(after_tc("qdisc add dev a ingress"), " | ");
+  EXPECT_EQ(after_tc("filter add dev a ingress" + filter), "a u32 filter | ");
+  EXPECT_EQ(after_tc("qdisc delete dev a ingress"), " | ");
+  EXPECT_EQ(after_tc("qdisc add dev a clsact"), " | ");
+  EXPECT_EQ(after_tc("filter add dev a egress" + filter), " | a u32 filter");
+  EXPECT_EQ(after_tc("qdisc delete dev a clsact"), " | ");
+  EXPECT_EQ(after_tc("qdisc add dev a root handle 1: htb"), " | qdisc htb 1:");
+  EXPECT_EQ(after_tc("qdisc delete dev a root"), " | ");
+}
+
+TEST_F(SettingsTest, WatcherReadsAgainAfterNewsAndAfterAFailure) {
+  std::atomic<bool> fails{true};
+  Watcher<size_t> watcher("test", ipsec_news(), std::nullopt, [&](bool) {
+    if (fails) throw Error("no");
+    return read_ipsec_policies(64).selectors.size();
+  });
+  const auto next_is = [&](const Reading<size_t>& wanted) {
+    for (const Instant deadline = Clock::now() + 30s; Clock::now() < deadline;) {
+      if (watcher.take() == wanted) return true;
+      std::this_thread::sleep_for(1ms);
+    }
+    return false;
+  };
+  EXPECT_TRUE(next_is({.failure = "no"}));
+  fails = false;
+  EXPECT_TRUE(next_is({0}));
+  ip("xfrm policy add src 10.1.0.0/16 dst 10.3.0.0/16 dir out action block");
+  EXPECT_TRUE(next_is({1}));
+  watcher.replace([](bool) { return 7; });
+  EXPECT_TRUE(next_is({7}));
+}
+
+}  // namespace
+}  // namespace ipoib::kernel
