@@ -129,7 +129,7 @@ TEST_F(CookieTableTest, PriorityAndMarkAreAsWithoutIt) {
   for (const uint8_t tos : {0x00, 0x08, 0x10, 0x18}) {
     EXPECT_EQ(stamp_on(udp_between("192.0.2.2", "198.51.100.2", tos)), "1234 7 lease") << int(tos);
   }
-  nft("add rule inet site forward meta priority set 1:10; flush chain netdev site out;"
+  nft("add rule inet site forward meta priority set 1:10 ; flush chain netdev site out;"
       "add rule netdev site out meta priority 1:10 accept");
   EXPECT_EQ(stamp_on(ipv4_), "none");
 }
