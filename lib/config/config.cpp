@@ -29,7 +29,13 @@ Schema<Engine> engine_schema() {
             }},
            {{"policing", "boolean", "`true`",
              "Whether floods of ARP, or of packets for the host, are [shed](policy.md#floods)."},
-            [](Engine& to, const Value& value) { to.policing = read_boolean(value); }}}};
+            [](Engine& to, const Value& value) { to.policing = read_boolean(value); }},
+           {{"netfilter", "`follow`, `bypass`", "`follow`",
+             "Whether transit obeys the host's nftables and iptables rules. With `bypass`, only "
+             "what goes by way of Linux for another reason does."},
+            [](Engine& to, const Value& value) {
+              to.netfilter = Netfilter(read_keyword(value, {"follow", "bypass"}));
+            }}}};
 }
 
 Schema<Metrics> metrics_schema() {

@@ -202,11 +202,13 @@ struct Metrics {
 
 enum class Polling : uint8_t { adaptive, constant };
 enum class HostPath : uint8_t { automatic, virtio_user, tap };
+enum class Netfilter : uint8_t { follow, bypass };
 
 struct Engine {
   Polling polling = Polling::adaptive;
   HostPath host_path = HostPath::automatic;
   bool policing = true;
+  Netfilter netfilter = Netfilter::follow;
 
   bool operator==(const Engine&) const = default;
 };

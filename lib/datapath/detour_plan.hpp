@@ -28,6 +28,8 @@ enum class DetourReason : uint8_t {
 };
 
 std::string_view name_of(DetourReason reason);
+// Such as "an IPsec policy".
+std::string_view meaning_of(DetourReason reason);
 
 // The packets that go by Linux whatever their route. The control core replaces it whole.
 struct DetourPlan {
@@ -37,9 +39,6 @@ struct DetourPlan {
   struct Firewall {
     bool applies = false;
     bool uses_conntrack = false;
-    bool leases_tcp = false;
-    bool leases_replied_udp = false;
-    bool leases_unreplied_udp = false;
 
     bool operator==(const Firewall&) const = default;
   };
@@ -47,6 +46,9 @@ struct DetourPlan {
     IpPrefix source;
     IpPrefix destination;
 
+    bool selects(const IpAddress& from, const IpAddress& to) const noexcept {
+      return source.contains(from) && destination.contains(to);
+    }
     auto operator<=>(const Selector&) const = default;
   };
 

@@ -55,6 +55,15 @@ constexpr std::array<Entry, problem_count> catalogue{{
     {Problem::no_path, "no_path", "The subnet administrator gives no path to a neighbour"},
     {Problem::path_mtu_too_low, "path_mtu_too_low",
      "The path to a neighbour has an MTU below the 1280 that IPv6 needs"},
+    {Problem::detour, "detour", "A setting sends transit by way of Linux, which is slower"},
+    {Problem::no_lease, "no_lease",
+     "A rule can tell the packets of a flow apart, so those flows stay with Linux"},
+    {Problem::firewall_refuses, "firewall_refuses",
+     "A chain refuses the transit that no rule accepts"},
+    {Problem::linux_not_forwarding, "linux_not_forwarding",
+     "Linux would drop the transit that is handed to it, for want of a sysctl"},
+    {Problem::no_cookie_table, "no_cookie_table",
+     "Linux refuses the daemon's own nftables tables, so no flow can be leased"},
     {Problem::group_mtu_too_low, "group_mtu_too_low",
      "The file asks for a larger MTU than the broadcast group allows"},
     {Problem::mtu_mismatch, "mtu_mismatch",
@@ -104,12 +113,13 @@ void Findings::add(Finding finding) {
 }
 
 api::Json Findings::to_json() const {
+  constexpr std::array severities{"note", "warning", "error"};
   api::Json rows = api::Json::array();
-  for (const Severity severity : {Severity::error, Severity::warning}) {
+  for (const Severity severity : {Severity::error, Severity::warning, Severity::note}) {
     for (const Finding& finding : all_) {
       if (finding.severity != severity) continue;
       rows.push_back({{"name", name_of(finding.problem)},
-                      {"severity", severity == Severity::error ? "error" : "warning"},
+                      {"severity", severities.at(size_t(severity))},
                       {"subject", finding.subject},
                       {"evidence", finding.evidence},
                       {"remedy", finding.remedy}});

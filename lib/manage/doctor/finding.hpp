@@ -16,8 +16,8 @@ using ipoib::problem_count;
 std::string_view name_of(Problem problem);
 std::string_view meaning_of(Problem problem);
 
-// An error stops traffic.
-enum class Severity : uint8_t { warning, error };
+// An error stops traffic. A note is of something that is as it was meant, but costs speed.
+enum class Severity : uint8_t { note, warning, error };
 
 constexpr Severity error_if(bool stops_traffic) {
   return stops_traffic ? Severity::error : Severity::warning;

@@ -17,6 +17,7 @@ engine_doctor_needs = [doctor, control]
 engine_doctor = declare_dependency(
   link_with: static_library(
     'ipoib-engine-doctor',
+    'running_detours.cpp',
     'running_engine.cpp',
     'running_fabric.cpp',
     dependencies: engine_doctor_needs,

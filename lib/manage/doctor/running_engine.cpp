@@ -7,6 +7,7 @@
 
 #include "control/engine.hpp"
 #include "manage/doctor/host.hpp"
+#include "manage/doctor/running_detours.hpp"
 #include "manage/doctor/running_fabric.hpp"
 
 namespace ipoib {
@@ -127,6 +128,7 @@ Findings examine(Engine& engine, const Path& root) {
     examine_member(member, root, findings);
   }
   for (const auto& [name, vrf] : engine.topology().vrfs()) examine_mtus(engine, name, findings);
+  examine_detours(engine, findings);
   if (engine.topology().is_draining()) {
     findings.add({Problem::draining, Severity::warning, "host",
                   "the host interfaces are dormant, so other gateways have the traffic",

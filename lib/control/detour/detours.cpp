@@ -1,0 +1,105 @@
+#include "control/detour/detours.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace ipoib {
+namespace {
+
+kernel::CookieTable::Settings cookie_table_for(const std::vector<HostLink>& links,
+                                               const DetourPlan& plan) {
+  kernel::CookieTable::Settings table;
+  for (const HostLink& link : links) {
+    table.hosts.push_back({link.ifindex, link.id, link.is_in_vrf, link.is_shared});
+  }
+  std::ranges::transform(plan.firewalls, table.asks_conntrack.begin(),
+                         &DetourPlan::Firewall::uses_conntrack);
+  return table;
+}
+
+}  // namespace
+
+void Detours::apply(const config::Engine& settings) {
+  follows_ruleset_ = settings.netfilter == config::Netfilter::follow;
+  is_stale_ = true;  // the file's rules may have changed
+}
+
+void Detours::start() {
+  follow_links();
+  if (watch_) watch_->await();
+  follow_linux();
+  cookies_.apply_now();
+}
+
+void Detours::advance() {
+  follow_links();
+  follow_linux();
+  cookies_.advance(context_.now());
+}
+
+void Detours::follow_links() {
+  std::vector<HostLink> links;
+  std::bitset<max_interfaces> outside_linux;
+  for (const Member& member : topology_.members()) {
+    outside_linux[member.id] = !member.common().host;
+    if (member.shared != nullptr) {
+      links.push_back({member.id, member.shared->ifindex(), member.on_ethernet()->device, true});
+    } else if (member.host) {
+      links.push_back({member.id, member.host->ifindex(), member.name(), false,
+                       member.ipoib != nullptr, !member.common().vrf.empty()});
+    }
+  }
+  is_stale_ |= std::exchange(settings_.outside_linux, outside_linux) != outside_linux;
+  // A reload reorders the members one by one.
+  std::ranges::sort(links, {}, &HostLink::id);
+  if (links == settings_.links) return;
+  settings_.links = std::move(links);
+  is_stale_ = true;
+  if (watch_) return watch_->set_links(settings_.links);
+  settings_.ipsec.failure = "they are being read";
+  watch_.emplace(context_.loop(), settings_.links);
+}
+
+void Detours::follow_linux() {
+  if (!watch_) return;
+  is_stale_ |= watch_->update(settings_, follows_ruleset_);
+  if (std::exchange(is_stale_, false)) publish();
+}
+
+void Detours::publish() {
+  const std::vector<DetourCause> all = causes();
+  auto plan = std::make_shared<DetourPlan>(plan_for(settings_));
+  plan->generation = ++generation_;
+  steer_shared_nics(*plan);
+  cookies_.want(all.empty() ? CookieKeeper::Wanted() : cookie_table_for(settings_.links, *plan));
+  if (all.empty()) plan.reset();
+  context_.tables().detour_plan.store(plan.get(), std::memory_order_release);
+  if (plan_) context_.tables().rcu.retire([old = plan_] {});
+  plan_ = std::move(plan);
+  log_.note(all, settings_.ruleset.get());
+}
+
+void Detours::steer_shared_nics(const DetourPlan& plan) {
+  const auto& [controls, failure] = settings_.traffic_control;
+  for (const Member& member : topology_.members()) {
+    if (member.shared == nullptr) continue;
+    const HostLink& link = *std::ranges::find(settings_.links, member.id, &HostLink::id);
+    if (failure.empty() && !controls.contains(link.ifindex)) continue;
+    member.shared->set_diverting(may_divert(link, settings_.links, plan));
+  }
+}
+
+std::vector<DetourCause> Detours::causes() const { return causes_in(settings_); }
+
+std::string Detours::setting_for(DetourReason reason, InterfaceId interface,
+                                 const IpAddress& source, const IpAddress& destination) const {
+  for (const DetourCause& cause : causes()) {
+    if (cause.reason == reason && cause.interface.value_or(interface) == interface &&
+        (!cause.addresses || cause.addresses->selects(source, destination))) {
+      return cause.setting;
+    }
+  }
+  return std::string(meaning_of(reason));
+}
+
+}  // namespace ipoib

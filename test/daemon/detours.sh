@@ -1,0 +1,106 @@
+#!/usr/bin/env bash
+# IPsec policies, traffic control and the firewall have Linux's effect on transit.
+# shellcheck disable=SC2317 # functions are called through `check`
+# shellcheck source=lib.bash
+. "$(dirname "$0")/lib.bash"
+
+unshare --net sleep 3600 &
+peer=$!
+on_peer() { nsenter --target "$peer" --net "$@"; }
+is_apart() { [[ $(readlink "/proc/$peer/ns/net") != "$(readlink /proc/self/ns/net)" ]]; }
+
+crosses() { on_peer ping -n -c 1 -W 0.3 "${1:-192.0.2.2}" >"$work/ping"; }
+is_held() { ! crosses "$@"; }
+says() { "${@:2}" 2>&1 | grep -E -- "$1" >/dev/null; }
+detours_are() { shows status "[.detours[].reason] | unique == [$1]"; }
+finds() { shows doctor "any(.name == \"$1\" and .severity == \"$2\" and (.evidence | test(\"$3\")))"; }
+is_healthy() { ctl doctor >/dev/null; }
+# shaped INTERFACE: a ping passes through its qdisc.
+shaped() {
+  local before
+  before=$(tc -s -j qdisc show dev "$1" root | jq '.[0].packets')
+  crosses && (($(tc -s -j qdisc show dev "$1" root | jq '.[0].packets') > before))
+}
+# Newer kernels refuse our tables in a user namespace.
+may_have_tables() { says ' 4294967295$' cat /proc/self/uid_map; }
+has_tables() { [[ $(nft list tables | grep -c dpdk-ipoib) == "$1" ]]; }
+# while_pinging COMMAND...: it succeeds, and no ping is answered meanwhile or just after.
+while_pinging() {
+  nsenter --target "$peer" --net ping -n -q -i 0.002 192.0.2.2 >"$work/pings" &
+  local pinger=$! status=0
+  "$@" && eventually crosses 192.0.2.3 || status=1
+  kill -INT "$pinger"
+  wait "$pinger"
+  ((status == 0)) && grep -q ' 0 received' "$work/pings"
+}
+
+eventually is_apart
+ip link add wire0 type veth peer name eth0 netns "$peer"
+on_peer ip -batch - <<END
+link set eth0 up
+address add 198.51.100.2/24 dev eth0
+route add default via 198.51.100.1
+END
+
+ip xfrm policy add src 198.51.100.2 dst 192.0.2.2 dir out tmpl src 192.0.2.1 dst 192.0.2.2 proto esp mode tunnel
+check 'a policy with no keys holds its traffic from the start' while_pinging start 1 256
+check 'and across a restart' while_pinging ctl restart
+if may_have_tables; then check 'after which the tables are there once' eventually has_tables 3; fi
+check 'explain names the policy' says 'IPsec policy from 198.51.100.2/32 to 192.0.2.2/32' ctl explain 198.51.100.2 192.0.2.2
+check 'and sends other traffic straight on' says 'forwarded by fabric0' ctl explain 198.51.100.2 192.0.2.3
+check 'doctor notes it' finds detour note 'IPsec policy'
+check 'and does not fail for it' is_healthy
+ip xfrm policy flush
+check 'without it, traffic crosses' eventually crosses
+check 'by no detour' eventually detours_are ''
+check 'and the tables go' eventually has_tables 0
+ip xfrm policy setdefault fwd block
+check 'a default policy holds everything' eventually is_held 192.0.2.3
+ip xfrm policy setdefault fwd accept
+
+tc qdisc add dev fabric0 root tbf rate 1mbit burst 10k latency 1s
+check 'a qdisc is a detour' eventually detours_are '"egress_tc"'
+check 'and shapes transit' eventually shaped fabric0
+tc qdisc replace dev uplink0 root handle 1: htb default 1
+tc class add dev uplink0 parent 1: classid 1:1 htb rate 1mbit
+check 'in either direction' eventually shaped uplink0
+check 'and the TTL falls once' grep -q 'ttl=63' "$work/ping"
+check 'explain names the qdisc' says 'qdisc htb 1: on what uplink0 sends' ctl explain 192.0.2.2 198.51.100.2
+tc qdisc delete dev uplink0 root
+tc qdisc delete dev fabric0 root
+tc qdisc add dev uplink0 ingress
+tc filter add dev uplink0 ingress protocol ip u32 match ip dst 192.0.2.2 action mirred egress redirect dev lo
+check 'an ingress filter takes what it matches' eventually is_held
+check 'and no more' eventually crosses 192.0.2.3
+tc qdisc delete dev uplink0 ingress
+
+nft -f - <<END
+table inet site {
+  chain forward {
+    type filter hook forward priority filter; policy drop;
+    ip daddr 192.0.2.3 limit rate 1000/second accept
+    ip saddr 192.0.2.3 accept
+  }
+}
+END
+check 'the firewall is a detour' eventually detours_are '"netfilter"'
+check 'it refuses' is_held
+check 'and permits' eventually crosses 192.0.2.3
+check 'the log names the chain' eventually grep -q 'chain inet site forward refuses' "$work/log"
+check 'so does doctor' finds firewall_refuses warning 'chain inet site forward'
+check 'which names the rule that allows no lease' finds no_lease note 'rule inet site forward handle'
+ip link delete uplink0
+check 'a repaired host interface is covered' eventually crosses 192.0.2.3
+check 'and still refuses' is_held
+if may_have_tables; then
+  check 'and is stamped' eventually says "chain egress$(ip -j link show uplink0 | jq '.[].ifindex') " nft list ruleset
+fi
+printf '[engine]\nnetfilter = "bypass"\n' >>"$work/gateway.toml"
+check 'a reload bypasses the firewall' ctl reload
+check 'so traffic crosses' eventually crosses
+sed -i s/bypass/follow/ "$work/gateway.toml"
+check 'and another follows it' ctl reload
+check 'at once' is_held
+check 'it stops' stop
+check 'and leaves no table' has_tables 0
+finish
