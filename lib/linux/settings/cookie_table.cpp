@@ -175,6 +175,10 @@ void add_ip_table(NftBatch& batch, const CookieTable::Settings& settings, Family
 
 void add_stamp_chain(NftBatch& batch) {
   batch.add_chain("stamp");
+  // A packet that has a socket is no transit, whatever priority that has asked for.
+  batch.add_rule([](NftRule& rule) {
+    rule.meta(NFT_META_SKUID).differs_from(bytes_of(~uint32_t{0})).go_back();
+  });
   // An MPLS route makes a frame that is not IP, and that leaves with the source MAC that it has.
   for (const Be16 ether_type : {Be16(ETH_P_IP), Be16(ETH_P_IPV6)}) {
     batch.add_rule([&](NftRule& rule) {
@@ -201,6 +205,12 @@ void add_netdev_table(NftBatch& batch, const std::vector<CookieTable::Host>& hos
     if (host.is_shared || if_indextoname(host.ifindex, name.data()) == nullptr) continue;
     batch.add_base_chain(fmt::format("egress{}", host.ifindex),
                          {NF_NETDEV_EGRESS, before_other_chains, name.data()});
+    // A container on a macvlan can send from any MAC.
+    batch.add_rule([](NftRule& rule) {
+      rule.link_header(cookie_prefix_offset, Cookie::prefix.size()).equals(Cookie::prefix);
+      rule.link_header(cookie_body_offset, sizeof(uint32_t)).bitwise(in_stamp(Cookie::stamp_mask));
+      rule.equals(bytes_of(in_stamp(Cookie::stamp))).drop();
+    });
     batch.add_rule([](NftRule& rule) { is_stamped(rule).go_to("stamp"); });
   }
 }

@@ -1,5 +1,6 @@
 #include "linux/settings/nft_batch.hpp"
 
+#include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nfnetlink.h>
 
@@ -109,6 +110,8 @@ void NftRule::verdict(int code, const std::string& chain) {
     request_.nest(NFTA_IMMEDIATE_DATA, [&] { request_.nest(NFTA_DATA_VERDICT, put_verdict); });
   });
 }
+
+void NftRule::drop() { verdict(NF_DROP, ""); }
 
 void NftRule::go_back() { verdict(NFT_RETURN, ""); }
 

@@ -29,6 +29,7 @@ class NftRule {
 
   NftRule& set_meta(uint32_t key);
   NftRule& set_link_header(uint32_t offset, uint32_t size);
+  void drop();
   void go_back();
   void jump(const std::string& chain);
   void go_to(const std::string& chain);

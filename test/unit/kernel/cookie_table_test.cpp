@@ -117,6 +117,13 @@ TEST_F(CookieTableTest, ForgedCookieIsNotStamped) {
   EXPECT_EQ(stamp_on(udp_between("203.0.113.2", "198.51.100.2"), from_a, 2), "none");
 }
 
+TEST_F(CookieTableTest, StampThatIsNotOursGoesNoFurther) {
+  MacAddress stamped = from_a.mac();
+  stamped.bytes[5] = Cookie::stamp;
+  links_->set_mac(b_, stamped);
+  EXPECT_EQ(cross(0, from_a, ipv4_, 100ms), std::nullopt);
+}
+
 TEST_F(CookieTableTest, PriorityAndMarkAreAsWithoutIt) {
   nft("add table inet site; add chain inet site forward { type filter hook forward priority 0; };"
       "add rule inet site forward meta mark set 5;"
