@@ -74,6 +74,13 @@ check 'an ingress filter takes what it matches' eventually is_held
 check 'and no more' eventually crosses 192.0.2.3
 tc qdisc delete dev uplink0 ingress
 
+ip route add 203.0.113.0/24 tos 0x10 via 198.51.100.2
+check 'doctor notes a route that only Linux can follow' eventually finds detour note 'TOS: 203.0.113.0/24'
+ip address add 2001:db8:2::1/64 dev uplink0 nodad
+check 'and the sysctl for want of which Linux would drop' \
+  eventually finds linux_not_forwarding warning 'net.ipv6.conf.all.forwarding = 0'
+ip route delete 203.0.113.0/24 tos 0x10
+
 nft -f - <<END
 table inet site {
   chain forward {

@@ -1,16 +1,22 @@
 #include "control/detour/detours.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
 namespace ipoib {
 namespace {
 
-kernel::CookieTable::Settings cookie_table_for(const std::vector<HostLink>& links,
+kernel::CookieTable::Settings cookie_table_for(const LinuxSettings& settings,
                                                const DetourPlan& plan) {
   kernel::CookieTable::Settings table;
-  for (const HostLink& link : links) {
+  for (const HostLink& link : settings.links) {
     table.hosts.push_back({link.ifindex, link.id, link.is_in_vrf, link.is_shared});
+    if (link.is_shared) continue;
+    for (const kernel::StackedDevice& device : settings.stacked.value) {
+      if (device.lower == link.ifindex) table.stacked.push_back({device.ifindex, link.id});
+    }
   }
   std::ranges::transform(plan.firewalls, table.asks_conntrack.begin(),
                          &DetourPlan::Firewall::uses_conntrack);
@@ -60,8 +66,21 @@ void Detours::follow_links() {
   watch_.emplace(context_.loop(), settings_.links);
 }
 
+std::vector<RoutingDetour> Detours::routing_detours() const {
+  HostStack* const stack = topology_.host_stack();
+  return stack == nullptr ? std::vector<RoutingDetour>() : stack->routing().detours();
+}
+
+// The FIB selects those packets, but they need their cookies too.
+void Detours::follow_routing() {
+  std::vector<DetourReason> reasons;
+  for (const RoutingDetour& detour : routing_detours()) reasons.push_back(detour.reason);
+  is_stale_ |= std::exchange(routing_reasons_, reasons) != reasons;
+}
+
 void Detours::follow_linux() {
   if (!watch_) return;
+  follow_routing();
   is_stale_ |= watch_->update(settings_, follows_ruleset_);
   if (std::exchange(is_stale_, false)) publish();
 }
@@ -71,7 +90,7 @@ void Detours::publish() {
   auto plan = std::make_shared<DetourPlan>(plan_for(settings_));
   plan->generation = ++generation_;
   steer_shared_nics(*plan);
-  cookies_.want(all.empty() ? CookieKeeper::Wanted() : cookie_table_for(settings_.links, *plan));
+  cookies_.want(all.empty() ? CookieKeeper::Wanted() : cookie_table_for(settings_, *plan));
   if (all.empty()) plan.reset();
   context_.tables().detour_plan.store(plan.get(), std::memory_order_release);
   if (plan_) context_.tables().rcu.retire([old = plan_] {});
@@ -85,11 +104,20 @@ void Detours::steer_shared_nics(const DetourPlan& plan) {
     if (member.shared == nullptr) continue;
     const HostLink& link = *std::ranges::find(settings_.links, member.id, &HostLink::id);
     if (failure.empty() && !controls.contains(link.ifindex)) continue;
-    member.shared->set_diverting(may_divert(link, settings_.links, plan));
+    member.shared->set_diverting(routing_reasons_.empty() &&
+                                 may_divert(link, settings_.links, plan));
   }
 }
 
-std::vector<DetourCause> Detours::causes() const { return causes_in(settings_); }
+std::vector<DetourCause> Detours::causes() const {
+  std::vector<DetourCause> causes = causes_in(settings_);
+  for (const auto& [reason, count, examples] : routing_detours()) {
+    std::string setting = fmt::format("{}: {}", meaning_of(reason), fmt::join(examples, "; "));
+    if (count > examples.size()) setting += fmt::format("; and {} more", count - examples.size());
+    causes.push_back({reason, "host", std::move(setting)});
+  }
+  return causes;
+}
 
 std::string Detours::setting_for(DetourReason reason, InterfaceId interface,
                                  const IpAddress& source, const IpAddress& destination) const {

@@ -40,7 +40,9 @@ class Detours : Pinned {
 
  private:
   void follow_links();
+  void follow_routing();
   void follow_linux();
+  std::vector<RoutingDetour> routing_detours() const;
   void publish();
   void steer_shared_nics(const DetourPlan& plan);
 
@@ -50,6 +52,7 @@ class Detours : Pinned {
   bool is_stale_ = false;
   uint64_t generation_ = 0;
   LinuxSettings settings_;
+  std::vector<DetourReason> routing_reasons_;
   std::shared_ptr<const DetourPlan> plan_;
   DetourLog log_;
   CookieKeeper cookies_;

@@ -9,6 +9,7 @@
 #include "datapath/detour_plan.hpp"
 #include "linux/netfilter/judgement.hpp"
 #include "linux/settings/ipsec_policies.hpp"
+#include "linux/settings/stacked_devices.hpp"
 #include "linux/settings/traffic_control.hpp"
 #include "linux/settings/watcher.hpp"
 
@@ -32,7 +33,8 @@ struct LinuxSettings {
   std::bitset<max_interfaces> outside_linux;
   kernel::Reading<kernel::IpsecPolicies> ipsec;
   kernel::Reading<std::map<int, kernel::TrafficControl>> traffic_control;  // by ifindex
-  std::shared_ptr<const netfilter::Judgement> ruleset;                     // null if it is bypassed
+  kernel::Reading<std::vector<kernel::StackedDevice>> stacked;
+  std::shared_ptr<const netfilter::Judgement> ruleset;  // null if it is bypassed
 };
 
 // A setting that sends packets by way of Linux.

@@ -27,6 +27,14 @@ auto traffic_control_reader(const std::vector<HostLink>& links) {
   };
 }
 
+template <typename Value>
+bool take_if_other(kernel::Watcher<Value>& watcher, kernel::Reading<Value>& known) {
+  std::optional<kernel::Reading<Value>> reading = watcher.take();
+  if (!reading || *reading == known) return false;
+  known = std::move(*reading);
+  return true;
+}
+
 }  // namespace
 
 SettingsWatch::SettingsWatch(EventLoop& loop, const std::vector<HostLink>& links)
@@ -34,6 +42,8 @@ SettingsWatch::SettingsWatch(EventLoop& loop, const std::vector<HostLink>& links
              [](bool) { return kernel::read_ipsec_policies(DetourPlan::most_selectors); }),
       traffic_control_("tc", {NETLINK_ROUTE, {RTNLGRP_TC}}, program_poll_interval,
                        traffic_control_reader(links)),
+      stacked_("stacked", {NETLINK_ROUTE, {RTNLGRP_LINK}}, std::nullopt,
+               [](bool) { return kernel::read_stacked_devices(); }),
       ruleset_(loop, ruleset_scope(links),
                [this](const netfilter::Judgement&) { has_ruleset_changed_ = true; }) {}
 
@@ -45,6 +55,7 @@ void SettingsWatch::set_links(const std::vector<HostLink>& links) {
 void SettingsWatch::await() {
   ipsec_.await();
   traffic_control_.await();
+  stacked_.await();
 }
 
 bool SettingsWatch::update(LinuxSettings& settings, bool follows_ruleset) {
@@ -54,10 +65,8 @@ bool SettingsWatch::update(LinuxSettings& settings, bool follows_ruleset) {
     settings.ipsec = std::move(*reading);
     has_changed = true;
   }
-  if (auto reading = traffic_control_.take(); reading && *reading != settings.traffic_control) {
-    settings.traffic_control = std::move(*reading);
-    has_changed = true;
-  }
+  has_changed |= take_if_other(traffic_control_, settings.traffic_control);
+  has_changed |= take_if_other(stacked_, settings.stacked);
   const bool is_outdated = std::exchange(has_ruleset_changed_, false) && follows_ruleset;
   if (is_outdated || follows_ruleset != (settings.ruleset != nullptr)) {
     settings.ruleset =

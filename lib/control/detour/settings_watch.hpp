@@ -9,8 +9,8 @@
 
 namespace ipoib {
 
-// Follows the ruleset, the IPsec policies and traffic control, each on its own thread, so that a
-// wait for RTNL holds up only the last.
+// Follows the ruleset, the IPsec policies, traffic control and stacked devices, each on its own
+// thread, so that a wait for RTNL holds up only the last two.
 class SettingsWatch : Pinned {
  public:
   SettingsWatch(EventLoop& loop, const std::vector<HostLink>& links);
@@ -26,6 +26,7 @@ class SettingsWatch : Pinned {
 
   kernel::Watcher<kernel::IpsecPolicies> ipsec_;
   TrafficControlWatcher traffic_control_;
+  kernel::Watcher<std::vector<kernel::StackedDevice>> stacked_;
   netfilter::RulesetWatcher ruleset_;
   bool has_ruleset_changed_ = true;
 };

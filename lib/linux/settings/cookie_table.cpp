@@ -164,6 +164,7 @@ void add_ip_table(NftBatch& batch, const CookieTable::Settings& settings, Family
   for (const CookieTable::Host& host : settings.hosts) {
     if (!host.is_in_vrf) add_ingress_rule(batch, host, family);
   }
+  for (const CookieTable::Host& device : settings.stacked) add_ingress_rule(batch, device, family);
   add_forward_chain(batch, settings.hosts, family);
   batch.add_base_chain("postrouting", {NF_INET_POST_ROUTING, after_other_chains});
   // SNAT may bring a packet under an IPsec policy after the forward chain.

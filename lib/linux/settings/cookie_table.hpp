@@ -30,6 +30,8 @@ class CookieTable : Pinned {
   };
   struct Settings {
     std::vector<Host> hosts;
+    // Devices on host interfaces, whose frames have the cookies of those.
+    std::vector<Host> stacked;
     // By Family. Where no other rule asks conntrack, ours must not: that would start it.
     std::array<bool, 2> asks_conntrack{};
 

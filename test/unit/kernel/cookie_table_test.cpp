@@ -4,6 +4,7 @@
 
 #include "../wire/packets.hpp"
 #include "base/system_files.hpp"
+#include "linux/settings/stacked_devices.hpp"
 #include "namespace_test.hpp"
 #include "protocol/wire/cookie.hpp"
 
@@ -115,6 +116,19 @@ TEST_F(CookieTableTest, ForgedCookieIsNotStamped) {
   links_->set_mac(other, own_mac);
   links_->add_address(other, prefix("203.0.113.1/24"), /*protocol=*/0);
   EXPECT_EQ(stamp_on(udp_between("203.0.113.2", "198.51.100.2"), from_a, 2), "none");
+}
+
+TEST_F(CookieTableTest, CookieIsTakenFromAMacvlanOnAHostInterface) {
+  links_->set_mac(a_, {{2, 0, 0, 0, 0, 0x78}});
+  ip(fmt::format("link add link a name virtual up address {} type macvlan", own_mac));
+  ip("address add 203.0.113.1/24 dev virtual");
+  const int upper = links_->index_of("virtual");
+  EXPECT_EQ(read_stacked_devices(), std::vector<StackedDevice>({{upper, a_}}));
+  const Packet packet = udp_between("203.0.113.2", "198.51.100.2");
+  EXPECT_EQ(stamp_on(packet), "none");
+  settings_.stacked = {{upper, from_a.in}};
+  table_->install(settings_);
+  EXPECT_EQ(stamp_on(packet), "1234 7 lease");
 }
 
 TEST_F(CookieTableTest, StampThatIsNotOursGoesNoFurther) {

@@ -1,0 +1,28 @@
+#include "linux/settings/stacked_devices.hpp"
+
+#include <linux/rtnetlink.h>
+
+namespace ipoib::kernel {
+
+std::optional<StackedDevice> parse_stacked_device(const Message& message) {
+  const auto header = message.header<ifinfomsg>();
+  const Attributes attributes = message.attributes<ifinfomsg>();
+  const std::string_view kind = attributes.nested(IFLA_LINKINFO).string(IFLA_INFO_KIND);
+  const auto lower = attributes.get<int>(IFLA_LINK);
+  if (!header || !lower || attributes.find(IFLA_LINK_NETNSID)) return std::nullopt;
+  if (kind != "macvlan" && kind != "vlan") return std::nullopt;
+  return StackedDevice{header->ifi_index, *lower};
+}
+
+std::vector<StackedDevice> read_stacked_devices() {
+  std::vector<StackedDevice> devices;
+  Request request(RTM_GETLINK, 0, ifinfomsg{});
+  request.put<uint32_t>(IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS);
+  // A change that interrupts it is news, after which it is read again.
+  Netlink().dump(request, "list the interfaces", [&](const Message& message) {
+    if (const auto device = parse_stacked_device(message)) devices.push_back(*device);
+  });
+  return devices;
+}
+
+}  // namespace ipoib::kernel

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "linux/netlink.hpp"
+
+namespace ipoib::kernel {
+
+// A macvlan or a VLAN device, which gets its frames from another device of the same namespace.
+struct StackedDevice {
+  int ifindex = 0;
+  int lower = 0;
+
+  bool operator==(const StackedDevice&) const = default;
+};
+
+std::optional<StackedDevice> parse_stacked_device(const Message& message);
+
+// It waits for RTNL. Throws Error.
+std::vector<StackedDevice> read_stacked_devices();
+
+}  // namespace ipoib::kernel
