@@ -34,6 +34,12 @@ enum class Problem : uint8_t {
   join_refused,
   no_path,
   path_mtu_too_low,
+  // Detours
+  detour,
+  no_lease,
+  firewall_refuses,
+  linux_not_forwarding,
+  no_cookie_table,
   // Interfaces
   group_mtu_too_low,
   mtu_mismatch,

@@ -37,6 +37,7 @@ Engine::Engine(EventLoop& loop, const Drivers& drivers, const Context::Settings&
       policy_(context_.workers(), context_.tables()),
       topology_(std::make_unique<Topology>(context_, drivers)),
       services_(std::make_unique<Services>(context_, *topology_)),
+      detours_(std::make_unique<Detours>(context_, *topology_)),
       reconciler_(context_, drivers, *topology_, *this, owner_of(settings)) {
   try {
     for (const config::InfinibandInterface& interface : config.infiniband) {
@@ -46,6 +47,7 @@ Engine::Engine(EventLoop& loop, const Drivers& drivers, const Context::Settings&
         {std::make_shared<config::Config>(config),
          rules ? std::move(rules) : policy_.compile(config.rules)},
         settings.takes_over ? reconcile::Occasion::takeover : reconcile::Occasion::start);
+    detours_->start();
   } catch (const std::exception&) {
     if (settings.takes_over) leave_host_in_place();
     shut_down();
@@ -59,6 +61,7 @@ void Engine::shut_down() {
   // With the workers stopped, taking everything apart needs no round trips to them.
   context_.workers().stop();
   reconciler_.cancel();
+  detours_.reset();
   services_.reset();
   topology_.reset();
   reconciler_.clear_host();
@@ -111,6 +114,7 @@ void Engine::put_in_force(const reconcile::Goal& goal) {
   context_.workers().run_on_all(
       [&](Worker& worker) { worker.forwarder().policer().set_enabled(config.engine.policing); });
   services_->apply(config);
+  detours_->apply(config.engine);
   context_.workers().set_constant_polling(config.engine.polling == config::Polling::constant);
 }
 
@@ -167,6 +171,7 @@ void Engine::step(Instant now) {
     topology_->advance();
     services_->advance();
     reconciler_.advance();
+    detours_->advance();
     if (topology_->next_hop_groups().has_work()) bell.ring();
   });
 }

@@ -3,6 +3,7 @@
 #include <future>
 
 #include "config/config.hpp"
+#include "control/detour/detours.hpp"
 #include "control/interface_counters.hpp"
 #include "control/link/context.hpp"
 #include "control/reconcile/reconciler.hpp"
@@ -63,6 +64,7 @@ class Engine final : Pinned, private reconcile::Reconciler::Client {
   Topology& topology() { return *topology_; }
   const Services& services() const { return *services_; }
   Services& services() { return *services_; }
+  Detours& detours() { return *detours_; }
   const policy::Policy& policy() const { return policy_; }
 
  private:
@@ -82,9 +84,10 @@ class Engine final : Pinned, private reconcile::Reconciler::Client {
   EventLoop::Watch bell_watch_;
   policy::Policy policy_;
   Rules rules_;  // in force
-  // These two go before the host interfaces can.
+  // These go before the host interfaces can.
   std::unique_ptr<Topology> topology_;
   std::unique_ptr<Services> services_;
+  std::unique_ptr<Detours> detours_;
   reconcile::Reconciler reconciler_;
 };
 

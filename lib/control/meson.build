@@ -1,6 +1,7 @@
+subdir('detour')
 subdir('link')
 
-control_needs = [link_layer, config, policy, services, kernel, json]
+control_needs = [link_layer, config, policy, services, kernel_settings, json]
 control = declare_dependency(
   link_with: static_library(
     'ipoib-control',
@@ -38,6 +39,7 @@ control = declare_dependency(
     'xdp/kernel_neighbours.cpp',
     'xdp/shared_interface.cpp',
     'xdp/xdp_routes.cpp',
+    detour_sources,
     dependencies: control_needs,
   ),
   dependencies: control_needs,

@@ -35,3 +35,4 @@ kernel = declare_dependency(
 )
 
 subdir('netfilter')
+subdir('settings')

@@ -2,7 +2,10 @@
 # Sourced first by each test of this folder, which it runs again in a network namespace of its own.
 # shellcheck disable=SC2317 # functions are called through `check`
 set -uo pipefail
-[[ ${IN_NAMESPACE:-} ]] || IN_NAMESPACE=1 exec unshare --map-root-user --net "$0" "$@"
+# Root needs no user namespace, in which newer kernels let no nftables rule change a packet.
+namespaces=(--net)
+((EUID == 0)) || namespaces+=(--map-root-user)
+[[ ${IN_NAMESPACE:-} ]] || IN_NAMESPACE=1 exec unshare "${namespaces[@]}" "$0" "$@"
 cd "$(dirname "$(readlink -f "$0")")/../.." || exit
 build=${BUILD:-$PWD/build}
 PATH=$build/app/daemon:$build/app/ctl:$PATH:/usr/sbin:/sbin

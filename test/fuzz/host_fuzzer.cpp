@@ -11,6 +11,9 @@
 #include "linux/answer_settings.hpp"
 #include "linux/inventory.hpp"
 #include "linux/messages.hpp"
+#include "linux/settings/ipsec_policies.hpp"
+#include "linux/settings/stacked_devices.hpp"
+#include "linux/settings/traffic_control.hpp"
 #include "linux/tap_neighbours.hpp"
 #include "manage/api/listing.hpp"
 #include "manage/daemon/address_filter.hpp"
@@ -54,6 +57,9 @@ void read_netlink(Bytes bytes) {
     kernel::parse_route(*message);
     kernel::parse_nexthop(*message);
     kernel::parse_netconf(*message);
+    kernel::parse_ipsec_policy(*message);
+    kernel::parse_qdisc(*message);
+    kernel::parse_stacked_device(*message);
     if (const auto report = kernel::parse_rule(*message)) to_string(report->rule);
   }
 }

@@ -53,7 +53,7 @@ void SharedInterface::follow_mtu() {
 
 void SharedInterface::advance_link() {
   follow_mtu();
-  if (xdp_routes_) xdp_routes_->advance(has_every_route_);
+  if (xdp_routes_) xdp_routes_->advance(has_every_route_ && diverts_, is_diverting());
   neighbours_.advance();
   EthernetInterface::advance_link();
 }

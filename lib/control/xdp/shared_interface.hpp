@@ -18,6 +18,9 @@ class SharedInterface final : public EthernetInterface {
   bool is_outdated() const;
   // The RIB has every route that the kernel had when this interface came.
   void on_routes_mirrored() { has_every_route_ = true; }
+  // While false, the kernel forwards what the NIC receives. It is down until it has been told.
+  void set_diverting(bool diverts) { diverts_ = diverts; }
+  bool is_diverting() const { return diverts_.value_or(false); }
   // Before its routes are taken out of the VRF.
   void stop_diverting() { xdp_routes_.reset(); }
 
@@ -38,6 +41,7 @@ class SharedInterface final : public EthernetInterface {
   KernelNeighbours neighbours_;
   std::optional<XdpRoutes> xdp_routes_;
   bool has_every_route_ = false;
+  std::optional<bool> diverts_;
   uint32_t nic_mtu_ = 0;
 };
 

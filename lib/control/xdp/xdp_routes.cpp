@@ -55,10 +55,11 @@ void XdpRoutes::copy_some() {
   next_to_copy_ = next == routes.end() ? std::nullopt : std::optional(next->first);
 }
 
-void XdpRoutes::advance(bool has_every_route) {
+void XdpRoutes::advance(bool has_every_route, bool diverts) {
   if (next_to_copy_) copy_some();
-  if (has_every_route && !next_to_copy_ && failure_.empty())
-    program_.set_enabled(is_active_ = true);
+  if (!has_every_route || next_to_copy_ || !failure_.empty()) return;
+  is_active_ = true;
+  program_.set_enabled(diverts);
 }
 
 }  // namespace ipoib

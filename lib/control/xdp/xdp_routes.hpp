@@ -17,7 +17,7 @@ class XdpRoutes : Pinned, private Vrf::Observer {
   ~XdpRoutes() override;
 
   // `has_every_route`: the RIB holds all of the kernel's FIB.
-  void advance(bool has_every_route);
+  void advance(bool has_every_route, bool diverts);
   bool is_active() const { return is_active_; }
   // Why it has stopped for good. Empty if it has not.
   const std::string& failure() const { return failure_; }

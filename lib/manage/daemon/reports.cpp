@@ -76,6 +76,10 @@ Json status(Engine& engine) {
   }
   Json ports = Json::array();
   for (const HcaPort& port : engine.topology().hca_ports()) ports.push_back(port_row(port));
+  Json detours = Json::array();
+  for (const DetourCause& cause : engine.detours().causes()) {
+    detours.push_back({{"reason", name_of(cause.reason)}, {"setting", cause.setting}});
+  }
   const std::optional<size_t> stuck = engine.context().workers().stuck();
   return {{"version", IPOIB_VERSION},
           {"uptime_seconds", whole_seconds(engine.context().now() - engine.started())},
@@ -83,7 +87,8 @@ Json status(Engine& engine) {
           {"stuck_worker", stuck ? Json(*stuck) : Json()},
           {"draining", engine.topology().is_draining()},
           {"interfaces", std::move(interfaces)},
-          {"infiniband_ports", std::move(ports)}};
+          {"infiniband_ports", std::move(ports)},
+          {"detours", std::move(detours)}};
 }
 
 Json drops(Engine& engine) {

@@ -156,7 +156,9 @@ void TraceFormatter::tell(const Step& step) {
 }
 
 std::string TraceFormatter::setting_of(const Step& step) const {
-  return std::string(name_of(step.detour));
+  const Bytes head = trace_.head;
+  return engine_.detours().setting_for(step.detour, step.interface, source_of(head),
+                                       destination_of(head));
 }
 
 void TraceFormatter::tell_route(const Step& step) {
