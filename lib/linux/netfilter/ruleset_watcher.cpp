@@ -23,6 +23,19 @@ constexpr int poll_interval_ms = 200;
 // After each reading, so that a stream of commits cannot keep a CPU busy.
 constexpr Duration least_rest = 20ms;
 
+// None without netfilter or the privilege, of which the reader makes what it should.
+std::optional<kernel::Netlink> listen_to_commits() {
+  try {
+    kernel::Netlink netlink(NETLINK_NETFILTER);
+    netlink.join(NFNLGRP_NFTABLES);
+    return netlink;
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
 // Judges the host's ruleset again whenever it has changed.
 class RulesetReader {
  public:
@@ -62,19 +75,6 @@ class RulesetReader {
   Judgement judgement_;  // of the last ruleset that could be read
   std::string failure_;
 };
-
-// None without netfilter or the privilege, of which the reader makes what it should.
-std::optional<kernel::Netlink> listen_to_commits() {
-  try {
-    kernel::Netlink netlink(NETLINK_NETFILTER);
-    netlink.join(NFNLGRP_NFTABLES);
-    return netlink;
-  } catch (const std::exception&) {
-    return std::nullopt;
-  }
-}
-
-}  // namespace
 
 Judgement judge_host(const Scope& scope) {
   return RulesetReader().check(scope, /*has_heard=*/false).value();
