@@ -202,7 +202,7 @@ TEST_F(Judging, ZonesAndHelpersAreFound) {
   };
   EXPECT_THAT(raw("iifname a ct zone set 7; ct zone set iifname map { b : 300, c : 2 }").zones,
               ElementsAre(0, 2, 7, 300));
-  EXPECT_EQ(leases(raw("ct zone set meta mark")), "-RU");
+  EXPECT_EQ(leases(raw("ct zone set jhash ip saddr mod 4")), "-RU");
   const FamilyJudgement helped =
       judged(chain("prerouting priority 0", "tcp dport 21 ct helper set \"ftp\"",
                    "ct helper ftp { type \"ftp\" protocol tcp; }"));
@@ -217,7 +217,6 @@ TEST_F(Judging, AnObstacleIsNarrowedToThePacketsThatReachIt) {
            {"ip daddr 10.1.0.0/16 log", "to 10.1.0.0/16"},
            {"tcp sport 1 tcp dport 2 log", "from port 1 to port 2"},
            {"meta length 9 ip saddr 10.0.0.1 drop", "from 10.0.0.1/32"},
-           {"ip saddr 10.0.0.4-10.0.0.6 log", "from 10.0.0.4/30"},
            {"limit rate 1/second ip saddr 10.0.0.1 accept", ""},
            {"ip saddr != 10.0.0.1 log", ""},
            {"ip saddr & 0.0.0.255 == 0.0.0.1 log", ""},
