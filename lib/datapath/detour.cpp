@@ -127,7 +127,7 @@ std::optional<Drop> Detour::admit(rte_mbuf* packet, DetourReason reason,
   flows::Leases& leases = leases_.own(*store);
   const flows::Tuple& tuple = summary->tuple;
   flows::Lease* const lease = leases.find(in, tuple);
-  if (lease != nullptr) {
+  if (lease != nullptr && lease->refusal != flows::Refusal::no_answer) {
     lane = Lane::known_flows;
   } else if (store->transit_ports.has(tuple.protocol, tuple.destination_port, leases.now())) {
     lane = Lane::new_flows;

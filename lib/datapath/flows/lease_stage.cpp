@@ -97,8 +97,9 @@ bool LeaseStage::take_answer(rte_mbuf* packet, const Cookie& cookie,
     }
     Answer& answer = answers_[answer_count_++] = {Summary::of(packet), cookie};
     if (to) {
-      answer.neighbour = tables_.neighbours.reader().find(to->interface, to->address);
-      answer.incarnation = tables_.neighbours[answer.neighbour].incarnation.load();
+      const uint32_t index = tables_.neighbours.reader().find(to->interface, to->address);
+      if (tables_.neighbours[index].hop.load().is_resolved()) answer.neighbour = index;
+      answer.incarnation = tables_.neighbours[index].incarnation.load();
       answer.out = to->interface;
     }
   }

@@ -92,6 +92,17 @@ void Leases::refuse(Lease& lease, Refusal refusal) noexcept {
   lease.due = now() + (is_prompt ? 0 : retry_after_refusal);
 }
 
+Lease* Leases::add(const Inquiry& probe) noexcept {
+  if (tables_[0].size() + tables_[1].size() == capacity_) {
+    counters_.table_full.add();
+    return nullptr;
+  }
+  Lease* const lease = table_for(probe.packet.tuple).insert(probe.in, probe.packet.tuple);
+  add_to(counters_.tracked, 1);
+  set_state(*lease, State::refused);
+  return lease;
+}
+
 void Leases::erase(LeaseTable& table, Lease& lease) noexcept {
   set_state(lease, State::unused);
   table.erase(lease);
@@ -267,12 +278,7 @@ void Leases::on_answer(const Answer& answer) noexcept {
   if (!inquiry) return;
   LeaseTable& table = table_for(inquiry->packet.tuple);
   Lease* lease = table.find(inquiry->in, inquiry->packet.tuple);
-  if (lease == nullptr && purpose == Purpose::probe) {
-    if (tables_[0].size() + tables_[1].size() == capacity_) return counters_.table_full.add();
-    lease = table.insert(inquiry->in, inquiry->packet.tuple);
-    add_to(counters_.tracked, 1);
-    lease->state = State::refused;
-  }
+  if (lease == nullptr && purpose == Purpose::probe) lease = add(*inquiry);
   if (lease == nullptr) return;
   const State asking = purpose == Purpose::probe ? State::refused : State::leased;
   const bool is_awaited = purpose == Purpose::fence ? is_waiting(*lease) && lease->ticket == ticket
@@ -396,9 +402,19 @@ void Leases::give_up_inquiries() noexcept {
 }
 
 void Leases::on_silence(uint16_t ticket, const Inquiry& inquiry) noexcept {
-  if (purpose_of(ticket) == Purpose::probe) return;
+  Lease* lease = find(inquiry.in, inquiry.packet.tuple);
+  if (purpose_of(ticket) == Purpose::probe) {
+    // A stream that Linux drops must not keep using up the tickets.
+    if (lease == nullptr) {
+      lease = add(inquiry);
+    } else if (lease->state != State::refused || lease->refusal != Refusal::no_answer) {
+      return;
+    }
+    if (lease == nullptr) return;
+    lease->count = prompt_retries;
+    return refuse(*lease, Refusal::no_answer);
+  }
   counters_.unanswered.add();
-  Lease* const lease = find(inquiry.in, inquiry.packet.tuple);
   if (lease == nullptr || !is_waiting(*lease) || lease->ticket != ticket) return;
   lease->state == State::closing ? set_state(*lease, State::closed)
                                  : refuse(*lease, Refusal::no_answer);

@@ -86,6 +86,8 @@ class Leases : Pinned {
 
   void set_state(Lease& lease, State state) noexcept;
   void refuse(Lease& lease, Refusal refusal) noexcept;
+  // As refused. Null if the table is full.
+  Lease* add(const Inquiry& probe) noexcept;
   void erase(LeaseTable& table, Lease& lease) noexcept;
   bool request(Request::Kind kind, const LeaseTable& table, const Lease& lease) noexcept;
   std::optional<uint16_t> open(Purpose purpose, InterfaceId in, const Summary& packet) noexcept;

@@ -529,6 +529,17 @@ TEST_P(Leasing, RetiresIdleFlows) {
   EXPECT_EQ(requests.back().kind, Request::Kind::retire);
 }
 
+TEST_P(Leasing, SpendsFewTicketsOnAStreamThatLinuxDrops) {
+  drop_all();
+  pass({flow()});
+  wait(400ms);
+  for (int i = 0; i < 5000; ++i) pass({flow()});
+  EXPECT_EQ(counters[0].tickets_out.value(), 0U);
+  ruleset = masqueraded;
+  wait(500ms);
+  earn_lease(flow());
+}
+
 TEST_P(Leasing, HoldsOnlySoMany) {
   pass({flow()});
   for (int i = 0; i < HeldQueues::capacity + 11; ++i) send({{flow()}});
