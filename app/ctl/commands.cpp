@@ -14,6 +14,7 @@ Action action_of(api::Command command) {
     case api::Command::status: return status_action();
     case api::Command::trace: return trace_action();
     case api::Command::connections:
+    case api::Command::flows:
     case api::Command::groups:
     case api::Command::neighbours:
     case api::Command::paths:

@@ -35,6 +35,9 @@ Action listing_action(api::Command command) {
     case api::Command::routes:
       return with_prefix("Only the routes within this prefix, or those that cover this address");
     case api::Command::neighbours: return with_prefix("Only this address, or those in this prefix");
+    case api::Command::flows:
+      return with_prefix(
+          "Only those with this address, or one in this prefix, before or after NAT");
     case api::Command::services:
       return with_prefix("Only the hosts and groups with this address, or in this prefix");
     case api::Command::rules: return {show_listing};

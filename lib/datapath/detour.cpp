@@ -97,16 +97,11 @@ std::optional<Drop> Detour::refusal_everywhere(rte_mbuf* packet) noexcept {
   return features_.refusal(packet, host_exit(packet->port));
 }
 
-// The other reasons depend on more of a packet than its flow, or change more of it than a lease
-// can.
 bool Detour::may_earn_lease(const rte_mbuf* packet, DetourReason reason) const noexcept {
-  using enum DetourReason;
   const DetourPlan* const current = plan();
   return current != nullptr &&
          current->firewall_of(is_ipv4(packet) ? Family::ipv4 : Family::ipv6).applies &&
-         !has_flag(packet, kind_link_multicast) &&
-         (reason == none || reason == netfilter || reason == ip_rule || reason == route_tos ||
-          reason == route_source);
+         !has_flag(packet, kind_link_multicast) && allows_lease(reason);
 }
 
 std::optional<Drop> Detour::admit(rte_mbuf* packet, DetourReason reason,

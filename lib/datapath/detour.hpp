@@ -28,6 +28,13 @@ class Detour : Pinned {
       return 0;
     return selected_by(*current, burst, routed);
   }
+  // Under a ruleset. The other reasons depend on more of a packet than its flow, or change more of
+  // it than a lease can.
+  static bool allows_lease(DetourReason reason) noexcept {
+    using enum DetourReason;
+    return reason == none || reason == netfilter || reason == ip_rule || reason == route_tos ||
+           reason == route_source;
+  }
   // `out` is the link that `target` leads to, if any.
   DetourReason reason_for(const rte_mbuf* packet, FibEntry target,
                           std::optional<InterfaceId> out) const noexcept;

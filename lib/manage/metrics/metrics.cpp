@@ -8,6 +8,7 @@ namespace ipoib::monitoring {
 namespace {
 
 using Link = IpoibInterface::Link;
+using flows::LeaseCounters;
 using RuleHits = policy::Policy::Hits;
 
 template <auto Read>
@@ -87,6 +88,17 @@ Samples of_rules(Engine& engine) {
 }
 
 Samples single(uint64_t value) { return {{{}, value}}; }
+
+template <auto Field>
+Samples of_leases(Engine& engine) {
+  return single(engine.leases().total(Field));
+}
+
+Samples lease_limit_hits(Engine& engine) {
+  return {{{"table"}, engine.leases().total(&LeaseCounters::table_full)},
+          {{"tickets"}, engine.leases().total(&LeaseCounters::tickets_out)},
+          {{"queue"}, engine.leases().total(&LeaseCounters::queue_full)}};
+}
 
 Samples interface_info(Engine& engine) {
   Samples samples;
@@ -179,6 +191,21 @@ std::vector<Metric> make_table() {
      of_rules<&RuleHits::bytes>},
     {"ipoib_rule_dropped_packets_total", {"rule", "action"}, "Packets that the rule dropped",
      of_rules<&RuleHits::dropped>},
+
+    {"ipoib_leases", {}, "Directions of flows that are on a lease",
+     of_leases<&LeaseCounters::leased>},
+    {"ipoib_lease_entries", {}, "Directions in the lease tables, leased or not",
+     of_leases<&LeaseCounters::tracked>},
+    {"ipoib_leased_packets_total", {}, "Packets that went by a lease, which Linux's counters miss",
+     of_leases<&LeaseCounters::packets>},
+    {"ipoib_leases_granted_total", {}, "Leases granted",
+     of_leases<&LeaseCounters::granted>},
+    {"ipoib_leases_renewed_total", {}, "Leases renewed",
+     of_leases<&LeaseCounters::renewed>},
+    {"ipoib_leases_unanswered_total", {}, "Packets sent up for a lease that Linux did not pass in time",
+     of_leases<&LeaseCounters::unanswered>},
+    {"ipoib_lease_limit_hits_total", {"limit"}, "Times that a limit put off a lease or a renewal",
+     lease_limit_hits},
 
     {"ipoib_routes", {"vrf"}, "Prefixes that have a route", route_counts},
     {"ipoib_neighbours", {"interface"}, "ARP and ND entries, resolved or not",
