@@ -38,6 +38,7 @@ Engine::Engine(EventLoop& loop, const Drivers& drivers, const Context::Settings&
       topology_(std::make_unique<Topology>(context_, drivers)),
       services_(std::make_unique<Services>(context_, *topology_)),
       detours_(std::make_unique<Detours>(context_, *topology_)),
+      leases_(std::make_unique<flows::LeaseKeeper>(context_, *topology_, *detours_)),
       reconciler_(context_, drivers, *topology_, *this, owner_of(settings)) {
   try {
     for (const config::InfinibandInterface& interface : config.infiniband) {
@@ -48,6 +49,7 @@ Engine::Engine(EventLoop& loop, const Drivers& drivers, const Context::Settings&
          rules ? std::move(rules) : policy_.compile(config.rules)},
         settings.takes_over ? reconcile::Occasion::takeover : reconcile::Occasion::start);
     detours_->start();
+    leases_->advance();
   } catch (const std::exception&) {
     if (settings.takes_over) leave_host_in_place();
     shut_down();
@@ -61,6 +63,7 @@ void Engine::shut_down() {
   // With the workers stopped, taking everything apart needs no round trips to them.
   context_.workers().stop();
   reconciler_.cancel();
+  leases_.reset();
   detours_.reset();
   services_.reset();
   topology_.reset();
@@ -172,6 +175,7 @@ void Engine::step(Instant now) {
     services_->advance();
     reconciler_.advance();
     detours_->advance();
+    leases_->advance();
     if (topology_->next_hop_groups().has_work()) bell.ring();
   });
 }

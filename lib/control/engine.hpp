@@ -4,6 +4,7 @@
 
 #include "config/config.hpp"
 #include "control/detour/detours.hpp"
+#include "control/flows/lease_keeper.hpp"
 #include "control/interface_counters.hpp"
 #include "control/link/context.hpp"
 #include "control/reconcile/reconciler.hpp"
@@ -65,6 +66,7 @@ class Engine final : Pinned, private reconcile::Reconciler::Client {
   const Services& services() const { return *services_; }
   Services& services() { return *services_; }
   Detours& detours() { return *detours_; }
+  const flows::LeaseKeeper& leases() const { return *leases_; }
   const policy::Policy& policy() const { return policy_; }
 
  private:
@@ -88,6 +90,7 @@ class Engine final : Pinned, private reconcile::Reconciler::Client {
   std::unique_ptr<Topology> topology_;
   std::unique_ptr<Services> services_;
   std::unique_ptr<Detours> detours_;
+  std::unique_ptr<flows::LeaseKeeper> leases_;
   reconcile::Reconciler reconciler_;
 };
 

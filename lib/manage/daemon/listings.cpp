@@ -2,6 +2,7 @@
 
 #include "manage/api/commands.hpp"
 #include "manage/daemon/address_filter.hpp"
+#include "manage/daemon/flow_listing.hpp"
 #include "manage/daemon/row_values.hpp"
 #include "manage/inspect/arguments.hpp"
 #include "manage/inspect/selection.hpp"
@@ -461,6 +462,10 @@ std::optional<Listing> listing_for(Engine& engine, const api::Request& request) 
     case Command::neighbours:
       return list_by_interface<NeighbourRows>(query(Takes::prefix_and_interface));
     case Command::services: return list_services(query(Takes::prefix_and_interface));
+    case Command::flows: {
+      const Query wanted = query(Takes::prefix_and_interface);
+      return list_flows(engine, wanted.filter, wanted.interface);
+    }
     case Command::paths: return list_by_interface<PathRows>(query(Takes::interface));
     case Command::groups: return list_by_interface<GroupRows>(query(Takes::interface));
     case Command::connections: return list_by_interface<ConnectionRows>(query(Takes::interface));

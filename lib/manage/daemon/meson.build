@@ -7,6 +7,7 @@ daemon = declare_dependency(
     'listings.cpp',
     'changes.cpp',
     'daemon.cpp',
+    'flow_listing.cpp',
     'instance.cpp',
     'process.cpp',
     'reload.cpp',

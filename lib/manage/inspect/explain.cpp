@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "control/flows/reasons.hpp"
 #include "manage/inspect/arguments.hpp"
 #include "manage/inspect/format_trace.hpp"
 #include "manage/inspect/selection.hpp"
@@ -176,6 +177,32 @@ struct DryRun {
   std::shared_ptr<void> rules;
 };
 
+// A dry run has no leases, so the workers are asked.
+std::string lease_outlook(Engine& engine, InterfaceId in, const flows::Tuple& tuple) {
+  const netfilter::Judgement* const ruleset = engine.detours().judgement().get();
+  if (const auto flow = flows::find_flow(engine.context().workers(), in, tuple)) {
+    const Interface* const out = engine.topology().find(flow->lease.out);
+    if (flow->lease.state != flows::State::leased || out == nullptr) {
+      return "this flow has none: " + flows::why_with_linux(*flow, ruleset);
+    }
+    return fmt::format("this flow has one, so its packets skip Linux and leave by {} as {}",
+                       out->name(), text_of(flow->after));
+  }
+  const std::string obstacle =
+      ruleset != nullptr ? flows::obstacle_text(*ruleset, tuple, tuple) : "";
+  return obstacle.empty() ? "its flow may earn one, if Linux passes it" : "none: " + obstacle;
+}
+
+void tell_lease(Engine& engine, const TraceRecord& trace, Bytes packet, api::Json& steps) {
+  const std::optional<flows::Tuple> tuple = flows::tuple_of(packet);
+  if (!tuple || trace.from_host) return;
+  const bool is_for_ruleset =
+      std::ranges::count(trace.taken(), DetourReason::netfilter, &TraceRecord::Step::detour) != 0;
+  if (!is_for_ruleset && !flows::find_flow(engine.context().workers(), trace.in, *tuple)) return;
+  steps.insert(steps.end() - 1,
+               api::Json{{"stage", "lease"}, {"detail", lease_outlook(engine, trace.in, *tuple)}});
+}
+
 }  // namespace
 
 api::Json explain(Engine& engine, const std::vector<std::string>& words) {
@@ -189,7 +216,9 @@ api::Json explain(Engine& engine, const std::vector<std::string>& words) {
   packet->packet_type = question.source.is_v4() ? kind_ipv4 : kind_ipv6;
   TraceRecord trace;
   dry_run->forwarder.follow(packet, entrance.from_host, trace);
-  return format_trace(engine, trace);
+  api::Json result = format_trace(engine, trace);
+  tell_lease(engine, trace, bytes, result["steps"]);
+  return result;
 }
 
 }  // namespace ipoib::inspect
