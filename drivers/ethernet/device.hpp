@@ -35,10 +35,15 @@ class EthernetDevice : Pinned {
 
   // After start(): the most that set_mtu() takes.
   virtual uint16_t mtu_room() const { return UINT16_MAX; }
+  // Throws Error unless it can have that MTU with those buffers, if need be by being reopened.
+  virtual void require_mtu(uint16_t /*mtu*/) const {}
   virtual void set_mtu(uint16_t /*mtu*/) {}
 
   // After start(). Returns false if the device's VLAN filter refuses the change.
   virtual bool set_vlan(uint16_t /*vlan*/, bool /*accepted*/) { return true; }
+  // These two likewise, for MACs beside its own.
+  virtual bool set_unicast(const MacAddress& /*mac*/, bool /*accepted*/) { return true; }
+  virtual bool set_promiscuous(bool /*is_on*/) { return true; }
   virtual void set_multicast(std::span<const MacAddress> /*groups*/) {}
   virtual void hear_all_groups() {}
 

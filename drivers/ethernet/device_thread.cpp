@@ -20,6 +20,7 @@ DeviceThread::DeviceThread(EthernetDevice& device, Framer& framer, uint16_t mtu)
       framer_(framer),
       is_behind_rtnl_(device.is_behind_rtnl()),
       mtu_(mtu),
+      base_mtu_(mtu),
       status_{device.mac(), device.numa_node(), device.driver(), mtu} {}
 
 DeviceThread::~DeviceThread() {
@@ -60,6 +61,13 @@ bool DeviceThread::apply_filters() {
     if (old.vlans.erase(vlan) == 0 && !device_.set_vlan(vlan, true)) is_accepted = false;
   }
   for (const uint16_t vlan : old.vlans) device_.set_vlan(vlan, false);
+  for (const MacAddress& mac : wanted.unicast) {
+    if (old.unicast.erase(mac) == 0 && !device_.set_unicast(mac, true)) is_accepted = false;
+  }
+  for (const MacAddress& mac : old.unicast) device_.set_unicast(mac, false);
+  if (wanted.is_promiscuous != old.is_promiscuous) {
+    is_accepted &= device_.set_promiscuous(wanted.is_promiscuous);
+  }
   if (wanted.groups != old.groups) device_.set_multicast(wanted.groups);
   if (wanted.all_groups && !old.all_groups) device_.hear_all_groups();
   return is_accepted;
@@ -92,6 +100,7 @@ void DeviceThread::run(const std::stop_token& stop) {
     has_work_ = false;
     lock.unlock();
     if (stop.stop_requested()) return;
+    serve_raise();
     if (phase_ == Phase::reopening && !try_reopen()) {
       pause = std::exchange(retry_pause, std::min(2 * retry_pause, longest_retry_pause));
       continue;
@@ -121,11 +130,17 @@ bool DeviceThread::try_reopen() try {
   queues_.clear();
   device_.reopen(mtu);
   start_device();
+  is_reopening_for_raise_ = false;
   phase_ = Phase::reopened;
   // set_mtu() does not wait for an attempt.
   if (mtu_ != mtu) device_.set_mtu(mtu_);
   return true;
 } catch (const std::exception& error) {
+  // Some drivers refuse an MTU only as they start.
+  if (std::exchange(is_reopening_for_raise_, false) && mtu_ > base_mtu_) {
+    refuse_raise(mtu_.exchange(base_mtu_), error.what());
+    framer_.set_mtu(mtu_);
+  }
   const std::scoped_lock lock(mutex_);
   reopen_error_ = error.what();
   return phase_ != Phase::reopening;
@@ -162,17 +177,69 @@ bool DeviceThread::reopen() {
 }
 
 void DeviceThread::set_mtu(uint16_t mtu) {
-  const uint16_t old = mtu_.exchange(mtu);
-  if (phase_ == Phase::reopening) return;
-  const std::scoped_lock lock(device_mutex_);
-  if (!is_open_) return;
+  const uint16_t old = base_mtu_.exchange(mtu);
+  if (phase_ == Phase::reopening) {
+    mtu_ = mtu;
+    framer_.set_mtu(mtu);
+    return;
+  }
+  const std::scoped_lock device_lock(device_mutex_);
+  std::unique_lock lock(mutex_);
+  const uint16_t raised = std::min<uint16_t>(wanted_raise_, mtu_);
+  lock.unlock();
   try {
-    device_.set_mtu(mtu);
+    change_mtu(std::max(mtu, raised));
   } catch (const Error&) {
-    mtu_ = old;
+    base_mtu_ = old;
     throw;
   }
-  poll();
+  if (is_open_) poll();
+}
+
+void DeviceThread::change_mtu(uint16_t mtu) {
+  if (is_open_) device_.set_mtu(mtu);
+  mtu_ = mtu;
+  framer_.set_mtu(mtu);
+}
+
+void DeviceThread::raise_mtu(uint16_t mtu) {
+  {
+    const std::scoped_lock lock(mutex_);
+    wanted_raise_ = mtu;
+    refused_mtu_ = 0;
+  }
+  wake();
+}
+
+RaisedMtu DeviceThread::raised_mtu() const {
+  const std::scoped_lock lock(mutex_);
+  return {mtu_, refused_mtu_, mtu_refusal_};
+}
+
+void DeviceThread::serve_raise() {
+  const auto wanted = [this] {
+    const std::scoped_lock lock(mutex_);
+    return refused_mtu_ != 0 ? mtu_.load() : std::max(wanted_raise_, base_mtu_.load());
+  };
+  if (wanted() == mtu_) return;
+  const std::scoped_lock device_lock(device_mutex_);
+  const uint16_t mtu = wanted();
+  // Only an open device can say whether it has room.
+  if (mtu > mtu_ && !is_open_) return;
+  try {
+    if (mtu > mtu_) device_.require_mtu(mtu);
+    change_mtu(mtu);
+    is_reopening_for_raise_ = is_open_ && !device_.failure().empty();
+  } catch (const Error& error) {
+    refuse_raise(mtu, error.what());
+  }
+}
+
+void DeviceThread::refuse_raise(uint16_t mtu, const std::string& reason) {
+  const std::scoped_lock lock(mutex_);
+  if (mtu != wanted_raise_) return;
+  refused_mtu_ = mtu;
+  mtu_refusal_ = reason;
 }
 
 bool DeviceThread::set_filters(const Filters& filters) {

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <list>
 #include <optional>
+#include <set>
 
 #include "base/error.hpp"
 #include "device/buffers.hpp"
@@ -191,6 +192,8 @@ class DpdkDevice final : public EthernetDevice {
       }
     }
     groups_.clear();
+    unfiltered_.clear();
+    wants_all_frames_ = false;
     link_ = {};
     plan();
   }
@@ -207,9 +210,20 @@ class DpdkDevice final : public EthernetDevice {
     return std::clamp<uint32_t>(room, mtu_, UINT16_MAX);
   }
 
+  void require_mtu(uint16_t mtu) const override {
+    if (mtu > mtu_room() && (has_af_packet_ || !can_chain_)) {
+      throw Error("the buffers of {} hold an MTU of {} at most: set mtu in the file, and reload",
+                  port().name(), mtu_room());
+    }
+    for (const Nic& nic : nics_) {
+      if (!has_af_packet_) check_ethdev_mtu(nic.name(), mtu);
+    }
+  }
+
   // A driver that will not lower it while it runs only receives more than it need.
   void set_mtu(uint16_t mtu) override {
-    if (mtu != mtu_ && !has_af_packet_ && !(is_usable() && port().try_mtu(mtu))) {
+    if (mtu != mtu_ && !has_af_packet_ &&
+        !(is_usable() && mtu <= mtu_room() && port().try_mtu(mtu))) {
       if (mtu > mtu_) needs_restart_ = true;
       return;
     }
@@ -226,6 +240,24 @@ class DpdkDevice final : public EthernetDevice {
     return result == 0 || result == -ENOTSUP || result == -ENOSYS;
   }
 
+  bool set_unicast(const MacAddress& mac, bool accepted) override {
+    if (is_bond_ || !is_usable()) return true;
+    auto address = load<rte_ether_addr>(&mac);
+    if (!accepted) {
+      if (unfiltered_.erase(mac) == 0) rte_eth_dev_mac_addr_remove(port().id(), &address);
+    } else if (rte_eth_dev_mac_addr_add(port().id(), &address, 0) == 0) {
+      return true;
+    } else {
+      unfiltered_.insert(mac);
+    }
+    return follow_promiscuity();
+  }
+
+  bool set_promiscuous(bool is_on) override {
+    wants_all_frames_ = is_on;
+    return is_bond_ || !is_usable() || follow_promiscuity();
+  }
+
   // All-multicast is on, but a PF may silently deny it to a VF, which so needs the list too.
   void set_multicast(std::span<const MacAddress> groups) override {
     if (is_bond_ || !is_usable() || std::ranges::equal(groups, groups_)) return;
@@ -240,7 +272,9 @@ class DpdkDevice final : public EthernetDevice {
   }
 
   void hear_all_groups() override {
-    if (!hears_all_groups_ && is_usable()) rte_eth_promiscuous_enable(port().id());
+    if (hears_all_groups_ || !is_usable()) return;
+    rte_eth_promiscuous_enable(port().id());
+    may_end_promiscuity_ = false;
   }
 
   MacAddress mac() const override {
@@ -275,6 +309,18 @@ class DpdkDevice final : public EthernetDevice {
   // The bonding driver copes with a member whose link is down.
   bool is_usable() const { return is_bond_ || nics_.front().is_usable(); }
 
+  // A bond is always promiscuous, and so are some drivers.
+  bool follow_promiscuity() {
+    const uint16_t id = port().id();
+    if (!wants_all_frames_ && unfiltered_.empty()) {
+      if (std::exchange(may_end_promiscuity_, false)) rte_eth_promiscuous_disable(id);
+      return true;
+    }
+    if (rte_eth_promiscuous_get(id) == 1) return true;
+    may_end_promiscuity_ = rte_eth_promiscuous_enable(id) == 0;
+    return may_end_promiscuity_;
+  }
+
   // A bond has one only if all its members do.
   std::string netdev_problem() const {
     std::string problem;
@@ -297,7 +343,10 @@ class DpdkDevice final : public EthernetDevice {
         state.link_status == RTE_ETH_LINK_DOWN || (is_bond_ && !choose_outlet())) {
       return link_ = {};
     }
-    return link_ = {true, state.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : state.link_speed};
+    return link_ = {
+               .up = true,
+               .megabits = state.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : state.link_speed,
+               .is_half_duplex = !is_bond_ && state.link_duplex == RTE_ETH_LINK_HALF_DUPLEX};
   }
 
   uint16_t start_port(std::span<const QueueContext> owners) try {
@@ -421,6 +470,9 @@ class DpdkDevice final : public EthernetDevice {
   bool can_chain_ = false;
   bool is_started_ = false;
   bool hears_all_groups_ = false;
+  bool wants_all_frames_ = false;
+  bool may_end_promiscuity_ = false;
+  std::set<MacAddress> unfiltered_;  // MACs for which the device has no filter
   EthernetLink link_;
   DeviceLosses losses_;
   std::vector<MacAddress> groups_;

@@ -35,10 +35,10 @@ class FramedPort final : public EthernetPort {
 
   bool can_carry(uint16_t mtu) const override { return mtu <= thread_.status().mtu_room; }
   void set_mtu(uint16_t mtu) override {
-    if (settings_.share) return;
-    thread_.set_mtu(mtu);
-    framer_.set_mtu(mtu);
+    if (!settings_.share) thread_.set_mtu(mtu);
   }
+  void raise_mtu(uint16_t mtu) override { thread_.raise_mtu(mtu); }
+  RaisedMtu raised_mtu() const override { return thread_.raised_mtu(); }
   void leave_in_place() override { thread_.leave_in_place(); }
 
   std::string failure() override { return thread_.failure(); }
@@ -57,8 +57,7 @@ class FramedPort final : public EthernetPort {
     }
     if (!vlan) return;
     vlans_[interface] = *vlan;
-    filters_.vlans.insert(*vlan);
-    if (thread_.set_filters(filters_)) return;
+    if (gather_filters()) return;
     remove_interface(interface);
     refuse_vlan(*vlan);
   }
@@ -72,10 +71,12 @@ class FramedPort final : public EthernetPort {
   }
   void remove_interface(InterfaceId interface) override {
     framer_.remove_interface(interface);
-    const auto vlan = vlans_.extract(interface);
-    if (!vlan) return;
-    filters_.vlans.erase(vlan.mapped());
-    thread_.set_filters(filters_);
+    if (vlans_.erase(interface) + receptions_.erase(interface) != 0) gather_filters();
+  }
+  bool set_reception(InterfaceId interface, const Reception& reception) override {
+    receptions_[interface] = reception;
+    framer_.set_reception(interface, reception);
+    return gather_filters();
   }
   void set_multicast(std::span<const MacAddress> groups) override {
     filters_.groups.assign(groups.begin(), groups.end());
@@ -102,6 +103,22 @@ class FramedPort final : public EthernetPort {
     throw Error("{} may not receive VLAN {}: on its PF, trust this VF and give it no VLAN", name(),
                 vlan);
   }
+  bool gather_filters() {
+    filters_.vlans.clear();
+    filters_.unicast.clear();
+    filters_.is_promiscuous = false;
+    for (const auto& [interface, vlan] : vlans_) filters_.vlans.insert(vlan);
+    for (const auto& [interface, reception] : receptions_) {
+      // Filters see only the outer tag.
+      if (!vlans_.contains(interface)) {
+        filters_.vlans.insert(reception.vlans.begin(), reception.vlans.end());
+      }
+      if (reception.mac) filters_.unicast.insert(*reception.mac);
+      filters_.unicast.insert(reception.unicast.begin(), reception.unicast.end());
+      filters_.is_promiscuous |= reception.is_promiscuous;
+    }
+    return thread_.set_filters(filters_);
+  }
 
   EthernetSettings settings_;
   std::unique_ptr<EthernetDevice> device_;
@@ -111,6 +128,7 @@ class FramedPort final : public EthernetPort {
   uint16_t buffer_bytes_needed_ = device_->buffer_bytes_needed();
   Framer framer_;
   std::map<InterfaceId, uint16_t> vlans_;
+  std::map<InterfaceId, Reception> receptions_;
   DeviceThread::Filters filters_;
   DeviceThread thread_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "device/buffers.hpp"
 #include "protocol/wire/ip.hpp"
@@ -22,23 +23,58 @@ bool is_shared(const rte_mbuf* packet) noexcept {
   return (packet->ol_flags & borrowed_data) != 0 || rte_mbuf_refcnt_read(packet) != 1;
 }
 
-// Unicast frames for our MAC, each in one buffer of the pool. Their data is found without waiting
-// for the mbuf. With no calls in them, the loops over these stay in registers.
+// Frames that are each in one buffer of the pool. Their data is found without waiting for the mbuf.
+// With no calls in them, the loops over these stay in registers.
 class PlainFrames {
  public:
-  PlainFrames(rte_mempool* pool, uint64_t mac) noexcept
-      : pool_(pool), offset_(buffer_offset(pool) + RTE_PKTMBUF_HEADROOM), mac_(mac << 16) {}
+  explicit PlainFrames(rte_mempool* pool) noexcept
+      : pool_(pool), offset_(buffer_offset(pool) + RTE_PKTMBUF_HEADROOM) {}
 
   uint8_t* start_of(rte_mbuf* mbuf) const noexcept { return beyond_mbuf(mbuf, offset_); }
   bool has(rte_mbuf* mbuf) const noexcept {
-    return is_as_allocated(mbuf) && (mbuf->ol_flags & unusual_flags) == 0 && mbuf->pool == pool_ &&
-           load<uint64_t>(start_of(mbuf)) << 16 == mac_;
+    return is_as_allocated(mbuf) && (mbuf->ol_flags & unusual_flags) == 0 && mbuf->pool == pool_;
   }
 
  private:
   const rte_mempool* pool_;
   size_t offset_;
-  uint64_t mac_;
+};
+
+// The low two bytes of an entry if the frame is for the entry's MAC, and otherwise more than that.
+uint64_t match(const std::atomic<uint64_t>& entry, const uint8_t* frame) noexcept {
+  return entry.load(std::memory_order_acquire) ^ load<uint64_t>(frame) << 16;
+}
+
+EtherType type_at(const uint8_t* field) noexcept { return EtherType{uint16_t{load<Be16>(field)}}; }
+
+uint64_t entry_of(const MacAddress& mac, uint16_t low) {
+  return NextHop::ethernet(mac, 0).mac_word() << 16 | low;
+}
+
+// `tag_size` is that of its interface's own tag, which goes.
+void keep_whole(rte_mbuf* frame, size_t tag_size, InterfaceId interface) noexcept {
+  std::memmove(data_of(frame) + tag_size, data_of(frame), type_offset);
+  rte_pktmbuf_adj(frame, tag_size);
+  frame->ol_flags &= ~(RTE_MBUF_F_RX_IP_CKSUM_MASK | RTE_MBUF_F_RX_VLAN_STRIPPED);
+  frame->port = interface;
+  frame->packet_type = kind_frame;
+}
+
+// Of a frame for one of our interfaces.
+struct Arrival {
+  bool is_multicast;
+  bool is_for_other_mac;
+  bool has_other_tag;
+  uint32_t kind;
+
+  // The least that its interface must ask for to get it whole.
+  WholeFrames whole_from() const noexcept {
+    if (is_for_other_mac || has_other_tag || kind == kind_arp ||
+        (is_multicast && kind == kind_ipv6)) {
+      return WholeFrames::stacked;
+    }
+    return kind == kind_frame ? WholeFrames::other_types : WholeFrames::all;
+  }
 };
 
 // A VLAN of 0 means no tag. Returns the header's size.
@@ -57,30 +93,57 @@ class PlainFrames {
 
 }  // namespace
 
-Framer::Framer(const MacAddress& mac, uint16_t mtu)
-    : mac_word_(NextHop::ethernet(mac, 0).mac_word()), mtu_(mtu) {
-  for (auto& interface : interface_of_vlan_) interface = absent;
-  for (auto& vlan : vlan_of_interface_) vlan = absent;
+void insert_tag(rte_mbuf* frame, EtherType type, uint16_t tag) noexcept {
+  rte_pktmbuf_prepend(frame, vlan_tag_size);
+  uint8_t* const start = data_of(frame);
+  std::memmove(start, start + vlan_tag_size, type_offset);
+  store(start + type_offset, std::array<Be16, 2>{uint16_t(type), tag});
 }
 
-// A needless store would take the cache line from every worker.
+Framer::Framer(const MacAddress& mac, uint16_t mtu) : mtu_(mtu), mac_(mac) {
+  for (auto& entry : by_vlan_) entry = entry_of(mac, absent);
+  for (auto& entry : by_interface_) entry = absent;
+}
+
+void Framer::publish(InterfaceId interface, const Link& link) {
+  const MacAddress mac = link.mac.value_or(mac_);
+  whole_[interface] = link.whole;
+  by_interface_[interface] = entry_of(mac, link.vlan);
+  by_vlan_[link.vlan] = entry_of(mac, interface | (link.whole == WholeFrames::all ? not_plain : 0));
+}
+
 void Framer::set_mac(const MacAddress& mac) {
-  const uint64_t word = NextHop::ethernet(mac, 0).mac_word();
-  if (mac_word_ != word) mac_word_ = word;
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(mac_, mac) == mac) return;
+  for (auto& entry : by_vlan_) {
+    if (uint16_t(entry) == absent) entry = entry_of(mac, absent);
+  }
+  for (const auto& [interface, link] : links_) publish(interface, link);
 }
 
 bool Framer::add_interface(InterfaceId interface, std::optional<uint16_t> vlan) {
   const uint16_t key = vlan.value_or(untagged) & vlan_mask;
-  if (interface_of_vlan_[key] != absent) return false;
+  if (uint16_t(by_vlan_[key]) != absent) return false;
   remove_interface(interface);
-  vlan_of_interface_[interface] = key;
-  interface_of_vlan_[key] = interface;
+  const std::scoped_lock lock(mutex_);
+  publish(interface, links_[interface] = {key});
   return true;
 }
 
 void Framer::remove_interface(InterfaceId interface) {
-  const uint16_t vlan = vlan_of_interface_[interface].exchange(absent);
-  if (vlan != absent) interface_of_vlan_[vlan] = absent;
+  const std::scoped_lock lock(mutex_);
+  const auto link = links_.extract(interface);
+  if (!link) return;
+  by_interface_[interface] = absent;
+  by_vlan_[link.mapped().vlan] = entry_of(mac_, absent);
+}
+
+void Framer::set_reception(InterfaceId interface, const Reception& reception) {
+  const std::scoped_lock lock(mutex_);
+  Link& link = links_.at(interface);
+  link.mac = reception.mac;
+  link.whole = reception.whole;
+  publish(interface, link);
 }
 
 void Framer::strip(PacketBurst& burst, const QueueContext& context) const noexcept {
@@ -102,10 +165,11 @@ void Framer::strip(PacketBurst& burst, const QueueContext& context) const noexce
 // the start of each mbuf and frame with the first's.
 [[gnu::noinline]] bool Framer::strip_alike(PacketBurst& burst, rte_mempool* pool) const noexcept {
   using Sixteen [[gnu::vector_size(16)]] = uint64_t;
-  const PlainFrames frames(pool, mac_word_.load(std::memory_order_relaxed));
-  const uint16_t interface = interface_of_vlan_[untagged].load(std::memory_order_acquire);
+  const PlainFrames frames(pool);
+  if (!frames.has(burst.mbufs[0])) return false;
+  const uint64_t interface = match(by_vlan_[untagged], frames.start_of(burst.mbufs[0]));
   uint32_t kind = 0;
-  if (interface == absent || !frames.has(burst.mbufs[0]) ||
+  if (interface >= not_plain ||
       !read_ip_kind(load<uint16_t>(frames.start_of(burst.mbufs[0]) + type_offset), kind)) {
     return false;
   }
@@ -138,16 +202,16 @@ void Framer::strip(PacketBurst& burst, const QueueContext& context) const noexce
 // Takes plain IP frames of any VLANs, and returns the others.
 [[gnu::noinline]] PacketMask Framer::strip_plain(PacketBurst& burst,
                                                  rte_mempool* pool) const noexcept {
-  const PlainFrames frames(pool, mac_word_.load(std::memory_order_relaxed));
+  const PlainFrames frames(pool);
   PacketMask others = 0;
   for (size_t i = 0, end = burst.count; i < end; ++i) {
     rte_mbuf* const mbuf = burst.mbufs[i];
     uint8_t* const frame = frames.start_of(mbuf);
     const auto take = [&](uint16_t vlan, int32_t size) {
-      const uint16_t interface = interface_of_vlan_[vlan].load(std::memory_order_acquire);
+      const uint64_t interface = match(by_vlan_[vlan], frame);
       const int32_t length = mbuf->data_len - size;
       uint32_t kind = 0;
-      if (interface == absent || length < 0 ||
+      if (interface >= not_plain || length < 0 ||
           !read_ip_kind(load<uint16_t>(frame + size - sizeof(Be16)), kind)) [[unlikely]] {
         return false;
       }
@@ -170,31 +234,49 @@ void Framer::strip(PacketBurst& burst, const QueueContext& context) const noexce
 }
 
 bool Framer::strip_any(rte_mbuf* frame, Drops& drops) const noexcept {
-  const uint64_t mac = mac_word_.load(std::memory_order_relaxed);
   std::optional<InterfaceId> known;
   const auto refuse = [&](Drop reason) {
     drops.drop(frame, reason, known);
     return false;
   };
   if (frame->data_len < header_size) return refuse(Drop::truncated_frame);
+  if ((frame->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0 &&
+      uint16_t(by_vlan_[frame->vlan_tci & vlan_mask].load(std::memory_order_relaxed)) == absent) {
+    insert_tag(frame, EtherType::vlan, frame->vlan_tci);
+    frame->ol_flags &= ~RTE_MBUF_F_RX_VLAN_STRIPPED;
+  }
   const uint8_t* data = data_of(frame);
-  const bool multicast = load<MacAddress>(data).is_multicast();
-  if (!multicast && (load<uint64_t>(data) ^ mac) << 16 != 0) return refuse(Drop::other_host);
-
   uint16_t header = header_size;
   uint16_t tag = untagged;
   if ((frame->ol_flags & RTE_MBUF_F_RX_VLAN_STRIPPED) != 0) {
     tag = frame->vlan_tci;
-  } else if (load<uint16_t>(data + type_offset) == on_wire(EtherType::vlan)) {
+  } else if (type_at(data + type_offset) == EtherType::vlan) {
     header += vlan_tag_size;
     if (frame->data_len < header) return refuse(Drop::truncated_frame);
     tag = load<Be16>(data + header_size);
   }
-  const uint16_t interface = interface_of_vlan_[tag & vlan_mask].load(std::memory_order_acquire);
-  if (interface == absent) return refuse(Drop::unknown_vlan);
-  known = InterfaceId(interface);
-  const uint32_t kind = kind_of(EtherType{uint16_t{load<Be16>(data + header - sizeof(Be16))}});
-  if (kind == 0) return refuse(Drop::unknown_ether_type);
+  uint64_t found = match(by_vlan_[tag & vlan_mask], data);
+  // A VLAN that has no interface may be one that Linux has on the untagged one.
+  const bool is_unknown_vlan = uint16_t(found) == absent;
+  if (is_unknown_vlan) {
+    found = match(by_vlan_[untagged], data);
+    header = header_size;
+  }
+  const auto interface = InterfaceId(found);
+  const bool multicast = load<MacAddress>(data).is_multicast();
+  const EtherType type = type_at(data + header - sizeof(Be16));
+  const uint32_t kind = kind_of(type);
+  const Arrival arrival{multicast, !multicast && found > UINT16_MAX,
+                        is_unknown_vlan || is_tag(type), kind};
+  if (uint16_t(found) != absent &&
+      whole_[interface].load(std::memory_order_relaxed) >= arrival.whole_from()) {
+    keep_whole(frame, header - header_size, interface);
+    return true;
+  }
+  if (arrival.is_for_other_mac) return refuse(Drop::other_host);
+  if (is_unknown_vlan || type == service_vlan) return refuse(Drop::unknown_vlan);
+  known = interface;
+  if (kind == kind_frame) return refuse(Drop::unknown_ether_type);
 
   if ((frame->ol_flags & RTE_MBUF_F_RX_IP_CKSUM_BAD) != 0) {
     // Both bits together mean that the device vouches for nothing in the field.
@@ -233,9 +315,10 @@ PacketMask Framer::prepend(PacketBurst& burst, const QueueContext& context,
 // For plain packets of one interface and kind. False, with nothing done, if one is too short or too
 // long.
 [[gnu::noinline]] bool Framer::prepend_alike(PacketBurst& burst) const noexcept {
-  const uint16_t vlan = vlan_of_interface_[burst.outs[0]].load(std::memory_order_acquire);
+  const Source source = source_of(burst.outs[0]);
+  const uint16_t vlan = source.vlan;
   if (vlan == absent || !burst.has_lengths_within(shortest_payload, mtu())) return false;
-  const uint64_t mac = mac_word_.load(std::memory_order_relaxed);
+  const uint64_t mac = source.mac;
   const uint32_t type = wire_type_of(burst.kinds[0]);
   const size_t offset = buffer_offset(burst.pool);
   const auto prepend_all = [&](uint16_t tag) __attribute__((always_inline)) {
@@ -255,12 +338,11 @@ PacketMask Framer::prepend(PacketBurst& burst, const QueueContext& context,
 // Returns those that are too long, or have no interface.
 [[gnu::noinline]] PacketMask Framer::prepend_plain(PacketBurst& burst,
                                                    PacketMask chosen) const noexcept {
-  const uint64_t mac = mac_word_.load(std::memory_order_relaxed);
   const uint32_t longest = mtu();
   const size_t offset = buffer_offset(burst.pool);
   PacketMask others = 0;
   for (const size_t i : Indices{chosen}) {
-    const uint16_t vlan = vlan_of_interface_[burst.outs[i]].load(std::memory_order_acquire);
+    const auto [mac, vlan] = source_of(burst.outs[i]);
     const uint32_t length = burst.lengths[i];
     if (length > longest || vlan == absent) [[unlikely]] {
       others |= only_packet(i);
@@ -282,29 +364,49 @@ PacketMask Framer::prepend(PacketBurst& burst, const QueueContext& context,
 rte_mbuf* Framer::prepend_any(const PacketBurst& burst, size_t i, const QueueContext& context,
                               Limits limits) const noexcept {
   rte_mbuf* packet = burst.mbuf(i);
-  const uint16_t vlan = vlan_of_interface_[burst.outs[i]].load(std::memory_order_acquire);
+  const auto [mac, vlan] = source_of(burst.outs[i]);
   if (vlan == absent) {
     context.drops->drop(packet, Drop::interface_down);
     return nullptr;
   }
-  packet = make_sendable(packet, context, limits);
+  if (is_frame(packet)) return tag_frame(packet, vlan, context, limits);
+  packet = make_sendable(packet, shortest_payload, mtu(), context, limits);
   if (packet == nullptr) return nullptr;
   const uint16_t size =
-      write_header(data_of(packet), burst.hops[i], mac_word_.load(std::memory_order_relaxed), vlan,
-                   wire_type_of(burst.kinds[i]));
+      write_header(data_of(packet), burst.hops[i], mac, vlan, wire_type_of(burst.kinds[i]));
   rte_pktmbuf_prepend(packet, size);
   packet->ol_flags = 0;
   return packet;
 }
 
-rte_mbuf* Framer::make_sendable(rte_mbuf* packet, const QueueContext& context,
-                                Limits limits) const noexcept {
+rte_mbuf* Framer::tag_frame(rte_mbuf* frame, uint16_t vlan, const QueueContext& context,
+                            Limits limits) const noexcept {
+  const EtherType type = type_at(data_of(frame) + type_offset);
+  if (vlan == untagged && type == EtherType::vlan) {
+    const uint16_t tag = read_at<Be16>(first_segment(frame), header_size).value_or(Be16{});
+    const uint16_t inner = tag & vlan_mask;
+    // That VLAN is another interface's, and perhaps another tenant's.
+    if (inner != untagged && uint16_t(by_vlan_[inner].load(std::memory_order_relaxed)) != absent) {
+      context.drops->drop(frame, Drop::partition_isolation);
+      return nullptr;
+    }
+  }
+  const uint32_t longest = header_size + mtu() + (is_tag(type) ? vlan_tag_size : 0);
+  frame = make_sendable(frame, header_size + shortest_payload, longest, context, limits);
+  if (frame == nullptr) return nullptr;
+  if (vlan != untagged) insert_tag(frame, EtherType::vlan, vlan);
+  frame->ol_flags = 0;
+  return frame;
+}
+
+rte_mbuf* Framer::make_sendable(rte_mbuf* packet, uint32_t shortest, uint32_t longest,
+                                const QueueContext& context, Limits limits) noexcept {
   const auto refuse = [&](Drop reason) -> rte_mbuf* {
     context.drops->drop(packet, reason);
     return nullptr;
   };
-  if (packet->pkt_len > mtu()) return refuse(Drop::frame_too_long);
-  const bool runt = packet->pkt_len < shortest_payload;
+  if (packet->pkt_len > longest) return refuse(Drop::frame_too_long);
+  const bool runt = packet->pkt_len < shortest;
   if (is_shared(packet) || packet->nb_segs > (runt ? 1 : limits.most_segments) ||
       (limits.frees_fast && packet->pool != context.pool)) {
     rte_mbuf* copy = rte_pktmbuf_copy(packet, context.pool, 0, UINT32_MAX);
@@ -312,8 +414,8 @@ rte_mbuf* Framer::make_sendable(rte_mbuf* packet, const QueueContext& context,
     rte_pktmbuf_free(std::exchange(packet, copy));
   }
   if (runt) {
-    static constexpr std::array<uint8_t, shortest_payload> zeros{};
-    if (!append(packet, Bytes(zeros).subspan(packet->pkt_len), context.pool)) {
+    static constexpr std::array<uint8_t, header_size + shortest_payload> zeros{};
+    if (!append(packet, Bytes(zeros).first(shortest - packet->pkt_len), context.pool)) {
       return refuse(Drop::no_buffer);
     }
   }

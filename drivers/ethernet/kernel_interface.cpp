@@ -67,7 +67,7 @@ Request set_flags(int index, unsigned flags, unsigned mask) {
 Request mtu_request(int index, uint32_t mtu) { return set_flags(index, 0, 0).put(IFLA_MTU, mtu); }
 
 // A router must forward frames as they were sent, and GRO and LRO cannot always be undone.
-void set_merging(const Ethtool& ethtool, bool gro, bool lro) {
+void set_merging(const kernel::Ethtool& ethtool, bool gro, bool lro) {
   ethtool.set_gro(gro);
   ethtool.set_flag(ETH_FLAG_LRO, lro);
 }
@@ -198,7 +198,7 @@ void KernelInterface::take(const std::string& name, uint16_t mtu) {
   wanted_name_ = name;
   if (!original_) original_ = Original::recorded_on(netlink_, index());
   if (!original_) {
-    const Ethtool ethtool = link_.ethtool(netlink_);
+    const kernel::Ethtool ethtool = link_.ethtool(netlink_);
     original_ = {link_.mtu,
                  link_.up,
                  link_.promiscuous,

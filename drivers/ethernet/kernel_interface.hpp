@@ -51,7 +51,7 @@ class KernelInterface : Pinned {
   bool has_carrier() const { return loss_.empty() && link_.carrier; }
   // Empty if it lacks no more than carrier.
   std::string problem() const { return loss_.empty() ? link_.why_down() : loss_; }
-  uint32_t megabits() { return link_.ethtool(netlink_).megabits(); }  // 0 if unknown
+  LinkSpeed speed() { return link_.ethtool(netlink_).speed(); }
 
  private:
   // The state to restore. It is encoded in our tc filters' handle, to outlive a killed process.

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ethernet/ethtool.hpp"
+#include "linux/ethtool.hpp"
 #include "linux/netlink.hpp"
 #include "protocol/wire/link_address.hpp"
 
@@ -17,7 +17,7 @@ struct KernelLink {
   static std::optional<KernelLink> find(kernel::Netlink& netlink, const std::string& name);
   static std::vector<KernelLink> all(kernel::Netlink& netlink);
 
-  Ethtool ethtool(const kernel::Netlink& netlink) const { return {netlink.fd(), name}; }
+  kernel::Ethtool ethtool(const kernel::Netlink& netlink) const { return {netlink.fd(), name}; }
   // Throws Error unless it is an Ethernet interface, and belongs to no bridge, bond or VRF.
   void require_lone_ethernet() const;
   // Empty unless it is set down.

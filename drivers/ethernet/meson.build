@@ -8,7 +8,6 @@ ethernet = declare_dependency(
     'eal_options.cpp',
     'ethdev.cpp',
     'ethdev_events.cpp',
-    'ethtool.cpp',
     'framed_port.cpp',
     'framer.cpp',
     'kernel_interface.cpp',

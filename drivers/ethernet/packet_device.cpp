@@ -100,10 +100,6 @@ class PacketQueue final : public Queue {
       start = nullptr;
     }
     if (start == nullptr) return context_.drops->count(Drop::receive_error);
-    if ((slot.tp_status & TP_STATUS_VLAN_TPID_VALID) != 0 &&
-        EtherType{slot.tp_vlan_tpid} != EtherType::vlan) {
-      return context_.drops->count(Drop::unknown_vlan);
-    }
     const MutableBytes bytes(start, length);
     if (vnet_bytes != 0) return gso_.begin(bytes);
     const bool is_offloaded = (slot.tp_status & TP_STATUS_CSUMNOTREADY) != 0;
@@ -119,7 +115,12 @@ class PacketQueue final : public Queue {
 
   // The kernel has taken the tag out of the frame.
   static void note_tag(Burst frames, const tpacket2_hdr& slot) noexcept {
+    const bool has_type = (slot.tp_status & TP_STATUS_VLAN_TPID_VALID) != 0;
     for (rte_mbuf* frame : frames) {
+      if (has_type && EtherType{slot.tp_vlan_tpid} != EtherType::vlan) {
+        insert_tag(frame, EtherType{slot.tp_vlan_tpid}, slot.tp_vlan_tci);
+        continue;
+      }
       frame->ol_flags |= RTE_MBUF_F_RX_VLAN | RTE_MBUF_F_RX_VLAN_STRIPPED;
       frame->vlan_tci = slot.tp_vlan_tci;
     }
@@ -217,8 +218,13 @@ class PacketDevice final : public EthernetDevice {
   void set_mtu(uint16_t mtu) override { interface_.set_mtu(mtu); }
 
   // A NIC filters out the VLANs that its kernel driver does not know of, unless promiscuous.
-  bool set_vlan(uint16_t /*vlan*/, bool accepted) override {
-    sockets_->general(0).listen_to(PACKET_MR_PROMISC, accepted);
+  bool set_vlan(uint16_t /*vlan*/, bool accepted) override { return set_promiscuous(accepted); }
+  bool set_promiscuous(bool is_on) override {
+    sockets_->general(0).listen_to(PACKET_MR_PROMISC, is_on);
+    return true;
+  }
+  bool set_unicast(const MacAddress& mac, bool accepted) override {
+    sockets_->general(0).listen_to(PACKET_MR_UNICAST, accepted, mac);
     return true;
   }
 
@@ -230,7 +236,8 @@ class PacketDevice final : public EthernetDevice {
     if (!interface_.has_carrier()) {
       link_ = {.problem = interface_.problem(), .has_failed = !interface_.loss().empty()};
     } else if (!link_.up) {
-      link_ = {true, interface_.megabits()};
+      const LinkSpeed speed = interface_.speed();
+      link_ = {.up = true, .megabits = speed.megabits, .is_half_duplex = speed.is_half_duplex};
     }
     return link_;
   }

@@ -101,9 +101,13 @@ void PacketSocket::map_ring() {
   ring_ = static_cast<uint8_t*>(ring);
 }
 
-void PacketSocket::listen_to(uint16_t kind, bool wanted) {
-  set(wanted ? PACKET_ADD_MEMBERSHIP : PACKET_DROP_MEMBERSHIP,
-      packet_mreq{.mr_ifindex = interface_.index(), .mr_type = kind});
+void PacketSocket::listen_to(uint16_t kind, bool wanted, std::optional<MacAddress> mac) {
+  packet_mreq request{.mr_ifindex = interface_.index(), .mr_type = kind};
+  if (mac) {
+    request.mr_alen = sizeof *mac;
+    store(request.mr_address, *mac);
+  }
+  set(wanted ? PACKET_ADD_MEMBERSHIP : PACKET_DROP_MEMBERSHIP, request);
 }
 
 unsigned PacketSocket::take_missed() const {

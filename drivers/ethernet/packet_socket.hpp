@@ -57,9 +57,9 @@ class PacketSocket : Pinned {
     getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error, &size);
   }
 
-  // PACKET_MR_PROMISC or PACKET_MR_ALLMULTI, for as long as the socket lives. Each `true` needs its
-  // own `false`.
-  void listen_to(uint16_t kind, bool wanted = true);
+  // PACKET_MR_PROMISC, PACKET_MR_ALLMULTI or PACKET_MR_UNICAST, for as long as the socket lives.
+  // Each `true` needs its own `false`.
+  void listen_to(uint16_t kind, bool wanted = true, std::optional<MacAddress> mac = {});
   // Frames that found the ring full since the last call.
   unsigned take_missed() const;
 

@@ -18,7 +18,7 @@ kernel::Request stripping_record(uint16_t type, const KernelLink& link) {
 }  // namespace
 
 bool stop_tag_stripping(kernel::Netlink& netlink, const KernelLink& link) {
-  const Ethtool ethtool = link.ethtool(netlink);
+  const kernel::Ethtool ethtool = link.ethtool(netlink);
   if (!ethtool.has_flag(ETH_FLAG_RXVLAN)) return true;
   netlink.attempt(stripping_record(RTM_NEWLINKPROP, link));
   ethtool.set_flag(ETH_FLAG_RXVLAN, false);

@@ -30,10 +30,10 @@ Drop reason_for(int error) noexcept {
 
 class TapQueue final : public MbufQueue {
  public:
-  TapQueue(int fd, const HostSettings& settings, QueueContext context)
+  TapQueue(int fd, const HostSettings& settings, const HostFramer& framer, QueueContext context)
       : fd_(fd),
         interface_(settings.interface),
-        mac_(settings.mac),
+        framer_(framer),
         drops_(*context.drops),
         pacer_(rte_get_tsc_hz()),
         gso_(context, settings.interface) {}
@@ -46,7 +46,7 @@ class TapQueue final : public MbufQueue {
       if (gso_.is_empty() && !read_frame(now)) break;
       count += gso_.take({packets + count, burst_size - count});
     }
-    return strip_host_frames({packets, count}, interface_, drops_);
+    return framer_.strip({packets, count}, drops_);
   }
 
   unsigned send(InterfaceId /*interface*/, Burst packets,
@@ -87,10 +87,10 @@ class TapQueue final : public MbufQueue {
       VnetHeader request;
       std::array<uint8_t, sizeof(EthernetHeader)> ethernet;
     } front{run.request};
-    write_host_header(front.ethernet.data(), first, mac_);
+    if (!is_frame(first)) framer_.write_header(front.ethernet.data(), first);
     std::array<iovec, 2 + std::max(most_tap_segments, burst_size)> parts;
     int used = 0;
-    parts[used++] = {&front, sizeof front};
+    parts[used++] = {&front, is_frame(first) ? sizeof front.request : sizeof front};
     parts[used++] = {run.headers.data(), run.headers_size};
     for (const rte_mbuf* packet : std::span(run.packets).first(run.count)) {
       for (; packet != nullptr; packet = packet->next) {
@@ -104,7 +104,7 @@ class TapQueue final : public MbufQueue {
 
   int fd_;
   InterfaceId interface_;
-  MacAddress mac_;
+  const HostFramer& framer_;
   Drops& drops_;
   PollPacer pacer_;
   size_t sleep_number_ = 0;
@@ -126,7 +126,7 @@ FileDescriptor open_queue(const std::string& name) {
 
 class TapPort final : public HostPort {
  public:
-  explicit TapPort(const HostSettings& settings) : settings_(settings) {
+  explicit TapPort(const HostSettings& settings) : settings_(settings), framer_(settings) {
     const unsigned count = settings.small ? 1 : std::clamp(settings.workers, 1U, most_queues);
     while (files_.size() < count) files_.push_back(open_queue(settings.name));
     ifindex_ = if_nametoindex(settings.name.c_str());
@@ -135,17 +135,20 @@ class TapPort final : public HostPort {
 
   void start(std::span<const QueueContext> workers) override {
     for (const QueueContext& owner : queue_owners(workers, settings_.first_worker, queue_count())) {
-      queues_.push_back(std::make_unique<TapQueue>(files_[queues_.size()].get(), settings_, owner));
+      queues_.push_back(
+          std::make_unique<TapQueue>(files_[queues_.size()].get(), settings_, framer_, owner));
     }
   }
 
   unsigned queue_count() const override { return files_.size(); }
   MbufQueue& queue(unsigned index) override { return *queues_[index]; }
+  void set_mac(const MacAddress& mac) override { framer_.set_mac(mac); }
   unsigned ifindex() const override { return ifindex_; }
   HostPath kind() const override { return HostPath::tap; }
 
  private:
   HostSettings settings_;
+  HostFramer framer_;
   std::vector<FileDescriptor> files_;
   unsigned ifindex_ = 0;
   std::vector<std::unique_ptr<TapQueue>> queues_;

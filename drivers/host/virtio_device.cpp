@@ -58,7 +58,7 @@ void VirtioDevice::start(std::span<const QueueContext> workers) {
                   "make a send queue on");
     header_pools_.push_back(
         create_pool(most_super_packets(settings_), Run::longest_headers, node, 0));
-    queues_.push_back(std::make_unique<VirtioQueue>(interrupts_, index, settings_, owner,
+    queues_.push_back(std::make_unique<VirtioQueue>(interrupts_, index, settings_, framer_, owner,
                                                     header_pools_.back().get()));
   }
   device_.check(rte_eth_dev_start(port), "start");

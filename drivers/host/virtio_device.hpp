@@ -18,15 +18,17 @@ class VirtioDevice : Pinned {
 
   // The most mbufs that one queue can hold.
   static unsigned buffers_needed(const HostSettings& settings);
-  // These three are as in HostPort.
+  // These four are as in HostPort.
   void start(std::span<const QueueContext> workers);
   unsigned queue_count() const { return queue_count_; }
   MbufQueue& queue(unsigned index) { return *queues_[index]; }
+  void set_mac(const MacAddress& mac) { framer_.set_mac(mac); }
 
  private:
   int configure(bool has_interrupts);
 
   HostSettings settings_;
+  HostFramer framer_{settings_};
   uint16_t queue_count_;
   uint16_t descriptors_;
   std::vector<Pool> header_pools_;  // they outlive the device, which frees into them

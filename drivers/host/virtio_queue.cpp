@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "device/buffers.hpp"
-#include "host/host_frames.hpp"
 #include "protocol/wire/ip.hpp"
 
 namespace ipoib {
@@ -42,11 +41,10 @@ bool has_other_owners(const rte_mbuf* packet) noexcept { return rte_mbuf_refcnt_
 }  // namespace
 
 VirtioQueue::VirtioQueue(RxInterrupt::Port& port, uint16_t index, const HostSettings& settings,
-                         QueueContext context, rte_mempool* header_pool)
+                         const HostFramer& framer, QueueContext context, rte_mempool* header_pool)
     : port_(port.id),
       index_(index),
-      interface_(settings.interface),
-      mac_(settings.mac),
+      framer_(framer),
       context_(context),
       header_pool_(header_pool),
       sender_(port.id, index),
@@ -62,7 +60,7 @@ unsigned VirtioQueue::receive(rte_mbuf** packets) noexcept {
     if (gso_.is_empty() && !begin_frame()) break;
     count += gso_.take({packets + count, burst_size - count});
   }
-  return count == 0 ? 0 : strip_host_frames({packets, count}, interface_, *context_.drops);
+  return count == 0 ? 0 : framer_.strip({packets, count}, *context_.drops);
 }
 
 bool VirtioQueue::begin_frame() noexcept {
@@ -131,14 +129,14 @@ rte_mbuf* VirtioQueue::frame_alone(rte_mbuf* packet) noexcept {
     store(source_mac_of(copy), load<MacAddress>(source_mac_of(packet)));
     rte_pktmbuf_free(std::exchange(packet, copy));
   }
-  prepend_header(packet, packet);
+  if (!is_frame(packet)) prepend_header(packet, packet);
   packet->ol_flags = 0;
   return packet;
 }
 
 void VirtioQueue::prepend_header(rte_mbuf* frame, const rte_mbuf* packet) const noexcept {
   constexpr size_t size = sizeof(EthernetHeader);
-  write_host_header(data_of(frame) - size, packet, mac_);
+  framer_.write_header(data_of(frame) - size, packet);
   frame->data_off -= size;
   frame->data_len += size;
   frame->pkt_len += size;

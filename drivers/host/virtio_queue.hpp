@@ -2,6 +2,7 @@
 
 #include "device/host_port.hpp"
 #include "ethernet/rx_interrupt.hpp"
+#include "host/host_frames.hpp"
 #include "host/host_sender.hpp"
 #include "offload/gro.hpp"
 #include "offload/gso.hpp"
@@ -17,7 +18,7 @@ class VirtioQueue final : public MbufQueue {
   // Each super-packet for the host takes a buffer of `header_pool`. Its size thus limits the
   // buffers in the ring, which the descriptors do not: one may stand for a chain.
   VirtioQueue(RxInterrupt::Port& port, uint16_t index, const HostSettings& settings,
-              QueueContext context, rte_mempool* header_pool);
+              const HostFramer& framer, QueueContext context, rte_mempool* header_pool);
   ~VirtioQueue() override;
 
   unsigned receive(rte_mbuf** packets) noexcept override;
@@ -37,8 +38,7 @@ class VirtioQueue final : public MbufQueue {
 
   uint16_t port_;
   uint16_t index_;
-  InterfaceId interface_;
-  MacAddress mac_;
+  const HostFramer& framer_;
   QueueContext context_;
   rte_mempool* header_pool_;
   HostSender sender_;

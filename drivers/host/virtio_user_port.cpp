@@ -22,6 +22,7 @@ class VirtioUserPort final : public HostPort {
   void start(std::span<const QueueContext> workers) override { device_.start(workers); }
   unsigned queue_count() const override { return device_.queue_count(); }
   MbufQueue& queue(unsigned index) override { return device_.queue(index); }
+  void set_mac(const MacAddress& mac) override { device_.set_mac(mac); }
   unsigned ifindex() const override { return ifindex_; }
   HostPath kind() const override { return HostPath::virtio_user; }
 

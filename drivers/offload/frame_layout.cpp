@@ -6,6 +6,7 @@
 
 #include "protocol/wire/checksum.hpp"
 #include "protocol/wire/ip.hpp"
+#include "protocol/wire/vlan.hpp"
 
 namespace ipoib {
 namespace {
@@ -21,7 +22,8 @@ std::optional<IpLayer> layer_at(Bytes front, size_t length, size_t start) noexce
 }  // namespace
 
 std::optional<IpLayer> find_outer_layer(Bytes front, size_t length) noexcept {
-  return layer_at(front, length, sizeof(EthernetHeader));
+  const auto payload = FramePayload::find(front);
+  return payload ? layer_at(front, length, payload->offset) : std::nullopt;
 }
 
 std::optional<IpLayer> find_inner_layer(Bytes front, size_t length, const IpLayer& outer) noexcept {

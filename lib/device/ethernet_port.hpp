@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "device/frames.hpp"
 #include "device/queue.hpp"
 
 namespace ipoib {
@@ -25,8 +26,16 @@ struct EthernetLink {
   uint32_t megabits = 0;    // 0 if unknown
   std::string problem;      // why it is down, if for more than a lack of carrier
   bool has_failed = false;  // so the device must be reopened
+  bool is_half_duplex = false;
 
   bool operator==(const EthernetLink&) const = default;
+};
+
+// How far EthernetPort::raise_mtu() has got.
+struct RaisedMtu {
+  uint16_t carried = 0;  // by the port now
+  uint16_t refused = 0;  // the latest request, if it cannot be met
+  std::string reason;    // for that
 };
 
 // Frames that the device lost, unseen by any worker.
@@ -62,6 +71,9 @@ class EthernetPort : Pinned {
   // whose driver raises the MTU only when stopped reports a failure, and has it once reopened.
   // Throws Error.
   virtual void set_mtu(uint16_t mtu) = 0;
+  // Asks for more than set_mtu() gave, until the next call. It never waits.
+  virtual void raise_mtu(uint16_t mtu) = 0;
+  virtual RaisedMtu raised_mtu() const = 0;
   // A kernel interface then stays as it is at the end, for the next process to adopt.
   virtual void leave_in_place() = 0;
 
@@ -81,6 +93,8 @@ class EthernetPort : Pinned {
   virtual void remove_interface(InterfaceId interface) = 0;
   // After start(). Throws Error if the device would refuse to add these, and changes nothing.
   virtual void require_vlans(std::span<const uint16_t> vlans) = 0;
+  // After start(). False if the device is known to refuse something that is new in it.
+  virtual bool set_reception(InterfaceId interface, const Reception& reception) = 0;
 
   // After start(). Replaces the groups to receive; a device may deliver others too.
   virtual void set_multicast(std::span<const MacAddress> groups) = 0;

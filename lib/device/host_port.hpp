@@ -25,12 +25,13 @@ struct HostSettings {
   unsigned first_worker = 0;
   // Automatic is virtio-user if it is not small, there is vhost-net and DPDK has ports to spare.
   HostPath path = HostPath::automatic;
-  bool small = false;  // one queue and few buffers, for a gateway of many tenants
+  bool small = false;        // one queue and few buffers, for a gateway of many tenants
+  bool is_ethernet = false;  // its link is, so it carries whole frames too
 };
 
 // The engine's end, by virtio-user or by reading and writing, of the TAP that mirrors one of its
-// interfaces. Its queues carry IP packets with no link header. Destroy it after the workers stop
-// and before their pools go.
+// interfaces. Its queues carry IP packets with no link header, and perhaps whole frames. Destroy it
+// after the workers stop and before their pools go.
 class HostPort : Pinned {
  public:
   virtual ~HostPort() = default;
@@ -42,6 +43,9 @@ class HostPort : Pinned {
   virtual unsigned queue_count() const = 0;
   // After start(). It belongs to worker (first_worker + index) % workers.
   virtual MbufQueue& queue(unsigned index) = 0;
+
+  // That the TAP has now. Safe while workers run.
+  virtual void set_mac(const MacAddress& mac) = 0;
 
   virtual unsigned ifindex() const = 0;
   virtual HostPath kind() const = 0;  // never automatic

@@ -12,6 +12,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "linux/ethtool.hpp"
 
 namespace ipoib::kernel {
 namespace {
@@ -207,6 +208,10 @@ void Links::turn_off_arp(int ifindex) {
   change(ifindex, link_request(ifindex, IFF_NOARP), "turn off ARP");
 }
 
+void Links::turn_on_arp(int ifindex) {
+  change(ifindex, link_request(ifindex, 0, IFF_NOARP), "turn on ARP", ENODEV);
+}
+
 void Links::turn_off_ipv6_autoconfiguration(int ifindex) {
   const std::string name = name_of(ifindex);
   for (const char* setting : {"/accept_ra", "/autoconf", "/router_solicitations"}) {
@@ -241,6 +246,10 @@ void Links::set_master(int ifindex, int master) {
 
 void Links::set_mac(int ifindex, const MacAddress& mac) {
   change(ifindex, link_request(ifindex).put(IFLA_ADDRESS, mac), fmt::format("set the MAC {}", mac));
+}
+
+void Links::set_speed(int ifindex, LinkSpeed speed) {
+  Ethtool(netlink_.fd(), name_of(ifindex)).set_speed(speed);
 }
 
 void Links::set_carrier(int ifindex, bool on) {

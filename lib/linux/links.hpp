@@ -9,6 +9,7 @@
 #include "linux/route.hpp"
 #include "protocol/wire/ip_address.hpp"
 #include "protocol/wire/link_address.hpp"
+#include "protocol/wire/link_speed.hpp"
 
 namespace ipoib::kernel {
 
@@ -31,6 +32,7 @@ class Links : Pinned {
   void set_up(int ifindex);
   void set_down(int ifindex);
   void turn_off_arp(int ifindex);
+  void turn_on_arp(int ifindex);
   // No address from the MAC or from router advertisements. Linux forgets this whenever the MTU is
   // too low for IPv6.
   void turn_off_ipv6_autoconfiguration(int ifindex);
@@ -41,6 +43,8 @@ class Links : Pinned {
   void set_master(int ifindex, int master);
   void set_mac(int ifindex, const MacAddress& mac);
   void set_mtu(int ifindex, uint32_t mtu);
+  // What ethtool shows for a TAP.
+  void set_speed(int ifindex, LinkSpeed speed);
   void set_carrier(int ifindex, bool on);
   // A dormant interface is no longer IFF_RUNNING, but still passes packets.
   void set_dormant(int ifindex, bool dormant);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "base/log.hpp"
 
 namespace ipoib {
@@ -44,6 +46,13 @@ void NicPort::start() {
 void NicPort::set_mtu(uint16_t mtu) {
   port_->set_mtu(mtu);
   settings_.mtu = mtu;
+}
+
+void NicPort::raise_mtu(InterfaceId interface, uint16_t mtu) {
+  raised_mtus_[interface] = mtu;
+  uint16_t largest = 0;
+  for (const auto& [other, wanted] : raised_mtus_) largest = std::max(largest, wanted);
+  port_->raise_mtu(largest);
 }
 
 void NicPort::stop_polling() {

@@ -32,6 +32,9 @@ class NicPort : Pinned {
   // Slow, and safe beside advance(). See EthernetPort.
   void set_mtu(uint16_t mtu);
 
+  // What that interface wants beyond it, or 0. It never waits.
+  void raise_mtu(InterfaceId interface, uint16_t mtu);
+
   void leave_in_place() { port_->leave_in_place(); }
   // Once its interfaces are gone.
   void stop_polling();
@@ -71,6 +74,7 @@ class NicPort : Pinned {
   std::optional<Instant> started_;
   Instant link_read_{};
   std::map<MacAddress, unsigned> groups_;
+  std::map<InterfaceId, uint16_t> raised_mtus_;
   DeviceLosses losses_;
   std::atomic<bool> is_in_service_{false};
   bool is_reopening_ = false;

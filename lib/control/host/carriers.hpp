@@ -9,8 +9,8 @@
 
 namespace ipoib {
 
-// Makes the carrier and the operational state of each TAP follow its link. Telling the kernel takes
-// RTNL, so a thread does that.
+// Makes the carrier, the operational state and the speed of each TAP follow its link. Telling the
+// kernel takes RTNL, so a thread does that.
 class Carriers : Pinned {
  public:
   // If it `takes_over`, links have a while to come up before their TAPs are told that they are not.
@@ -21,8 +21,11 @@ class Carriers : Pinned {
                Instant now);
 
  private:
+  void choose_drain();
+
   bool is_patient_;
   std::optional<Instant> settled_at_;
+  HostInterface::Drain drain_ = HostInterface::Drain::none;
   kernel::Links links_;
   Background background_;
 };

@@ -3,8 +3,10 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <string>
 #include <vector>
 
+#include "control/ethernet/ethernet_interface.hpp"
 #include "control/polled_queues.hpp"
 #include "device/drivers.hpp"
 #include "linux/listener.hpp"
@@ -20,8 +22,20 @@ class HostInterface : Pinned {
   struct Operation {
     bool carrier = false;
     bool dormant = true;
+    LinkSpeed speed;
 
     bool operator==(const Operation&) const = default;
+  };
+
+  // BIRD heeds only the carrier, without which the host cannot send. So only InfiniBand loses it,
+  // and BIRD can still withdraw those subnets on Ethernet.
+  enum class Drain : uint8_t { none, dormant, without_infiniband_carrier };
+  // A setting of the TAP that the link cannot have.
+  template <typename Value>
+  struct Refusal {
+    Value refused;
+    Value restored;
+    std::string reason;
   };
 
   // Throws Error.
@@ -41,8 +55,16 @@ class HostInterface : Pinned {
   void on_membership(const IpAddress& group, bool joined);
   // The MTU that the TAP has from us. Any other is the administrator's.
   void expect_mtu(uint16_t mtu) { link_mtu_ = mtu; }
+  // Likewise, before it gets a new port for that MAC.
+  void expect_mac(const MacAddress& mac) { expected_mac_ = mac; }
+  // Has the link follow the TAP's MTU. Each refusal is returned once.
+  std::optional<Refusal<uint16_t>> follow_mtu();
+  // A survey that began before this object was made may be of what the TAP had then.
+  void begin_survey() { is_surveyed_ = true; }
+  bool is_surveyed() const { return is_surveyed_; }
+  std::optional<Refusal<MacAddress>> follow(const kernel::TapState& tap);
   // Unless the TAP has been told so. While `is_patient`, it keeps what a predecessor told it.
-  std::optional<Operation> take_operation(bool draining, bool is_patient);
+  std::optional<Operation> take_operation(Drain drain, bool is_patient);
   void forget_operation() { told_.reset(); }
 
   const HostSettings& settings() const { return settings_; }
@@ -59,12 +81,18 @@ class HostInterface : Pinned {
   std::unique_ptr<HostPort> port_;
   std::optional<PolledQueues> queues_;
   Interface* interface_ = nullptr;
+  EthernetInterface* ethernet_ = nullptr;  // the same, or null
   int ifindex_ = 0;
   uint16_t link_mtu_ = 0;
+  uint16_t carried_mtu_ = UINT16_MAX;  // the last that the TAP had and the link could
+  MacAddress expected_mac_ = settings_.mac;
+  LinkSpeed speed_;  // the last that was known
   std::set<IpAddress> groups_;
   std::optional<kernel::Link> reported_;
   std::optional<Operation> told_;
   bool carrier_ = false;
+  bool has_refused_mtu_ = false;
+  bool is_surveyed_ = false;
 };
 
 }  // namespace ipoib

@@ -1,11 +1,12 @@
 #pragma once
 
-#include <net/if.h>
-
 #include <cstdint>
 #include <string>
+#include <utility>
 
-namespace ipoib {
+#include "protocol/wire/link_speed.hpp"
+
+namespace ipoib::kernel {
 
 // Asks a kernel interface's driver, through any socket of its network namespace. What the driver
 // lacks reads as off, and a change that it refuses is ignored.
@@ -16,11 +17,10 @@ class Ethtool {
     uint32_t send = 1;
   };
 
-  Ethtool(int socket, const std::string& name) : socket_(socket) {
-    name.copy(request_.ifr_name, IFNAMSIZ - 1);
-  }
+  Ethtool(int socket, std::string name) : socket_(socket), name_(std::move(name)) {}
 
-  uint32_t megabits() const;  // 0 if unknown
+  LinkSpeed speed() const;
+  void set_speed(LinkSpeed speed) const;
   Queues queues() const;
   bool has_gro() const;
   void set_gro(bool on) const;
@@ -32,7 +32,7 @@ class Ethtool {
   bool ask(void* command) const;
 
   int socket_;
-  ifreq request_{};
+  std::string name_;
 };
 
-}  // namespace ipoib
+}  // namespace ipoib::kernel

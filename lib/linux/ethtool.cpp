@@ -1,25 +1,37 @@
-#include "ethernet/ethtool.hpp"
+#include "linux/ethtool.hpp"
 
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 
 #include <linux/ethtool.h>
+#include <linux/if.h>
 #include <linux/sockios.h>
 
 #include <algorithm>
 
-namespace ipoib {
+namespace ipoib::kernel {
 
 bool Ethtool::ask(void* command) const {
-  ifreq request = request_;
+  ifreq request{};
+  name_.copy(request.ifr_name, IFNAMSIZ - 1);
   request.ifr_data = static_cast<char*>(command);
   return ioctl(socket_, SIOCETHTOOL, &request) == 0;
 }
 
-uint32_t Ethtool::megabits() const {
+LinkSpeed Ethtool::speed() const {
   ethtool_cmd settings{.cmd = ETHTOOL_GSET};
-  if (!ask(&settings)) return 0;
+  if (!ask(&settings)) return {};
   const uint32_t speed = ethtool_cmd_speed(&settings);
-  return speed == uint32_t(SPEED_UNKNOWN) ? 0 : speed;
+  return {speed == uint32_t(SPEED_UNKNOWN) ? 0 : speed, settings.duplex == DUPLEX_HALF};
+}
+
+void Ethtool::set_speed(LinkSpeed speed) const {
+  ethtool_cmd settings{.cmd = ETHTOOL_GSET};
+  if (!ask(&settings)) return;
+  settings.cmd = ETHTOOL_SSET;
+  ethtool_cmd_speed_set(&settings, speed.megabits != 0 ? speed.megabits : uint32_t(SPEED_UNKNOWN));
+  settings.duplex = speed.is_half_duplex ? DUPLEX_HALF : DUPLEX_FULL;
+  ask(&settings);
 }
 
 Ethtool::Queues Ethtool::queues() const {
@@ -51,4 +63,4 @@ void Ethtool::set_flag(uint32_t flag, bool on) const {
   ask(&value);
 }
 
-}  // namespace ipoib
+}  // namespace ipoib::kernel

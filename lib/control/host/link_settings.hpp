@@ -1,0 +1,50 @@
+#pragma once
+
+#include <future>
+#include <map>
+
+#include "base/background.hpp"
+#include "base/rare_log.hpp"
+#include "control/host/host_interface.hpp"
+#include "linux/tap_survey.hpp"
+
+namespace ipoib {
+
+// Has each link follow what is set on its TAP: the MTU, the MAC, and what stacked devices need.
+// What the link cannot do is put back. Reading and writing take RTNL, so a thread does those.
+class LinkSettings : Pinned {
+ public:
+  using Hosts = std::map<int, HostInterface*>;  // by ifindex
+
+  // `hosts` must outlive it.
+  LinkSettings(EventLoop& loop, const Hosts& hosts);
+
+  void advance(Instant now);
+
+ private:
+  // Those that the next job puts back. A TAP has at most one of each.
+  struct Refusals {
+    std::map<int, HostInterface::Refusal<uint16_t>> mtus;
+    std::map<int, HostInterface::Refusal<MacAddress>> macs;
+  };
+
+  void read_notifications();
+  void survey();
+  void follow(const std::map<int, kernel::TapState>& states);
+  void put_back(const Refusals& refusals);
+  void report(std::future<void> outcome);
+
+  const Hosts& hosts_;
+  kernel::Netlink notifications_;
+  EventLoop::Watch watch_;
+  bool has_news_ = true;
+  Instant surveyed_{};
+  Refusals refusals_;
+  RareLog failure_log_;
+  // The thread's.
+  kernel::TapSurvey survey_;
+  kernel::Links links_;
+  Background background_;
+};
+
+}  // namespace ipoib
