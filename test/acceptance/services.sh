@@ -36,7 +36,7 @@ heard() { [[ $(grep -c "$2" "/run/heard.$1") == "$3" ]] || { cat "/run/heard.$1"
 carries() { tell "$@" hello && sleep 0.2 && grep -q hello "/run/heard.$4"; }
 
 # dhcp TYPE CIADDR FLAGS [OPTIONS]: host c broadcasts a request as RFC 4390 words it, and prints the
-# answer. All in hexadecimal. Debian 12's dhcpcd cannot open an IPoIB interface.
+# answer. All in hexadecimal.
 dhcp() {
   local identifier=3d11ff00000001000300200002c90300a00050
   printf '01200000123456780000%s%s%0440d638253633501%s%s%sff%080d' "$3" "$2" 0 "$1" $identifier "${4:-}" 0 |
@@ -88,6 +88,11 @@ within 'a host that moves to InfiniBand in silence is found' 10000 reaches e 192
 check 'and listed there' places gw 192.0.2.5 fabric0
 
 require 'a host with no address comes up' ib_host c 4 datagram
+check 'dhcpcd leases it one through the relay' says 'leased 192.0.2.107' \
+  on c dhcpcd --config /dev/null --script /bin/true --ipv4only --oneshot --nobackground --noarp --noipv4ll \
+  --nogateway --nodelay --duid --timeout 40 --request=192.0.2.107 ib0
+check 'which it can use' reaches c 192.0.2.4
+ip -n c -4 address flush dev ib0
 check 'dnsmasq offers it an address through the relay' says '^022000.*c0000269.*350102' dhcp 01 00000000 8000 3204c0000269
 check 'and grants it' says 350105 dhcp 03 00000000 8000 3204c00002693604c0000204
 check 'to its client identifier' grep '192.0.2.105 .* ff:00:00:00:01:00:03:00:20:00:02:c9:03:00:a0:00:50' /run/leases
