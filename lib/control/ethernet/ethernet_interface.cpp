@@ -71,7 +71,10 @@ bool EthernetInterface::follow(const kernel::TapState* tap, std::optional<MacAdd
   std::copy_n(state.virtual_macs.begin(),
               std::min(state.virtual_macs.size(), view.virtual_macs.size()),
               view.virtual_macs.begin());
-  tell_frame_path(view);
+  // Workers use it only then, and each interface would wait for them at a start.
+  if (frame_view_ || state.has_uppers || state.is_promiscuous || state.is_bridged) {
+    tell_frame_path(view);
+  }
   if (!receive(tap != nullptr ? reception_for(state, reception_.mac) : Reception{})) {
     log::warning(
         "{}: {} may not receive the MACs or VLANs of the devices on it: on its PF, trust this VF",
