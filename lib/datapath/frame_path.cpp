@@ -111,7 +111,7 @@ bool FramePath::stays_on_link(const rte_mbuf* frame, const FramePayload& payload
   if (payload.type == EtherType::arp) return true;
   const FibEntry target = route(frame, first_segment(frame).subspan(payload.offset));
   return target.kind() == FibEntry::Kind::local ||
-         target == FibEntry(FibEntry::Kind::on_link, frame->port);
+         (target.kind() == FibEntry::Kind::on_link && target.index() == frame->port);
 }
 
 // Stacked devices do their own ARP and ND.
@@ -141,7 +141,6 @@ std::optional<Drop> FramePath::admit_ip(rte_mbuf* frame, const FramePayload& pay
   if (const auto fault = validate_ip(frame)) return fault;
   std::optional<Exit> judged;
   if (const auto refusal = judge(frame, judged)) return refusal;
-  if (!policer_.admits_to_host(frame)) return Drop::host_flood;
 
   // With a cookie it is judged again if Linux changes its way. A sender must not bring its own.
   const FrameView& view = frame_views_[frame->port];
@@ -149,8 +148,14 @@ std::optional<Drop> FramePath::admit_ip(rte_mbuf* frame, const FramePayload& pay
   if (detour_.plan() != nullptr &&
       ((is_routable && view.shares_vrf && !view.is_bridged) ||
        std::ranges::equal(Cookie::prefix, Bytes(source, Cookie::prefix.size())))) {
-    detour_.give_cookie(frame, DetourReason::other_interface, judged);
+    if (const auto refusal = detour_.admit(frame, DetourReason::other_interface, judged)) {
+      return refusal;
+    }
     store(source, load<MacAddress>(source_mac_of(frame)));
+  } else if (judged == host_exit(frame->port)) {
+    if (!policer_.admits_to_host(frame)) return Drop::host_flood;
+  } else if (!policer_.admits_detour(frame->port, Policer::Lane::new_flows)) {
+    return Drop::detour_flood;
   }
   rte_pktmbuf_prepend(frame, payload.offset);
   std::memcpy(data_of(frame), header.data(), payload.offset);
