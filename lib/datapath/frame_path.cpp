@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "datapath/destination.hpp"
+#include "datapath/reverse_path.hpp"
 #include "datapath/validation.hpp"
 #include "protocol/wire/nd.hpp"
 
@@ -94,7 +95,7 @@ bool FramePath::receive(rte_mbuf* frame) noexcept {
 FibEntry FramePath::route(const rte_mbuf* packet, Bytes bytes) const noexcept {
   const IpAddress destination = destination_of(bytes);
   if (!destination.is_unicast() || destination.is_link_local()) return {FibEntry::Kind::local};
-  return views_[packet->port].routes->lookup(destination);
+  return routes_.transit(packet->port, bytes).target;
 }
 
 // With a plan, Linux must see it arrive on the macvlan, which its rules may name.
@@ -167,11 +168,12 @@ std::optional<Drop> FramePath::admit_ip(rte_mbuf* frame, const FramePayload& pay
 std::optional<Drop> FramePath::judge(rte_mbuf* packet, std::optional<Exit>& judged) noexcept {
   const auto in = InterfaceId(packet->port);
   const Bytes bytes = first_segment(packet);
-  if (features_.is_strict(in) && frame_views_[in].shares_vrf) {
-    const auto origin = next_hop(tables_, packet, views_[in].routes->lookup(source_of(bytes)));
-    const bool is_elsewhere =
-        origin && origin->interface != in && origin->interface != views_[in].services.partner;
-    if (is_elsewhere && source_of(bytes).is_unicast() && !source_of(bytes).is_link_local()) {
+  const IpAddress source = source_of(bytes);
+  if (features_.is_strict(in) && frame_views_[in].shares_vrf && source.is_unicast() &&
+      !source.is_link_local()) {
+    // The way back may also be by the stacked device, which is no link of the engine's.
+    const FibEntry way_back = views_[in].routes->lookup(source);
+    if (way_back.kind() != FibEntry::Kind::kernel && !leads_to(tables_, views_, way_back, in)) {
       return Drop::reverse_path;
     }
   }

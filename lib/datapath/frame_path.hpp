@@ -7,6 +7,7 @@
 #include "datapath/egress.hpp"
 #include "datapath/frame_view.hpp"
 #include "datapath/policer.hpp"
+#include "datapath/route_finder.hpp"
 #include "device/frames.hpp"
 #include "protocol/wire/vlan.hpp"
 
@@ -65,6 +66,7 @@ class FramePath : Pinned {
   Policer& policer_;
   Egress& egress_;
   Drops& drops_;
+  RouteFinder routes_{tables_, views_};
   std::array<FrameView, max_interfaces> frame_views_;
 };
 

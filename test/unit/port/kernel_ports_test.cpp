@@ -242,7 +242,7 @@ TEST_P(HostPaths, FollowTheKernelToTheLargestMtu) {
   ASSERT_EQ(write(socket.get(), data.data(), data.size()), ssize_t(data.size()));
   ASSERT_TRUE(eventually([&] { return host->queue(0).receive(burst.data()) == 1; }));
   EXPECT_EQ(burst[0]->pkt_len, 65520U);
-  EXPECT_EQ(burst[0]->packet_type, kind_ipv4);
+  EXPECT_EQ(burst[0]->packet_type, kind_ipv4 | kind_framed);
 
   // Swapping the addresses and the ports keeps both checksums.
   uint8_t* header = data_of(burst[0]);
