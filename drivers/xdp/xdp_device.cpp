@@ -54,7 +54,7 @@ XdpDevice::XdpDevice(const EthernetSettings& settings)
       lock_(nic_) {
   KernelInterface::restore_abandoned(netlink_, nic_);
   mtu_ = KernelLink::find(netlink_, ifindex_).value_or(nic_).mtu;
-  const Ethtool::Queues queues = nic_.ethtool(netlink_).queues();
+  const kernel::Ethtool::Queues queues = nic_.ethtool(netlink_).queues();
   senders_ = std::min({settings.workers, queues.receive, queues.send});
   open_sockets(queues.receive);
   program_.set_mac(nic_.mac);
@@ -153,7 +153,7 @@ EthernetLink XdpDevice::link() {
   if (!nic_.carrier) {
     link_ = {.problem = nic_.why_down()};
   } else if (!link_.up) {
-    link_ = {true, nic_.ethtool(netlink_).megabits()};
+    link_ = {true, nic_.ethtool(netlink_).speed().megabits};
   }
   return link_;
 }

@@ -92,6 +92,8 @@ struct InfinibandInterface : Interface {
   bool operator==(const InfinibandInterface&) const = default;
 };
 
+inline constexpr uint16_t largest_ethernet_mtu = 16000;
+
 // Interfaces that share a port have equal `device` and `members`, and different `vlan`.
 struct EthernetInterface : Interface {
   std::string device;  // a PCI address, devargs or a kernel interface; empty for a bond

@@ -20,7 +20,6 @@ PortSelector& backup_of(InfinibandInterface& interface) {
 constexpr uint16_t least_ipv4_mtu = 68;
 constexpr uint16_t largest_datagram_mtu = largest_link_mtu - sizeof(IpoibHeader);
 constexpr uint16_t largest_connected_mtu = 65520;
-constexpr uint16_t largest_ethernet_mtu = 16000;
 
 void read_addresses(Interface& interface, const Value& value) {
   for (const Value& item : read_list(value, max_addresses)) {

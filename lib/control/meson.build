@@ -21,6 +21,7 @@ control = declare_dependency(
     'host/host_interface.cpp',
     'host/host_neighbours.cpp',
     'host/host_stack.cpp',
+    'host/link_settings.cpp',
     'reconcile/acquire.cpp',
     'reconcile/commit.cpp',
     'reconcile/file_routes.cpp',

@@ -32,6 +32,7 @@ class Features : Pinned {
   }
   void set_tap(Tap* tap) noexcept { before_routing_.set(BeforeRouting::tap, tap); }
 
+  bool is_strict(InterfaceId interface) const noexcept { return reverse_path_.strict[interface]; }
   bool any_before_routing() const noexcept { return !before_routing_.is_empty(); }
   bool any_after_routing() const noexcept { return !after_routing_.is_empty(); }
   // Drops what they refuse, and takes it out of the burst.

@@ -4,6 +4,7 @@
 #include <bitset>
 
 #include "datapath/fib_lookup.hpp"
+#include "datapath/frame_path.hpp"
 #include "datapath/ingress_check.hpp"
 #include "datapath/slow_path.hpp"
 
@@ -27,13 +28,16 @@ class Forwarder : Pinned {
         policer_(tables),
         punter_(rings, policer_),
         detour_(tables, views_, features_, policer_, egress, drops),
-        slow_path_(tables, views_, features_, detour_, policer_, punter_, egress, drops) {}
+        slow_path_(tables, views_, features_, detour_, policer_, punter_, egress, drops),
+        frame_path_(tables, views_, features_, detour_, policer_, egress, drops) {}
 
   // The burst is not empty, and is used up.
   void from_link(PacketBurst& burst) noexcept {
+    if (!frame_path_.from_link(burst, received_.data())) return;
     tap_ != nullptr ? route_tapped(burst, false) : route_from_link(burst);
   }
   void from_host(PacketBurst& burst) noexcept {
+    if (!frame_path_.from_host(burst, received_.data())) return;
     tap_ != nullptr ? route_tapped(burst, true) : route_from_host(burst);
   }
   // Traces one packet through the slow path.
@@ -66,6 +70,7 @@ class Forwarder : Pinned {
     features_.set_tap(tap);
     egress_.set_tap(tap);
   }
+  FramePath& frame_path() noexcept { return frame_path_; }
   Policer& policer() noexcept { return policer_; }
   flows::LeaseStage& leases() noexcept { return detour_.leases(); }
   const InterfaceView& view(InterfaceId interface) const noexcept { return views_[interface]; }
@@ -98,6 +103,7 @@ class Forwarder : Pinned {
   Punter punter_;
   Detour detour_;
   SlowPath slow_path_;
+  FramePath frame_path_;
   std::array<Traffic, exit_count> received_;
 };
 

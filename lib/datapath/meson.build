@@ -18,6 +18,7 @@ datapath = declare_dependency(
     'flows/summary.cpp',
     'forwarder.cpp',
     'fragments.cpp',
+    'frame_path.cpp',
     'header_check.cpp',
     'host_next_hop.cpp',
     'icmp_responder.cpp',

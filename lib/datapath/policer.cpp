@@ -176,6 +176,22 @@ bool Policer::admits_to_host(rte_mbuf* packet, Lane lane) noexcept {
 
 void Policer::pause_detours() noexcept { paused_until_ = Clock::now() + detour_pause; }
 
+bool Policer::admits_frame(rte_mbuf* frame, EtherType type) noexcept {
+  if (!enabled_) return true;
+  constexpr EtherType first_type{0x0600};  // below it are the lengths of LLC frames
+  constexpr std::array control_types{EtherType{0x8809}, EtherType{0x8870}, EtherType{0x888e},
+                                     EtherType{0x88cc}};  // LACP, jumbo LLC, EAPOL, LLDP
+  const bool is_neighbour = type == EtherType::arp || type == EtherType::ipv6;
+  const bool is_control = type < first_type || std::ranges::count(control_types, type) != 0;
+  if ((is_neighbour || is_control) &&
+      take(is_control ? PoliceClass::link_control : PoliceClass::stacked_neighbour, frame->port,
+           mixed(0, load<EthernetHeader>(data_of(frame)).source.bytes))) {
+    frame->packet_type |= kind_vital;
+    return true;
+  }
+  return !is_behind_ || classes_[size_t(PoliceClass::other_frame)].take(frame->port, now());
+}
+
 // Handing a packet to the kernel costs many times more than dropping it. So in a flood the worker
 // takes turns to deliver a few and to catch up, and its receive ring never overflows.
 bool Policer::has_time_for_one_more(InterfaceId interface, Lane lane) noexcept {

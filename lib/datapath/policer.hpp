@@ -38,6 +38,8 @@ class Policer {
   }
   // A queue to the host has overflowed. Transit must leave room there for the host's own packets.
   void pause_detours() noexcept;
+  // For the host, and neither IP nor for the engine. Also sets kind_vital on IS-IS, LLDP and ARP.
+  bool admits_frame(rte_mbuf* frame, EtherType type) noexcept;
   void note_from_host(const rte_mbuf* packet) const noexcept;
   // After each turn: whether some link had more packets than the worker took.
   void set_behind(bool behind) noexcept {
@@ -56,6 +58,9 @@ class Policer {
     routing,
     bgp,
     membership,
+    link_control,
+    stacked_neighbour,
+    other_frame,
     count
   };
 

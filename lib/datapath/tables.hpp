@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/time.hpp"
+#include "datapath/dhcp_clients.hpp"
 #include "datapath/neighbour_table.hpp"
 #include "datapath/rcu.hpp"
 #include "datapath/recent_set.hpp"
@@ -57,6 +58,7 @@ struct Tables : Pinned {
   SparseArray<Ticket> tickets{Ticket::count};
   // To a few milliseconds, which is enough for rate limits and costs a worker no clock.
   alignas(64) std::atomic<Instant> now{};
+  DhcpClients dhcp_clients;  // which the workers note, and look at with `now`
 };
 
 struct MulticastRoutes;

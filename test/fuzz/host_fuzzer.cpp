@@ -15,6 +15,7 @@
 #include "linux/settings/stacked_devices.hpp"
 #include "linux/settings/traffic_control.hpp"
 #include "linux/tap_neighbours.hpp"
+#include "linux/tap_survey.hpp"
 #include "manage/api/listing.hpp"
 #include "manage/daemon/address_filter.hpp"
 #include "netfilter_input.hpp"
@@ -53,6 +54,7 @@ void read_netlink(Bytes bytes) {
     kernel::parse_netdev(*message);
     kernel::parse_arp_sysctls(*message);
     kernel::parse_listed_neighbour(*message);
+    kernel::parse_stacked_netdev(*message);
     kernel::parse_address(*message);
     kernel::parse_route(*message);
     kernel::parse_nexthop(*message);

@@ -17,7 +17,8 @@ HostStack::HostStack(EventLoop& loop, const Instant& now, Tables& tables,
       watch_(loop, mirror_->fd(), [this] { mirror_->process(now_); }),
       carriers_(loop, takes_over),
       neighbours_(loop, now, next_hop_groups),
-      answers_(loop, now, kernel_ipoib_) {}
+      answers_(loop, now, kernel_ipoib_),
+      link_settings_(loop, hosts_) {}
 
 void HostStack::follow(Vrf& vrf, Table table) {
   if (!routing_.tables().follow(vrf, table.id, table.ifindex)) return;
@@ -67,6 +68,7 @@ void HostStack::detach(SharedInterface& shared) {
 
 void HostStack::advance(bool draining) {
   carriers_.advance(hosts_, draining, is_settled_, now_);
+  link_settings_.advance(now_);
   const kernel::KernelIpoib::News news = kernel_ipoib_.take_news();
   if (news.needs_repair) damage();
   if (news.hops_changed) {

@@ -11,6 +11,7 @@
 #include "control/host/host_answers.hpp"
 #include "control/host/host_interface.hpp"
 #include "control/host/host_neighbours.hpp"
+#include "control/host/link_settings.hpp"
 #include "control/routing/linux_routing.hpp"
 #include "control/xdp/shared_interface.hpp"
 #include "linux/kernel_ipoib.hpp"
@@ -94,6 +95,7 @@ class HostStack : Pinned, private kernel::Listener {
   HostAnswers answers_;
   std::map<int, HostInterface*> hosts_;  // by ifindex
   std::map<int, Shared> shared_;         // by ifindex
+  LinkSettings link_settings_;
   std::optional<kernel::Scope> damage_;
   uint64_t routing_changes_ = 0;
   bool is_settled_ = false;

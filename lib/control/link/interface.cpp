@@ -204,6 +204,7 @@ std::map<IpAddress, LinkAddress> Interface::conflicts() const {
 
 void Interface::advance() {
   advance_link();
+  if (host_mtu_ != UINT16_MAX && published_mtu_ != mtu()) refresh();
   resolver_.advance(context_.now());
   if (view_is_stale_) tell_workers();
 }

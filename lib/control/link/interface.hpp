@@ -9,6 +9,7 @@
 #include "control/link/context.hpp"
 #include "control/link/next_hops.hpp"
 #include "protocol/neighbour/resolver.hpp"
+#include "protocol/wire/link_speed.hpp"
 
 namespace ipoib {
 
@@ -44,8 +45,10 @@ class Interface : Pinned, private neighbour::Listener {
   neighbour::Resolver& resolver() { return resolver_; }
   const neighbour::Resolver& resolver() const { return resolver_; }
 
-  // The link's, or less if the host interface was given less.
-  uint16_t mtu() const { return std::min(link_mtu(), host_mtu_); }
+  // The link's, or what the host interface was given, as far as that is possible.
+  uint16_t mtu() const {
+    return host_mtu_ == UINT16_MAX ? link_mtu() : std::min(largest_mtu(), host_mtu_);
+  }
   bool is_enabled() const { return enabled_; }
   bool is_up() const { return up_; }
 
@@ -55,6 +58,9 @@ class Interface : Pinned, private neighbour::Listener {
   // Unspecified until the device is known, and constant from then on.
   virtual IpAddress link_local() const = 0;
   virtual uint16_t link_mtu() const = 0;
+  // That it could carry now, whatever the file says.
+  virtual uint16_t largest_mtu() const = 0;
+  virtual LinkSpeed speed() const = 0;
   // Why the link cannot carry traffic, and what to do about it. Empty if it can.
   virtual std::string obstacle() const = 0;
   virtual bool has_carrier() const = 0;

@@ -170,12 +170,14 @@ std::optional<Diagnosis> IpoibInterface::diagnose_path_mtus() const {
       "manager's QoS policy"};
 }
 
-uint16_t IpoibInterface::possible_mtu() const {
+uint16_t IpoibInterface::largest_mtu() const {
   // It keeps its last MTU while the port is closed.
   if (!link_) return mtu_;
-  const uint16_t largest =
-      link_->connected ? ConnectedMode::largest_mtu(port_->hca().limits()) : datagram_mtu_;
-  return std::min(largest, wanted_mtu_.value_or(UINT16_MAX));
+  return link_->connected ? ConnectedMode::largest_mtu(port_->hca().limits()) : datagram_mtu_;
+}
+
+uint16_t IpoibInterface::possible_mtu() const {
+  return link_ ? std::min(largest_mtu(), wanted_mtu_.value_or(UINT16_MAX)) : mtu_;
 }
 
 void IpoibInterface::on_qp_failure(Qpn qpn) {

@@ -67,6 +67,8 @@ class IpoibInterface final : public Interface, private HcaPort::User {
   std::string device() const override { return port_->name(); }
   IpAddress link_local() const override { return link_local_; }
   uint16_t link_mtu() const override { return mtu_; }
+  uint16_t largest_mtu() const override;
+  LinkSpeed speed() const override { return {port_->status().megabits_per_second}; }
   std::string obstacle() const override;
   bool has_carrier() const override { return carrier_; }
   bool is_failing_over() const override;

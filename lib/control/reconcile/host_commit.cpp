@@ -58,6 +58,7 @@ void HostCommit::describe(Member& member) {
   if (link.is_mtu_provisional) member.told.mtu = 0;
   if (!member.host) return;
   member.host->expect_mtu(link.mtu);
+  member.host->expect_mac(link.mac);
   if (scope_.is_everything) member.host->forget_operation();
 }
 
@@ -130,6 +131,7 @@ void HostCommit::serve(Member& member) {
     parts_.job.slice([&] {
       port.settings.interface = member.id;
       port.settings.mac = link.mac;
+      port.settings.is_ethernet = member.ethernet != nullptr;
       port.settings.first_worker = parts_.topology.next_first_worker();
       host = std::make_unique<HostInterface>(parts_.context.workers(), parts_.context.pools(),
                                              port.settings, port.need);

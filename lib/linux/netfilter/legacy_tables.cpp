@@ -22,8 +22,8 @@ namespace {
 
 // The two families' requests differ only in the socket that takes them.
 static_assert(sizeof(ipt_getinfo) == sizeof(ip6t_getinfo) &&
-              sizeof(ipt_get_entries) == sizeof(ip6t_get_entries) &&
-              IPT_SO_GET_ENTRIES == IP6T_SO_GET_ENTRIES);
+              sizeof(ipt_get_entries) == sizeof(ip6t_get_entries));
+static_assert(IPT_SO_GET_ENTRIES == IP6T_SO_GET_ENTRIES);  // NOLINT(misc-redundant-expression)
 
 const char* legacy_family(Family family) {
   return family == Family::ipv4 ? "iptables-legacy" : "ip6tables-legacy";

@@ -8,6 +8,7 @@
 #include <charconv>
 
 #include "base/error.hpp"
+#include "device/frames.hpp"
 #include "manage/api/inspection.hpp"
 #include "protocol/wire/arp.hpp"
 
@@ -111,6 +112,7 @@ void Selection::follow(const Topology& topology) {
 
 bool Selection::has(InterfaceId interface, Tap::Direction direction,
                     const rte_mbuf* packet) const noexcept {
+  if (is_frame(packet)) return false;
   const Wanted wanted = wanted_[interface].load(std::memory_order_relaxed);
   if (wanted == Wanted::no || program_.empty()) return wanted != Wanted::no;
   const LinkType link = wanted == Wanted::ethernet ? LinkType::ethernet : LinkType::infiniband;

@@ -13,13 +13,17 @@ Checksum udp_sum(Bytes packet, Bytes datagram) {
 
 }  // namespace
 
-uint8_t dhcp_operation_of(Bytes packet) noexcept {
-  if (family_of(packet) != Family::ipv4) return 0;
+Bytes dhcp_message_to(uint16_t port, Bytes packet) noexcept {
+  if (family_of(packet) != Family::ipv4) return {};
   const auto transport = find_transport(packet);
-  if (!transport || transport->protocol != ip_protocol::udp || transport->is_fragment) return 0;
+  if (!transport || transport->protocol != ip_protocol::udp || transport->is_fragment) return {};
   const auto udp = read_at<UdpHeader>(packet, transport->offset);
-  if (!udp || udp->destination_port != dhcp_server_port) return 0;
-  return read_at<uint8_t>(packet, transport->offset + sizeof(UdpHeader)).value_or(0);
+  if (!udp || udp->destination_port != port) return {};
+  return packet.subspan(transport->offset + sizeof(UdpHeader));
+}
+
+uint8_t dhcp_operation_of(Bytes packet) noexcept {
+  return read_at<uint8_t>(dhcp_message_to(dhcp_server_port, packet)).value_or(0);
 }
 
 std::optional<DhcpMessage> DhcpMessage::parse(Bytes packet) noexcept {

@@ -44,6 +44,8 @@ struct DhcpMessage {
                              uint16_t identification) const;
 };
 
+// The UDP payload of an unfragmented IPv4 packet to that port, or else nothing.
+Bytes dhcp_message_to(uint16_t port, Bytes packet) noexcept;
 // The operation of an unfragmented IPv4 packet to the server port, or else 0.
 uint8_t dhcp_operation_of(Bytes packet) noexcept;
 

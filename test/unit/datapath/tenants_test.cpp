@@ -106,6 +106,23 @@ TEST_F(Tenants, DoNotShareAllOfABusyWorkersTimeForTheHost) {
       ipv4(ip_protocol::udp, [&](rte_mbuf* packet) { return policer.admits_to_host(packet); }));
 }
 
+TEST_F(Tenants, ThatFloodABusyWorkerWithFramesLeaveRoomForIsIsAndForIp) {
+  const auto frames = [this](uint16_t type) -> Offer {
+    return [this, type](InterfaceId in, uint32_t /*sender*/) {
+      return admits(std::array<uint8_t, 60>{}, in, 0,
+                    [&](rte_mbuf* frame) { return policer.admits_frame(frame, EtherType{type}); });
+    };
+  };
+  constexpr uint16_t experimental = 0x88b5;
+  constexpr uint16_t llc_length = 46;
+  policer.set_behind(true);
+  expect_isolation(frames(experimental));
+  EXPECT_EQ(passing(frames(llc_length), noisy, 10, 1), 10U);
+  const Offer udp =
+      ipv4(ip_protocol::udp, [&](rte_mbuf* packet) { return policer.admits_to_host(packet); });
+  EXPECT_EQ(passing(udp, noisy, 10, 1), 10U);
+}
+
 TEST_F(Tenants, ThatFloodARingTogetherGetEqualPartsAndLeaveRoom) {
   const Offer offer =
       ipv4(ip_protocol::udp, [&](rte_mbuf* packet) { return !punter.dhcp_message(packet); });

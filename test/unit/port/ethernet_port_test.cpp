@@ -141,6 +141,56 @@ TEST_F(EthernetOnRings, NamesEachDrop) {
   expect_drop(frame(port->mac(), peer, {0x8100, tenant_vlan}, {}), Drop::truncated_frame);
 }
 
+TEST_F(EthernetOnRings, LeavesWholeWhatItsInterfaceAsksFor) {
+  const auto expect_whole = [&](rte_mbuf* packet, InterfaceId interface, const ByteVector& bytes) {
+    ASSERT_NE(packet, nullptr);
+    EXPECT_EQ(packet->port, interface);
+    EXPECT_TRUE(is_frame(packet));
+    EXPECT_EQ(consume(packet), bytes);
+  };
+  const ByteVector for_other = frame(peer, peer, {0x0800}, payload);
+  const ByteVector in_other_vlan = to_us({0x8100, 7, 0x0800});
+  port->set_reception(plain, {.whole = WholeFrames::other_types});
+  port->set_reception(tenant, {.whole = WholeFrames::other_types});
+  expect_whole(receive(to_us({0x88cc})), plain, to_us({0x88cc}));
+  expect_whole(receive(to_us({0x8100, tenant_vlan, 0x88cc})), tenant, to_us({0x88cc}));
+  expect_drop(for_other, Drop::other_host);
+  expect_drop(in_other_vlan, Drop::unknown_vlan);
+
+  port->set_reception(plain, {.whole = WholeFrames::stacked});
+  expect_whole(receive(for_other), plain, for_other);
+  expect_whole(receive(in_other_vlan), plain, in_other_vlan);
+  expect_whole(receive(to_us({0x0800}), RTE_MBUF_F_RX_VLAN_STRIPPED, 7), plain, in_other_vlan);
+  expect_drop(frame(peer, peer, {0x8100, tenant_vlan, 0x0800}, payload), Drop::other_host);
+  expect_packet(receive(to_us({0x0800})), plain, kind_ipv4);
+
+  port->set_reception(plain, {.whole = WholeFrames::all});
+  expect_whole(receive(to_us({0x0800})), plain, to_us({0x0800}));
+}
+
+TEST_F(EthernetOnRings, SendsWholeFramesOnlyInTheirOwnVlan) {
+  const auto whole = [&](const std::vector<Be16>& words) {
+    return packet_of(frame(peer, peer, words, payload), kind_frame, pool());
+  };
+  send(tenant, whole({0x88cc}));
+  EXPECT_EQ(sent(), frame(peer, peer, {0x8100, tenant_vlan, 0x88cc}, payload));
+  send(plain, whole({0x8100, 7, 0x0800}));
+  EXPECT_EQ(sent(), frame(peer, peer, {0x8100, 7, 0x0800}, payload));
+  EXPECT_EQ(send(plain, whole({0x8100, tenant_vlan, 0x0800})), 0U);
+  EXPECT_EQ(drops[Drop::partition_isolation], 1U);
+}
+
+TEST_F(EthernetOnRings, EachInterfaceMayHaveAMacOfItsOwn) {
+  constexpr MacAddress own{{0x02, 0, 0, 0, 0, 0x99}};
+  ASSERT_TRUE(port->set_reception(tenant, {.mac = own}));
+  expect_packet(receive(frame(own, peer, {0x8100, tenant_vlan, 0x0800}, payload)), tenant,
+                kind_ipv4);
+  expect_drop(to_us({0x8100, tenant_vlan, 0x0800}), Drop::other_host);
+  expect_drop(frame(own, peer, {0x0800}, payload), Drop::other_host);
+  send(tenant, packet_of(payload, kind_ipv4, pool()));
+  EXPECT_EQ(sent(), frame(peer, own, {0x8100, tenant_vlan, 0x0800}, payload));
+}
+
 TEST_F(EthernetOnRings, PassesChecksumsThatTheDeviceDidNotFindWrong) {
   for (const uint64_t verdict : {RTE_MBUF_F_RX_IP_CKSUM_GOOD, RTE_MBUF_F_RX_IP_CKSUM_NONE}) {
     expect_packet(receive(to_us({0x0800}), verdict), plain, kind_ipv4);

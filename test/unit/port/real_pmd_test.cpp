@@ -114,6 +114,19 @@ TEST_F(RealPmd, TheMtuReachesTheAdapter) {
   EXPECT_FALSE(pf.deliver(Frame(4015)));
 }
 
+TEST_F(RealPmd, AnMtuIsRaisedBeyondTheFilesAsFarAsTheBuffersGo) {
+  start(ethernet_toml("uplink", "device = 'net_mock_pf0'"));
+  EthernetInterface& interface = *engine->topology().find("uplink")->ethernet;
+  interface.raise_mtu(4000);
+  ASSERT_TRUE(eventually([&] { return pf.deliver(Frame(4014)); }));
+  ASSERT_TRUE(eventually([&] { return interface.is_up() && interface.largest_mtu() == 4000; }));
+  interface.raise_mtu(9000);
+  ASSERT_TRUE(eventually([&] { return !interface.mtu_refusal().empty(); }));
+  EXPECT_THAT(interface.mtu_refusal(), HasSubstr("buffers"));
+  EXPECT_EQ(interface.largest_mtu(), 4000);
+  EXPECT_TRUE(interface.is_up());
+}
+
 TEST_F(RealPmd, APortRestartsItselfOnlyToRaiseAnMtuThatItsDriverCannotWhileItRuns) {
   start(ethernet_toml("uplink", "device = 'net_mock_pf0'"));
   NicPort& nic = engine->topology().find("uplink")->ethernet->nic();

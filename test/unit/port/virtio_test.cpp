@@ -24,7 +24,8 @@ class Virtio : public PoolTest {
     while (const unsigned count = device.queue(queue).receive(burst.data())) {
       for (rte_mbuf* packet : Burst(burst).first(count)) {
         EXPECT_EQ(packet->port, host_interface);
-        EXPECT_EQ(packet->packet_type, *data_of(packet) >> 4 == 4 ? kind_ipv4 : kind_ipv6);
+        EXPECT_EQ(packet->packet_type,
+                  kind_framed | (*data_of(packet) >> 4 == 4 ? kind_ipv4 : kind_ipv6));
         EXPECT_EQ(packet->ol_flags, 0U);
         packets.push_back(consume(packet));
       }
