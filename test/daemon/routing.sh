@@ -40,9 +40,23 @@ address add 203.0.113.9/32 dev lo
 route add default via 198.51.100.1
 route add default via 2001:db8:2::1
 END
+# A management NIC, whose default route is from a router advertisement.
+ip link add mgmt0 up type veth peer name mgmt1 netns "$peer"
+printf '%s\n' 'address add fe80::1/64 dev mgmt1 nodad' 'link set mgmt1 up' | on_peer ip -batch -
+advertises() {
+  printf '\x86\0\0\0\x40\0\x07\x08\0\0\0\0\0\0\0\0' |
+    on_peer socat -u - 'IP6-SENDTO:[ff02::1]:58,so-bindtodevice=mgmt1,setsockopt-int=41:18:255' && # IPV6_MULTICAST_HOPS
+    has 'proto ra' ip -6 route show default
+}
+check 'the host has a route from an advertisement' eventually advertises
 check 'it starts' start 1 256
 ip address add 2001:db8:1::1/64 dev fabric0 nodad
 ip address add 2001:db8:2::1/64 dev uplink0 nodad
+check 'turning IPv6 forwarding on has not purged that route' has 'proto ra' ip -6 route show default
+check 'nor changed the NIC' test "$(sysctl -n net.ipv6.conf.mgmt0.accept_ra)" = 1
+check 'what Linux would not forward is counted' drops linux_not_forwarding 2001:db8:2::2 2001:db8:9::9
+check 'and explain names the sysctl' explains 'net.ipv6.conf.all.forwarding = 0' 2001:db8:2::2 2001:db8:9::9
+ip link delete mgmt0
 check 'traffic crosses' crosses 192.0.2.2
 check 'IPv6 is forwarded, although Linux would not' explains held 2001:db8:2::2 2001:db8:1::9
 
@@ -116,8 +130,12 @@ sysctl -qw net.ipv4.conf.uplink0.forwarding=0 net.ipv6.conf.all.forwarding=0
 check 'forwarding is switched off' drops not_forwarding 198.51.100.2 192.0.2.2
 check 'for IPv6 too, although the sysctl was 0' drops not_forwarding 2001:db8:2::2 2001:db8:1::9
 check 'the gateway itself still answers' crosses 198.51.100.1
-check 'a reload works' ctl reload
+check 'a reload works' has reloaded ctl reload
 check 'and leaves it off' explains 'net.ipv4.conf.uplink0.forwarding = 0' 198.51.100.2 192.0.2.2
+kill -KILL "$daemon"
+wait "$daemon" 2>/dev/null
+check 'it starts after a crash' start 1 256
+check 'and leaves it off too' drops not_forwarding 198.51.100.2 192.0.2.2
 sysctl -qw net.ipv4.ip_forward=1
 check 'until it is switched on' crosses 192.0.2.2
 check 'it stops' stop
