@@ -53,7 +53,11 @@ PacketMask FibLookup::resolve(PacketBurst& burst, const OrdinaryPackets& ordinar
       routed |= resolve_by_rules<Ipv6>(burst, ipv6, *for_ipv6);
     }
   });
-  return finish(burst, routed | resolve_by_tables(burst, ordinary, ordinary.all() ^ by_rules_));
+  routed |= resolve_by_tables(burst, ordinary, ordinary.all() ^ by_rules_);
+  for (const size_t i : Indices{plan.has_ipv6_mtus ? routed & ordinary.ipv6 : 0}) {
+    burst.hops[i] = burst.hops[i].limited_to(plan.links[states_[i].interface()].ipv6_mtu);
+  }
+  return finish(burst, routed);
 }
 
 [[gnu::always_inline]] inline PacketMask FibLookup::resolve_by_tables(

@@ -13,7 +13,7 @@ class FibLookup {
   // Sets `outs` and `hops`, by `tables`. Returns the packets whose next hop is resolved and has
   // room for them.
   PacketMask resolve(PacketBurst& burst, const OrdinaryPackets& ordinary) noexcept;
-  // The same, by the plan's rules for the interfaces that have any.
+  // The same, with the plan's rules and MTUs.
   PacketMask resolve(PacketBurst& burst, const OrdinaryPackets& ordinary,
                      const RoutingPlan& plan) noexcept;
 

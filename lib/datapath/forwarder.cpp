@@ -98,7 +98,7 @@ PacketMask Forwarder::resolve_transit(PacketBurst& burst,
                                       const OrdinaryPackets& ordinary) noexcept {
   const RoutingPlan* const plan = finder_.plan();
   choose_tables(burst);
-  const PacketMask routed = plan != nullptr && (plan->has_rules[0] || plan->has_rules[1])
+  const PacketMask routed = plan != nullptr && plan->bears_on_lookups()
                                 ? fib_.resolve(burst, ordinary, *plan)
                                 : fib_.resolve(burst, ordinary);
   return plan == nullptr ? routed : routed & ~ingress_.failing(*plan, burst, ordinary, routed);

@@ -63,16 +63,35 @@ PacketMask IngressCheck::with_bad_sources(const RoutingPlan& plan, const PacketB
     if (verdict.fault || verdict.detour) [[unlikely]]
       bad |= only_packet(i);
   };
-  if (plan.has_rules[size_t(Family::ipv4)]) {
-    for (const size_t i : Indices{chosen}) {
-      check(i, finder_.way_back(in, burst.outs[i], burst.first_segment(i)));
+  // Returns those that have a route there. All others too, if `is_last`.
+  const auto check_in = [&](const RoutingDomain& table, PacketMask some, bool is_last) {
+    const RouteTable::Reader routes = table.ipv4.reader();
+    for (const size_t i : Indices{some}) {
+      const FibEntry way_back =
+          routes.lookup<Ipv4::address_size>(burst.headers[i] + Ipv4::source_offset);
+      is_last || !way_back.is_miss() ? check(i, way_back) : void(some ^= only_packet(i));
     }
-    return bad;
-  }
-  const RouteTable::Reader routes = views_[in].routes->ipv4.reader();
-  for (const size_t i : Indices{chosen}) {
-    check(i, routes.lookup<Ipv4::address_size>(burst.headers[i] + Ipv4::source_offset));
-  }
+    return some;
+  };
+  // A reply has the addresses the other way round, and comes in where the packet leaves.
+  const auto match = [&](const RoutingRule& rule, PacketMask left) {
+    return packets_between(rule.to, rule.from, burst, left, Family::ipv4);
+  };
+  for_each_value(burst.outs, chosen, [&](InterfaceId out, PacketMask alike) {
+    const RuleList* const rules = plan.links[out].rules[size_t(Family::ipv4)];
+    if (rules == nullptr) return void(check_in(*views_[in].routes, alike, true));
+    PacketMask decided = 0;
+    walk_rules(*rules, 0, alike, match, [&](const RoutingRule& rule, PacketMask matched) {
+      if (rule.only_looks_up()) matched = check_in(*rule.table, matched, false);
+      for (const size_t i : Indices{rule.only_looks_up() ? 0 : matched}) {
+        const std::optional<FibEntry> way_back = rule.decide(IpAddress::v4(burst.ipv4_sources[i]));
+        way_back ? check(i, *way_back) : void(matched ^= only_packet(i));
+      }
+      decided |= matched;
+      return matched;
+    });
+    for (const size_t i : Indices{alike ^ decided}) check(i, FibEntry{});
+  });
   return bad;
 }
 

@@ -32,7 +32,7 @@ void MssClamp::in_transit(MutableBytes syn, InterfaceId in, InterfaceId out,
                           NextHop hop) const noexcept {
   uint16_t onward = mtu_of(out, hop);
   // The hop has the route's MTU, unless it is yet to grow.
-  if (const uint16_t of_route = onward > hop.mtu() ? finder_.mtu_for(in, syn) : 0) {
+  if (const uint16_t of_route = onward > hop.mtu() ? finder_.mtu_for(in, out, syn) : 0) {
     onward = std::min(onward, of_route);
   }
   clamp_mss(syn, std::min({onward, views_[in].mtu, mtu_back(syn, in, out)}));

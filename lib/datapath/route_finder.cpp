@@ -1,5 +1,7 @@
 #include "datapath/route_finder.hpp"
 
+#include <algorithm>
+
 #include "protocol/wire/ip.hpp"
 
 namespace ipoib {
@@ -53,11 +55,14 @@ RouteFinder::Found RouteFinder::own(InterfaceId in, const IpAddress& source,
   return find(in, std::nullopt, source, destination);
 }
 
-uint16_t RouteFinder::mtu_for(InterfaceId in, Bytes packet) const noexcept {
-  if (plan() == nullptr || views_[in].routes == nullptr) return 0;
+uint16_t RouteFinder::mtu_for(InterfaceId in, InterfaceId out, Bytes packet) const noexcept {
+  const RoutingPlan* const current = plan();
+  if (current == nullptr || views_[in].routes == nullptr) return 0;
   const IpAddress destination = destination_of(packet);
-  if (!destination.is_unicast() || destination.is_link_local()) return 0;
-  return mtu_of(transit(in, packet).target);
+  const uint16_t of_link = destination.is_v4() ? 0 : current->links[out].ipv6_mtu;
+  if (!destination.is_unicast() || destination.is_link_local()) return of_link;
+  const uint16_t of_route = mtu_of(transit(in, packet).target);
+  return of_route != 0 && of_link != 0 ? std::min(of_route, of_link) : std::max(of_route, of_link);
 }
 
 }  // namespace ipoib

@@ -37,8 +37,8 @@ class RouteFinder {
   const IpAddress& source_of_route(FibEntry target) const noexcept {
     return tables_.route_attributes[target.attributes()].source;
   }
-  // That of transit(), for unicast.
-  uint16_t mtu_for(InterfaceId in, Bytes packet) const noexcept;
+  // What the route of transit() and the sysctls of `out` allow, or 0 for no limit.
+  uint16_t mtu_for(InterfaceId in, InterfaceId out, Bytes packet) const noexcept;
 
  private:
   // `arrival` chooses the rules.

@@ -22,13 +22,17 @@ struct RoutingPlan : Pinned {
     RpFilter rp_filter = RpFilter::off;
     bool accepts_local = true;
     bool has_ipv4 = false;
+    uint16_t ipv6_mtu = 0;            // the sysctl, if it is under the link's
     std::vector<IpPrefix> addresses;  // in Linux's order
   };
+
+  bool bears_on_lookups() const noexcept { return has_rules[0] || has_rules[1] || has_ipv6_mtus; }
 
   std::array<Link, max_interfaces> links;
   std::list<RuleList> lists;
   std::array<bool, 2> has_rules{};  // by Family: whether any list is in use
   bool has_filters = false;         // some link has rp_filter, or does not forward
+  bool has_ipv6_mtus = false;
   // Each has all such addresses, and as few others as one pattern can.
   std::optional<Ipv4Pattern> local_addresses;
   std::optional<Ipv4Pattern> broadcast_addresses;  // only where Linux refuses them as sources

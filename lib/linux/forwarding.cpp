@@ -46,7 +46,8 @@ LinkSysctls LinkSysctls::read(const std::string& name) {
           .forces_ipv6 = conf_value("ipv6", name, "force_forwarding") != 0,
           .disables_ipv6 = conf_value("ipv6", name, "disable_ipv6") != 0,
           .accepts_local = conf_value("ipv4", name, "accept_local") != 0,
-          .rp_filter = conf_value("ipv4", name, "rp_filter")};
+          .rp_filter = conf_value("ipv4", name, "rp_filter"),
+          .ipv6_mtu = conf_value("ipv6", name, "mtu")};
 }
 
 bool icmp_errors_use_inbound_ifaddr() {

@@ -25,6 +25,7 @@ struct LinkSysctls {
   bool disables_ipv6 = false;
   bool accepts_local = false;
   uint64_t rp_filter = 0;
+  uint64_t ipv6_mtu = 0;
 
   bool operator==(const LinkSysctls&) const = default;
 };

@@ -110,12 +110,20 @@ ip route add 198.51.100.3 via 198.51.100.2 src 192.0.2.1
 check "or from its route's source" answers 'From 192.0.2.1' -I 198.51.100.3 -t 1 192.0.2.2
 
 # Sysctls
+sysctl -qw net.ipv6.conf.uplink0.mtu=1300
+check 'a neighbour is resolved' answers ' 0% packet loss' -I 2001:db8:2::3 2001:db8:2::1
+check 'IPv6 has its own MTU' explains too_big 2001:db8:2::2 2001:db8:2::3 --size 1301
+check 'up to which it is forwarded' explains forwarded 2001:db8:2::2 2001:db8:2::3 --size 1300
 sysctl -qw net.ipv4.conf.all.rp_filter=2
 check 'loose rp_filter wants a route back' drops rp_filter 203.0.113.9 192.0.2.2
 ip route add 203.0.113.9 via 192.0.2.3
 check 'by any interface' explains forwarded 203.0.113.9 192.0.2.2
 sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.uplink0.rp_filter=1
 check 'strict wants it by this one' explains 'net.ipv4.conf.uplink0.rp_filter = 1' 203.0.113.9 192.0.2.2
+asks_from() { on_peer ip neighbour flush dev eth0 && on_peer ping -n -c 1 -W 0.3 -I "$1" 198.51.100.1 >/dev/null; }
+asks_from 203.0.113.9
+check 'for ARP too' test "$(on_peer ip neighbour show 198.51.100.1 nud reachable)" = ''
+check 'which others still get' eventually asks_from 198.51.100.2
 ip route add default via 198.51.100.2 table 8
 ip rule add pref 50 from 192.0.2.2 lookup 8
 check 'and follows the rules' crosses -I 203.0.113.9 192.0.2.2

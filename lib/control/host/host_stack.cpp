@@ -17,7 +17,7 @@ HostStack::HostStack(EventLoop& loop, const Instant& now, Tables& tables,
       watch_(loop, mirror_->fd(), [this] { mirror_->process(now_); }),
       carriers_(loop, takes_over),
       neighbours_(loop, now, next_hop_groups),
-      answers_(loop, now, kernel_ipoib_),
+      answers_(loop, now, kernel_ipoib_, routing_),
       link_settings_(loop, hosts_) {}
 
 void HostStack::follow(Vrf& vrf, Table table) {

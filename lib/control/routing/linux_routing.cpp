@@ -6,6 +6,7 @@
 #include <map>
 
 #include "control/routing/rule_compiler.hpp"
+#include "protocol/wire/ip.hpp"
 
 namespace ipoib {
 namespace {
@@ -78,9 +79,11 @@ void LinuxRouting::publish() {
     return known->second;
   };
   for (const auto& [ifindex, link] : links_.attached()) {
+    views_.set(link->interface->id(), {.routes = link->interface->routes()});
     RoutingPlan::Link& planned = plan->links[link->interface->id()] = links_.settings_of(*link);
     plan->has_filters |= planned.rp_filter != RoutingPlan::RpFilter::off || !planned.forwards[0] ||
                          !planned.forwards[1];
+    plan->has_ipv6_mtus |= planned.ipv6_mtu != 0;
     const std::string& vrf = link->interface->vrf();
     const std::optional<uint32_t> table = kernel_tables_.table_of(vrf);
     if (!table) continue;
@@ -112,6 +115,15 @@ void LinuxRouting::replace_plan(std::shared_ptr<const RoutingPlan> plan) {
   size_t bytes = sizeof(RoutingPlan);
   for (const RuleList& list : plan_->lists) bytes += list.size() * sizeof(RoutingRule);
   tables_.rcu.retire([old = std::exchange(plan_, std::move(plan))] {}, bytes);
+}
+
+bool LinuxRouting::passes_rp_filter(InterfaceId in, const IpAddress& asker,
+                                    const IpAddress& target) const {
+  if (!plan_ || plan_->links[in].rp_filter == RoutingPlan::RpFilter::off) return true;
+  std::array<uint8_t, sizeof(Ipv4Header)> header{};
+  write_ip_header(header, {.source = asker, .destination = target});
+  return IngressCheck(tables_, views_).check_source(in, std::nullopt, header).fault !=
+         Drop::rp_filter;
 }
 
 std::vector<RoutingDetour> LinuxRouting::detours() const {

@@ -2,11 +2,13 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "control/routing/kernel_tables.hpp"
 #include "control/routing/routed_links.hpp"
+#include "datapath/ingress_check.hpp"
 #include "linux/mirror.hpp"
 
 namespace ipoib {
@@ -42,6 +44,9 @@ class LinuxRouting : Pinned {
   // Rises with each new plan.
   uint64_t changes() const { return changes_; }
 
+  // For an ARP request for an address of the host, which Linux routes like a packet.
+  bool passes_rp_filter(InterfaceId in, const IpAddress& asker, const IpAddress& target) const;
+
   // Empty if no rule or route sends packets by Linux.
   std::vector<RoutingDetour> detours() const;
   // Of a RoutingRule, by its `place`. Only the priority if the rules have changed since.
@@ -62,6 +67,7 @@ class LinuxRouting : Pinned {
   bool has_had_custom_rules_ = false;    // for IPv4
   bool is_stale_ = true;
   std::shared_ptr<const RoutingPlan> plan_;
+  InterfaceViews views_;  // as much of them as IngressCheck needs
   RoutingDetour rule_detours_;
   uint64_t changes_ = 0;
 };

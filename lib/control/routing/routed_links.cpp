@@ -32,8 +32,11 @@ void RoutedLinks::detach(int ifindex) {
 
 void RoutedLinks::on_link(const kernel::Link& link) {
   if (link.gone && !attached_.contains(link.ifindex)) return void(links_.erase(link.ifindex));
-  has_changed_ |= std::exchange(links_[link.ifindex].name, link.name) != link.name &&
-                  attached_.contains(link.ifindex);
+  Link& known = links_[link.ifindex];
+  has_changed_ |=
+      attached_.contains(link.ifindex) && (known.name != link.name || known.mtu != link.mtu);
+  known.name = link.name;
+  known.mtu = link.mtu;
   read_again(link.ifindex);
 }
 
@@ -112,6 +115,7 @@ RoutingPlan::Link RoutedLinks::settings_of(const Link& link) const {
           .rp_filter = modes.at(std::min<uint64_t>(rp_filter, modes.size() - 1)),
           .accepts_local = all_.accepts_local || link.sysctls.accepts_local,
           .has_ipv4 = std::ranges::any_of(link.addresses, &IpAddress::is_v4, &IpPrefix::address),
+          .ipv6_mtu = uint16_t(link.sysctls.ipv6_mtu < link.mtu ? link.sysctls.ipv6_mtu : 0),
           .addresses = link.addresses};
 }
 

@@ -19,6 +19,7 @@ class RoutedLinks : Pinned {
     Interface* interface = nullptr;  // null if it is not the engine's
     bool is_shared = false;
     std::string name;
+    uint32_t mtu = 0;
     std::vector<IpPrefix> addresses;  // in Linux's order
     kernel::LinkSysctls sysctls;
   };

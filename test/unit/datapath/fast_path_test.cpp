@@ -315,7 +315,8 @@ class Router {
       routes.set(prefix_of(family, by_ecmp), Kind::throw_route);
     }
     plan_.has_rules = {true, true};
-    plan_.has_filters = true;
+    plan_.has_filters = plan_.has_ipv6_mtus = true;
+    plan_.links[1].ipv6_mtu = 1300;
     plan_.local_addresses = {gateway, 0xff};
     plan_.links[0].accepts_local = false;
     plan_.links[1].rp_filter = RoutingPlan::RpFilter::strict;
