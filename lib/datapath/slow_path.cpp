@@ -270,7 +270,7 @@ void SlowPath::from_control(const Injection& injection) noexcept {
 void SlowPath::transmit(rte_mbuf* packet, InterfaceId interface, NextHop hop) noexcept {
   if (has_flag(packet, kind_unfiltered) && !admits(packet, link_exit(interface))) return;
   if (!has_flag(packet, kind_originated)) {
-    hop = hop.limited_to(finder_.mtu_for(packet->port, first_segment(packet)));
+    hop = hop.limited_to(finder_.mtu_for(packet->port, interface, first_segment(packet)));
   }
   uint8_t* header = data_of(packet);
   const bool fits = packet->pkt_len <= hop.mtu();

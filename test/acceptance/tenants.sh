@@ -49,6 +49,16 @@ wait_for 5 json_is 'any(.[]; .vrf == "red" and .to == "198.51.100.77/32")' route
 check 'a route leaked in Linux is refused' says 'filtered|prohibited' reaches red-ib 198.51.100.77
 check 'nothing of red reached blue' test "$(echoes blue-eth)" = "$before"
 
+# In a VRF, `iif` names the VRF, and a rule must come before the l3mdev rule's 1000.
+ip -n gw rule add pref 900 iif blue to 198.51.100.2 prohibit
+check 'an ip rule applies in its VRF' wait_for 5 says 'filtered|prohibited' reaches blue-ib 198.51.100.2
+check 'and in no other' reaches red-ib 198.51.100.2
+ip -n gw route add 198.51.100.2 dev blue-eth mtu 1000 table 7
+ip -n gw rule add pref 800 iif blue from 192.0.2.2 lookup 7
+check 'so does its table' wait_for 5 says 'mtu ?= ?1000' reaches blue-ib -M 'do' -s 1200 198.51.100.2
+check "the gateway's address in the VRF still answers" reaches blue-ib 198.51.100.1
+printf 'rule delete pref %s\n' 800 900 | ip -n gw -batch -
+
 pings_start red-ib 198.51.100.2
 cp /run/gw.toml /run/good.toml
 echo 'pkey = oops' >>/run/gw.toml

@@ -72,7 +72,10 @@ bool HostAnswers::Link::answers(const neighbour::ArpRequest& request) {
         owner_.kernel_ipoib_.owns(request.target)) {
       return false;
     }
-    if (is_probe || !sysctls.arp_filter) return true;
+    if (is_probe) return true;
+    if (!owner_.routing_.passes_rp_filter(interface_.id(), request.asker, request.target))
+      return false;
+    if (!sysctls.arp_filter) return true;
   } else if (is_probe ||
              !(sysctls.proxy_arp || sysctls.proxy_arp_pvlan || question.has_proxy_entry)) {
     return false;

@@ -8,6 +8,7 @@
 #include "base/background.hpp"
 #include "base/rare_log.hpp"
 #include "control/link/interface.hpp"
+#include "control/routing/linux_routing.hpp"
 #include "linux/answer_settings.hpp"
 #include "linux/kernel_ipoib.hpp"
 
@@ -21,8 +22,9 @@ class HostAnswers : Pinned {
   // That wait for a route, on each interface. The asker of a further one must repeat it.
   static constexpr size_t most_open_requests = 256;
 
-  HostAnswers(EventLoop& loop, const Instant& now, const kernel::KernelIpoib& kernel_ipoib)
-      : now_(now), kernel_ipoib_(kernel_ipoib), reader_(loop), asker_(loop) {}
+  HostAnswers(EventLoop& loop, const Instant& now, const kernel::KernelIpoib& kernel_ipoib,
+              const LinuxRouting& routing)
+      : now_(now), kernel_ipoib_(kernel_ipoib), routing_(routing), reader_(loop), asker_(loop) {}
 
   // The interface must outlive detach().
   void attach(int ifindex, Interface& interface);
@@ -71,6 +73,7 @@ class HostAnswers : Pinned {
 
   const Instant& now_;
   const kernel::KernelIpoib& kernel_ipoib_;
+  const LinuxRouting& routing_;
   std::map<int, Link> links_;  // by ifindex
   Instant next_reading_;
   RareLog log_;
