@@ -21,9 +21,10 @@ shaped() {
   before=$(tc -s -j qdisc show dev "$1" root | jq '.[0].packets')
   crosses && (($(tc -s -j qdisc show dev "$1" root | jq '.[0].packets') > before))
 }
-# Newer kernels refuse our tables in a user namespace.
-may_have_tables() { says ' 4294967295$' cat /proc/self/uid_map; }
+# A user namespace allows no XDP program, and on newer kernels not our tables.
+is_root() { says ' 4294967295$' cat /proc/self/uid_map; }
 has_tables() { [[ $(nft list tables | grep -c dpdk-ipoib) == "$1" ]]; }
+loads_when_saved() { nft list ruleset | sed '/^table .* dpdk-ipoib-/,/^}/d' | unshare --net nft -f -; }
 # while_pinging COMMAND...: it succeeds, and no ping is answered meanwhile or just after.
 while_pinging() {
   nsenter --target "$peer" --net ping -n -q -i 0.002 192.0.2.2 >"$work/pings" &
@@ -45,7 +46,7 @@ END
 ip xfrm policy add src 198.51.100.2 dst 192.0.2.2 dir out tmpl src 192.0.2.1 dst 192.0.2.2 proto esp mode tunnel
 check 'a policy with no keys holds its traffic from the start' while_pinging start 1 256
 check 'and across a restart' while_pinging ctl restart
-if may_have_tables; then check 'after which the tables are there once' eventually has_tables 3; fi
+if is_root; then check 'after which the tables are there once' eventually has_tables 3; fi
 check 'explain names the policy' says 'IPsec policy from 198.51.100.2/32 to 192.0.2.2/32' ctl explain 198.51.100.2 192.0.2.2
 check 'and sends other traffic straight on' says 'forwarded by fabric0' ctl explain 198.51.100.2 192.0.2.3
 check 'doctor notes it' finds detour note 'IPsec policy'
@@ -96,10 +97,11 @@ check 'and permits' eventually crosses 192.0.2.3
 check 'the log names the chain' eventually grep -q 'chain inet site forward refuses' "$work/log"
 check 'so does doctor' finds firewall_refuses warning 'chain inet site forward'
 check 'which names the rule that allows no lease' finds no_lease note 'rule inet site forward handle'
+check 'without our tables, a saved ruleset loads' loads_when_saved
 ip link delete uplink0
 check 'a repaired host interface is covered' eventually crosses 192.0.2.3
 check 'and still refuses' is_held
-if may_have_tables; then
+if is_root; then
   check 'and is stamped' eventually says "chain egress$(ip -j link show uplink0 | jq '.[].ifindex') " nft list ruleset
 fi
 printf '[engine]\nnetfilter = "bypass"\n' >>"$work/gateway.toml"
@@ -110,4 +112,31 @@ check 'and another follows it' ctl reload
 check 'at once' is_held
 check 'it stops' stop
 check 'and leaves no table' has_tables 0
+is_root || finish
+
+diverted() { ctl --json status | jq '.interfaces[] | select(.name == "uplink0") | .rx_packets'; }
+is_diverted() {
+  local before
+  before=$(diverted)
+  crosses && (($(diverted) > before))
+}
+ip link set wire0 up
+sysctl -qw net.ipv4.conf.wire0.forwarding=0
+check 'it starts on a shared NIC' start 1 256 'share = true
+[[rule]]
+from = "198.51.100.2"
+to = "192.0.2.3"
+action = "drop"'
+check 'doctor names the sysctl that the kernel lacks' finds linux_not_forwarding error 'wire0.forwarding = 0'
+sysctl -qw net.ipv4.conf.wire0.forwarding=1
+check 'the firewall refuses there too' is_held
+nft add rule inet site forward accept
+check 'the kernel forwards what that permits' eventually crosses
+check 'and the engine takes nothing from the NIC' test "$(diverted)" = 0
+check "the file's rules still hold" is_held 192.0.2.3
+nft flush ruleset
+check 'with no ruleset, the engine has the traffic again' eventually is_diverted
+tc qdisc add dev wire0 root tbf rate 1mbit burst 10k latency 1s
+check "the NIC's qdisc shapes transit" eventually shaped wire0
+check 'it stops again' stop
 finish

@@ -12,6 +12,7 @@ kernel::CookieTable::Settings cookie_table_for(const LinuxSettings& settings,
                                                const DetourPlan& plan) {
   kernel::CookieTable::Settings table;
   for (const HostLink& link : settings.links) {
+    if (link.ifindex == 0) continue;
     table.hosts.push_back({link.ifindex, link.id, link.is_in_vrf, link.is_shared});
     if (link.is_shared) continue;
     for (const kernel::StackedDevice& device : settings.stacked.value) {
@@ -43,6 +44,13 @@ void Detours::advance() {
   cookies_.advance(context_.now());
 }
 
+// While a host interface is being opened again, what is set on it still holds.
+int Detours::tap_of(const Member& member) const {
+  if (member.host) return member.host->ifindex();
+  const auto known = std::ranges::find(settings_.links, member.id, &HostLink::id);
+  return known == settings_.links.end() ? 0 : known->ifindex;
+}
+
 void Detours::follow_links() {
   std::vector<HostLink> links;
   std::bitset<max_interfaces> outside_linux;
@@ -50,9 +58,9 @@ void Detours::follow_links() {
     outside_linux[member.id] = !member.common().host;
     if (member.shared != nullptr) {
       links.push_back({member.id, member.shared->ifindex(), member.on_ethernet()->device, true});
-    } else if (member.host) {
-      links.push_back({member.id, member.host->ifindex(), member.name(), false,
-                       member.ipoib != nullptr, !member.common().vrf.empty()});
+    } else if (member.has_tap()) {
+      links.push_back({member.id, tap_of(member), member.name(), false, member.ipoib != nullptr,
+                       !member.common().vrf.empty()});
     }
   }
   is_stale_ |= std::exchange(settings_.outside_linux, outside_linux) != outside_linux;

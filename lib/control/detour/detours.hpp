@@ -39,6 +39,7 @@ class Detours : Pinned {
   const std::string& cookie_failure() const { return cookies_.failure(); }
 
  private:
+  int tap_of(const Member& member) const;
   void follow_links();
   void follow_routing();
   void follow_linux();

@@ -18,7 +18,7 @@ namespace ipoib {
 // What Linux has of an interface: its host interface, or the NIC that it shares.
 struct HostLink {
   InterfaceId id = 0;
-  int ifindex = 0;
+  int ifindex = 0;   // 0 until its host interface has been made
   std::string name;  // in Linux
   bool is_shared = false;
   bool is_infiniband = false;

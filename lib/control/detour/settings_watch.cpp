@@ -21,7 +21,9 @@ netfilter::Scope ruleset_scope(const std::vector<HostLink>& links) {
 auto traffic_control_reader(const std::vector<HostLink>& links) {
   std::vector<kernel::TrafficControlReader::Device> devices;
   devices.reserve(links.size());
-  for (const HostLink& link : links) devices.push_back({link.ifindex, link.is_shared});
+  for (const HostLink& link : links) {
+    if (link.ifindex != 0) devices.push_back({link.ifindex, link.is_shared});
+  }
   return [devices, reader = std::make_shared<kernel::TrafficControlReader>()](bool has_news) {
     return reader->read(devices, has_news);
   };

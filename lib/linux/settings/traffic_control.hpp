@@ -12,8 +12,8 @@ namespace ipoib::kernel {
 // What someone has put in the way of an interface's packets, such as "qdisc tbf 8001:". Empty where
 // there is nothing.
 struct TrafficControl {
-  std::string ingress;
-  std::string egress;
+  std::string ingress{};
+  std::string egress{};
 
   bool operator==(const TrafficControl&) const = default;
 };

@@ -129,6 +129,7 @@ Findings examine(Engine& engine, const Path& root) {
   }
   for (const auto& [name, vrf] : engine.topology().vrfs()) examine_mtus(engine, name, findings);
   examine_detours(engine, findings);
+  doctor::check_saved_ruleset(root, findings);
   if (engine.topology().is_draining()) {
     findings.add({Problem::draining, Severity::warning, "host",
                   "the host interfaces are dormant, so other gateways have the traffic",

@@ -131,6 +131,20 @@ TEST_F(CookieTableTest, CookieIsTakenFromAMacvlanOnAHostInterface) {
   EXPECT_EQ(stamp_on(packet), "1234 7 lease");
 }
 
+TEST_F(CookieTableTest, MembersOfAVrfAreToldApart) {
+  if (!output_of("ip link add red up type vrf table 7 2>&1").empty()) GTEST_SKIP() << "no VRF";
+  set_sysctl("ipv6/conf/all/keep_addr_on_down", 1);
+  ip("link set a master red\nlink set b master red");
+  for (CookieTable::Host& host : settings_.hosts) host.is_in_vrf = true;
+  table_->install(settings_);
+  for (const Packet& packet : {ipv4_, ipv6_}) {
+    const Instant deadline = Clock::now() + 30s;
+    while (!cross(0, from_a, packet, 200ms)) ASSERT_LT(Clock::now(), deadline);
+    EXPECT_EQ(stamp_on(packet), "1234 7 lease");
+    EXPECT_EQ(stamp_on(packet, from_b), "none");
+  }
+}
+
 TEST_F(CookieTableTest, StampThatIsNotOursGoesNoFurther) {
   MacAddress stamped = from_a.mac();
   stamped.bytes[5] = Cookie::stamp;

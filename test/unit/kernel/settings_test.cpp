@@ -1,5 +1,11 @@
+#include <sys/syscall.h>
+
+#include <linux/bpf.h>
+
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <cstring>
 
 #include "base/error.hpp"
 #include "linux/settings/ipsec_policies.hpp"
@@ -9,6 +15,24 @@
 
 namespace ipoib::kernel {
 namespace {
+
+// Attaches a program that passes every packet, for as long as the result is open.
+FileDescriptor attach_program(int ifindex, bpf_prog_type type, uint32_t hook, int32_t verdict) {
+  const std::array<bpf_insn, 2> code{
+      {{.code = BPF_ALU64 | BPF_MOV | BPF_K, .imm = verdict}, {.code = BPF_JMP | BPF_EXIT}}};
+  bpf_attr request;
+  std::memset(&request, 0, sizeof request);
+  request.prog_type = type;
+  request.insn_cnt = code.size();
+  request.insns = reinterpret_cast<uintptr_t>(code.data());
+  request.license = reinterpret_cast<uintptr_t>("");
+  const FileDescriptor program(int(syscall(SYS_bpf, BPF_PROG_LOAD, &request, sizeof request)));
+  std::memset(&request, 0, sizeof request);
+  request.link_create.prog_fd = program.get();
+  request.link_create.target_ifindex = ifindex;
+  request.link_create.attach_type = hook;
+  return FileDescriptor(int(syscall(SYS_bpf, BPF_LINK_CREATE, &request, sizeof request)));
+}
 
 class SettingsTest : public NamespaceTest {
  protected:
@@ -75,6 +99,25 @@ TEST_F(SettingsTest, QdiscsAndFiltersAreToldByDirection) {
   EXPECT_EQ(after_tc("qdisc delete dev a clsact"), " | ");
   EXPECT_EQ(after_tc("qdisc add dev a root handle 1: htb"), " | qdisc htb 1:");
   EXPECT_EQ(after_tc("qdisc delete dev a root"), " | ");
+}
+
+TEST_F(SettingsTest, ProgramsAreFoundWithoutNews) {
+  constexpr uint32_t tcx_ingress = 46;
+  constexpr uint32_t tcx_egress = 47;
+  TrafficControlReader reader;
+  const auto found = [&](int ifindex, bool has_ours = false) {
+    const TrafficControl control = reader.read({{ifindex, has_ours}}, false).at(ifindex);
+    return control.ingress + " | " + control.egress;
+  };
+  const FileDescriptor xdp = attach_program(a_, BPF_PROG_TYPE_XDP, BPF_XDP, XDP_PASS);
+  if (!xdp) GTEST_SKIP() << "no BPF program may be attached";
+  EXPECT_EQ(found(a_), "an XDP program | ");
+  EXPECT_EQ(found(a_, true), " | ");
+  const FileDescriptor out = attach_program(b_, BPF_PROG_TYPE_SCHED_CLS, tcx_egress, 0);
+  if (!out) GTEST_SKIP() << "tcx needs Linux 6.6";
+  EXPECT_EQ(found(b_), " | a tcx program");
+  const FileDescriptor in = attach_program(b_, BPF_PROG_TYPE_SCHED_CLS, tcx_ingress, 0);
+  EXPECT_EQ(found(b_), "a tcx program | a tcx program");
 }
 
 TEST_F(SettingsTest, WatcherReadsAgainAfterNewsAndAfterAFailure) {
