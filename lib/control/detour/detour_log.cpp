@@ -20,7 +20,8 @@ void add_obstacles(const netfilter::Judgement& ruleset, std::vector<Diagnosis>& 
     }
     if (family.helper) classes_by_rule[to_string(*family.helper) + " sets a helper"].insert("its");
   }
-  for (const auto& [rule, classes] : classes_by_rule) {
+  for (auto& [rule, classes] : classes_by_rule) {
+    if (classes.size() == netfilter::flow_classes.size()) classes = {"TCP", "UDP"};
     diagnoses.push_back(
         {Problem::no_lease,
          fmt::format("{}, so {} flows stay with Linux", rule, fmt::join(classes, " and ")),
