@@ -124,6 +124,7 @@ ip link set wire0 up
 sysctl -qw net.ipv4.conf.wire0.forwarding=0
 check 'it starts on a shared NIC' start 1 256 'share = true
 [[rule]]
+name = "not-3"
 from = "198.51.100.2"
 to = "192.0.2.3"
 action = "drop"'
