@@ -13,7 +13,11 @@ crosses() { on_peer ping -n -c 1 -W 0.3 "${1:-192.0.2.2}" >"$work/ping"; }
 is_held() { ! crosses "$@"; }
 says() { "${@:2}" 2>&1 | grep -E -- "$1" >/dev/null; }
 detours_are() { shows status "[.detours[].reason] | unique == [$1]"; }
-finds() { shows doctor "any(.name == \"$1\" and .severity == \"$2\" and (.evidence | test(\"$3\")))"; }
+# finds NAME SEVERITY PATTERN
+finds() {
+  jq -en "input | any(.name == \"$1\" and .severity == \"$2\" and (.evidence | test(\"$3\")))" \
+    <<<"$(ctl --json doctor)" >/dev/null
+}
 is_healthy() { ctl doctor >/dev/null; }
 # shaped INTERFACE: a ping passes through its qdisc.
 shaped() {
