@@ -40,6 +40,7 @@ enum class Problem : uint8_t {
   firewall_refuses,
   linux_not_forwarding,
   no_cookie_table,
+  saved_cookie_table,
   // Interfaces
   group_mtu_too_low,
   mtu_mismatch,

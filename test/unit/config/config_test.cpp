@@ -50,6 +50,7 @@ TEST(Config, ReadsEveryKey) {
     [engine]
     polling = "constant"
     host_path = "virtio-user"
+    netfilter = "bypass"
     [[infiniband]]
     name = "a"
     device = "soft1"
@@ -95,7 +96,8 @@ TEST(Config, ReadsEveryKey) {
   EXPECT_EQ(config.ethernet.at(0), c);
   EXPECT_EQ(config.routes.at(0),
             (Route{prefix("10.0.0.0/8"), {}, "red", RouteType::unreachable, UINT32_MAX}));
-  EXPECT_EQ(config.engine, (Engine{Polling::constant, HostPath::virtio_user}));
+  EXPECT_EQ(config.engine,
+            (Engine{Polling::constant, HostPath::virtio_user, true, Netfilter::bypass}));
 }
 
 TEST(Spelling, Pkeys) {

@@ -2,6 +2,7 @@ test(
   'operator',
   executable(
     'operator-test',
+    'detour_plan_test.cpp',
     'doctor_fabric_test.cpp',
     'doctor_host_test.cpp',
     'log_test.cpp',
