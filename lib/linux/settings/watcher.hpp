@@ -66,7 +66,9 @@ class Watcher : Pinned {
       try {
         follow(stop);
       } catch (const std::exception& error) {
-        post({.failure = error.what()});
+        Reading<Value> failed;
+        failed.failure = error.what();
+        post(std::move(failed));
         if (!stop.stop_requested()) await_bell(wake_, retry_interval);
       }
     }
