@@ -134,7 +134,7 @@ TEST_F(CookieTableTest, CookieIsTakenFromAMacvlanOnAHostInterface) {
 TEST_F(CookieTableTest, MembersOfAVrfAreToldApart) {
   if (!output_of("ip link add red up type vrf table 7 2>&1").empty()) GTEST_SKIP() << "no VRF";
   set_sysctl("ipv6/conf/all/keep_addr_on_down", 1);
-  ip("link set a master red\nlink set b master red");
+  ip("link set dev a master red\nlink set dev b master red");
   for (CookieTable::Host& host : settings_.hosts) host.is_in_vrf = true;
   table_->install(settings_);
   for (const Packet& packet : {ipv4_, ipv6_}) {
