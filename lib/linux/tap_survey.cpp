@@ -9,9 +9,10 @@
 #include <linux/rtnetlink.h>
 
 #include <algorithm>
-#include <array>
 #include <string_view>
 #include <utility>
+
+#include "linux/settings/stacked_devices.hpp"
 
 namespace ipoib::kernel {
 namespace {
@@ -58,12 +59,7 @@ std::optional<StackedNetdev> parse_stacked_netdev(const Message& message) {
   const Attributes attributes = message.attributes<ifinfomsg>();
   const Attributes info = attributes.nested(IFLA_LINKINFO);
   netdev.kind = info.string(IFLA_INFO_KIND);
-  // Tunnels and veths name a link in the same attribute.
-  constexpr std::array<std::string_view, 6> stacked_kinds{"vlan",   "macvlan", "macvtap",
-                                                          "ipvlan", "ipvtap",  "macsec"};
-  if (std::ranges::count(stacked_kinds, netdev.kind) != 0 && !attributes.find(IFLA_LINK_NETNSID)) {
-    netdev.lower = attributes.get<int>(IFLA_LINK).value_or(0);
-  }
+  netdev.lower = parse_stacked_device(message).value_or(StackedDevice{}).lower;
   if (netdev.kind == "vlan") {
     netdev.vlan = info.nested(IFLA_INFO_DATA).get<uint16_t>(IFLA_VLAN_ID).value_or(0);
   }

@@ -15,7 +15,6 @@ has() { says "$2" ip link show "$1"; }
 logged() { grep -q "$1" "$work/log"; }
 drops() { ctl --json drops | jq --arg r "$1" '[.. | objects | select(.reason? == $r) | .packets] | max // 0'; }
 has_dropped() { (($(drops "$1") > $2)); }
-# In this namespace, which /sys is not of.
 host_count() { ip -json -stats link show "$1" | jq ".[0].stats64.$2.packets"; }
 
 # send DEVICE HEX, and hear DEVICE HEX: whether a frame that starts so arrives within 2 s.
@@ -83,8 +82,14 @@ done
 
 nsenter --target "$peer" --net dnsmasq --conf-file=/dev/null --port=0 --no-ping --pid-file= --no-daemon \
   --dhcp-range=198.51.100.100,198.51.100.110 --dhcp-leasefile="$work/leases" &>/dev/null &
+server=$!
 eventually says :67 on_peer ss -lun
 check 'a DHCP client gets a unicast offer' says 'lease of 198.51.100.1' busybox udhcpc -fqn -t 5 -T 1 -s /bin/true -i uplink0
+printf '%s\n' 'interface uplink0' 'start 198.51.100.120' 'end 198.51.100.120' "lease_file $work/served" >"$work/udhcpd"
+kill $server && wait $server
+busybox udhcpd -f -a 0 "$work/udhcpd" &>/dev/null &
+check "a server's raw unicast reaches its client" says 'lease of 198.51.100.120' \
+  on_peer busybox udhcpc -fqn -t 5 -T 1 -s /bin/true -i eth0
 
 ip link add vrrp link uplink0 address 00:00:5e:00:01:09 type macvlan
 ip address add 198.51.100.254/24 dev vrrp
@@ -105,7 +110,7 @@ by_engine() { by_linux; (($? == 1)); }
 is_refused() {
   local before
   before=$(drops rule)
-  ! on_peer ping -n -c 1 -W 0.2 192.0.2.3 >/dev/null && has_dropped rule "$before"
+  ! on_peer ping -n -c 1 -W 0.2 "${1:-192.0.2.3}" >/dev/null && has_dropped rule "$before"
 }
 check 'the engine forwards transit for a VRRP MAC' eventually by_engine
 check "by the file's rules" is_refused
@@ -113,6 +118,14 @@ sysctl -qw net.ipv4.conf.vrrp.forwarding=1
 ip rule add iif vrrp lookup main
 check 'Linux does, once a rule names the macvlan' eventually by_linux
 check "and the file's rules still hold" is_refused
+ip rule delete iif vrrp
+# Only root may write cookies with nftables.
+if [[ $(</proc/self/uid_map) == *4294967295 ]]; then
+  nft 'add table ip turn; add chain ip turn in { type nat hook prerouting priority 0; }
+    add rule ip turn in ip daddr 198.51.100.254 icmp type echo-request dnat to 192.0.2.3'
+  check 'also for what NAT turns into transit' eventually is_refused 198.51.100.254
+  nft delete table ip turn
+fi
 
 before=$(drops rule)
 on_peer python3 -c "$send" eth0 0200000000110200000000228100000a0800450000140000000040fd8db4c6336402c0000203
