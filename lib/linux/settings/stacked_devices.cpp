@@ -2,6 +2,10 @@
 
 #include <linux/rtnetlink.h>
 
+#include <algorithm>
+#include <array>
+#include <string_view>
+
 namespace ipoib::kernel {
 
 std::optional<StackedDevice> parse_stacked_device(const Message& message) {
@@ -10,7 +14,10 @@ std::optional<StackedDevice> parse_stacked_device(const Message& message) {
   const std::string_view kind = attributes.nested(IFLA_LINKINFO).string(IFLA_INFO_KIND);
   const auto lower = attributes.get<int>(IFLA_LINK);
   if (!header || !lower || attributes.find(IFLA_LINK_NETNSID)) return std::nullopt;
-  if (kind != "macvlan" && kind != "vlan") return std::nullopt;
+  // Tunnels and veths name a link in the same attribute.
+  constexpr std::array<std::string_view, 6> stacked_kinds{"vlan",   "macvlan", "macvtap",
+                                                          "ipvlan", "ipvtap",  "macsec"};
+  if (std::ranges::count(stacked_kinds, kind) == 0) return std::nullopt;
   return StackedDevice{header->ifi_index, *lower};
 }
 

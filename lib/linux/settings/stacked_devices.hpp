@@ -7,7 +7,7 @@
 
 namespace ipoib::kernel {
 
-// A macvlan or a VLAN device, which gets its frames from another device of the same namespace.
+// A VLAN, a macvlan or the like, which gets its frames from another device of the same namespace.
 struct StackedDevice {
   int ifindex = 0;
   int lower = 0;
