@@ -116,6 +116,7 @@ check 'IPv6 has its own MTU' explains too_big 2001:db8:2::2 2001:db8:2::3 --size
 check 'up to which it is forwarded' explains forwarded 2001:db8:2::2 2001:db8:2::3 --size 1300
 sysctl -qw net.ipv4.conf.all.rp_filter=2
 check 'loose rp_filter wants a route back' drops rp_filter 203.0.113.9 192.0.2.2
+check 'doctor names the sysctl' has 'net.ipv4.conf.all.rp_filter = 2' ctl doctor
 ip route add 203.0.113.9 via 192.0.2.3
 check 'by any interface' explains forwarded 203.0.113.9 192.0.2.2
 sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.uplink0.rp_filter=1

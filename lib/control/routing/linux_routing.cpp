@@ -88,9 +88,8 @@ void LinuxRouting::publish() {
     const std::optional<uint32_t> table = kernel_tables_.table_of(vrf);
     if (!table) continue;
     for (const Family family : {Family::ipv4, Family::ipv6}) {
-      planned.rules.at(size_t(family)) =
-          list_for({family, vrf.empty() ? link->name : vrf, *table, !link->is_shared});
-      planned.own_rules.at(size_t(family)) = list_for({family, "lo", *table, !link->is_shared});
+      planned.rules.at(size_t(family)) = list_for({family, vrf.empty() ? link->name : vrf, *table});
+      planned.own_rules.at(size_t(family)) = list_for({family, "lo", *table});
     }
   }
   plan->local_addresses = kernel_tables_.pattern_of(FibEntry::Kind::local);

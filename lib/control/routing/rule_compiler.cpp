@@ -61,10 +61,7 @@ std::optional<RuleList> RuleCompiler::compile(const Arrival& arrival) {
     std::optional<RoutingRule> rule = translate(listed, arrival);
     if (!rule) continue;
     if (list.size() == most_rules) rule = {.verdict = left_to_linux, .priority = listed.priority};
-    if (rule->verdict == left_to_linux) {
-      if (!arrival.can_detour) continue;
-      if (arrival.device != "lo") detours_.insert(i);
-    }
+    if (rule->verdict == left_to_linux && arrival.device != "lo") detours_.insert(i);
     rule->place = i;
     list.push_back(*rule);
   }

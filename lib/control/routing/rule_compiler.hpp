@@ -24,7 +24,6 @@ class RuleCompiler {
     Family family = Family::ipv4;
     std::string device;  // as `iif` names it: in a VRF, the VRF; "lo" for the gateway's own
     uint32_t table = kernel::main_table;  // of its VRF
-    bool can_detour = true;
 
     auto operator<=>(const Arrival&) const = default;
   };
