@@ -2,9 +2,26 @@
 
 #include <algorithm>
 
+#include "datapath/detour_plan.hpp"
 #include "protocol/wire/ip.hpp"
 
 namespace ipoib {
+
+FibEntry RouteFinder::by_source(InterfaceId in, const RoutingDomain* table, FibEntry target,
+                                const IpAddress& source,
+                                const IpAddress& destination) const noexcept {
+  if (target != FibEntry(FibEntry::Kind::detour, uint32_t(DetourReason::route_source)))
+    return target;
+  const RoutingPlan* const current = plan();
+  const InterfaceView& view = views_[in];
+  if (current == nullptr || (view.has_host && view.linux_forwards[size_t(Family::ipv6)]))
+    return target;
+  for (const RoutingPlan::SourceTable& each : current->source_tables) {
+    if (each.original == table && each.from.contains(source.bytes.data()))
+      return each.copy->lookup(destination);
+  }
+  return target;
+}
 
 RouteFinder::Found RouteFinder::find(InterfaceId in, std::optional<InterfaceId> arrival,
                                      const IpAddress& source,
@@ -14,7 +31,10 @@ RouteFinder::Found RouteFinder::find(InterfaceId in, std::optional<InterfaceId> 
     const RoutingPlan::Link& link = current->links[arrival.value_or(in)];
     rules = (arrival ? link.rules : link.own_rules)[size_t(destination.family())];
   }
-  if (rules == nullptr) return {views_[in].routes->lookup(destination)};
+  if (rules == nullptr) {
+    const RoutingDomain* const table = views_[in].routes;
+    return {by_source(in, table, table->lookup(destination), source, destination)};
+  }
 
   Found found;
   const auto match = [&](const RoutingRule& rule, PacketMask /*alone*/) {
@@ -23,8 +43,11 @@ RouteFinder::Found RouteFinder::find(InterfaceId in, std::optional<InterfaceId> 
   };
   walk_rules(*rules, 0, only_packet(0), match, [&](const RoutingRule& rule, PacketMask alone) {
     const std::optional<FibEntry> target = rule.decide(destination);
-    if (target) found = {*target, &rule};
-    return target ? alone : 0;
+    if (!target) return PacketMask{0};
+    const FibEntry exact = by_source(in, rule.table, *target, source, destination);
+    if (exact.is_miss() && exact != *target) return PacketMask{0};
+    found = {exact, &rule};
+    return alone;
   });
   // Linux gets it either way, and need not be forwarding to take what is its own.
   if (found.target.kind() == FibEntry::Kind::detour &&

@@ -41,6 +41,10 @@ class RouteFinder {
   uint16_t mtu_for(InterfaceId in, InterfaceId out, Bytes packet) const noexcept;
 
  private:
+  // What `table` has given, or if that is a route with a source prefix and Linux would not forward
+  // the packet, what Linux would have found.
+  FibEntry by_source(InterfaceId in, const RoutingDomain* table, FibEntry target,
+                     const IpAddress& source, const IpAddress& destination) const noexcept;
   // `arrival` chooses the rules.
   Found find(InterfaceId in, std::optional<InterfaceId> arrival, const IpAddress& source,
              const IpAddress& destination) const noexcept;

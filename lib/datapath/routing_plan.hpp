@@ -26,12 +26,20 @@ struct RoutingPlan : Pinned {
     std::vector<IpPrefix> addresses;  // in Linux's order
   };
 
+  // An IPv6 table that has routes with a source prefix, as it is for packets from one.
+  struct SourceTable {
+    const RoutingDomain* original;
+    PrefixPattern from;
+    const RoutingDomain* copy;
+  };
+
   bool bears_on_lookups() const noexcept { return has_rules[0] || has_rules[1] || has_ipv6_mtus; }
 
   std::array<Link, max_interfaces> links;
   std::list<RuleList> lists;
-  std::array<bool, 2> has_rules{};  // by Family: whether any list is in use
-  bool has_filters = false;         // some link has rp_filter, or does not forward
+  std::vector<SourceTable> source_tables;  // the first that fits counts
+  std::array<bool, 2> has_rules{};         // by Family: whether any list is in use
+  bool has_filters = false;                // some link has rp_filter, or does not forward
   bool has_ipv6_mtus = false;
   // Each has all such addresses, and as few others as one pattern can.
   std::optional<Ipv4Pattern> local_addresses;

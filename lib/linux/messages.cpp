@@ -111,12 +111,11 @@ size_t hash_details(const rtmsg& header, const Attributes& attributes) {
 
 // Of the metrics, only the MTU bears on forwarding.
 Route::Extra extra_of(const rtmsg& header, const Attributes& attributes) {
-  static constexpr std::array known{RTA_DST,        RTA_OIF,     RTA_GATEWAY,   RTA_PRIORITY,
-                                    RTA_PREFSRC,    RTA_METRICS, RTA_MULTIPATH, RTA_FLOW,
-                                    RTA_CACHEINFO,  RTA_TABLE,   RTA_VIA,       RTA_PREF,
-                                    RTA_ENCAP_TYPE, RTA_ENCAP,   RTA_PAD,       RTA_NH_ID};
+  static constexpr std::array known{
+      RTA_DST,     RTA_SRC,        RTA_OIF,   RTA_GATEWAY,   RTA_PRIORITY, RTA_PREFSRC,
+      RTA_METRICS, RTA_MULTIPATH,  RTA_FLOW,  RTA_CACHEINFO, RTA_TABLE,    RTA_VIA,
+      RTA_PREF,    RTA_ENCAP_TYPE, RTA_ENCAP, RTA_PAD,       RTA_NH_ID};
   if (header.rtm_tos != 0) return Route::Extra::tos;
-  if (header.rtm_src_len != 0) return Route::Extra::source_prefix;
   bool is_known = route_type(header.rtm_type).has_value();
   attributes.for_each([&](uint16_t type, Bytes /*value*/) {
     is_known &= std::ranges::count(known, int{type}) != 0;

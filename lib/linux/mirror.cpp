@@ -173,6 +173,7 @@ void Mirror::continue_resync(Instant now) {
     ++statistics_.resyncs;
     resync_at_.reset();
     resync_began_ = now;
+    work_before_resync_ = statistics_.work;
     retry_ = false;
     stage_ = Stage::links;
   }
@@ -272,7 +273,9 @@ void Mirror::end_resync(Instant now) {
   finished_resync_ = statistics_.resyncs;
   const Duration took = std::min(now - resync_began_, longest_rest);
   rested_ = now + took;
-  rested_for_expiry_ = now + 9 * took;
+  // By its size too, since a short dump takes long while it waits for RTNL.
+  rested_for_expiry_ =
+      now + std::min<Duration>(9 * took, 100us * int64_t(statistics_.work - work_before_resync_));
   if (resync_at_) {
     resync_at_ = rested_;
   } else if (retry_) {

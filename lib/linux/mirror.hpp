@@ -99,6 +99,7 @@ class Mirror : Pinned {
   uint64_t finished_resync_ = 0;
   std::optional<Instant> resync_at_ = Instant{};
   Instant resync_began_;
+  uint64_t work_before_resync_ = 0;
   Instant rested_;
   std::optional<Instant> next_expiry_;
   Instant rested_for_expiry_;

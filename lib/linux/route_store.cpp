@@ -33,6 +33,11 @@ bool is_same(const ListedRoute& known, const RouteReport& report) {
           std::ranges::equal(known.hops, route.hops, {}, &ListedHop::hop, &ListedHop::hop));
 }
 
+bool is_usable(const ListedRoute& listed, const Route& resolved) {
+  return listed.expiry != ListedRoute::Expiry::past &&
+         (resolved.discards() || !resolved.hops.empty());
+}
+
 auto peers_of(auto& entries, const ListedRoute& route) {
   return std::ranges::equal_range(
       entries, route.rank(), {}, [](const auto& entry) { return entry.shared->info.route.rank(); });
@@ -317,6 +322,7 @@ const RouteStore::Reported& RouteStore::resolve(Shared& shared) const {
   const ListedRoute& listed = shared.info.route;
   Route route{listed.type,   listed.metric, listed.protocol, {},
               listed.source, listed.mtu,    listed.extra};
+  route.from = listed.from.network();
   if (listed.nexthop_id != 0 && !nexthops_.expand(listed.nexthop_id, route)) return shared.resolved;
   const bool needs_carrier = !listed.has_host_scope && listed.type != Route::Type::local;
   for (const ListedHop& each : listed.hops) {
@@ -333,19 +339,38 @@ const RouteStore::Reported& RouteStore::resolve(Shared& shared) const {
   return shared.resolved;
 }
 
+// For a prefix that has a usable route with a source prefix.
+RouteStore::Reported RouteStore::with_every_source(const Entries& entries) const {
+  std::vector<Route> each;
+  for (const Entry& entry : entries) {
+    const Reported& route = resolve(*entry.shared);
+    if (!route || !is_usable(entry.shared->info.route, **route)) continue;
+    if (each.empty() || each.back().from != (*route)->from) each.push_back(**route);
+  }
+  Route all = each.front();
+  all.extra = Route::Extra::source_prefix;
+  all.by_source = std::move(each);
+  return std::make_shared<const std::optional<Route>>(std::move(all));
+}
+
 void RouteStore::publish(Slots::iterator slot,
                          const std::function<bool(const Shared&)>& is_repeated) {
   auto& [entries, reported] = slot->second;
   Reported best;
   bool repeats = false;
   for (const Entry& entry : entries) {
-    if (entry.shared->info.route.expiry == ListedRoute::Expiry::past) continue;
     const Reported& route = resolve(*entry.shared);
     if (!route) return;  // until the object is known
-    if (!(*route)->discards() && (*route)->hops.empty()) continue;
+    if (!is_usable(entry.shared->info.route, **route)) continue;
     best = route;
     repeats = is_repeated && is_repeated(*entry.shared);
     break;
+  }
+  if (best && (*best)->from.length != 0) {
+    best = with_every_source(entries);
+    repeats = is_repeated && std::ranges::any_of(entries, [&](const Entry& entry) {
+                return is_repeated(*entry.shared);
+              });
   }
   const bool is_news = best != reported && (!best || !reported || *best != *reported);
   reported = std::move(best);

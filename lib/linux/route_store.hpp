@@ -131,6 +131,7 @@ class RouteStore : Pinned {
   void continue_review();
   void prune(Entries& entries);
   const Reported& resolve(Shared& shared) const;
+  Reported with_every_source(const Entries& entries) const;
   void publish(Slots::iterator slot, const std::function<bool(const Shared&)>& is_repeated = {});
 
   const LinkStore& links_;

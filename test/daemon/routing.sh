@@ -109,6 +109,17 @@ check "an error is from the address in its sender's subnet" answers 'From 198.51
 ip route add 198.51.100.3 via 198.51.100.2 src 192.0.2.1
 check "or from its route's source" answers 'From 192.0.2.1' -I 198.51.100.3 -t 1 192.0.2.2
 
+ip -6 -batch - <<END
+route add 2001:db8:a::/48 via 2001:db8:1::a
+route add 2001:db8:a::/64 from 2001:db8:2::/64 via 2001:db8:1::b
+route add 2001:db8:a::/64 from 2001:db8:2::2 via 2001:db8:1::c
+END
+check 'a route for a source prefix is used' explains 'until 2001:db8:1::b' 2001:db8:2::9 2001:db8:a::1
+check 'the longest of them' explains 'until 2001:db8:1::c' 2001:db8:2::2 2001:db8:a::1
+check 'and for other sources, a shorter destination' explains 'until 2001:db8:1::a' 2001:db8:3::2 2001:db8:a::1
+ip -6 route delete 2001:db8:a::/64 from 2001:db8:2::2
+check 'they follow changes' explains 'until 2001:db8:1::b' 2001:db8:2::2 2001:db8:a::1
+
 # Sysctls
 sysctl -qw net.ipv6.conf.uplink0.mtu=1300
 check 'a neighbour is resolved' answers ' 0% packet loss' -I 2001:db8:2::3 2001:db8:2::1

@@ -143,9 +143,8 @@ void HostStack::on_route(uint32_t table, const IpPrefix& prefix,
                          const std::optional<kernel::Route>& route) {
   neighbours_.on_route(table, prefix, route);
   if (on_routing_change) on_routing_change(prefix);
-  if (!routing_.tables().has(table)) return;
-  routing_.tables().set({table, prefix},
-                        route ? std::optional(translate(prefix, *route)) : std::nullopt);
+  routing_.on_route({table, prefix}, route,
+                    [&](const kernel::Route& one) { return translate(prefix, one); });
 }
 
 Route HostStack::translate(const IpPrefix& prefix, const kernel::Route& route) {

@@ -42,7 +42,7 @@ std::vector<uint32_t> KernelTables::add_for_rules(const std::set<uint32_t>& name
 void KernelTables::keep_only(const std::set<uint32_t>& named) {
   for (const uint32_t table : for_rules()) {
     if (named.contains(table) && !followed_.contains(table)) continue;
-    leaving_.push_back(std::move(for_rules_.extract(table).mapped().vrf));
+    let_go(std::move(for_rules_.extract(table).mapped().vrf));
     if (!has(table)) forget(table);
   }
 }

@@ -36,6 +36,7 @@ class KernelTables : Pinned {
   std::vector<uint32_t> add_for_rules(const std::set<uint32_t>& named);
   // Once no published rule has the others.
   void keep_only(const std::set<uint32_t>& named);
+  void let_go(std::unique_ptr<Vrf> table) { leaving_.push_back(std::move(table)); }
   // Frees a slice of those that were let go.
   void advance();
 

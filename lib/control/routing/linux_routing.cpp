@@ -23,6 +23,13 @@ bool has_default_rules(const std::vector<kernel::ListedRule>& rules) {
 
 }  // namespace
 
+void LinuxRouting::on_route(const kernel::RouteKey& key, const std::optional<kernel::Route>& route,
+                            const SourceTables::Translate& translate) {
+  if (!kernel_tables_.has(key.table)) return;
+  kernel_tables_.set(key, route ? std::optional(translate(*route)) : std::nullopt);
+  source_tables_.set(key, route, translate);
+}
+
 void LinuxRouting::on_rules(const std::vector<kernel::ListedRule>& rules) {
   coming_rules_ = rules;
   has_asked_for_tables_ = false;
@@ -40,14 +47,14 @@ void LinuxRouting::unfollow(const Vrf& vrf) {
 void LinuxRouting::advance(kernel::Mirror& mirror, Instant now) {
   links_.advance(now);
   kernel_tables_.advance();
+  std::vector<uint32_t> unfilled = source_tables_.add_copies();
   if (coming_rules_ && !std::exchange(has_asked_for_tables_, true)) {
-    for (const uint32_t table :
-         kernel_tables_.add_for_rules(RuleCompiler::tables_in(*coming_rules_))) {
-      mirror.report_again(table);
-      awaits_tables_ = true;
-    }
+    const auto added = kernel_tables_.add_for_rules(RuleCompiler::tables_in(*coming_rules_));
+    unfilled.insert(unfilled.end(), added.begin(), added.end());
   }
-  awaits_tables_ &= !mirror.has_caught_up();
+  for (const uint32_t table : unfilled) mirror.report_again(table);
+  awaits_tables_ = (awaits_tables_ || !unfilled.empty()) && !mirror.has_caught_up();
+  if (!awaits_tables_) is_stale_ |= source_tables_.take_filled();
   is_stale_ |= links_.take_changed();
   is_stale_ |= kernel_tables_.take_changed();
   if (tables_.rcu.is_congested()) return;
@@ -103,7 +110,9 @@ void LinuxRouting::publish() {
     if (rule_detours_.examples.size() == RoutingDetour::most_examples) break;
     rule_detours_.examples.push_back(to_string(rules_[place]));
   }
+  plan->source_tables = source_tables_.planned();
   replace_plan(plan);
+  source_tables_.drop_needless();
   is_stale_ = false;
   ++changes_;
 }

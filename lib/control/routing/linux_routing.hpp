@@ -8,6 +8,7 @@
 
 #include "control/routing/kernel_tables.hpp"
 #include "control/routing/routed_links.hpp"
+#include "control/routing/source_tables.hpp"
 #include "datapath/ingress_check.hpp"
 #include "linux/mirror.hpp"
 
@@ -33,13 +34,16 @@ class LinuxRouting : Pinned {
   RoutedLinks& links() { return links_; }
   const RoutedLinks& links() const { return links_; }
 
+  void on_route(const kernel::RouteKey& key, const std::optional<kernel::Route>& route,
+                const SourceTables::Translate& translate);
   void on_rules(const std::vector<kernel::ListedRule>& rules);
   // The workers have stopped using the VRF's table by the end of this grace period.
   void unfollow(const Vrf& vrf);
   void advance(kernel::Mirror& mirror, Instant now);
   // Whether the plan has all that has been reported.
   bool has_caught_up() const {
-    return !is_stale_ && !coming_rules_ && !links_.has_work() && !kernel_tables_.has_changed();
+    return !is_stale_ && !coming_rules_ && !links_.has_work() && !kernel_tables_.has_changed() &&
+           !source_tables_.has_work();
   }
   // Rises with each new plan.
   uint64_t changes() const { return changes_; }
@@ -58,6 +62,7 @@ class LinuxRouting : Pinned {
 
   Tables& tables_;
   KernelTables kernel_tables_;
+  SourceTables source_tables_{tables_, kernel_tables_};
   RoutedLinks links_;
   std::vector<kernel::ListedRule> rules_;  // in force
   std::optional<std::vector<kernel::ListedRule>> coming_rules_;
