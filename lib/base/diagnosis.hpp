@@ -39,6 +39,7 @@ enum class Problem : uint8_t {
   no_lease,
   firewall_refuses,
   linux_not_forwarding,
+  dropped_by_sysctl,
   no_cookie_table,
   saved_cookie_table,
   // Interfaces

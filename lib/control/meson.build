@@ -34,6 +34,7 @@ control = declare_dependency(
     'routing/next_hop_groups.cpp',
     'routing/routed_links.cpp',
     'routing/rule_compiler.cpp',
+    'routing/source_tables.cpp',
     'routing/vrf.cpp',
     'services/multicast_proxy.cpp',
     'services/proxy_arp.cpp',

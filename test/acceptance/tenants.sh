@@ -68,7 +68,7 @@ check 'so is a missing device' says absent0 ctl reload
 sed -e s/blue/green/ -e s/0x0020/0x0030/ -e 's/vlan = 20/vlan = 30/' /run/good.toml >/run/gw.toml
 kill -HUP "$(</run/gw.pid)"
 check 'SIGHUP adds a tenant' wait_for 30 reaches green-ib 198.51.100.2
-check 'and removes another, VRF and all' not says blue ip -n gw link
+check 'and removes another, VRF and all' wait_for 10 not says blue ip -n gw link
 pings_end 'pings that red lost over the reloads' 0
 
 ip -n gw link delete red

@@ -62,6 +62,8 @@ constexpr std::array<Entry, problem_count> catalogue{{
      "A chain refuses the transit that no rule accepts"},
     {Problem::linux_not_forwarding, "linux_not_forwarding",
      "Linux would drop the transit that is handed to it, for want of a sysctl"},
+    {Problem::dropped_by_sysctl, "dropped_by_sysctl",
+     "An interface has dropped packets, as `forwarding` or `rp_filter` asks"},
     {Problem::no_cookie_table, "no_cookie_table",
      "Linux refuses the daemon's own nftables tables, so no flow can be leased"},
     {Problem::saved_cookie_table, "saved_cookie_table",

@@ -15,6 +15,8 @@ std::string remedy_for(DetourReason reason) {
 }
 
 bool may_concern(const DetourCause& cause, const Member& member, Family family) {
+  // The engine follows those itself where Linux does not forward.
+  if (cause.reason == DetourReason::route_source) return false;
   if (cause.reason == DetourReason::ingress_tc) return cause.interface == member.id;
   return !cause.addresses || cause.addresses->source.address.family() == family;
 }
@@ -41,6 +43,20 @@ void examine_forwarding(Engine& engine, const Member& member, Family family,
                 "set that sysctl to 1"});
 }
 
+void examine_sysctl_drops(Engine& engine, const Member& member, Family family,
+                          doctor::Findings& findings) {
+  for (const Drop reason : {Drop::not_forwarding, Drop::rp_filter}) {
+    const std::string sysctl = engine.topology().host_stack()->routing().links().sysctl_behind(
+        reason, *member.interface, family);
+    if (sysctl.empty() || !has_routable_address(*member.interface, family) ||
+        engine.counters().dropped(member.id, reason) == 0)
+      continue;
+    findings.add({Problem::dropped_by_sysctl, doctor::Severity::note, member.name(),
+                  fmt::format("it drops packets as {}, since {}", name_of(reason), sysctl),
+                  "if that is not meant, change the sysctl"});
+  }
+}
+
 }  // namespace
 
 void examine_detours(Engine& engine, doctor::Findings& findings) {
@@ -51,6 +67,7 @@ void examine_detours(Engine& engine, doctor::Findings& findings) {
     if (engine.topology().host_stack() == nullptr) break;
     for (const Family family : {Family::ipv4, Family::ipv6}) {
       examine_forwarding(engine, member, family, causes, findings);
+      examine_sysctl_drops(engine, member, family, findings);
     }
   }
   for (const DetourCause& cause : causes) {
