@@ -45,6 +45,17 @@ dhcp() {
     basenc --base16 --wrap 0
 }
 
+# start_networkd HOST DEVICE: as a DHCP client. Debian 12's dhcpcd sends nothing on IPoIB.
+start_networkd() {
+  mkdir -p /run/networkd/network /run/systemd
+  printf '%s\n' '[Match]' "Name=$2" '[Network]' DHCP=ipv4 IPv6AcceptRA=no '[DHCPv4]' Hostname=networkd IAID=2 \
+    DUIDType=vendor DUIDRawData=00:00:ab:11:01:02:03:04:05:06:07:08 >/run/networkd/network/client.network
+  # With /sys read-only it does not wait for udev.
+  SYSTEMD_LOG_TARGET=console ip netns exec "$1" sh -c 'mount --bind /run/networkd /run/systemd &&
+    mount -o remount,bind,ro /sys && exec /lib/systemd/systemd-networkd' &>"$LAB_OUT/networkd.log" &
+  networkd=$!
+}
+
 streams=('e eth0 239.1.1.1 5001' 'e eth0 ff05::1:1 5002' 'a ib0 239.1.1.2 5003' 'a ib0 ff05::1:2 5004')
 
 fabric_up hcas=6
@@ -53,7 +64,8 @@ require 'a Linux host comes up' ib_host a 2 datagram 192.0.2.2/24 2001:db8:1::2/
 require 'and another' ib_host b 3 datagram 192.0.2.3/24 2001:db8:1::3/64
 eth_host e wire0 192.0.2.4/24 2001:db8:1::4/64
 ip netns exec e dnsmasq --keep-in-foreground --conf-file=/dev/null --port=0 --no-ping --log-dhcp \
-  --dhcp-range=192.0.2.100,192.0.2.109 --dhcp-leasefile=/run/leases --pid-file= --user=root \
+  --dhcp-range=192.0.2.100,192.0.2.109 --dhcp-host=networkd,192.0.2.120 \
+  --dhcp-leasefile=/run/leases --pid-file= --user=root \
   --log-facility="$LAB_OUT/dnsmasq.log" &
 listen b ib0 239.1.1.1 5001
 first_listener=$listener
@@ -88,10 +100,11 @@ within 'a host that moves to InfiniBand in silence is found' 10000 reaches e 192
 check 'and listed there' places gw 192.0.2.5 fabric0
 
 require 'a host with no address comes up' ib_host c 4 datagram
-check 'dhcpcd leases it one through the relay' says 'leased 192.0.2.107' \
-  on c dhcpcd --config /dev/null --script /bin/true --ipv4only --oneshot --nobackground --noarp --noipv4ll \
-  --nogateway --nodelay --duid --timeout 40 --request=192.0.2.107 ib0
+start_networkd c ib0
+check 'systemd-networkd leases it one through the relay' wait_for 40 says 192.0.2.120/24 ip -n c address ||
+  tail -n 20 "$LAB_OUT/networkd.log"
 check 'which it can use' reaches c 192.0.2.4
+kill "$networkd" && wait "$networkd"
 ip -n c -4 address flush dev ib0
 check 'dnsmasq offers it an address through the relay' says '^022000.*c0000269.*350102' dhcp 01 00000000 8000 3204c0000269
 check 'and grants it' says 350105 dhcp 03 00000000 8000 3204c00002693604c0000204
