@@ -63,7 +63,9 @@ class HostPacket {
   // Linux does not know which of two links that share a subnet a host is on.
   Destination on_link() const noexcept {
     const std::optional<InterfaceId> partner = view_.services.partner;
-    const bool is_across = partner && lookup() == FibEntry(Kind::on_link, *partner);
+    if (!partner) return {interface_, destination_};
+    const FibEntry target = lookup();
+    const bool is_across = target.kind() == Kind::on_link && target.index() == *partner;
     return {is_across ? *partner : interface_, destination_};
   }
 

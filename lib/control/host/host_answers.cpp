@@ -96,12 +96,13 @@ bool HostAnswers::Link::is_ignored(const neighbour::ArpRequest& request) const {
 
 // The subnet of an address that has a peer is known only by its route.
 bool HostAnswers::Link::is_in_subnet_of_target(const neighbour::ArpRequest& request) const {
-  const FibEntry on_link(FibEntry::Kind::on_link, interface_.id());
+  const FibEntry way_back = interface_.routes()->lookup(request.asker);
+  const bool is_on_link =
+      way_back.kind() == FibEntry::Kind::on_link && way_back.index() == interface_.id();
   return std::ranges::any_of(interface_.addresses(), [&](const IpPrefix& own) {
     return own.address == request.target &&
            (request.asker.is_unspecified() || own.contains(request.asker) ||
-            (own == IpPrefix::host(own.address) &&
-             interface_.routes()->lookup(request.asker) == on_link));
+            (own == IpPrefix::host(own.address) && is_on_link));
   });
 }
 
