@@ -65,6 +65,9 @@ check 'and IPv4 goes by an IPv6 router' eventually pings -m 102 203.0.113.3
 asks_for() { pings -m "$1" "$2" || known "$3"; }
 check "a route without a router is not the main table's" eventually asks_for 103 203.0.113.9 203.0.113.9
 check "on InfiniBand too, the router is Linux's" eventually asks_for 104 203.0.113.8 192.0.2.3
+ip route add 203.0.113.3 nexthop via 198.51.100.3 nexthop via 198.51.100.98 weight 255
+check 'a dead next hop is skipped, though Linux would not' eventually pings 203.0.113.3
+ip route delete 203.0.113.3
 
 check 'ip neighbour lists a router by its MAC' eventually listed 198.51.100.3 02:00:00:00:00:03
 check 'and an InfiniBand host' eventually listed 192.0.2.2 fabric0
@@ -81,6 +84,9 @@ on a ip address add 198.51.100.77/32 dev lo
 ip neighbour replace 198.51.100.77 dev uplink0 lladdr 02:00:00:00:00:02 nud permanent
 check 'a permanent entry reaches the engine' eventually state_is 198.51.100.77 permanent
 check 'and reaches a host that answers no ARP' eventually pings 198.51.100.77
+on a ip address add 198.51.100.78/32 dev lo
+ip neighbour replace 198.51.100.78 dev uplink0 lladdr 02:00:00:00:00:02 nud reachable
+check "so does one that ages, as a DHCP server's" eventually pings 198.51.100.78
 ip neighbour replace 198.51.100.3 dev uplink0 lladdr 02:00:00:00:00:02 nud permanent
 check "one for a router wins over ARP" eventually pings -m 101 203.0.113.2
 
@@ -103,7 +109,7 @@ check "but not for another host's" not answers 192.0.2.2
 ip address replace 2001:db8:2::1/64 dev uplink0 nodad
 ip neighbour add proxy 192.0.2.3 dev uplink0
 ip neighbour add proxy 2001:db8:2::55 dev uplink0
-sysctl -qw net.ipv4.conf.uplink0.{arp_ignore=3,forwarding=1} net.ipv6.conf.uplink0.{proxy_ndp=1,forwarding=1}
+sysctl -qw net.ipv4.conf.uplink0.arp_ignore=3 net.ipv6.conf.uplink0.proxy_ndp=1
 check 'a proxy entry is answered for' eventually answers 2001:db8:2::55
 check 'in IPv4 too' eventually answers 192.0.2.3
 check "so is the routers' anycast address" eventually answers 2001:db8:2::
