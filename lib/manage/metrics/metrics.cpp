@@ -155,7 +155,7 @@ constexpr auto packet_field = &TrafficTotal::packets;
 constexpr auto byte_field = &TrafficTotal::bytes;
 
 // clang-format off
-std::vector<Metric> make_table() {
+std::vector<Metric> traffic_metrics() {
   return {
     {"ipoib_build_info", {"version"}, "Always 1",
      [](Engine&) { return Samples{{{IPOIB_VERSION}, 1}}; }},
@@ -206,7 +206,11 @@ std::vector<Metric> make_table() {
      of_leases<&LeaseCounters::unanswered>},
     {"ipoib_lease_limit_hits_total", {"limit"}, "Times that a limit put off a lease or a renewal",
      lease_limit_hits},
+  };
+}
 
+std::vector<Metric> state_metrics() {
+  return {
     {"ipoib_routes", {"vrf"}, "Prefixes that have a route", route_counts},
     {"ipoib_neighbours", {"interface"}, "ARP and ND entries, resolved or not",
      of_interfaces<[](const Interface& interface) { return interface.resolver().size(); }>},
@@ -250,6 +254,12 @@ std::vector<Metric> make_table() {
   };
 }
 // clang-format on
+
+std::vector<Metric> make_table() {
+  std::vector<Metric> table = traffic_metrics();
+  for (Metric& metric : state_metrics()) table.push_back(std::move(metric));
+  return table;
+}
 
 }  // namespace
 
