@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "bench/cost/command.hpp"
+#include "bench/cost/firewall.hpp"
 #include "bench/cost/measure.hpp"
 #include "device/eal.hpp"
 
@@ -58,6 +59,7 @@ Json to_json(const Round& round) {
           {"delivered", round.delivered},
           {"worker_ns", round.worker_time.count()},
           {"mpps", mpps_of(round)},
+          {"renewals_per_second", double(round.renewals) / Seconds(round.elapsed).count()},
           {"changes_per_second", double(round.changes) / Seconds(round.elapsed).count()}};
 }
 
@@ -94,6 +96,8 @@ void print_json(const Workload& workload, std::span<const Result> results) {
               {"routes", shape.routes},
               {"rules", shape.rules},
               {"payloads", shape.payloads},
+              {"leased_flows", shape.leased_flows},
+              {"masquerades", shape.masquerades},
               {"devices_timed", false},
               {"workers", Eal::worker_lcores().size()}};
   for (const Result& result : results) {
@@ -125,7 +129,14 @@ void print_table(const Workload& workload, std::span<const Result> results) {
 }
 
 void run(const Options& options, const EalOptions& eal_options) {
-  const Workload workload(options.shape);
+  Shape shape = options.shape;
+  if (shape.leased_flows != 0) {
+    if (options.direction == name_of(Direction::ethernet_to_ib)) {
+      throw Error("replies need the flows that they answer: leave out --direction");
+    }
+    shape.masquerades = enter_firewalled_namespace(shape.leased_flows);
+  }
+  const Workload workload(shape);
   Plan plan{.duration = std::chrono::duration_cast<Duration>(Seconds(options.seconds)),
             .rounds = options.rounds,
             .changes_per_second = options.churn,
@@ -192,6 +203,11 @@ void add_shape_options(CLI::App& command, Shape& shape) {
       .add_option("--ethernet-queues", shape.ethernet_queues,
                   "With fewer than workers, packets are handed off")
       ->check(CLI::Range(1, RTE_MAX_LCORE));
+  command
+      .add_option("--nat", shape.leased_flows,
+                  "So many masqueraded flows on leases, in a network namespace. Needs root")
+      ->check(CLI::Range(256, 1'000'000))
+      ->excludes(ipv6, mtu, syns, multicast, "--mixed");
   command.add_option("--inline-size", shape.queues.inline_size, "As in the configuration file")
       ->check(CLI::Range(0, int{config::max_inline_size}));
 }

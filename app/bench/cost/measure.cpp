@@ -49,6 +49,8 @@ class Bench {
  private:
   void open_connections();
   void await_election();
+  void await_leases(Side& from);
+  void attend(Instant now);
   uint64_t check_order(Side& from, Side& to);
   Round run_for(Duration duration, const Side& to);
   void compare(Side& from, const Side& to, Result& result);
@@ -90,6 +92,31 @@ void Bench::await_election() {
   });
 }
 
+// Under the whole load, of which Linux can take only a small part.
+void Bench::await_leases(Side& from) {
+  const uint64_t window = std::max<uint64_t>(2 * workload_.flows().size(), 500'000);
+  const auto leased = [&] {
+    return gateway_.engine().leases().total(&flows::LeaseCounters::packets);
+  };
+  for (const Instant deadline = Clock::now() + 5min; Clock::now() < deadline;) {
+    const uint64_t generated = from.generated();
+    const uint64_t before = leased();
+    gateway_.await("packets", [&] {
+      attend(Clock::now());
+      return from.generated() >= generated + window;
+    });
+    const uint64_t offered = from.generated() - generated;
+    if (leased() - before >= offered - (offered / 2000)) return;
+  }
+  throw Error("gave up waiting for leases");
+}
+
+void Bench::attend(Instant now) {
+  if (now - announced_ < 500ms) return;
+  announced_ = now;
+  ethernet_.announce_routers();
+}
+
 Result Bench::run(Direction direction) {
   const bool from_fabric = direction == Direction::ib_to_ethernet;
   Side& from = from_fabric ? static_cast<Side&>(fabric_) : ethernet_;
@@ -98,12 +125,17 @@ Result Bench::run(Direction direction) {
 
   const uint64_t generated = from.generated();
   const uint64_t delivered = to.delivered();
-  const std::map<std::string, uint64_t> dropped = drops();
+  std::map<std::string, uint64_t> dropped = drops();
   const bool over_connections = workload_.shape().connected && !from_fabric;
   const uint32_t one_in = over_connections ? sample_one_message_in : sample_one_datagram_in;
   const uint64_t queues = over_connections ? workload_.shape().peers : gateway_.workers().size();
   to.sample(one_in);
   from.play(workload_.cycle(), /*in_a_loop=*/true);
+  const bool has_leases = workload_.shape().leased_flows != 0;
+  if (has_leases) {
+    await_leases(from);
+    dropped = drops();
+  }
   run_for(warm_up, to);
   gateway_.await("a sample", [&] { return to.delivered() - delivered >= one_in * queues; });
   while (result.rounds.size() < plan_.rounds) {
@@ -115,8 +147,10 @@ Result Bench::run(Direction direction) {
   }
   drain(from);
 
-  result.lost = (from.generated() - generated) - (to.delivered() - delivered);
+  // Until the flows had their leases, most packets were shed.
+  if (!has_leases) result.lost = (from.generated() - generated) - (to.delivered() - delivered);
   for (const auto& [reason, count] : drops()) {
+    if (has_leases) result.lost += count - dropped.at(reason);
     if (result.lost != 0 && count != dropped.at(reason))
       result.drops[reason] = count - dropped.at(reason);
   }
@@ -164,6 +198,10 @@ Round Bench::run_for(Duration duration, const Side& to) {
     generated[worker.index()] = worker.packets();
   });
   const Instant start = Clock::now();
+  const auto renewed = [&] {
+    return gateway_.engine().leases().total(&flows::LeaseCounters::renewed);
+  };
+  const uint64_t renewals = renewed();
   uint64_t changes = 0;
   const auto has_sample = [&] {
     std::atomic<bool> found = false;
@@ -174,10 +212,7 @@ Round Bench::run_for(Duration duration, const Side& to) {
   };
   for (Instant now = start; now < start + duration || (!has_sample() && now < start + 60s);
        now = Clock::now()) {
-    if (now - announced_ > 500ms) {
-      announced_ = now;
-      ethernet_.announce_routers();
-    }
+    attend(now);
     const bool is_due = changes < uint64_t((now - start) * plan_.changes_per_second / 1s);
     if (is_due) {
       change_something(direction);
@@ -187,12 +222,15 @@ Round Bench::run_for(Duration duration, const Side& to) {
   }
   std::vector<double> nanoseconds(workers.size());
   workers.run_on_all([&](Worker& worker) {
-    nanoseconds[worker.index()] = sections_[worker.index()].stopwatch().nanoseconds();
+    Stopwatch& stopwatch = sections_[worker.index()].stopwatch();
+    // A median would leave out the renewals.
+    nanoseconds[worker.index()] =
+        workload_.shape().leased_flows != 0 ? stopwatch.all_nanoseconds() : stopwatch.nanoseconds();
     generated[worker.index()] = worker.packets() - generated[worker.index()];
   });
   return {std::reduce(generated.begin(), generated.end()),
           Duration(int64_t(std::reduce(nanoseconds.begin(), nanoseconds.end()))),
-          Clock::now() - start, changes};
+          Clock::now() - start, changes, renewed() - renewals};
 }
 
 void Bench::compare(Side& from, const Side& to, Result& result) {

@@ -22,6 +22,7 @@ struct Round {
   Duration worker_time{};  // of all of them, less the devices'
   Duration elapsed{};
   uint64_t changes = 0;
+  uint64_t renewals = 0;  // of leases
 
   double nanoseconds_per_packet() const { return double(worker_time.count()) / double(delivered); }
 };

@@ -28,7 +28,9 @@ class Stopwatch {
     if (work == 0) return;
     total_work_ += work;
     work_ += work;
-    ticks_ += double(stopped_ - started_) - overhead_;
+    const double ticks = double(stopped_ - started_) - overhead_;
+    ticks_ += ticks;
+    total_ticks_ += ticks;
     if (work_ < work_per_sample) return;
     if (samples_.size() < most_samples) samples_.push_back(ticks_ / double(work_));
     ticks_ = 0;
@@ -37,7 +39,7 @@ class Stopwatch {
 
   void clear() noexcept {
     samples_.clear();
-    ticks_ = 0;
+    ticks_ = total_ticks_ = 0;
     work_ = total_work_ = 0;
   }
   size_t samples() const noexcept { return samples_.size(); }
@@ -46,6 +48,8 @@ class Stopwatch {
     if (samples_.empty()) return 0;
     return median(samples_) * double(total_work_) * 1e9 / double(rte_get_tsc_hz());
   }
+  // The same with nothing left out, for work that comes in rare lumps.
+  double all_nanoseconds() const noexcept { return total_ticks_ * 1e9 / double(rte_get_tsc_hz()); }
 
  private:
   static constexpr size_t most_samples = 1 << 16;
@@ -71,6 +75,7 @@ class Stopwatch {
   uint64_t started_ = 0;
   uint64_t stopped_ = 0;
   double ticks_ = 0;
+  double total_ticks_ = 0;
   uint64_t work_ = 0;
   uint64_t total_work_ = 0;
   std::vector<double> samples_;

@@ -17,6 +17,7 @@ constexpr uint32_t least_flows = 256;
 constexpr uint32_t mixed_flows = 1024;
 // Far more than a branch predictor can learn.
 constexpr uint32_t mixed_rounds = 64;
+constexpr uint32_t source_ports = 0x8000;
 constexpr uint8_t hop_limit = 64;
 constexpr uint16_t usual_mtu = 1500;
 constexpr uint16_t offered_mss = 8960;
@@ -65,8 +66,10 @@ std::string_view name_of(Direction direction) {
 Workload::Workload(const Shape& shape)
     : shape_(shape),
       families_{shape.ipv6 ? Family::ipv6 : Family::ipv4},
-      flows_(std::bit_ceil(
-          std::max({shape.mixed ? mixed_flows : least_flows, shape.peers, shape.routes}))) {
+      flows_(shape.leased_flows != 0
+                 ? shape.leased_flows
+                 : std::bit_ceil(std::max(
+                       {shape.mixed ? mixed_flows : least_flows, shape.peers, shape.routes}))) {
   if (shape.ipv6 && is_fragmented())
     throw Error("a router does not fragment IPv6: raise --ethernet-mtu");
   if (shape.mixed) families_ = {Family::ipv4, Family::ipv6};
@@ -88,6 +91,8 @@ Workload::Workload(const Shape& shape)
     flow.size = imix_size(random(), flow.family);
   }
   std::ranges::shuffle(flows_, random);
+  // Flows with the same port must have different servers, or a masquerade would change it.
+  for (uint32_t i = 0; i < shape.leased_flows; ++i) flows_[i].host = 1 + (i / source_ports);
 }
 
 uint16_t Workload::ethernet_mtu() const {
@@ -131,10 +136,12 @@ config::Route Workload::route_by(const IpPrefix& to, uint32_t router) const {
 
 config::Config Workload::configuration() const {
   config::Config config;
+  // So that Linux's part in a renewal is on the worker's clock.
+  config.engine.host_path = config::HostPath::tap;
   for (uint32_t link = 0; link < links(); ++link) {
     config::InfinibandInterface& infiniband = config.infiniband.emplace_back();
     infiniband.name = infiniband_name(link);
-    infiniband.host = false;
+    infiniband.host = shape_.leased_flows != 0;
     infiniband.selector.device = "soft0";
     infiniband.pkey = pkey_of(link);
     infiniband.mode = shape_.connected ? config::Mode::connected : config::Mode::datagram;
@@ -142,7 +149,7 @@ config::Config Workload::configuration() const {
 
     config::EthernetInterface& ethernet = config.ethernet.emplace_back();
     ethernet.name = ethernet_name(link);
-    ethernet.host = false;
+    ethernet.host = shape_.leased_flows != 0;
     ethernet.device = fmt::format("{},queues={}", ethernet_device, shape_.ethernet_queues);
     ethernet.vlan = vlan_of(link);
     ethernet.mtu = ethernet_mtu();
@@ -165,7 +172,7 @@ std::vector<Label> Workload::cycle() const {
   std::vector<Label> labels(flows_.size() *
                             (flows_.size() == mixed_flows && shape_.mixed ? mixed_rounds : 1));
   for (uint32_t i = 0; i < labels.size(); ++i) labels[i].flow = i % flows_.size();
-  if (shape_.mixed) std::ranges::shuffle(labels, std::mt19937(2));
+  if (shape_.mixed || shape_.leased_flows != 0) std::ranges::shuffle(labels, std::mt19937(2));
   return labels;
 }
 
@@ -173,7 +180,9 @@ std::vector<uint8_t> Workload::packet(Direction direction, Label label, bool for
   const Flow& flow = flows_.at(label.flow);
   IpAddress from = peer_of(flow);
   IpAddress to = remote_of(flow);
-  if (direction == Direction::ethernet_to_ib) std::swap(from, to);
+  const bool is_inward = direction == Direction::ethernet_to_ib;
+  if (shape_.masquerades && forwarded != is_inward) from = ethernet_address(flow.family, 0).address;
+  if (is_inward) std::swap(from, to);
 
   std::vector<uint8_t> bytes(flow.size);
   const auto length = uint16_t(bytes.size() - ip_header_size(flow.family));
@@ -181,20 +190,24 @@ std::vector<uint8_t> Workload::packet(Direction direction, Label label, bool for
                   {from, to, flow.protocol, uint8_t(hop_limit - (forwarded ? 1 : 0)), length});
   const MutableBytes segment = MutableBytes(bytes).last(length);
   std::iota(segment.begin(), segment.end(), uint8_t(label.flow));
-  const auto source_port = uint16_t(0x8000 | label.flow);
+  auto source_port = uint16_t(source_ports | label.flow);
+  uint16_t destination_port = port;
+  if (is_inward && shape_.leased_flows != 0) std::swap(source_port, destination_port);
   size_t checksum_at = offsetof(TcpHeader, checksum);
   if (flow.protocol == ip_protocol::udp) {
-    store(segment.data(), UdpHeader{source_port, port, length, 0});
+    store(segment.data(), UdpHeader{source_port, destination_port, length, 0});
     checksum_at = offsetof(UdpHeader, checksum);
   } else if (shape_.syns) {
     const uint16_t fitting =
         std::min<uint16_t>(ethernet_mtu(), largest_link_mtu - sizeof(IpoibHeader)) -
         ip_header_size(flow.family) - sizeof(TcpHeader);
-    store(segment.data(), TcpHeader{source_port, port, 0, 0, 6 << 4, TcpHeader::syn, 0, 0, 0});
+    store(segment.data(),
+          TcpHeader{source_port, destination_port, 0, 0, 6 << 4, TcpHeader::syn, 0, 0, 0});
     store(&segment[sizeof(TcpHeader)],
           std::array<Be16, 2>{0x0204, forwarded ? fitting : offered_mss});
   } else {
-    store(segment.data(), TcpHeader{source_port, port, 0, 0, 5 << 4, TcpHeader::ack, 0, 0, 0});
+    store(segment.data(),
+          TcpHeader{source_port, destination_port, 0, 0, 5 << 4, TcpHeader::ack, 0, 0, 0});
   }
   store(&segment[label_offset(flow.protocol)], label);
   // The addresses end either IP header.

@@ -36,6 +36,9 @@ struct Shape {
   uint32_t paths = 1;     // of each route
   uint32_t rules = 0;     // for headers
   uint32_t payloads = 0;  // rules that have a literal each
+  // If not 0: so many flows, on leases from the ruleset of this namespace.
+  uint32_t leased_flows = 0;
+  bool masquerades = false;
   config::QueueSettings queues;
 };
 
