@@ -23,6 +23,7 @@ if has_net_ipoib
     'cost/command.cpp',
     'cost/ethernet_side.cpp',
     'cost/fabric_side.cpp',
+    'cost/firewall.cpp',
     'cost/gateway.cpp',
     'cost/measure.cpp',
     'cost/rules.cpp',

@@ -31,6 +31,14 @@ executable(
   implicit_include_directories: false,
 )
 
+executable(
+  'nat-load',
+  'nat_load.cpp',
+  dependencies: [base, wire],
+  build_by_default: false,
+  implicit_include_directories: false,
+)
+
 if not has_net_ipoib
   subdir_done()
 endif
