@@ -8,7 +8,7 @@ from expect import PropertyError
 from frames import Frame, serials
 from network import CLIENTS
 from probes import Probe
-from results import contrast, headers_of, way_of
+from results import contrast, headers_of, is_rightly_refused, way_of
 from router import Router
 
 # Less than any queue holds, and than the burst of ICMP errors that the engine allows.
@@ -29,6 +29,10 @@ class Trial:
     sent: list[Frame]
     linux: list[Frame]
     ours: list[Frame]
+
+    @property
+    def agrees(self) -> bool:
+        return self.linux == self.ours or is_rightly_refused(self.sent[0], self.ours)
 
 
 class Prober:
@@ -60,7 +64,7 @@ class Prober:
         return DisagreementError(trial.probe, [summary + note, *lines])
 
     def _disagreeing(self, probes: list[Probe]) -> list[Trial]:
-        wrong = [trial for trial in self._try(probes) if trial.linux != trial.ours]
+        wrong = [trial for trial in self._try(probes) if not trial.agrees]
         if not self._has_multipath:
             return wrong
         return [trial for each in wrong for trial in self._off_every_path(each)[:1]]
@@ -72,7 +76,7 @@ class Prober:
         return [
             trial
             for trial in trials
-            if trial.linux != trial.ours
+            if not trial.agrees
             and way_of(trial.ours) not in allowed - {way_of(trial.linux)}
         ]
 

@@ -45,7 +45,7 @@ def headers_of(frame: Frame) -> Headers:
 
 
 def comparable(frame: Frame) -> Frame | None:
-    """The frame without what may differ. All such allowances are here."""
+    """The frame without what may differ."""
     data = bytearray(frame.data)
     kind, headers = data[12:14], headers_of(frame)
     # Kept on purpose: the engine sends no redirects. They are advice, and the packet is forwarded.
@@ -65,6 +65,18 @@ def comparable(frame: Frame) -> Frame | None:
         if at and int.from_bytes(data[at + 4 : at + 8]) != frame.serial:
             data[at + 4 : at + 8] = bytes(4)  # at random too, when Linux makes the fragments
     return Frame(frame.link, bytes(data), frame.serial)
+
+
+def is_rightly_refused(sent: Frame, ours: list[Frame]) -> bool:
+    """Kept on purpose: Linux forwards some IPv6 addresses that RFC 4291 and RFC 6890 forbid."""
+    headers = headers_of(sent)
+    if len(headers.source) == 4:
+        return False
+    source, destination = map(ipaddress.IPv6Address, (headers.source, headers.destination))
+    is_forbidden = source.is_link_local or any(
+        end.is_unspecified or end.ipv4_mapped for end in (source, destination)
+    )
+    return is_forbidden and all(headers_of(frame).is_error for frame in ours)
 
 
 def way_of(frames: list[Frame]) -> tuple[object, ...]:
