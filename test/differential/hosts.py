@@ -69,7 +69,8 @@ class Hosts:
         return received
 
     def _send(self, frame: Frame) -> None:
-        self._wire.sendto(frame.data, (LINKS[frame.link], 0))
+        with contextlib.suppress(OSError):  # the other end does not have its new MTU yet
+            self._wire.sendto(frame.data, (LINKS[frame.link], 0))
 
     def _send_up(self, link: int, text: bytes) -> None:
         """Once these are through, Linux and the control core have had all earlier frames."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from flows import Flow
 from frames import Frame
 from probing import DisagreementError
-from results import contrast, way_of
+from results import contrast, is_rate_limited, way_of
 from router import Router
 
 GRACE_SECONDS = 1.0  # what the manual promises
@@ -117,6 +117,7 @@ class Lockstep:
 
         def of(flow: Flow, received: list[Frame]) -> list[Frame]:
             own = [frame for frame in received if self._senders.get(frame.serial) is flow]
+            own = [frame for frame in own if not is_rate_limited(frame)]  # left to the probes
             return sorted(own, key=lambda frame: frame.link)  # on each link, the order counts
 
         for pause in (*(STRAGGLER_PAUSES if is_patient else ()), None):

@@ -1,5 +1,6 @@
 """Sends probes through both routers until they agree, or until lateness cannot be the cause."""
 
+import bisect
 import time
 from collections import defaultdict
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ class DisagreementError(PropertyError):
 class Trial:
     probe: Probe
     sent: list[Frame]
-    linux: list[Frame]
+    linux: list[Frame]  # these two grow with what comes out late
     ours: list[Frame]
 
     @property
@@ -39,6 +40,7 @@ class Prober:
     def __init__(self, linux: Router, ours: Router, has_multipath: bool) -> None:
         self._routers = (linux, ours)
         self._has_multipath = has_multipath
+        self._results: list[dict[int, list[Frame]]] = [defaultdict(list), defaultdict(list)]
 
     def check(self, probes: list[Probe], patience: float) -> None:
         """All must agree in one pass, since what was right too early may be wrong by now."""
@@ -51,6 +53,9 @@ class Prober:
                 is_last = time.monotonic() > deadline
                 time.sleep(pause)
                 pause = min(pause * 2, 0.5)
+                self._exchange([])
+                if all(trial.agrees for trial in first):
+                    return
                 wrong = self._disagreeing([trial.probe for trial in wrong])
                 if wrong and is_last:
                     raise self._error(wrong, f"{len(wrong)} of {len(probes)} packets differ")
@@ -76,8 +81,7 @@ class Prober:
         return [
             trial
             for trial in trials
-            if not trial.agrees
-            and way_of(trial.ours) not in allowed - {way_of(trial.linux)}
+            if not trial.agrees and way_of(trial.ours) not in allowed - {way_of(trial.linux)}
         ]
 
     def _try(self, probes: list[Probe]) -> list[Trial]:
@@ -86,15 +90,15 @@ class Prober:
             batch = {next(serials): probe for probe in probes[start : start + BATCH]}
             sent = {serial: probe.frames(serial) for serial, probe in batch.items()}
             frames = [frame for each in sent.values() for frame in each]
-            linux, ours = (self._results(router, frames) for router in self._routers)
+            self._exchange(frames)
+            linux, ours = self._results
             trials += [Trial(batch[n], sent[n], linux[n], ours[n]) for n in batch]
-            errors = sum(headers_of(frame).is_error for each in ours.values() for frame in each)
+            errors = sum(headers_of(frame).is_error for n in batch for frame in ours[n])
             time.sleep(errors / ERRORS_PER_SECOND)
+        self._exchange([])  # some answers to ARP come from a thread, which no sentinel passes
         return trials
 
-    @staticmethod
-    def _results(router: Router, frames: list[Frame]) -> dict[int, list[Frame]]:
-        results = defaultdict(list)
-        for frame in sorted(router.hosts.exchange(frames), key=lambda f: (f.link, f.data)):
-            results[frame.serial].append(frame)
-        return results
+    def _exchange(self, frames: list[Frame]) -> None:
+        for router, results in zip(self._routers, self._results, strict=True):
+            for frame in router.hosts.exchange(frames):
+                bisect.insort(results[frame.serial], frame, key=lambda f: (f.link, f.data))

@@ -67,6 +67,12 @@ def comparable(frame: Frame) -> Frame | None:
     return Frame(frame.link, bytes(data), frame.serial)
 
 
+def is_rate_limited(frame: Frame) -> bool:
+    """Linux sends one source only so many errors about IPv4 routes. No namespace can lift that."""
+    headers = headers_of(frame)
+    return headers.protocol == ICMP and headers.message[:2] in (b"\3\0", b"\3\1", b"\3\x0d")
+
+
 def is_rightly_refused(sent: Frame, ours: list[Frame]) -> bool:
     """Kept on purpose: Linux forwards some IPv6 addresses that RFC 4291 and RFC 6890 forbid."""
     headers = headers_of(sent)
