@@ -1,7 +1,7 @@
 """Runs flows through both routers in step. They have state, so no packet can be tried again."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,8 +16,8 @@ TICK_SECONDS = 0.1
 STRAGGLER_PAUSES = (0.01, 0.1, 1.0)
 
 
-class LateError(DisagreementError):
-    """Ours still did what Linux had done before a change."""
+class TimingError(DisagreementError):
+    """A change took effect late, or packets changed places. A stalled thread can cause either."""
 
 
 @dataclass(frozen=True)
@@ -99,15 +99,18 @@ class Lockstep:
                 if way != old[step.flow]:
                     raise step.error(f"{summary}, and not as Linux was before it")
                 if is_late:
-                    raise step.error(summary, LateError)
+                    raise step.error(summary, TimingError)
             time.sleep(0 if is_late else TICK_SECONDS)
         self._strictly(packets())
 
     def _strictly(self, packets: dict[Flow, list[Frame]]) -> list[Step]:
         steps = self._exchange(packets, is_patient=True)
         for step in steps:
-            if not step.agrees:
-                raise step.error("a flow differs")
+            if step.agrees:
+                continue
+            if Counter(step.linux) == Counter(step.ours):
+                raise step.error("a flow was reordered", TimingError)
+            raise step.error("a flow differs")
         return steps
 
     def _exchange(self, packets: dict[Flow, list[Frame]], is_patient: bool) -> list[Step]:

@@ -36,7 +36,7 @@ def play(arguments: argparse.Namespace, folder: Path, scenario: Scenario) -> tup
     except DisagreementError as first:
         scenario, error = (scenario, first) if arguments.no_shrink else pair.shrink(scenario, first)
         return False, [*scenario.lines(), *str(error).splitlines()]
-    return True, [*scenario.lines(), f"{tally.leases} leases, {tally.late_runs} late runs"]
+    return True, [*scenario.lines(), f"{tally.leases} leases, {tally.second_tries} second tries"]
 
 
 def run_seed(arguments: argparse.Namespace, parent: Path, seed: int) -> tuple[bool, str]:

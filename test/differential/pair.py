@@ -6,7 +6,7 @@ from pathlib import Path
 
 from expect import PropertyError
 from flows import Flow
-from lockstep import TICK_SECONDS, Grace, LateError, Lockstep
+from lockstep import TICK_SECONDS, Grace, Lockstep, TimingError
 from network import LINKS
 from probing import DisagreementError, Prober
 from router import OurRouter, Router
@@ -21,7 +21,7 @@ SHRINK_PATIENCE = 2.0  # seconds. Too little would only make the report less exa
 @dataclass
 class Tally:
     leases: int = 0
-    late_runs: int = 0
+    second_tries: int = 0
 
 
 class Pair:
@@ -36,15 +36,20 @@ class Pair:
         self.ours.close()
 
     def judge(self, scenario: Scenario, patience: float) -> Tally:
-        """A change that took effect late gets a second try, as the machine may have stalled."""
+        """What scheduling alone could cause must happen twice."""
         try:
             return self._play(scenario, patience)
-        except LateError:
-            return replace(self._play(scenario, patience), late_runs=1)
+        except TimingError:
+            return replace(self._play(scenario, patience), second_tries=1)
 
     def shrink(self, scenario: Scenario, error: DisagreementError) -> tuple[Scenario, Exception]:
         """Leaves out as many settings as it can, while the same packet or flow still differs."""
-        scenario = scenario.only(error.culprit)
+        try:
+            self._play(scenario.only(error.culprit), SHRINK_PATIENCE)
+        except DisagreementError as again:
+            scenario, error = scenario.only(error.culprit), again
+        else:
+            return scenario, error
         untried, size = scenario.settings(), len(scenario.settings())
         while size:
             for start in range(0, len(untried), size):

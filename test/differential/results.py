@@ -8,6 +8,7 @@ from network import CLIENTS, LINKS
 from packets import ARP, ICMP, ICMPV6, IPV4
 
 LEAST_FRAME = 60
+TOO_BIG = 2
 EXTENSION_HEADERS = (0, 43, FRAGMENT, 60)
 REDIRECTS = ((ICMP, 5), (ICMPV6, 137))
 ERRORS = {ICMP: (3, 11, 12), ICMPV6: (1, 2, 3, 4)}
@@ -64,6 +65,11 @@ def comparable(frame: Frame) -> Frame | None:
         at = 54 if data[20] == FRAGMENT else 62 if data[20] == 0 and data[54] == FRAGMENT else 0
         if at and int.from_bytes(data[at + 4 : at + 8]) != frame.serial:
             data[at + 4 : at + 8] = bytes(4)  # at random too, when Linux makes the fragments
+        # Linux's too-big errors quote the hop limit before or after it falls, by whether the MTU
+        # is locked. Nobody reads it. It moves into the checksum, which is still compared.
+        if data[20] == ICMPV6 and data[54] == TOO_BIG:
+            data[56:58] = ((int.from_bytes(data[56:58]) + data[69]) % 0xFFFF).to_bytes(2)
+            data[69] = 0
     return Frame(frame.link, bytes(data), frame.serial)
 
 

@@ -6,6 +6,7 @@ from random import Random
 from typing import TypeVar
 
 import probes
+import regressions
 import rulesets
 import settings
 from flows import FlowPlan
@@ -104,6 +105,8 @@ def _ruleset_phases(random: Random, routing: Settings, source: Rulesets) -> list
 
 def draw_scenario(seed: int, without: Container[str]) -> Scenario:
     """What is left out changes nothing else about the seed."""
+    if seed == 0:
+        return Scenario(regressions.PHASES, regressions.PROBES, [])
     random = Random(seed)
     has_ruleset = random.random() < RULESET_SHARE
     has_ruleset = "routing" in without or (has_ruleset and "rulesets" not in without)

@@ -43,6 +43,25 @@ def sysctl(name: str, value: int, feature: str, usual: int = 0) -> Setting:
     return Setting("sysctl", f"{name}={value}", f"{name}={usual}", name, feature)
 
 
+def ipsec_policy(selector: str, action: str, priority: int) -> Setting:
+    do = f"xfrm policy add {selector} action {action} priority {priority}"
+    return Setting("ip", do, f"xfrm policy delete {selector}", selector, "ipsec")
+
+
+def drop_filter(
+    name: str, hook: str, pref: int, version: int, end: str, site: int
+) -> list[Setting]:
+    """Drops by the site of the source or the destination. Classic BPF needs no action module."""
+    ether_type, offsets = (0x0800, (27, 31)) if version == 4 else (0x86DD, (25, 41))
+    tests = f"40 0 0 12,21 0 3 {ether_type},48 0 0 {offsets[end != 'source']},21 0 1 {site}"
+    program = f"bpf da bytecode '6,{tests},6 0 0 2,6 0 0 4294967295'"
+    qdisc, key = f"dev {name} clsact", f"dev {name} {hook} pref {pref}"
+    return [
+        Setting("tc", f"qdisc add {qdisc}", f"qdisc delete {qdisc}", qdisc, "tc_filter"),
+        Setting("tc", f"filter add {key} {program}", f"filter delete {key}", key, "tc_filter"),
+    ]
+
+
 def via(version: int, link: int, host: int = GATEWAYS[0]) -> str:
     return f"via {on_link(link).host(version, host)} dev {LINKS[link]}"
 
@@ -274,22 +293,13 @@ class Settings:
         self._random.shuffle(ends)
         more = choice(("", "", " proto tcp", f" proto udp dport {choice(PORTS)}"))
         key = f"src {ends[0]} dst {ends[1]}{more} dir {choice(('fwd', 'fwd', 'out', 'out', 'in'))}"
-        action = f"action {choice(('block', 'block', 'block', 'allow'))} priority {self._new_id()}"
-        do, undo = f"xfrm policy add {key} {action}", f"xfrm policy delete {key}"
-        return [Setting("ip", do, undo, key, "ipsec")]
+        return [ipsec_policy(key, choice(("block", "block", "block", "allow")), self._new_id())]
 
     def tc_filter(self) -> list[Setting]:
-        """Drops by the site of an address. Classic BPF needs no action module."""
-        name, choice = self._name(), self._random.choice
-        ether_type, offset = choice(((0x0800, 27), (0x0800, 31), (0x86DD, 25), (0x86DD, 41)))
-        tests = f"40 0 0 12,21 0 3 {ether_type},48 0 0 {offset},21 0 1 {choice(self._subnets).site}"
-        program = f"bpf da bytecode '6,{tests},6 0 0 2,6 0 0 4294967295'"
-        qdisc = f"dev {name} clsact"
-        key = f"dev {name} {choice(('ingress', 'egress'))} pref {self._new_id()}"
-        return [
-            Setting("tc", f"qdisc add {qdisc}", f"qdisc delete {qdisc}", qdisc, "tc_filter"),
-            Setting("tc", f"filter add {key} {program}", f"filter delete {key}", key, "tc_filter"),
-        ]
+        choice = self._random.choice
+        hook, end = choice(("ingress", "egress")), choice(("source", "destination"))
+        site = choice(self._subnets).site
+        return drop_filter(self._name(), hook, self._new_id(), self._version(), end, site)
 
     def qdisc(self) -> list[Setting]:
         key = f"dev {self._name()} root"

@@ -1,0 +1,59 @@
+"""Seed 0: the rare combinations that other seeds have found wrong, one in each phase."""
+
+from frames import ACK, Ip
+from network import ASKERS, CLIENTS, ROUTER, SERVERS, Subnet, everything, on_link, packed
+from probes import OPTIONS, Packet, Probe, Question
+from router import Setting
+from settings import drop_filter, ipsec_policy, route, rule, site_routes, sysctl, via
+
+NEAR, FAR = Subnet(1, 0), Subnet(2, 0)
+NOWHERE = Subnet(5, 0)
+
+
+def _packet(source: str, destination: str, ttl: int = 64, options: str = "") -> Packet:
+    ip = Ip(packed(source), packed(destination), 0, ttl, tos=0x10, options=bytes.fromhex(options))
+    return Packet(NEAR.link, ip, "udp", size=0, port=53, first_source_port=20000, flags=ACK)
+
+
+def _probes(version: int) -> list[Probe]:
+    client, server = NEAR.host(version, CLIENTS[0]), FAR.host(version, SERVERS[0])
+    asker, own = (packed(on_link(0).host(version, host)) for host in (ASKERS[0], ROUTER))
+    return [
+        *[_packet(client, server, ttl=1)] * 8,
+        _packet(client, NOWHERE.host(version, SERVERS[0])),
+        Question(0, asker, own),
+    ]
+
+
+RESERVED = ("0.1.2.64", "169.254.1.64", "240.0.0.64")
+PROBES = [
+    *_probes(4),
+    *_probes(6),
+    *(_packet(address, FAR.host(4, SERVERS[0])) for address in RESERVED),
+    *(_packet(NEAR.host(4, CLIENTS[0]), address) for address in RESERVED),
+    _packet(
+        NEAR.host(6, CLIENTS[0]),
+        FAR.host(6, SERVERS[0]),
+        options=OPTIONS[6]["a hop-by-hop option to report"],
+    ),
+]
+
+_CASES: list[list[Setting]] = [
+    # Reserved addresses are routed.
+    [route(everything(4), via(4, 2), "default_route")],
+    # An error's source is that of the path that it takes.
+    [route(NEAR.prefix(4), f"nexthop {via(4, 0)} nexthop {via(4, 2)}", "multipath")],
+    # Errors obey what is set on their way back.
+    drop_filter("eth0", "egress", 1, 4, "destination", NEAR.site),
+    [ipsec_policy(f"src {everything(4)} dst {NEAR.prefix(4)} dir out", "block", 1)],
+    [route(NEAR.prefix(6), "anycast dev eth0", "local_route", "local")],
+    # ARP obeys rp_filter when only Linux can follow the rules.
+    [
+        sysctl("ipv4/conf/eth0/rp_filter", 1, "rp_filter"),
+        rule(4, 100, "uidrange 0-0 lookup 100", "other_rule"),
+        route(everything(4), via(4, 2), "other_rule", "100"),
+    ],
+    # One that does not forward says that it is no router, and still reports bad options.
+    [sysctl("ipv6/conf/all/forwarding", 0, "forwarding", usual=1)],
+]
+PHASES = [(*site_routes(), *case) for case in _CASES]
