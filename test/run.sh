@@ -190,6 +190,7 @@ stage_daemon() {
   configure_release && compile build || return
   check quickstart examples/quickstart.sh
   tally_command daemon test/daemon.sh
+  tally_command 'against a Linux router' test/differential/run --seed 0 --seeds 24 --jobs 4
 }
 
 stage_installed() {

@@ -21,7 +21,7 @@ from frames import (
 from namespace import Namespace
 from network import LINKS, ROUTER, host_mac, on_link, packed, router_mac
 from packets import ARP, IPV4, IPV6, neighbour_answer
-from results import comparable
+from results import comparable, unpadded
 
 ETH_P_ALL = 3
 ANSWERED = frozenset(range(256)) - {ROUTER}
@@ -108,7 +108,7 @@ class Hosts:
                 while True:
                     data, address = source.recvfrom(4096, socket.MSG_DONTWAIT)
                     if source is self._wire:
-                        self._take(LINKS.index(address[0]), data)
+                        self._take(LINKS.index(address[0]), unpadded(data))
                     elif data == self._sentinel():
                         self._awaited.discard(("up", self._indices.index(address[3])))
         return bool(ready)

@@ -22,6 +22,7 @@ def _probes(version: int) -> list[Probe]:
         *[_packet(client, server, ttl=1)] * 8,
         _packet(client, NOWHERE.host(version, SERVERS[0])),
         Question(0, asker, own),
+        Question(0, asker, packed(server)),
     ]
 
 
@@ -52,6 +53,11 @@ _CASES: list[list[Setting]] = [
         sysctl("ipv4/conf/eth0/rp_filter", 1, "rp_filter"),
         rule(4, 100, "uidrange 0-0 lookup 100", "other_rule"),
         route(everything(4), via(4, 2), "other_rule", "100"),
+    ],
+    # A rule for UDP does not concern ARP.
+    [
+        sysctl("ipv4/conf/eth0/proxy_arp", 1, "proxy_arp"),
+        rule(4, 100, "ipproto udp prohibit", "other_rule"),
     ],
     # One that does not forward says that it is no router, and still reports bad options.
     [sysctl("ipv6/conf/all/forwarding", 0, "forwarding", usual=1)],

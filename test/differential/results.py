@@ -45,6 +45,13 @@ def headers_of(frame: Frame) -> Headers:
     return Headers(ip[8:24], ip[24:40], protocol, rest)
 
 
+def unpadded(data: bytes) -> bytes:
+    """Whether a short frame is padded depends on the device."""
+    if len(data) != LEAST_FRAME or data[12:14] not in (ARP, IPV4):
+        return data
+    return data[: 14 + (28 if data[12:14] == ARP else int.from_bytes(data[16:18]))]
+
+
 def comparable(frame: Frame) -> Frame | None:
     """The frame without what may differ."""
     data = bytearray(frame.data)
@@ -52,8 +59,6 @@ def comparable(frame: Frame) -> Frame | None:
     # Kept on purpose: the engine sends no redirects. They are advice, and the packet is forwarded.
     if headers.message and (headers.protocol, headers.message[0]) in REDIRECTS:
         return None
-    if len(data) == LEAST_FRAME:  # padding is the device's business
-        del data[14 + (28 if kind == ARP else int.from_bytes(data[16:18])) :]
     if kind == IPV4:
         is_own = int.from_bytes(data[18:20]) != identification(frame.serial)
         is_sound = int.from_bytes(data[14 : 14 + (data[14] & 15) * 4]) % 0xFFFF == 0

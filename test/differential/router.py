@@ -71,6 +71,8 @@ class Router:
                 commands += [f"link set {name} up"]
                 commands += [f"address add {own} dev {name}" for own in router_addresses(link)]
         self.namespace.ip(*commands)
+        for name in set(LINKS) - set(ENGINE_LINKS):  # or a veth passes on what GRO has merged
+            self.namespace.run("ethtool", "--offload", name, "tx", "off")
         self._far.ip(*(f"link set {name} up" for name in LINKS))
         self._start()
         families = ("ipv4", "ipv6")
