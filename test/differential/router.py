@@ -61,8 +61,7 @@ class Router:
         self._settings: Sequence[Setting] = ()
         self._write(self._far, ["ipv6/conf/default/disable_ipv6=1"])
         self._write(self.namespace, BASE_SYSCTLS)
-        # Linux checks sources more closely once it has had a rule. Every seed shall find it so.
-        commands = ["link set lo up", "rule add priority 1 nop", "rule delete priority 1"]
+        commands = ["link set lo up"]
         for link, name in enumerate(LINKS):
             peer = f"peer name {name} mtu 9000 netns {self._far.path}"
             device, mac = self._device(name), router_mac(link).hex(":")
@@ -75,6 +74,10 @@ class Router:
             self.namespace.run("ethtool", "--offload", name, "tx", "off")
         self._far.ip(*(f"link set {name} up" for name in LINKS))
         self._start()
+        # Linux checks sources more closely once it has had a rule. Every seed shall find it so.
+        self.namespace.ip("rule add priority 1 nop")
+        self.wait_for_routes()
+        self.namespace.ip("rule delete priority 1")
         families = ("ipv4", "ipv6")
         delays = [f"{family}/neigh/{name}/proxy_delay=0" for family in families for name in LINKS]
         self._write(self.namespace, delays)
