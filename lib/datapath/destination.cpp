@@ -4,6 +4,12 @@
 
 namespace ipoib {
 
+FibEntry path_of(const Tables& tables, const rte_mbuf* packet, FibEntry target) noexcept {
+  if (target.kind() != FibEntry::Kind::multipath) return target;
+  const auto& buckets = tables.ecmp_groups[target.index()].neighbours;
+  return {FibEntry::Kind::neighbour, buckets[flow_hash(first_segment(packet), tables.seed)].load()};
+}
+
 std::optional<Destination> next_hop(const Tables& tables, const rte_mbuf* packet,
                                     FibEntry target) noexcept {
   using Kind = FibEntry::Kind;
@@ -11,13 +17,9 @@ std::optional<Destination> next_hop(const Tables& tables, const rte_mbuf* packet
   if (target.kind() == Kind::on_link) {
     return Destination{InterfaceId(target.index()), destination_of(bytes)};
   }
-  uint32_t index = target.index();
-  if (target.kind() == Kind::multipath) {
-    index = tables.ecmp_groups[index].neighbours[flow_hash(bytes, tables.seed)].load();
-  } else if (target.kind() != Kind::neighbour) {
-    return std::nullopt;
-  }
-  const Neighbour& router = tables.neighbours[index];
+  const FibEntry path = path_of(tables, packet, target);
+  if (path.kind() != Kind::neighbour) return std::nullopt;
+  const Neighbour& router = tables.neighbours[path.index()];
   return Destination{router.interface, router.address};
 }
 

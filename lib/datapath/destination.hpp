@@ -12,6 +12,8 @@ struct Destination {
   IpAddress address;
 };
 
+// The entry itself, or of a multipath one the neighbour that this packet's hash picks.
+FibEntry path_of(const Tables& tables, const rte_mbuf* packet, FibEntry target) noexcept;
 // Where a FIB entry sends this packet. Nothing unless it leads to a link.
 std::optional<Destination> next_hop(const Tables& tables, const rte_mbuf* packet,
                                     FibEntry target) noexcept;

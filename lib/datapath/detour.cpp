@@ -71,15 +71,26 @@ PacketMask Detour::selected_by(const DetourPlan& plan, const PacketBurst& burst,
   return selected;
 }
 
+bool Detour::is_reserved(const IpAddress& address) noexcept {
+  if (!address.is_v4() || address.is_unspecified() || address == IpAddress::limited_broadcast()) {
+    return false;
+  }
+  const uint32_t first = address.to_v4() >> 24;
+  return first == 0 || first >= 240 || address.is_link_local();
+}
+
 DetourReason Detour::reason_for(const rte_mbuf* packet, FibEntry target,
                                 std::optional<InterfaceId> out) const noexcept {
   if (target.kind() == FibEntry::Kind::kernel) return DetourReason::other_interface;
   if (target.kind() == FibEntry::Kind::detour) return DetourReason(target.index());
   const Bytes bytes = first_segment(packet);
   const InterfaceView& in = views_[packet->port];
-  if (has_options_for_routers(bytes) && in.has_host && (!out || views_[*out].has_host) &&
+  if (in.has_host && (!out || views_[*out].has_host) &&
       in.linux_forwards[is_ipv4(packet) ? 0 : 1]) {
-    return DetourReason::ip_options;
+    if (has_options_for_routers(bytes)) return DetourReason::ip_options;
+    if (is_reserved(source_of(bytes)) || is_reserved(destination_of(bytes))) {
+      return DetourReason::reserved_address;
+    }
   }
   const DetourPlan* const current = plan();
   return current == nullptr ? DetourReason::none : current->reason_for(bytes, packet->port, out);

@@ -21,6 +21,7 @@ enum class DetourReason : uint8_t {
   route_source,
   route_unknown,
   ip_options,
+  reserved_address,
   ipsec,
   ingress_tc,
   egress_tc,

@@ -80,9 +80,18 @@ DetourReason IcmpResponder::reason_to_leave_to_linux(const rte_mbuf* offender,
   const auto onward = next_hop(tables_, offender, finder_.transit(in, bytes).target);
   if (onward && !views_[onward->interface].has_host) return DetourReason::none;
   const FibEntry way_back = finder_.own(in, usual_source(view, sender), sender).target;
-  if (way_back.kind() == FibEntry::Kind::kernel) return DetourReason::other_interface;
-  return way_back.kind() == FibEntry::Kind::detour ? DetourReason(way_back.index())
-                                                   : DetourReason::none;
+  if (way_back.kind() == FibEntry::Kind::kernel || way_back.kind() == FibEntry::Kind::local) {
+    return DetourReason::other_interface;
+  }
+  if (way_back.kind() == FibEntry::Kind::detour) return DetourReason(way_back.index());
+  const DetourPlan* const plan = tables_.detour_plan.load(std::memory_order_acquire);
+  const auto back = next_hop(tables_, offender, way_back);
+  if (plan == nullptr || !back || !views_[back->interface].has_host) return DetourReason::none;
+  if (plan->egress_tc[back->interface]) return DetourReason::egress_tc;
+  const auto selects = [&](const DetourPlan::Selector& selector) {
+    return selector.destination.contains(sender);
+  };
+  return std::ranges::any_of(plan->ipsec, selects) ? DetourReason::ipsec : DetourReason::none;
 }
 
 rte_mbuf* IcmpResponder::make_error(const rte_mbuf* offender, IcmpError error, uint32_t detail,

@@ -58,6 +58,16 @@ bool SlowPath::admits_source(rte_mbuf* packet, FibEntry& target) noexcept {
   return !verdict.fault;
 }
 
+// Linux reports on IPv6 options and missing routes even when it does not forward.
+bool SlowPath::is_only_for_an_error(const rte_mbuf* packet, FibEntry target) const noexcept {
+  const InterfaceView& view = views_[packet->port];
+  if (is_ipv4(packet) || !view.has_host || view.linux_forwards[size_t(Family::ipv6)]) return false;
+  const bool has_options =
+      data_of(packet)[offsetof(Ipv6Header, next_header)] == ip_protocol::hop_by_hop;
+  return (has_options || target.kind() == Kind::detour) &&
+         ingress_.is_switched_off(packet->port, Family::ipv6, FibEntry(Kind::detour));
+}
+
 void SlowPath::receive(rte_mbuf* packet) noexcept {
   const InterfaceView& view = views_[packet->port];
   if (view.routes == nullptr) return drops_.drop(packet, Drop::interface_down);
@@ -69,12 +79,16 @@ void SlowPath::receive(rte_mbuf* packet) noexcept {
 
   const IpAddress source = source_of(bytes);
   const IpAddress destination = destination_of(bytes);
+  const auto is_for_linux = [&](const IpAddress& address) {
+    return view.has_host && Detour::is_reserved(address);
+  };
+  const auto is_valid = [&](const IpAddress& end) { return end.is_unicast() || is_for_linux(end); };
   // DHCP and MLD come from hosts that have no address yet.
-  if (!source.is_unicast() && !(source.is_unspecified() && is_group(destination))) {
+  if (!is_valid(source) && !(source.is_unspecified() && is_group(destination))) {
     return drops_.drop(packet, Drop::martian_source);
   }
   if (is_group(destination)) return receive_for_group(packet);
-  if (!destination.is_unicast()) return drops_.drop(packet, Drop::martian_destination);
+  if (!is_valid(destination)) return drops_.drop(packet, Drop::martian_destination);
   // Before the route, by which the replies to a masquerade are the host's.
   if (detour_.leases().take(packet, pool_)) return;
 
@@ -84,11 +98,15 @@ void SlowPath::receive(rte_mbuf* packet) noexcept {
     if (admits_source(packet, target)) receive_for_host(packet, target);
     return;
   }
+  if (is_only_for_an_error(packet, target)) return receive_for_host(packet, target);
   if (ingress_.is_switched_off(packet->port, destination.family(), target)) {
     return drops_.drop(packet, Drop::not_forwarding);
   }
   if (has_flag(packet, kind_link_multicast)) return drops_.drop(packet, Drop::link_broadcast);
-  if (source.is_link_local() || destination.is_link_local()) {
+  const auto is_local = [&](const IpAddress& end) {
+    return end.is_link_local() && !is_for_linux(end);
+  };
+  if (is_local(source) || is_local(destination)) {
     return reject(packet, Drop::beyond_scope, IcmpError::beyond_scope);
   }
   if (admits_source(packet, target)) forward(packet, target);
@@ -379,7 +397,9 @@ void SlowPath::reject(rte_mbuf* packet, Drop reason, IcmpError error, uint32_t d
   // What becomes of the error is no part of this packet's trace.
   TraceRecord* trace = features_.set_trace(nullptr);
   rte_mbuf* const reply = icmp_.make_error(packet, error, detail, pool_);
-  if (reply != nullptr) has_flag(packet, kind_from_host) ? deliver(reply) : originate(reply);
+  if (reply != nullptr) {
+    has_flag(packet, kind_from_host) ? deliver(reply) : originate(reply, packet);
+  }
   features_.set_trace(trace);
   drops_.drop(packet, reason);
   if (reply != nullptr) note({.kind = Step::Kind::reported});
@@ -389,17 +409,18 @@ void SlowPath::reject(rte_mbuf* packet, Drop reason, IcmpError error, uint32_t d
 void SlowPath::answer_ping(rte_mbuf* packet) noexcept {
   if (!icmp_.answer_echo(packet)) return drops_.drop(packet, Drop::no_host_interface);
   note({.kind = Step::Kind::answered});
-  originate(packet);
+  originate(packet, packet);
 }
 
 // Routes a reply from the interface on which the request arrived, so the same isolation applies.
-void SlowPath::originate(rte_mbuf* packet) noexcept {
+void SlowPath::originate(rte_mbuf* packet, const rte_mbuf* cause) noexcept {
   packet->packet_type |= kind_originated;
   const IpAddress destination = destination_of(first_segment(packet));
   if (destination.is_link_local()) {
     return send_to(packet, {InterfaceId(packet->port), destination});
   }
-  forward(packet, route(packet));
+  // By the path whose address an error has been given as its source.
+  forward(packet, path_of(tables_, cause, route(packet)));
 }
 
 void SlowPath::punt_neighbour_message(rte_mbuf* packet) noexcept {

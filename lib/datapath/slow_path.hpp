@@ -70,7 +70,8 @@ class SlowPath : Pinned {
   void replicate(rte_mbuf* packet, const MulticastRoutes& routes) noexcept;
   void reject(rte_mbuf* packet, Drop reason, IcmpError error, uint32_t detail = 0) noexcept;
   void answer_ping(rte_mbuf* packet) noexcept;
-  void originate(rte_mbuf* packet) noexcept;
+  bool is_only_for_an_error(const rte_mbuf* packet, FibEntry target) const noexcept;
+  void originate(rte_mbuf* packet, const rte_mbuf* cause) noexcept;
 
   const Tables& tables_;
   const InterfaceViews& views_;

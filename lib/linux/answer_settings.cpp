@@ -6,6 +6,7 @@
 #include <linux/ipv6.h>
 #include <linux/neighbour.h>
 #include <linux/rtnetlink.h>
+#include <netinet/in.h>
 
 #include <algorithm>
 
@@ -101,13 +102,15 @@ Outcome read_host_scope(Netlink& netlink, SettingsByLink& settings) {
 
 // As `ip route get`. `link_attribute` is RTA_IIF or RTA_OIF. Nothing unless the route is unicast.
 std::optional<int> ask_for_exit(Netlink& netlink, const IpAddress& from, const IpAddress& to,
-                                uint16_t link_attribute, int ifindex) {
+                                uint16_t link_attribute, int ifindex, uint8_t type = RTN_UNICAST) {
   Request request(RTM_GETROUTE, 0,
                   rtmsg{.rtm_family = AF_INET, .rtm_dst_len = 32, .rtm_src_len = 32});
   request.put_bytes(RTA_SRC, from.wire_bytes()).put_bytes(RTA_DST, to.wire_bytes());
+  // Linux would assume UDP, for which there may be rules that ARP does not match.
+  request.put<uint8_t>(RTA_IP_PROTO, IPPROTO_ICMP);
   std::optional<int> exit;
   netlink.attempt(request.put(link_attribute, ifindex), [&](const Message& message) {
-    if (message.header<rtmsg>().value_or(rtmsg{}).rtm_type != RTN_UNICAST) return;
+    if (message.header<rtmsg>().value_or(rtmsg{}).rtm_type != type) return;
     exit = message.attributes<rtmsg>().get<int>(RTA_OIF);
   });
   return exit;
@@ -152,6 +155,11 @@ SettingsByLink read_answer_settings(Netlink& netlink, const std::vector<int>& if
     if (read(netlink, settings).interrupted) return {};
   }
   return settings;
+}
+
+bool accepts_source(Netlink& netlink, int ifindex, const IpAddress& asker,
+                    const IpAddress& target) {
+  return ask_for_exit(netlink, asker, target, RTA_IIF, ifindex, RTN_LOCAL).has_value();
 }
 
 bool routes_reply_by(Netlink& netlink, int ifindex, const ArpSysctls& sysctls,

@@ -42,6 +42,9 @@ std::optional<ArpSysctls> parse_arp_sysctls(const Message& link);
 std::map<int, AnswerSettings> read_answer_settings(Netlink& netlink,
                                                    const std::vector<int>& ifindexes);
 
+// Whether Linux would take a packet from `asker` for its own `target` on that interface: rp_filter.
+bool accepts_source(Netlink& netlink, int ifindex, const IpAddress& asker, const IpAddress& target);
+
 // Whether Linux would send a reply from `target` to `asker` by that interface: arp_filter.
 bool routes_reply_by(Netlink& netlink, int ifindex, const ArpSysctls& sysctls,
                      const IpAddress& asker, const IpAddress& target);

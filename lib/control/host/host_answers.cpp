@@ -27,6 +27,7 @@ HostAnswers::Link::Link(const HostAnswers& owner, int ifindex, Interface& interf
 
 HostAnswers::Link::~Link() {
   set({});
+  interface_.resolver().sender().set_router(true);
   interface_.resolver().set_policy(nullptr);
 }
 
@@ -40,6 +41,7 @@ void HostAnswers::Link::set(kernel::AnswerSettings settings) {
   for (const auto& [address, is_router] : old.nd_proxies) {
     if (!settings.nd_proxies.contains(address)) interface_.leave(solicited_node(address));
   }
+  interface_.resolver().sender().set_router(settings.sysctls.forwards_ipv6);
   settings_ = std::move(settings);
 }
 
@@ -73,9 +75,9 @@ bool HostAnswers::Link::answers(const neighbour::ArpRequest& request) {
       return false;
     }
     if (is_probe) return true;
-    if (!owner_.routing_.passes_rp_filter(interface_.id(), request.asker, request.target))
-      return false;
-    if (!sysctls.arp_filter) return true;
+    const std::optional<bool> passes =
+        owner_.routing_.passes_rp_filter(interface_.id(), request.asker, request.target);
+    if (passes && (!*passes || !sysctls.arp_filter)) return *passes;
   } else if (is_probe ||
              !(sysctls.proxy_arp || sysctls.proxy_arp_pvlan || question.has_proxy_entry)) {
     return false;
@@ -149,8 +151,10 @@ void HostAnswers::ask_for_routes() {
       if (!question.is_local) {
         question.exit = kernel::proxied_exit(asker_netlink_, question.ifindex, question.sysctls,
                                              question.has_proxy_entry, asker, target);
-      } else if (kernel::routes_reply_by(asker_netlink_, question.ifindex, question.sysctls, asker,
-                                         target)) {
+      } else if (kernel::accepts_source(asker_netlink_, question.ifindex, asker, target) &&
+                 (!question.sysctls.arp_filter ||
+                  kernel::routes_reply_by(asker_netlink_, question.ifindex, question.sysctls, asker,
+                                          target))) {
         question.exit = question.ifindex;
       }
     }

@@ -86,7 +86,7 @@ void LinuxRouting::publish() {
     return known->second;
   };
   for (const auto& [ifindex, link] : links_.attached()) {
-    views_.set(link->interface->id(), {.routes = link->interface->routes()});
+    views_.set(link->interface->id(), {.routes = link->interface->routes(), .has_host = true});
     RoutingPlan::Link& planned = plan->links[link->interface->id()] = links_.settings_of(*link);
     plan->has_filters |= planned.rp_filter != RoutingPlan::RpFilter::off || !planned.forwards[0] ||
                          !planned.forwards[1];
@@ -125,13 +125,13 @@ void LinuxRouting::replace_plan(std::shared_ptr<const RoutingPlan> plan) {
   tables_.rcu.retire([old = std::exchange(plan_, std::move(plan))] {}, bytes);
 }
 
-bool LinuxRouting::passes_rp_filter(InterfaceId in, const IpAddress& asker,
-                                    const IpAddress& target) const {
+std::optional<bool> LinuxRouting::passes_rp_filter(InterfaceId in, const IpAddress& asker,
+                                                   const IpAddress& target) const {
   if (!plan_ || plan_->links[in].rp_filter == RoutingPlan::RpFilter::off) return true;
   std::array<uint8_t, sizeof(Ipv4Header)> header{};
   write_ip_header(header, {.source = asker, .destination = target});
-  return IngressCheck(tables_, views_).check_source(in, std::nullopt, header).fault !=
-         Drop::rp_filter;
+  const auto verdict = IngressCheck(tables_, views_).check_source(in, std::nullopt, header);
+  return verdict.detour ? std::nullopt : std::optional(verdict.fault != Drop::rp_filter);
 }
 
 std::vector<RoutingDetour> LinuxRouting::detours() const {

@@ -48,8 +48,10 @@ class LinuxRouting : Pinned {
   // Rises with each new plan.
   uint64_t changes() const { return changes_; }
 
-  // For an ARP request for an address of the host, which Linux routes like a packet.
-  bool passes_rp_filter(InterfaceId in, const IpAddress& asker, const IpAddress& target) const;
+  // For an ARP request for an address of the host, which Linux routes like a packet. Nothing if
+  // only Linux knows the way back.
+  std::optional<bool> passes_rp_filter(InterfaceId in, const IpAddress& asker,
+                                       const IpAddress& target) const;
 
   // Empty if no rule or route sends packets by Linux.
   std::vector<RoutingDetour> detours() const;

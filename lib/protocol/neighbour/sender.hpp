@@ -35,6 +35,7 @@ class Sender {
   void solicit_from(size_t worker, const IpAddress& source, const IpAddress& target,
                     const LinkAddress& peer);
   void answer(const IpAddress& own, const IpAddress& asker, const LinkAddress& asker_link);
+  void set_router(bool is_router) { is_router_ = is_router; }
   // A gratuitous ARP, or an unsolicited neighbour advertisement with the Override flag.
   void announce(const IpAddress& own) { announce(own, is_router_); }
   void announce(const IpAddress& own, bool as_router);

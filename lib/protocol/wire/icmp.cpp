@@ -118,10 +118,13 @@ size_t write_icmp_error(MutableBytes out, IcmpError error, uint32_t mtu, const I
   const size_t without_padding = std::clamp(length_of(offender), header_size, offender.size());
   const Bytes quote = offender.first(std::min(without_padding, room - overhead));
   const Kind kind = source.is_v4() ? kinds_of(error).ipv4 : kinds_of(error).ipv6;
+  constexpr uint8_t tos_bits = 0x1e;  // the offender's are kept: RFC 1812 section 4.3.2.5
+  const auto tos =
+      uint8_t(internetwork_control | (offender[offsetof(Ipv4Header, type_of_service)] & tos_bits));
   // A packet that cannot be fragmented needs no unique identification: RFC 6864 section 4.1.
   const IpFields ip{.source = source,
                     .destination = source_of(offender),
-                    .traffic_class = source.is_v4() ? internetwork_control : uint8_t{0},
+                    .traffic_class = source.is_v4() ? tos : uint8_t{0},
                     .dont_fragment = true};
   return write_message(out, ip, {kind.type, kind.code, 0, detail_of(error, family, mtu)}, quote);
 }

@@ -142,6 +142,11 @@ TEST(IcmpError, QuotesUpTo1280BytesInIpv6) {
   EXPECT_EQ(plain_transport_checksum(error), 0);
 }
 
+TEST(IcmpError, KeepsTheOffendersTosBits) {
+  const Packet offender = with_byte(ipv4_packet(udp, {1}), 1, 0xb9);
+  EXPECT_EQ(error_about(offender, IcmpError::time_exceeded)[1], 0xd8);
+}
+
 TEST(IcmpError, LeavesOutLinkPaddingAndRefusesWhatCannotBeWritten) {
   Packet padded = ipv4_packet(udp, {1});
   padded.resize(46);
