@@ -49,11 +49,12 @@ ChainWalk::Result ChainWalk::run(const std::string& base_chain, bool has_read_ct
   }
   for (const Obstacle& obstacle : found.general) add_obstacle(found.selective, obstacle);
   const Verdict::Code fate = summary.by_default.value_or(Verdict::Code::back);
-  return {.obstacles = std::move(found.selective),
-          .refuses_by_default = fate == Verdict::Code::drop || (fate == Verdict::Code::back && drops),
-          .reads_ct_mark = summary.reads_ct_mark,
-          .sets_mark = summary.sets_mark,
-          .changes_on_reply = summary.changes_on_reply};
+  return {
+      .obstacles = std::move(found.selective),
+      .refuses_by_default = fate == Verdict::Code::drop || (fate == Verdict::Code::back && drops),
+      .reads_ct_mark = summary.reads_ct_mark,
+      .sets_mark = summary.sets_mark,
+      .changes_on_reply = summary.changes_on_reply};
 }
 
 const ChainWalk::Summary& ChainWalk::summarise(const std::string& name, History history,

@@ -41,7 +41,8 @@ class Conntrack::Thread : Pinned {
   Thread() {
     // The second lifts net.core.rmem_max, given the privilege. A small buffer only costs renewals.
     for (const int option : {SO_RCVBUF, SO_RCVBUFFORCE}) {
-      setsockopt(listener_.fd(), SOL_SOCKET, option, &event_buffer_bytes, sizeof event_buffer_bytes);
+      setsockopt(listener_.fd(), SOL_SOCKET, option, &event_buffer_bytes,
+                 sizeof event_buffer_bytes);
     }
     listener_.join(NFNLGRP_CONNTRACK_DESTROY);
     thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });

@@ -96,7 +96,8 @@ class ConntrackSurvey {
  private:
   void reach(const Table& table, const std::string& name) {
     const auto chain = table.chains.find(name);
-    if (chain != table.chains.end() && seen_.insert(&chain->second).second) waiting_.push_back(name);
+    if (chain != table.chains.end() && seen_.insert(&chain->second).second)
+      waiting_.push_back(name);
   }
 
   static const Set* set_of(const Table& table, const Expression* step) {

@@ -50,7 +50,8 @@ const char* name_of(FlowClass flows) {
 
 std::string to_string(const Place& place) {
   if (place.family.empty()) return "a ruleset that cannot be read";
-  const std::string chain = printable(fmt::format("{} {} {}", place.family, place.table, place.chain));
+  const std::string chain =
+      printable(fmt::format("{} {} {}", place.family, place.table, place.chain));
   if (place.handle == 0) return "chain " + chain;
   const char* const unit = place.family.ends_with("legacy") ? "number" : "handle";
   return fmt::format("rule {} {} {}", chain, unit, place.handle);

@@ -71,8 +71,12 @@ RegisterByte transport_byte(const LeasedPacket& packet, uint64_t at) {
 // Of a word in host order.
 RegisterByte conntrack_byte(uint32_t value, uint32_t unknown, uint32_t varying, uint8_t index) {
   if (index >= sizeof value) return fixed_byte(0);
-  return {bytes_of(value)[index], bytes_of(unknown)[index], bytes_of(varying)[index],
-          Field::ct_state, index, "tests whether UDP is assured"};
+  return {bytes_of(value)[index],
+          bytes_of(unknown)[index],
+          bytes_of(varying)[index],
+          Field::ct_state,
+          index,
+          "tests whether UDP is assured"};
 }
 
 bool is_replied(const LeasedPacket& packet) {

@@ -25,7 +25,7 @@ struct RegisterByte {
   uint8_t unknown = 0xff;  // bits that depend on the flow or on the packet
   uint8_t varying = 0xff;  // those of them that depend on the packet
   Field field = Field::unset;
-  uint8_t index = 0;                                   // in the field
+  uint8_t index = 0;                                            // in the field
   const char* reason = "reads a register that it has not set";  // for testing a varying bit
 };
 

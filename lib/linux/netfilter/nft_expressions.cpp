@@ -63,16 +63,24 @@ class NftExpression {
 
 Expressions NftExpression::parse(std::string_view name) {
   using Self = NftExpression;
-  static const std::map<std::string_view, void (Self::*)()> parsers{
-      {"bitwise", &Self::bitwise}, {"byteorder", &Self::byteorder},
-      {"cmp", &Self::cmp},         {"ct", &Self::ct},
-      {"dynset", &Self::dynset},   {"exthdr", &Self::exthdr},
-      {"fib", &Self::fib},         {"hash", &Self::hash},
-      {"immediate", &Self::immediate}, {"lookup", &Self::lookup},
-      {"match", &Self::match},     {"meta", &Self::meta},
-      {"numgen", &Self::numgen},   {"objref", &Self::objref},
-      {"payload", &Self::payload}, {"range", &Self::range},
-      {"rt", &Self::rt},           {"target", &Self::target}};
+  static const std::map<std::string_view, void (Self::*)()> parsers{{"bitwise", &Self::bitwise},
+                                                                    {"byteorder", &Self::byteorder},
+                                                                    {"cmp", &Self::cmp},
+                                                                    {"ct", &Self::ct},
+                                                                    {"dynset", &Self::dynset},
+                                                                    {"exthdr", &Self::exthdr},
+                                                                    {"fib", &Self::fib},
+                                                                    {"hash", &Self::hash},
+                                                                    {"immediate", &Self::immediate},
+                                                                    {"lookup", &Self::lookup},
+                                                                    {"match", &Self::match},
+                                                                    {"meta", &Self::meta},
+                                                                    {"numgen", &Self::numgen},
+                                                                    {"objref", &Self::objref},
+                                                                    {"payload", &Self::payload},
+                                                                    {"range", &Self::range},
+                                                                    {"rt", &Self::rt},
+                                                                    {"target", &Self::target}};
   static const std::map<std::string_view, Expressions> fixed{
       {"counter", {}},
       {"last", {}},
@@ -198,14 +206,16 @@ void NftExpression::exthdr() {
     if (data_.get<uint8_t>(NFTA_EXTHDR_TYPE) != mss_option) add_action(reason::changes_header);
     return;
   }
-  if (operation == NFT_EXTHDR_OP_TCPOPT) return add_per_packet(reason::tcp_option, NFTA_EXTHDR_DREG);
+  if (operation == NFT_EXTHDR_OP_TCPOPT)
+    return add_per_packet(reason::tcp_option, NFTA_EXTHDR_DREG);
   is_understood_ &= operation == NFT_EXTHDR_OP_IPV6 || operation == NFT_EXTHDR_OP_IPV4;
   // Linux's search of IPv6 headers also finds the transport header.
   const uint8_t type = data_.get<uint8_t>(NFTA_EXTHDR_TYPE).value_or(0);
   if (operation == NFT_EXTHDR_OP_IPV6 && (type == IPPROTO_TCP || type == IPPROTO_UDP)) {
     return add_per_packet(reason::payload, NFTA_EXTHDR_DREG);
   }
-  if ((number(NFTA_EXTHDR_FLAGS) & NFT_EXTHDR_F_PRESENT) == 0) return add(Match{Match::Kind::never});
+  if ((number(NFTA_EXTHDR_FLAGS) & NFT_EXTHDR_F_PRESENT) == 0)
+    return add(Match{Match::Kind::never});
   // A search for an IPv4 option ends the rule if the packet is not IPv4.
   if (operation == NFT_EXTHDR_OP_IPV4) add(Match{Match::Kind::per_flow});
   add(Load{Source::zero, reg(NFTA_EXTHDR_DREG)});
@@ -310,7 +320,8 @@ void NftExpression::payload() {
   switch (base) {
     case NFT_PAYLOAD_LL_HEADER: return add(Load{Source::link_header, to, bytes, offset});
     case NFT_PAYLOAD_NETWORK_HEADER: return add(Load{Source::network_header, to, bytes, offset});
-    case NFT_PAYLOAD_TRANSPORT_HEADER: return add(Load{Source::transport_header, to, bytes, offset});
+    case NFT_PAYLOAD_TRANSPORT_HEADER:
+      return add(Load{Source::transport_header, to, bytes, offset});
     default:
       add(Match{Match::Kind::per_packet, reason::payload});
       add(Load{Source::per_flow, to, bytes});

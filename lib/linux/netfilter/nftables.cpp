@@ -116,8 +116,8 @@ std::set<std::string> sets_looked_up(const Table& table) {
 }  // namespace
 
 void NftablesParser::add(const kernel::Message& message) {
-  static_assert(int{NFTA_CHAIN_TABLE} == NFTA_TABLE_NAME && int{NFTA_RULE_TABLE} == NFTA_TABLE_NAME &&
-                int{NFTA_SET_TABLE} == NFTA_TABLE_NAME &&
+  static_assert(int{NFTA_CHAIN_TABLE} == NFTA_TABLE_NAME &&
+                int{NFTA_RULE_TABLE} == NFTA_TABLE_NAME && int{NFTA_SET_TABLE} == NFTA_TABLE_NAME &&
                 int{NFTA_SET_ELEM_LIST_TABLE} == NFTA_TABLE_NAME);
   const auto header = message.header<nfgenmsg>();
   if (!header || NFNL_SUBSYS_ID(message.type) != NFNL_SUBSYS_NFTABLES) return;
@@ -182,7 +182,8 @@ Ruleset Nftables::read(const std::string& own_tables) {
     const std::vector<uint8_t> before = version();
     if (before.empty()) return {};
     NftablesParser parser(own_tables);
-    for (const uint8_t kind : {NFT_MSG_GETTABLE, NFT_MSG_GETCHAIN, NFT_MSG_GETSET, NFT_MSG_GETRULE}) {
+    for (const uint8_t kind :
+         {NFT_MSG_GETTABLE, NFT_MSG_GETCHAIN, NFT_MSG_GETSET, NFT_MSG_GETRULE}) {
       dump(kind, [&](const kernel::Message& message) { parser.add(message); });
     }
     read_elements(parser);

@@ -44,11 +44,13 @@ class RulesetReader {
     try {
       // Asking a kernel that lacks nftables makes it search for the module each time.
       const bool asks = has_heard || !last_ || !last_->nftables.empty();
-      if (asks && !nftables_ && kernel::Netlink::is_supported(NETLINK_NETFILTER)) nftables_.emplace();
+      if (asks && !nftables_ && kernel::Netlink::is_supported(NETLINK_NETFILTER))
+        nftables_.emplace();
       Version now{scope, asks && nftables_ ? nftables_->version() : Value{}, read_legacy_tables()};
       if (now == last_) return std::nullopt;
       Ruleset ruleset = now.nftables.empty() ? Ruleset{} : nftables_->read(scope.own_tables);
-      for (const LegacyTable& table : now.legacy) ruleset.tables.push_back(parse_legacy_table(table));
+      for (const LegacyTable& table : now.legacy)
+        ruleset.tables.push_back(parse_legacy_table(table));
       judgement_ = judge(ruleset, scope, judgement_);
       last_ = std::move(now);
       failure_.clear();

@@ -65,7 +65,8 @@ const std::vector<SameMeaning>& plain_targets() {
   return all;
 }
 
-std::optional<Expressions> meaning_of(std::string_view name, const std::vector<SameMeaning>& table) {
+std::optional<Expressions> meaning_of(std::string_view name,
+                                      const std::vector<SameMeaning>& table) {
   for (const SameMeaning& each : table) {
     if (std::ranges::find(each.names, name) != each.names.end()) return each.meaning;
   }

@@ -158,7 +158,8 @@ TEST_F(MirrorTest, WithdrawsARouteWhenItExpiresButNotIfItWasRenewed) {
      "address change fd02::1/64 dev a nodad valid_lft 600 preferred_lft 600");
   // Linux's own collection of it may take 30 s.
   const Instant end = Clock::now() + 20s;
-  while (route("fd01::/16") != "b metric 2000" && Clock::now() < end) std::this_thread::sleep_for(50ms);
+  while (route("fd01::/16") != "b metric 2000" && Clock::now() < end)
+    std::this_thread::sleep_for(50ms);
   EXPECT_EQ(route("fd01::/16"), "b metric 2000");
   EXPECT_EQ(route("fd02::/64"), "a metric 256");
 }

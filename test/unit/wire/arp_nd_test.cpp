@@ -48,9 +48,10 @@ TEST(Arp, HasTheEthernetLayoutAndIgnoresPadding) {
 
 TEST(Nd, RouterDiscoveryLosesOnlyItsLinkAddresses) {
   const auto advertisement = [](const std::string& options) {
-    Packet packet = hex("60000000 0000 3a ff fe800000000000000000000000000001"
-                        "ff020000000000000000000000000001 86 00 0000 40 00 0708 00000000 00000000" +
-                        options);
+    Packet packet =
+        hex("60000000 0000 3a ff fe800000000000000000000000000001"
+            "ff020000000000000000000000000001 86 00 0000 40 00 0708 00000000 00000000" +
+            options);
     finish_discovery(packet);
     return packet;
   };
