@@ -111,13 +111,14 @@ stage_lint() {
   check clang-format check_format
   check shellcheck check_scripts
   if command -v micromamba >/dev/null; then
-    check ruff test/ruff check --quiet test/{python,reconcile,differential}
-    check 'ruff format' test/ruff format --quiet --diff test/{python,reconcile,differential}
+    check ruff test/ruff check --quiet test/{python,reconcile,differential,daemon}
+    check 'ruff format' test/ruff format --quiet --diff test/{python,reconcile,differential,daemon}
   else
     echo 'Skipped ruff: Debian 12 has none, and there is no micromamba to fetch it with.'
     skipped=$((skipped + 2))
   fi
   check 'mypy: reconcile' check_types test/reconcile
+  check 'mypy: daemon' check_types test/daemon
   check 'mypy: differential' check_types test/differential
   configure_asan || return
   check 'every source is compiled' check_all_compiled

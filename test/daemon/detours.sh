@@ -4,14 +4,10 @@
 # shellcheck source=lib.bash
 . "$(dirname "$0")/lib.bash"
 
-unshare --net sleep 3600 &
-peer=$!
-on_peer() { nsenter --target "$peer" --net "$@"; }
-is_apart() { [[ $(readlink "/proc/$peer/ns/net") != "$(readlink /proc/self/ns/net)" ]]; }
+new_namespace && peer=$!
 
 crosses() { on_peer ping -n -c 1 -W 0.3 "${1:-192.0.2.2}" >"$work/ping"; }
 is_held() { ! crosses "$@"; }
-says() { "${@:2}" 2>&1 | grep -E -- "$1" >/dev/null; }
 detours_are() { shows status "[.detours[].reason] | unique == [$1]"; }
 # finds NAME SEVERITY PATTERN
 finds() {
@@ -39,7 +35,6 @@ while_pinging() {
   ((status == 0)) && grep -q ' 0 received' "$work/pings"
 }
 
-eventually is_apart
 ip link add wire0 type veth peer name eth0 netns "$peer"
 on_peer ip -batch - <<END
 link set eth0 up

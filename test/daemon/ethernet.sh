@@ -4,10 +4,7 @@
 # shellcheck source=lib.bash
 . "$(dirname "$0")/lib.bash"
 
-unshare --net sleep 3600 &
-peer=$!
-on_peer() { nsenter --target "$peer" --net "$@"; }
-is_apart() { [[ $(readlink "/proc/$peer/ns/net") != "$(readlink /proc/self/ns/net)" ]]; }
+new_namespace && peer=$!
 
 # plug [SETTING...]: a new wire0, whose other end is in the peer's namespace.
 plug() {
@@ -26,7 +23,6 @@ host_index() { ip -json link show uplink0 | jq '.[].ifindex'; }
 host_has() { [[ $(ip link show uplink0) == *"$1"* ]]; }
 peer_knows() { [[ $(on_peer ip neighbour show 198.51.100.1) == *"$1"* ]]; }
 
-eventually is_apart
 plug
 check 'it starts' start 1 256
 check 'traffic crosses' eventually crosses

@@ -10,17 +10,12 @@ if ! grep -q 4294967295 /proc/self/uid_map; then
   finish
 fi
 
-unshare --net sleep 3600 &
-node=$!
-unshare --net sleep 3600 &
-campus=$!
-on() { nsenter --target "$1" --net "${@:2}"; }
-is_apart() { [[ $(readlink "/proc/$1/ns/net") != "$(readlink /proc/self/ns/net)" ]]; }
+new_namespace && node=$!
+new_namespace && campus=$!
 talk=test/daemon/talk.py
 
 # plug PID DEVICE IPV4_NETWORK IPV6_NETWORK
 plug() {
-  eventually is_apart "$1"
   ip link add "$2" type veth peer name eth0 netns "$1"
   on "$1" ip -batch - <<END
 link set eth0 up
@@ -49,7 +44,6 @@ flows_on() {
 }
 has_stopped() { ! flows_on; }
 is_seen_as() { [[ $(tail -n 1 "$work/stream") == *" $1" ]]; }
-says() { [[ $("${@:2}") == *"$1"* ]]; }
 
 plug "$campus" wire0 198.51.100 2001:db8:2
 plug "$node" wire1 203.0.113 2001:db8:1

@@ -19,6 +19,10 @@ cpus=$(grep -oP 'Cpus_allowed_list:\s*\K.*' /proc/self/status)
 ctl() { dpdk-ipoib-ctl --socket "$work/socket" "$@"; }
 shows() { ctl --json "$1" | jq -en "input | ($2)" >/dev/null; }
 reaches() { ping -n -c 1 -W 2 "$@" >/dev/null; }
+not() { ! "$@"; }
+# says PATTERN COMMAND...
+says() { "${@:2}" 2>&1 | grep -E -- "$1" >/dev/null; }
+dropped() { ctl --json drops | jq --arg name "$1" '[.[] | select(.reason == $name) | .packets] | add // 0'; }
 eventually() {
   for _ in {1..400}; do
     "$@" 2>/dev/null && return
@@ -58,6 +62,15 @@ refuses() {
   echo "$output"
   return 1
 }
+
+# Leaves in $! a process that holds a new network namespace.
+new_namespace() {
+  unshare --net sleep 3600 &
+  eventually not test "/proc/$!/ns/net" -ef /proc/self/ns/net
+}
+# on PID COMMAND...
+on() { nsenter --target "$1" --net "${@:2}"; }
+on_peer() { on "${peer:?}" "$@"; }
 
 # cable: wire0, for the daemon's uplink0, and its other end.
 cable() {

@@ -4,17 +4,12 @@
 # shellcheck source=lib.bash
 . "$(dirname "$0")/lib.bash"
 
-unshare --net sleep 3600 &
-peer=$!
-on_peer() { nsenter --target "$peer" --net "$@"; }
-not() { ! "$@"; }
-says() { [[ $("${@:2}" 2>&1) =~ $1 ]]; }
+new_namespace && peer=$!
 peer_reaches() { on_peer ping -n -c 1 -W 1 "$@" >/dev/null; }
 cold() { on_peer ip neighbour flush all && peer_reaches "$@"; }
 has() { says "$2" ip link show "$1"; }
 logged() { grep -q "$1" "$work/log"; }
-drops() { ctl --json drops | jq --arg r "$1" '[.. | objects | select(.reason? == $r) | .packets] | max // 0'; }
-has_dropped() { (($(drops "$1") > $2)); }
+has_dropped() { (($(dropped "$1") > $2)); }
 host_count() { ip -json -stats link show "$1" | jq ".[0].stats64.$2.packets"; }
 
 # send DEVICE HEX, and hear DEVICE HEX: whether a frame that starts so arrives within 2 s.
@@ -36,7 +31,6 @@ passes() {
   "${to[@]}" "$2" | { read -r && "${from[@]}" "$2" && grep -q heard; }
 }
 
-eventually not test "/proc/$peer/ns/net" -ef /proc/self/ns/net
 ip link add wire0 address 02:00:00:00:00:11 type veth peer name eth0 netns "$peer"
 on_peer ip -batch - <<END
 link set eth0 mtu 9000 up
@@ -109,7 +103,7 @@ by_linux() {
 by_engine() { by_linux; (($? == 1)); }
 is_refused() {
   local before
-  before=$(drops rule)
+  before=$(dropped rule)
   ! on_peer ping -n -c 1 -W 0.2 "${1:-192.0.2.3}" >/dev/null && has_dropped rule "$before"
 }
 check 'the engine forwards transit for a VRRP MAC' eventually by_engine
@@ -127,10 +121,10 @@ if [[ $(</proc/self/uid_map) == *4294967295 ]]; then
   nft delete table ip turn
 fi
 
-before=$(drops rule)
+before=$(dropped rule)
 on_peer python3 -c "$send" eth0 0200000000110200000000228100000a0800450000140000000040fd8db4c6336402c0000203
 check 'so they do in a VLAN that the engine does not know' eventually has_dropped rule "$before"
-before=$(drops unknown_vlan)
+before=$(dropped unknown_vlan)
 on_peer python3 -c "$send" eth0 02000000001102000000002281000000810000000800450000140000000040fd8db4c6336402c0000203
 check 'priority tags hide nothing from it' eventually has_dropped unknown_vlan "$before"
 ip link delete vrrp

@@ -8,20 +8,16 @@
 . "$(dirname "$0")/lib.bash"
 
 declare -A pid
-for peer in a b; do
-  unshare --net sleep 3600 &
-  pid[$peer]=$!
+for name in a b; do
+  new_namespace && pid[$name]=$!
 done
-on() { nsenter --target "${pid[$1]}" --net "${@:2}"; }
-is_apart() { [[ $(readlink "/proc/${pid[$1]}/ns/net") != "$(readlink /proc/self/ns/net)" ]]; }
-not() { ! "$@"; }
-eventually is_apart a && eventually is_apart b
+at() { on "${pid[$1]}" "${@:2}"; }
 ip link add wire0 type veth peer name eth0 address 02:00:00:00:00:02 netns "${pid[a]}"
-on a ip link add link eth0 name eth0 address 02:00:00:00:00:03 netns "${pid[b]}" type macvlan
+at a ip link add link eth0 name eth0 address 02:00:00:00:00:03 netns "${pid[b]}" type macvlan
 for peer in a:2 b:3; do
   n=${peer#*:}
-  on "${peer%:*}" sysctl -qw net.ipv4.conf.all.arp_{ignore=1,announce=2} net.ipv6.conf.eth0.accept_dad=0
-  on "${peer%:*}" ip -batch - <<END
+  at "${peer%:*}" sysctl -qw net.ipv4.conf.all.arp_{ignore=1,announce=2} net.ipv6.conf.eth0.accept_dad=0
+  at "${peer%:*}" ip -batch - <<END
 link set lo up
 link set eth0 up
 address add 198.51.100.$n/24 dev eth0
@@ -38,10 +34,10 @@ state_is() { shows neighbours "any(.[]; .address == \"$1\" and .state == \"$2\")
 known() { shows neighbours "any(.[]; .address == \"$1\")"; }
 # Whether the gateway answers a's ARP or ND for that address.
 answers() {
-  on a ip neighbour flush dev eth0
-  on a ip route replace "$1" dev eth0
-  on a ping -n -c 1 -W 0.2 "$1" &>/dev/null
-  [[ $(on a ip neighbour show "$1") == *lladdr* ]]
+  at a ip neighbour flush dev eth0
+  at a ip route replace "$1" dev eth0
+  at a ping -n -c 1 -W 0.2 "$1" &>/dev/null
+  [[ $(at a ip neighbour show "$1") == *lladdr* ]]
 }
 
 check 'it starts' start 1 256
@@ -80,11 +76,11 @@ ip link set uplink0 up
 ip route add default via 198.51.100.3 table 101
 check 'and after the link was down' eventually pings -m 101 203.0.113.3
 
-on a ip address add 198.51.100.77/32 dev lo
+at a ip address add 198.51.100.77/32 dev lo
 ip neighbour replace 198.51.100.77 dev uplink0 lladdr 02:00:00:00:00:02 nud permanent
 check 'a permanent entry reaches the engine' eventually state_is 198.51.100.77 permanent
 check 'and reaches a host that answers no ARP' eventually pings 198.51.100.77
-on a ip address add 198.51.100.78/32 dev lo
+at a ip address add 198.51.100.78/32 dev lo
 ip neighbour replace 198.51.100.78 dev uplink0 lladdr 02:00:00:00:00:02 nud reachable
 check "so does one that ages, as a DHCP server's" eventually pings 198.51.100.78
 ip neighbour replace 198.51.100.3 dev uplink0 lladdr 02:00:00:00:00:02 nud permanent

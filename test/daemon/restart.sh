@@ -13,7 +13,6 @@ PATH=$work/bin:$PATH
 # install_script LINE
 install_script() { rm -f "$installed" && printf '#!/bin/bash\n%s\n' "$1" >"$installed" && chmod +x "$installed"; }
 
-not() { ! "$@"; }
 children() { pgrep --parent "$1"; }
 serving() { children "$daemon" || echo "$daemon"; }
 has_one_child() { [[ $(children "$daemon") =~ ^[0-9]+$ ]]; }

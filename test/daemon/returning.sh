@@ -5,16 +5,11 @@
 # shellcheck source=lib.bash
 . "$(dirname "$0")/lib.bash"
 
-unshare --net sleep 3600 &
-campus=$!
-unshare --net sleep 3600 &
-annex=$!
-on() { nsenter --target "$1" --net "${@:2}"; }
-is_apart() { [[ $(readlink "/proc/$1/ns/net") != "$(readlink /proc/self/ns/net)" ]]; }
+new_namespace && campus=$!
+new_namespace && annex=$!
 
 # plug DEVICE PEER SUBNET: the peer has .2 and .66.
 plug() {
-  eventually is_apart "$2"
   ip link add "$1" type veth peer name eth0 netns "$2"
   on "$2" ip -batch - <<END
 link set eth0 up
@@ -25,8 +20,6 @@ END
 }
 pings() { on "$campus" ping -n -c 1 -W 1 "$@"; }
 crosses() { pings "$@" >/dev/null; }
-says() { [[ $("${@:2}") == *"$1"* ]]; }
-dropped() { ctl --json drops | jq "[.. | objects | select(.reason? == \"$1\") | .packets] | max // 0"; }
 # is_dropped_as REASON PING ARGUMENT...
 is_dropped_as() {
   local before

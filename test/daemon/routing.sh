@@ -4,17 +4,13 @@
 # shellcheck source=lib.bash
 . "$(dirname "$0")/lib.bash"
 
-unshare --net sleep 3600 &
-peer=$!
-on_peer() { nsenter --target "$peer" --net "$@"; }
-is_apart() { [[ $(readlink "/proc/$peer/ns/net") != "$(readlink /proc/self/ns/net)" ]]; }
+new_namespace && peer=$!
 has() { [[ $("${@:2}" 2>&1) == *$1* ]]; }
 # answers TEXT PING_ARGUMENT...: what the peer's ping says, sooner or later.
 answers() { eventually has "$1" on_peer ping -n -c 1 -W 0.3 "${@:2}"; }
 crosses() { answers ' 0% packet loss' "$@"; }
 # explains TEXT SOURCE DESTINATION [OPTION...]: for a packet from the peer's side.
 explains() { eventually has "$1" ctl explain --in uplink0 "${@:2}" || ! ctl explain --in uplink0 "${@:2}"; }
-dropped() { ctl --json drops | jq --arg name "$1" '[.[] | select(.reason == $name) | .packets] | add // 0'; }
 # drops REASON SOURCE DESTINATION: UDP, which takes the fast path in either IP version.
 drops() {
   local before
@@ -27,7 +23,6 @@ sends_and_exceeds() {
   on_peer socat -u - "$to:9,bind=$from" <<<datagram && (($(dropped "$2") > $1))
 }
 
-eventually is_apart
 ip link add wire0 type veth peer name eth0 netns "$peer"
 on_peer ip -batch - <<END
 link set lo up
