@@ -208,6 +208,7 @@ void add_shape_options(CLI::App& command, Shape& shape) {
                   "So many masqueraded flows on leases, in a network namespace. Needs root")
       ->check(CLI::Range(256, 1'000'000))
       ->excludes(ipv6, mtu, syns, multicast, "--mixed");
+  for (const char* other : {"--rules", "--payloads"}) command.get_option("--nat")->excludes(other);
   command.add_option("--inline-size", shape.queues.inline_size, "As in the configuration file")
       ->check(CLI::Range(0, int{config::max_inline_size}));
 }

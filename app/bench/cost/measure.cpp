@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <numeric>
+#include <thread>
 
 #include "base/error.hpp"
 #include "bench/cost/ethernet_side.hpp"
@@ -53,6 +54,7 @@ class Bench {
   void attend(Instant now);
   uint64_t check_order(Side& from, Side& to);
   Round run_for(Duration duration, const Side& to);
+  Round run_on_leases(const Side& from, const Side& to);
   void compare(Side& from, const Side& to, Result& result);
   void drain(Side& from);
   void change_something(Direction direction);
@@ -139,7 +141,9 @@ Result Bench::run(Direction direction) {
   run_for(warm_up, to);
   gateway_.await("a sample", [&] { return to.delivered() - delivered >= one_in * queues; });
   while (result.rounds.size() < plan_.rounds) {
-    if (rules_.empty()) {
+    if (has_leases) {
+      result.rounds.push_back(run_on_leases(from, to));
+    } else if (rules_.empty()) {
       result.rounds.push_back(run_for(plan_.duration, to));
     } else {
       compare(from, to, result);
@@ -231,6 +235,32 @@ Round Bench::run_for(Duration duration, const Side& to) {
   return {std::reduce(generated.begin(), generated.end()),
           Duration(int64_t(std::reduce(nanoseconds.begin(), nanoseconds.end()))),
           Clock::now() - start, changes, renewed() - renewals};
+}
+
+// Renewals come by the clock, which also runs while the device models do. So their cost is taken as
+// a share of the time, which a worker with real devices would lose too. It is what a round costs
+// beyond one in which the engine's clock stands still, and no lease falls due.
+Round Bench::run_on_leases(const Side& from, const Side& to) {
+  Round round = run_for(plan_.duration, to);
+  const auto let_pass = [&](uint64_t packets) {
+    const uint64_t end = from.generated() + packets;
+    while (from.generated() < end) std::this_thread::sleep_for(5ms);
+  };
+  Workers& workers = gateway_.workers();
+  let_pass(workload_.flows().size());
+  workers.run_on_all([&](Worker& worker) { sections_[worker.index()].stopwatch().clear(); });
+  const uint64_t before = from.generated();
+  let_pass(500'000);
+  std::vector<double> nanoseconds(workers.size());
+  workers.run_on_all([&](Worker& worker) {
+    nanoseconds[worker.index()] = sections_[worker.index()].stopwatch().nanoseconds();
+  });
+  const double forwarding = std::reduce(nanoseconds.begin(), nanoseconds.end()) /
+                            double(from.generated() - before) * double(round.delivered);
+  const double renewing = std::max(0.0, double(round.worker_time.count()) - forwarding);
+  const double share = renewing / double(round.elapsed.count()) / double(workers.size());
+  round.worker_time = Duration(int64_t(forwarding / (1 - share)));
+  return round;
 }
 
 void Bench::compare(Side& from, const Side& to, Result& result) {
