@@ -24,6 +24,7 @@ from results import headers_of
 from settings import TOS_VALUES
 
 CLIENT, SERVER = 0, 1
+SMALL = 200  # fits any MTU here
 HANDSHAKE = ((CLIENT, SYN), (SERVER, SYN | ACK), (CLIENT, ACK))
 CLOSES = (
     ((CLIENT, FIN | ACK), (SERVER, FIN | ACK), (CLIENT, ACK)),
@@ -62,7 +63,8 @@ class Flow:
         self.plan = plan
         self.is_over = False
         self._random = Random(plan.seed)
-        self._data_flags = ACK if may_merge else ACK | PSH
+        self._may_merge = may_merge
+        self._open_sides: set[int] = set()  # whose last packets were delivered, since any change
         ports = (next(_client_ports), plan.port)
         # The server answers whatever reaches it, so its end is known only then.
         self._ends = {CLIENT: End(plan.link, packed(plan.client), packed(plan.server), ports)}
@@ -71,6 +73,7 @@ class Flow:
         self._is_closing = False
         self._sequence = [1000, 0xFFFFF000]
         self._side = CLIENT
+        self._is_plain = False
         self._ends_at: dict[int, int] = {}  # the sequence number after each packet just sent
 
     def step(self) -> list[Frame]:
@@ -80,12 +83,13 @@ class Flow:
             return self._send(side, [LEAST_PAYLOAD], flags)
         side, choice = self._any_side(), self._random.choice
         if self._random.random() < 0.75:
-            return self._send(side, [choice((LEAST_PAYLOAD, 200, 900))] * choice((1, 1, 2, 4)))
+            return self._send(side, [choice((LEAST_PAYLOAD, SMALL, 900))] * choice((1, 1, 2, 4)))
         oddity = choice(("ttl", "tos", "large", "fragments", "error", "another link"))
         return self._send(side, [1432 if oddity in ("large", "fragments") else 64], oddity=oddity)
 
     def steady_side(self) -> int | None:
         """A side that can repeat `steady` for as long as a change may take."""
+        self._open_sides.clear()
         return None if self._script else self._any_side()
 
     def steady(self, side: int) -> list[Frame]:
@@ -103,12 +107,14 @@ class Flow:
         return any(each.message and each.ports[0] not in self._ports for each in ours)
 
     def hear(self, delivered: list[Frame]) -> None:
+        self._open_sides.discard(self._side)
         for frame in delivered:
             headers = headers_of(frame)
             is_ours = headers.protocol == self.plan.protocol and headers.message
             if not is_ours or frame.serial not in self._ends_at:
                 continue
             self._sequence[self._side] = self._ends_at[frame.serial]
+            self._open_sides |= {self._side} if self._is_plain else set()
             if self._side == CLIENT:
                 ports = headers.ports[1], headers.ports[0]
                 self._ends[SERVER] = End(frame.link, headers.destination, headers.source, ports)
@@ -122,7 +128,10 @@ class Flow:
 
     def _send(self, side: int, sizes: list[int], flags: int = 0, oddity: str = "") -> list[Frame]:
         end, protocol = self._ends[side], self.plan.protocol
-        self._side, self._ends_at = side, {}
+        self._side, self._ends_at, self._is_plain = side, {}, not flags and not oddity
+        # PSH stops GRO. Merged segments would get one ICMP error, as on a NIC that has GRO.
+        is_safe = self._may_merge and side in self._open_sides and max(sizes) <= SMALL
+        flags = flags or (ACK if is_safe else ACK | PSH)
         sequence, frames = self._sequence[side], []
         for size in sizes:
             serial = next(serials)
@@ -131,10 +140,9 @@ class Flow:
             if protocol == UDP:
                 message = ip.udp(end.ports, data)
             else:
-                bits = flags or self._data_flags
-                ack = self._sequence[1 - side] if bits & ACK else 0
-                message = ip.tcp(end.ports, bits, sequence, ack, data)
-                sequence = (sequence + size + bool(bits & (SYN | FIN))) & 0xFFFFFFFF
+                ack = self._sequence[1 - side] if flags & ACK else 0
+                message = ip.tcp(end.ports, flags, sequence, ack, data)
+                sequence = (sequence + size + bool(flags & (SYN | FIN))) & 0xFFFFFFFF
             packets = [ip.packet(protocol, message)]
             if oddity == "fragments":
                 packets = ip.fragments(protocol, message)

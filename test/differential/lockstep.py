@@ -96,7 +96,9 @@ class Lockstep:
                 if step.agrees or (way in new[step.flow] and way != way_of(step.linux)):
                     continue
                 summary = f"a flow differs {age:.2f} s after the change"
-                if way != old[step.flow]:
+                # A lease is renewed by a copy of a packet, so both results may come out at once.
+                both = Counter(old[step.flow]) + Counter(way_of(step.linux))
+                if way != old[step.flow] and Counter(way) != both:
                     raise step.error(f"{summary}, and not as Linux was before it")
                 if is_late:
                     raise step.error(summary, TimingError)

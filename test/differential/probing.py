@@ -9,7 +9,7 @@ from expect import PropertyError
 from frames import Frame, serials
 from network import CLIENTS
 from probes import Probe
-from results import contrast, headers_of, is_rightly_refused, way_of
+from results import contrast, headers_of, is_for_reserved_neighbour, is_rightly_refused, way_of
 from router import Router
 
 # Less than any queue holds, and than the burst of ICMP errors that the engine allows.
@@ -33,7 +33,9 @@ class Trial:
 
     @property
     def agrees(self) -> bool:
-        return self.linux == self.ours or is_rightly_refused(self.sent[0], self.ours)
+        if self.linux == self.ours or is_rightly_refused(self.sent[0], self.ours):
+            return True
+        return not self.ours and all(map(is_for_reserved_neighbour, self.linux))
 
 
 class Prober:

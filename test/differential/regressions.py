@@ -47,7 +47,9 @@ _CASES: list[list[Setting]] = [
     # Errors obey what is set on their way back.
     drop_filter("eth0", "egress", 1, 4, "destination", NEAR.site),
     [ipsec_policy(f"src {everything(4)} dst {NEAR.prefix(4)} dir out", "block", 1)],
-    [route(NEAR.prefix(6), "anycast dev eth0", "local_route", "local")],
+    [route(NEAR.prefix(6, 25), "anycast dev eth0", "local_route", "local")],
+    # A source is a martian unless its route is a unicast one.
+    [route(NEAR.prefix(4, 25), "multicast dev eth0", "local_route")],
     # ARP obeys rp_filter when only Linux can follow the rules.
     [
         sysctl("ipv4/conf/eth0/rp_filter", 1, "rp_filter"),

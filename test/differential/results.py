@@ -96,6 +96,12 @@ def is_rightly_refused(sent: Frame, ours: list[Frame]) -> bool:
     return is_forbidden and all(headers_of(frame).is_error for frame in ours)
 
 
+def is_for_reserved_neighbour(frame: Frame) -> bool:
+    """Kept on purpose: the engine has no addresses or neighbours in 0.0.0.0/8 and 240.0.0.0/4."""
+    to = headers_of(frame).destination
+    return len(to) == 4 and not 0 < to[0] < 240 and frame.data[5] == to[3]
+
+
 def way_of(frames: list[Frame]) -> tuple[object, ...]:
     """Where and as what they left. Packets that differ only in their client take equal ways."""
 

@@ -145,7 +145,10 @@ class Settings:
 
     def local_route(self) -> list[Setting]:
         version, name = self._version(), self._name()
-        prefix = self._remote_prefix(version)
+        # Never an asker's address. Kept on purpose: the engine answers ARP from the host's own,
+        # which the kernel's IPoIB interface on the same port needs.
+        size = self._random.choice(((26, CLIENTS[0]), (25, 0), (32, SERVERS[0])))
+        prefix = self._random.choice(self._subnets).prefix(version, *size)
         rare = ("broadcast", "multicast") if version == 4 else ("anycast",)
         rest = self._random.choice(("local dev lo", f"{self._random.choice(rare)} dev {name}"))
         if self._random.random() < 0.5:
