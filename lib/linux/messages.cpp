@@ -41,8 +41,12 @@ std::optional<IpPrefix> read_destination(const rtmsg& header, const Attributes& 
   return network;
 }
 
-std::optional<Route::Type> route_type(uint8_t type) {
-  switch (type) {
+std::optional<Route::Type> route_type(const rtmsg& header) {
+  // Linux forwards neither to nor from what such a route covers, as with a broadcast one.
+  if (header.rtm_type == RTN_MULTICAST && header.rtm_family == AF_INET) {
+    return Route::Type::broadcast;
+  }
+  switch (header.rtm_type) {
     case RTN_UNICAST: return Route::Type::unicast;
     case RTN_LOCAL:
     case RTN_ANYCAST: return Route::Type::local;
@@ -116,7 +120,7 @@ Route::Extra extra_of(const rtmsg& header, const Attributes& attributes) {
       RTA_METRICS, RTA_MULTIPATH,  RTA_FLOW,  RTA_CACHEINFO, RTA_TABLE,    RTA_VIA,
       RTA_PREF,    RTA_ENCAP_TYPE, RTA_ENCAP, RTA_PAD,       RTA_NH_ID};
   if (header.rtm_tos != 0) return Route::Extra::tos;
-  bool is_known = route_type(header.rtm_type).has_value();
+  bool is_known = route_type(header).has_value();
   attributes.for_each([&](uint16_t type, Bytes /*value*/) {
     is_known &= std::ranges::count(known, int{type}) != 0;
   });
@@ -240,7 +244,7 @@ std::optional<RouteReport> parse_route(const Message& message) {
       .key = {attributes.get<uint32_t>(RTA_TABLE).value_or(header->rtm_table), *prefix},
       .action = route_action(message, header->rtm_family),
       .route = {
-          .type = route_type(header->rtm_type).value_or(Route::Type::unicast),
+          .type = route_type(*header).value_or(Route::Type::unicast),
           .protocol = header->rtm_protocol,
           .has_host_scope = header->rtm_scope == RT_SCOPE_HOST,
           .extra = extra_of(*header, attributes),
