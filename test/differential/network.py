@@ -14,7 +14,7 @@ ROUTER = 1
 GATEWAYS = (2, 3, 4)
 SERVERS = (5, 6)
 CLIENTS = range(64, 96)  # no setting tells these apart
-ASKERS = range(128, 136)  # they send ARP and NS, each time from a new MAC
+ASKERS = range(128, 160)  # they send ARP and NS, each time from a new MAC
 SPARE_SITE = 9  # for further addresses of the router
 
 

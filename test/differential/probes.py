@@ -99,7 +99,7 @@ class Packet:
             return TCP, ip.tcp(ports, self.flags, 1000, 2000 if self.flags & ACK else 0, data(24))
         if self.kind == "ping":
             return ip.icmp_protocol, ip.icmp((8, 128), 0, ports[0] << 16 | 1, data(8))
-        back = Ip(ip.destination, ip.source, ip.serial)
+        back = Ip(ip.destination, ip.source, ip.serial, flow_label=ip.flow_label)
         quote = back.packet(UDP, back.udp(ports, data(16 + back.size)))[2:]
         return ip.icmp_protocol, ip.icmp((3, 1), 3, 0, quote)
 
@@ -225,6 +225,10 @@ class Probes:
         version, link = choice((4, 4, 6)), self._link()
         near = on_link(link)
         sender = packed(choice((near, near, near, self._subnet())).host(version, ASKERS[0]))
+        # Falls short of Linux: the engine answers ND, so tc filters and IPsec policies, which here
+        # name remote subnets, do not see it.
+        if version == 6 and sender != packed(near.host(6, ASKERS[0])):
+            sender = packed(f"fe80::{ASKERS[0]:x}")
         if version == 4 and self._random.random() < 0.1:
             sender = bytes(4)
         others = (self._subnets[0], on_link(self._link()))

@@ -9,8 +9,17 @@ from expect import PropertyError
 from frames import Frame, serials
 from network import CLIENTS
 from probes import Probe
-from results import contrast, headers_of, is_for_reserved_neighbour, is_rightly_refused, way_of
+from results import (
+    contrast,
+    headers_of,
+    is_for_reserved_neighbour,
+    is_more_exact,
+    is_rate_limited,
+    is_rightly_refused,
+    way_of,
+)
 from router import Router
+from settings import ROUTE_MTUS
 
 # Less than any queue holds, and than the burst of ICMP errors that the engine allows.
 BATCH = 40
@@ -34,6 +43,8 @@ class Trial:
     @property
     def agrees(self) -> bool:
         if self.linux == self.ours or is_rightly_refused(self.sent[0], self.ours):
+            return True
+        if is_more_exact(self.linux, self.ours, ROUTE_MTUS[6]):
             return True
         return not self.ours and all(map(is_for_reserved_neighbour, self.linux))
 
@@ -78,6 +89,10 @@ class Prober:
 
     def _off_every_path(self, first: Trial) -> list[Trial]:
         """The routers hash differently. Ours may take any way that Linux takes for some client."""
+        both = [*first.linux, *first.ours]
+        is_one_error = len(both) == 2 and len({headers_of(each).message for each in both}) == 1
+        if is_one_error and first.linux and first.ours and is_rate_limited(both[0]):
+            return []  # Linux would not send it so often. Other errors show the way back.
         trials = [first, *self._try([first.probe] * len(CLIENTS))]
         allowed = {way_of(trial.linux) for trial in trials}
         return [

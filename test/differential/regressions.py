@@ -32,10 +32,10 @@ PROBES = [
     *_probes(6),
     *(_packet(address, FAR.host(4, SERVERS[0])) for address in RESERVED),
     *(_packet(NEAR.host(4, CLIENTS[0]), address) for address in RESERVED),
-    _packet(
-        NEAR.host(6, CLIENTS[0]),
-        FAR.host(6, SERVERS[0]),
-        options=OPTIONS[6]["a hop-by-hop option to report"],
+    *(
+        _packet(NEAR.host(v, CLIENTS[0]), FAR.host(v, SERVERS[0]), options=text)
+        for v, options in OPTIONS.items()
+        for text in options.values()
     ),
 ]
 
@@ -50,6 +50,12 @@ _CASES: list[list[Setting]] = [
     [route(NEAR.prefix(6, 25), "anycast dev eth0", "local_route", "local")],
     # A source is a martian unless its route is a unicast one.
     [route(NEAR.prefix(4, 25), "multicast dev eth0", "local_route")],
+    # What a rule leads past a broadcast route is no broadcast.
+    [
+        route(FAR.prefix(4, 32, SERVERS[0]), "broadcast dev eth1", "local_route"),
+        rule(4, 100, "fwmark 0/1 lookup 100", "other_rule"),
+        route(FAR.prefix(4), "dev eth2", "other_rule", "100"),
+    ],
     # ARP obeys rp_filter when only Linux can follow the rules.
     [
         sysctl("ipv4/conf/eth0/rp_filter", 1, "rp_filter"),
@@ -62,6 +68,6 @@ _CASES: list[list[Setting]] = [
         rule(4, 100, "ipproto udp prohibit", "other_rule"),
     ],
     # One that does not forward says that it is no router, and still reports bad options.
-    [sysctl("ipv6/conf/all/forwarding", 0, "forwarding", usual=1)],
+    [sysctl(f"ipv{version}/conf/all/forwarding", 0, "forwarding", usual=1) for version in (4, 6)],
 ]
 PHASES = [(*site_routes(), *case) for case in _CASES]

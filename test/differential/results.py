@@ -1,6 +1,7 @@
 """What comes out of a router, and the few ways in which two routers may differ in it."""
 
 import ipaddress
+from collections.abc import Container
 from dataclasses import dataclass
 
 from frames import FRAGMENT, TCP, UDP, Frame, identification
@@ -94,6 +95,19 @@ def is_rightly_refused(sent: Frame, ours: list[Frame]) -> bool:
         end.is_unspecified or end.ipv4_mapped for end in (source, destination)
     )
     return is_forbidden and all(headers_of(frame).is_error for frame in ours)
+
+
+def is_more_exact(linux: list[Frame], ours: list[Frame], route_mtus: Container[int]) -> bool:
+    """Kept on purpose: over both a link's MTU and a route's, our IPv6 error names the lesser."""
+    if len(linux) != 1 or len(ours) != 1 or linux[0].link != ours[0].link:
+        return False
+    wanted, found = linux[0].data, ours[0].data
+    if found[20] != ICMPV6 or found[54:55] != bytes((TOO_BIG,)):
+        return False
+    theirs, mtu = int.from_bytes(wanted[58:62]), int.from_bytes(found[58:62])
+    checksum = (int.from_bytes(found[56:58]) + mtu - theirs) % 0xFFFF
+    as_theirs = found[:56] + checksum.to_bytes(2) + wanted[58:62] + found[62:]
+    return mtu in route_mtus and theirs not in route_mtus and as_theirs == wanted
 
 
 def is_for_reserved_neighbour(frame: Frame) -> bool:

@@ -108,9 +108,9 @@ class Router:
         commands = self._commands_for(())
         commands["nft"] = ["flush ruleset"] if had_ruleset else []
         commands["conntrack"] = ["--flush"] if had_ruleset else []
-        # Linux limits the neighbours of all namespaces together.
-        commands["ip"] += [f"neighbour flush dev {name}" for name in LINKS]
         self._run_all(commands)
+        # Linux limits the neighbours of all namespaces together. It fails if one goes meanwhile.
+        self.namespace.ip(*(f"neighbour flush dev {name}" for name in LINKS), may_fail=True)
         self._settings = ()
 
     def apply(self, settings: Sequence[Setting]) -> list[str]:

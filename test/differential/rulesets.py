@@ -135,7 +135,9 @@ class Rulesets:
 
     def marks(self) -> list[Setting]:
         choice, match = self._random.choice, self._match()
-        by_connection = f"{match} ct mark set 1; ct direction original meta mark set ct mark"
+        # By the first packet. A later one's mark would rightly take a second to reach a lease.
+        by_connection = f"th dport {self._flow().port} ct mark set 1; "
+        by_connection += "ct direction original meta mark set ct mark"
         made = [self._table("marks", "prerouting", choice((f"{match} mark set 1", by_connection)))]
         link, host = choice((1, OUTSIDE, OUTSIDE)), choice(GATEWAYS)
         for version in VERSIONS:
