@@ -1,5 +1,6 @@
 #include "datapath/host_next_hop.hpp"
 
+#include "datapath/detour.hpp"
 #include "protocol/wire/ip.hpp"
 
 namespace ipoib {
@@ -31,7 +32,10 @@ class HostPacket {
       return {interface_, destination_};
     }
     const FibEntry target = lookup();
-    if (target.kind() == Kind::broadcast) return {interface_, IpAddress::limited_broadcast()};
+    // Linux has routed transit by another table.
+    if (target.kind() == Kind::broadcast && !Detour::cookie_of(packet_)) {
+      return {interface_, IpAddress::limited_broadcast()};
+    }
     const std::optional<Destination> routed = next_hop(tables_, packet_, target);
     if (routed && routed->interface == interface_) return *routed;
     if (target.kind() == Kind::multipath) {

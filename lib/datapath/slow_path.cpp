@@ -58,14 +58,17 @@ bool SlowPath::admits_source(rte_mbuf* packet, FibEntry& target) noexcept {
   return !verdict.fault;
 }
 
-// Linux reports on IPv6 options and missing routes even when it does not forward.
+// Linux reports bad options, and missing IPv6 routes, even when it does not forward.
 bool SlowPath::is_only_for_an_error(const rte_mbuf* packet, FibEntry target) const noexcept {
   const InterfaceView& view = views_[packet->port];
-  if (is_ipv4(packet) || !view.has_host || view.linux_forwards[size_t(Family::ipv6)]) return false;
-  const bool has_options =
-      data_of(packet)[offsetof(Ipv6Header, next_header)] == ip_protocol::hop_by_hop;
-  return (has_options || target.kind() == Kind::detour) &&
-         ingress_.is_switched_off(packet->port, Family::ipv6, FibEntry(Kind::detour));
+  const Family family = is_ipv4(packet) ? Family::ipv4 : Family::ipv6;
+  if (!view.has_host || view.linux_forwards[size_t(family)] ||
+      !ingress_.is_switched_off(packet->port, family, FibEntry(Kind::detour))) {
+    return false;
+  }
+  if (is_ipv4(packet)) return load<Ipv4Header>(data_of(packet)).size() > sizeof(Ipv4Header);
+  return target.kind() == Kind::detour ||
+         data_of(packet)[offsetof(Ipv6Header, next_header)] == ip_protocol::hop_by_hop;
 }
 
 void SlowPath::receive(rte_mbuf* packet) noexcept {
