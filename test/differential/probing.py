@@ -21,8 +21,8 @@ from results import (
 from router import Router
 from settings import ROUTE_MTUS
 
-# Less than any queue holds, and than the burst of ICMP errors that the engine allows.
-BATCH = 40
+# At two fragments each, less than any queue holds, and than the engine's burst of ICMP errors.
+BATCH = 24
 ERRORS_PER_SECOND = 800
 PASSES = 5
 

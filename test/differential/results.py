@@ -4,8 +4,8 @@ import ipaddress
 from collections.abc import Container
 from dataclasses import dataclass
 
-from frames import FRAGMENT, TCP, UDP, Frame, identification
-from network import CLIENTS, LINKS
+from frames import ASKER_MAC_PREFIX, FRAGMENT, TCP, UDP, Frame, identification
+from network import ASKERS, CLIENTS, LINKS
 from packets import ARP, ICMP, ICMPV6, IPV4
 
 LEAST_FRAME = 60
@@ -120,7 +120,9 @@ def way_of(frames: list[Frame]) -> tuple[object, ...]:
     """Where and as what they left. Packets that differ only in their client take equal ways."""
 
     def any_client(address: bytes) -> bytes:
-        return address[:-1] if address[-1] in CLIENTS else address
+        if address.startswith(ASKER_MAC_PREFIX):
+            return ASKER_MAC_PREFIX
+        return address[:-1] if address[-1] in CLIENTS or address[-1] in ASKERS else address
 
     def way(frame: Frame) -> object:
         headers = headers_of(frame)
