@@ -4,7 +4,7 @@ from frames import ACK, Ip
 from network import ASKERS, CLIENTS, ROUTER, SERVERS, Subnet, everything, on_link, packed
 from probes import OPTIONS, Packet, Probe, Question
 from router import Setting
-from settings import drop_filter, ipsec_policy, route, rule, site_routes, sysctl, via
+from settings import drop_filter, ipsec_policy, proxy_entry, route, rule, site_routes, sysctl, via
 
 NEAR, FAR = Subnet(1, 0), Subnet(2, 0)
 NOWHERE = Subnet(5, 0)
@@ -66,6 +66,11 @@ _CASES: list[list[Setting]] = [
     [
         sysctl("ipv4/conf/eth0/proxy_arp", 1, "proxy_arp"),
         rule(4, 100, "ipproto udp prohibit", "other_rule"),
+    ],
+    # A proxy answers from the address that suits the asker.
+    [
+        proxy_entry(FAR.host(6, SERVERS[0]), "eth0"),
+        sysctl("ipv6/conf/eth0/proxy_ndp", 1, "proxy_neighbour"),
     ],
     # One that does not forward says that it is no router, and still reports bad options.
     [sysctl(f"ipv{version}/conf/all/forwarding", 0, "forwarding", usual=1) for version in (4, 6)],

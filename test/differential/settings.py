@@ -43,6 +43,11 @@ def sysctl(name: str, value: int, feature: str, usual: int = 0) -> Setting:
     return Setting("sysctl", f"{name}={value}", f"{name}={usual}", name, feature)
 
 
+def proxy_entry(address: str, name: str) -> Setting:
+    key = f"proxy {address} dev {name}"
+    return Setting("ip", f"neighbour add {key}", f"neighbour delete {key}", key, "proxy_neighbour")
+
+
 def ipsec_policy(selector: str, action: str, priority: int) -> Setting:
     do = f"xfrm policy add {selector} action {action} priority {priority}"
     return Setting("ip", do, f"xfrm policy delete {selector}", selector, "ipsec")
@@ -261,8 +266,7 @@ class Settings:
     def proxy_neighbour(self) -> list[Setting]:
         version, name, feature = self._version(), self._name(), "proxy_neighbour"
         subnet = self._random.choice((self._subnets[0], on_link(self._link())))
-        key = f"proxy {subnet.host(version, SERVERS[0])} dev {name}"
-        made = [Setting("ip", f"neighbour add {key}", f"neighbour delete {key}", key, feature)]
+        made = [proxy_entry(subnet.host(version, SERVERS[0]), name)]
         if version == 6 and self._random.random() < 0.8:
             scope = self._random.choice(("all", name))
             made += [sysctl(f"ipv6/conf/{scope}/proxy_ndp", 1, feature)]
