@@ -50,6 +50,14 @@ _CASES: list[list[Setting]] = [
     [route(NEAR.prefix(6, 25), "anycast dev eth0", "local_route", "local")],
     # A source is a martian unless its route is a unicast one.
     [route(NEAR.prefix(4, 25), "multicast dev eth0", "local_route")],
+    [
+        rule(4, 100, "iif eth1 lookup 100", "plain_rule"),
+        route(NEAR.prefix(4, 25), "local dev lo", "local_route", "100"),
+    ],
+    [
+        route(NEAR.prefix(4, 25), "local dev lo", "local_route"),
+        rule(4, 100, "iif eth1 fwmark 1 prohibit", "other_rule"),
+    ],
     # What a rule leads past a broadcast route is no broadcast.
     [
         route(FAR.prefix(4, 32, SERVERS[0]), "broadcast dev eth1", "local_route"),
