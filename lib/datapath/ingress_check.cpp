@@ -18,10 +18,11 @@ using RpFilter = RoutingPlan::RpFilter;
       (link.rp_filter != RpFilter::off || (!link.accepts_local && plan.broadcast_addresses))) {
     return {Drop::martian_source};
   }
-  if (link.rp_filter == RpFilter::off) return {};
+  // Without rp_filter, only a source that may be the host's own comes here.
   if (kind == FibEntry::Kind::detour) {
     return views_[in].has_host ? Verdict{.detour = way_back} : Verdict{};
   }
+  if (link.rp_filter == RpFilter::off) return {};
   // An interface without an address is strict in either mode.
   if (link.rp_filter == RpFilter::loose && link.has_ipv4 && way_back.leads_somewhere()) return {};
   const auto is_source = [&](const IpPrefix& own) { return own.address == IpAddress::v4(source); };

@@ -93,7 +93,7 @@ void KernelTables::note(const kernel::RouteKey& key, const std::optional<Route>&
   const bool is_own =
       target.kind() == FibEntry::Kind::local || target.kind() == FibEntry::Kind::broadcast;
   has_changed_ |= own_.erase(key) != 0;
-  if (route && (key.table == kernel::local_table || (is_own && followed_.contains(key.table)))) {
+  if (route && (key.table == kernel::local_table || is_own)) {
     own_.emplace(key, target.kind());
     has_changed_ = true;
   }

@@ -130,7 +130,7 @@ std::optional<LinkAddress> Resolver::on_solicitation(const NdPacket& packet, Ins
 void Resolver::answer_as_proxy(const NdPacket& packet, const std::optional<LinkAddress>& link,
                                Instant now) {
   const auto proxied = policy_ != nullptr ? policy_->proxied(packet.target) : std::nullopt;
-  const IpAddress& near = packet.source.is_link_local() ? packet.source : packet.target;
+  const IpAddress& near = packet.source.is_unspecified() ? packet.target : packet.source;
   const auto source = proxied ? own_.source_for(near) : std::nullopt;
   if (!proxied || !source) return;
   NdPacket answer{.type = NdPacket::Type::advertisement,
