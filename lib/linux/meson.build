@@ -28,6 +28,7 @@ kernel = declare_dependency(
     'nexthop_store.cpp',
     'route_store.cpp',
     'rule_store.cpp',
+    'stacked_devices.cpp',
     'subnet_rules.cpp',
     'tap.cpp',
     'tap_neighbours.cpp',

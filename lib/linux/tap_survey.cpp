@@ -12,7 +12,7 @@
 #include <string_view>
 #include <utility>
 
-#include "linux/settings/stacked_devices.hpp"
+#include "linux/stacked_devices.hpp"
 
 namespace ipoib::kernel {
 namespace {

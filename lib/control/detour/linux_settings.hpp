@@ -9,9 +9,9 @@
 #include "datapath/detour_plan.hpp"
 #include "linux/netfilter/judgement.hpp"
 #include "linux/settings/ipsec_policies.hpp"
-#include "linux/settings/stacked_devices.hpp"
 #include "linux/settings/traffic_control.hpp"
 #include "linux/settings/watcher.hpp"
+#include "linux/stacked_devices.hpp"
 
 namespace ipoib {
 

@@ -4,7 +4,6 @@ kernel_settings = declare_dependency(
     'cookie_table.cpp',
     'ipsec_policies.cpp',
     'nft_batch.cpp',
-    'stacked_devices.cpp',
     'subscription.cpp',
     'traffic_control.cpp',
     dependencies: kernel,

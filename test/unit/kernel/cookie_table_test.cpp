@@ -4,7 +4,7 @@
 
 #include "../wire/packets.hpp"
 #include "base/system_files.hpp"
-#include "linux/settings/stacked_devices.hpp"
+#include "linux/stacked_devices.hpp"
 #include "namespace_test.hpp"
 #include "protocol/wire/cookie.hpp"
 

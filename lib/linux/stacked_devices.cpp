@@ -1,4 +1,4 @@
-#include "linux/settings/stacked_devices.hpp"
+#include "linux/stacked_devices.hpp"
 
 #include <linux/rtnetlink.h>
 
