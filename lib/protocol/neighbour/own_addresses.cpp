@@ -16,6 +16,7 @@ struct Announcement {
 constexpr std::array<Announcement, 5> announcement_plan{
     {{true, 250ms}, {false, 750ms}, {true, 1s}, {false, 2s}, {false, 0s}}};
 constexpr Duration conflict_report_interval = 10s;
+constexpr Duration defence_delay = 1s;
 
 }  // namespace
 
@@ -96,10 +97,17 @@ void OwnAddresses::advance(Instant now) {
 }
 
 void OwnAddresses::note_conflict(const IpAddress& own, const LinkAddress& other, Instant now) {
-  std::optional<Instant>& reported = addresses_.at(own).conflict_reported;
+  Address& address = addresses_.at(own);
+  std::optional<Instant>& reported = address.conflict_reported;
   if (reported && now - *reported < conflict_report_interval) return;
   reported = now;
   listener_.conflict(own, other);
+  // RFC 5227 section 2.4. It waits, since a VRRP backup that took over in error soon lets go, and
+  // leaves the peers with its link address.
+  if (address.announcements_sent != announcement_plan.size()) return;
+  --address.announcements_sent;
+  address.next_announcement = now + defence_delay;
+  announcements_.emplace(address.next_announcement, own);
 }
 
 const OwnAddresses::Subnets::value_type* OwnAddresses::subnet_of(const IpAddress& ip) const {

@@ -220,6 +220,16 @@ TEST_P(EveryLink, ConflictIsReportedOnceAndTheAddressKept) {
   EXPECT_EQ(sent.size(), 1U);
 }
 
+TEST_P(EveryLink, AnAddressThatAnotherHasClaimedIsDefendedOnce) {
+  for (int claims = 0; claims < 4; ++claims) {
+    receive({Kind::announcement, own, own, host_link(0)});
+    run(2s);
+  }
+  ASSERT_EQ(sent.size(), 1U);
+  EXPECT_EQ(sent[0].kind, Kind::announcement);
+  EXPECT_EQ(sent[0].source, own);
+}
+
 TEST_P(EveryLink, DuplicateDetectionByOthersIsAnswered) {
   const auto link = own.is_v4() ? std::optional(host_link(0)) : std::nullopt;
   EXPECT_TRUE(receive({Kind::request, IpAddress::any(own.family()), own, link}));
