@@ -11,8 +11,8 @@ answers() { eventually has "$1" on_peer ping -n -c 1 -W 0.3 "${@:2}"; }
 crosses() { answers ' 0% packet loss' "$@"; }
 # explains TEXT SOURCE DESTINATION [OPTION...]: for a packet from the peer's side.
 explains() { eventually has "$1" ctl explain --in uplink0 "${@:2}" || ! ctl explain --in uplink0 "${@:2}"; }
-# drops REASON SOURCE DESTINATION: UDP, which takes the fast path in either IP version.
-drops() {
+# counts_drop REASON SOURCE DESTINATION: UDP, which takes the fast path in either IP version.
+counts_drop() {
   local before
   before=$(dropped "$1")
   eventually sends_and_exceeds "$before" "$@"
@@ -49,7 +49,7 @@ ip address add 2001:db8:1::1/64 dev fabric0 nodad
 ip address add 2001:db8:2::1/64 dev uplink0 nodad
 check 'turning IPv6 forwarding on has not purged that route' has 'proto ra' ip -6 route show default
 check 'nor changed the NIC' test "$(sysctl -n net.ipv6.conf.mgmt0.accept_ra)" = 1
-check 'what Linux would not forward is counted' drops linux_not_forwarding 2001:db8:2::2 2001:db8:9::9
+check 'what Linux would not forward is counted' counts_drop linux_not_forwarding 2001:db8:2::2 2001:db8:9::9
 check 'and explain names the sysctl' explains 'net.ipv6.conf.all.forwarding = 0' 2001:db8:2::2 2001:db8:9::9
 ip link delete mgmt0
 check 'traffic crosses' crosses 192.0.2.2
@@ -65,7 +65,7 @@ rule add pref 100 from 198.51.100.3 iif uplink0 lookup 7
 END
 ip -6 rule add pref 100 from 2001:db8:2::3 lookup 7
 check 'a rule by source chooses its table' answers 'Host Unreachable' -I 198.51.100.3 192.0.2.2
-check 'for IPv6 too' drops unreachable_route 2001:db8:2::3 2001:db8:1::9
+check 'for IPv6 too' counts_drop unreachable_route 2001:db8:2::3 2001:db8:1::9
 check 'other sources keep the main table' crosses -I 198.51.100.2 192.0.2.2
 check 'a throw route goes on to the next rule' crosses -I 198.51.100.3 192.0.2.3
 check 'the local table comes first' crosses -I 198.51.100.3 192.0.2.1
@@ -84,7 +84,7 @@ ip rule add pref 60 to 10.0.0.0/8 fwmark 1 lookup 7
 check 'a rule on a mark sends its packets by Linux' explains 'handed to Linux' 198.51.100.2 10.0.0.1
 check 'and no others' explains 'forwarded by fabric0' 198.51.100.2 192.0.2.2
 printf 'rule delete pref %s\n' 60 70 80 90 100 32766 | ip -batch -
-check 'without its rule, the main table is unused' drops no_route 198.51.100.2 192.0.2.2
+check 'without its rule, the main table is unused' counts_drop no_route 198.51.100.2 192.0.2.2
 ip rule add pref 32766 lookup main
 ip route delete default
 
@@ -121,7 +121,7 @@ check 'a neighbour is resolved' answers ' 0% packet loss' -I 2001:db8:2::3 2001:
 check 'IPv6 has its own MTU' explains too_big 2001:db8:2::2 2001:db8:2::3 --size 1301
 check 'up to which it is forwarded' explains forwarded 2001:db8:2::2 2001:db8:2::3 --size 1300
 sysctl -qw net.ipv4.conf.all.rp_filter=2
-check 'loose rp_filter wants a route back' drops rp_filter 203.0.113.9 192.0.2.2
+check 'loose rp_filter wants a route back' counts_drop rp_filter 203.0.113.9 192.0.2.2
 check 'doctor names the sysctl' has 'net.ipv4.conf.all.rp_filter = 2' ctl doctor
 ip route add 203.0.113.9 via 192.0.2.3
 check 'by any interface' explains forwarded 203.0.113.9 192.0.2.2
@@ -137,20 +137,20 @@ check 'and follows the rules' crosses -I 203.0.113.9 192.0.2.2
 sysctl -qw net.ipv4.conf.uplink0.rp_filter=0
 ip rule delete pref 50
 ip address add 203.0.113.9/32 dev lo
-check "the gateway's own address is a martian source" drops martian_source 203.0.113.9 192.0.2.2
+check "the gateway's own address is a martian source" counts_drop martian_source 203.0.113.9 192.0.2.2
 sysctl -qw net.ipv4.conf.uplink0.accept_local=1
 check 'unless accept_local is set' explains forwarded 203.0.113.9 192.0.2.2
 
 sysctl -qw net.ipv4.conf.uplink0.forwarding=0 net.ipv6.conf.all.forwarding=0
-check 'forwarding is switched off' drops not_forwarding 198.51.100.2 192.0.2.2
-check 'for IPv6 too, although the sysctl was 0' drops not_forwarding 2001:db8:2::2 2001:db8:1::9
+check 'forwarding is switched off' counts_drop not_forwarding 198.51.100.2 192.0.2.2
+check 'for IPv6 too, although the sysctl was 0' counts_drop not_forwarding 2001:db8:2::2 2001:db8:1::9
 check 'the gateway itself still answers' crosses 198.51.100.1
 check 'a reload works' has reloaded ctl reload
 check 'and leaves it off' explains 'net.ipv4.conf.uplink0.forwarding = 0' 198.51.100.2 192.0.2.2
 kill -KILL "$daemon"
 wait "$daemon" 2>/dev/null
 check 'it starts after a crash' start 1 256
-check 'and leaves it off too' drops not_forwarding 198.51.100.2 192.0.2.2
+check 'and leaves it off too' counts_drop not_forwarding 198.51.100.2 192.0.2.2
 sysctl -qw net.ipv4.ip_forward=1
 check 'until it is switched on' crosses 192.0.2.2
 check 'it stops' stop

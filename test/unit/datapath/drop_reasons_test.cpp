@@ -25,7 +25,7 @@ TEST(Manual, EndsWithExactlyTheDropReasons) {
 
 // As a constant, as a statistic of net_ipoib, or in a script's test of `ctl drops`.
 std::set<std::string> reasons_named_in(const std::filesystem::path& folder) {
-  const std::regex mention(R"((Drop::|x_drop_|reason == ")(\w+))");
+  const std::regex mention(R"((Drop::|x_drop_|counts_drop |reason == ")(\w+))");
   std::set<std::string> names;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
     if (entry.path().extension() != ".cpp" && entry.path().extension() != ".sh") continue;

@@ -62,7 +62,8 @@ class CookieTableTest : public NamespaceTest {
     while (poll(&exit, 1, int(patience / 1ms)) == 1) {
       const ssize_t size = read(exit.fd, frame.data(), frame.size());
       const Bytes inside = Bytes(frame).subspan(sizeof header);
-      if (size_t(size) == frame.size() && destination_of(inside) == destination_of(packet)) {
+      if (size_t(size) == frame.size() && family_of(inside) &&
+          destination_of(inside) == destination_of(packet)) {
         return load<EthernetHeader>(frame.data()).source;
       }
     }
