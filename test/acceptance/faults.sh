@@ -110,6 +110,11 @@ address add 203.0.113.9/24 dev ib0.8002
 link set ib0 up
 link set ib0.8002 up
 END
+# By its default route, b would answer from its storage address in the other partition.
+is_filtered() { WAIT=1 not reaches e 203.0.113.3 && json_is 'any(.[]; .reason == "rp_filter")' drops; }
+check 'strict rp_filter drops an answer that comes by the wrong partition' wait_for 20 is_filtered
+ip -n b route add default via 203.0.113.1 table 2
+ip -n b rule add from 203.0.113.3 to 198.51.100.0/24 table 2
 one_answer() { [[ $(on "$1" arping -b -c 2 -I "$2" "$3" | grep -o '\[.*]' | sort -u | wc -l) == 1 ]]; }
 is_quarantined() { cold b -I "${1}66" "${1}1" && WAIT=1 not reaches b -I "${1}66" "${2}2"; }
 link_local_is() { [[ $(ip -n gw -br address show ib0 scope link | awk '{ print $3 $4 }') == "$1/64" ]]; }
