@@ -7,7 +7,7 @@
 new_namespace && peer=$!
 peer_reaches() { on_peer ping -n -c 1 -W 1 "$@" >/dev/null; }
 cold() { on_peer ip neighbour flush all && peer_reaches "$@"; }
-has() { says "$2" ip link show "$1"; }
+has() { says "$2" ip -oneline link show "$1"; }
 logged() { grep -q "$1" "$work/log"; }
 has_dropped() { (($(dropped "$1") > $2)); }
 host_count() { ip -json -stats link show "$1" | jq ".[0].stats64.$2.packets"; }
