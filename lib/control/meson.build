@@ -20,6 +20,7 @@ control = declare_dependency(
     'host/host_answers.cpp',
     'host/host_interface.cpp',
     'host/host_neighbours.cpp',
+    'host/host_overruns.cpp',
     'host/host_stack.cpp',
     'host/link_settings.cpp',
     'reconcile/acquire.cpp',

@@ -48,7 +48,8 @@ Vrf& Topology::vrf(const std::string& name) {
 
 void Topology::start_host_stack(bool takes_over) {
   if (!host_stack_) {
-    host_stack_.emplace(context_.loop(), context_.now(), context_.tables(), groups_, takes_over);
+    host_stack_.emplace(context_.loop(), context_.now(), context_.tables(), groups_,
+                        context_.drops(), takes_over);
   }
 }
 

@@ -30,6 +30,7 @@ kernel = declare_dependency(
     'nexthop_store.cpp',
     'route_store.cpp',
     'rule_store.cpp',
+    'send_drops.cpp',
     'stacked_devices.cpp',
     'subnet_rules.cpp',
     'taken_links.cpp',

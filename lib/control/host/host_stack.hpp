@@ -11,6 +11,7 @@
 #include "control/host/host_answers.hpp"
 #include "control/host/host_interface.hpp"
 #include "control/host/host_neighbours.hpp"
+#include "control/host/host_overruns.hpp"
 #include "control/host/link_settings.hpp"
 #include "control/routing/linux_routing.hpp"
 #include "control/xdp/shared_interface.hpp"
@@ -30,7 +31,7 @@ class HostStack : Pinned, private kernel::Listener {
   };
 
   HostStack(EventLoop& loop, const Instant& now, Tables& tables, NextHopGroups& next_hop_groups,
-            bool takes_over);
+            Drops& drops, bool takes_over);
 
   void attach(HostInterface& host);
   void detach(const HostInterface& host);
@@ -96,6 +97,7 @@ class HostStack : Pinned, private kernel::Listener {
   std::map<int, HostInterface*> hosts_;  // by ifindex
   std::map<int, Shared> shared_;         // by ifindex
   LinkSettings link_settings_;
+  HostOverruns overruns_;
   std::optional<kernel::Scope> damage_;
   uint64_t routing_changes_ = 0;
   bool is_settled_ = false;

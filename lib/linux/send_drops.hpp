@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "linux/netlink.hpp"
+
+namespace ipoib::kernel {
+
+// One reading of what Linux has dropped on the way out of a link.
+struct SendDrops {
+  uint64_t packets = 0;
+  uint32_t carrier_changes = 0;
+  bool has_carrier = false;
+
+  // Newer kernels add what they drop for want of a carrier, so 0 unless it had one throughout.
+  uint64_t overruns_since(const SendDrops& before) const {
+    const bool kept_carrier = has_carrier && carrier_changes == before.carrier_changes;
+    return kept_carrier && packets > before.packets ? packets - before.packets : 0;
+  }
+};
+
+// Nothing if the link has gone. It may wait long for RTNL.
+std::optional<SendDrops> read_send_drops(Netlink& netlink, int ifindex);
+
+}  // namespace ipoib::kernel
