@@ -59,6 +59,8 @@ int show_listing(const Invocation& invocation) {
   api::ListingEncoder encoder(api::ListingEncoder::Style::indented);
   ListingRenderer renderer(request.command);
   invocation.connect().list(request, [&](const std::string& table, const api::Json& rows) {
+    // It holds exceptions, whose absence needs no word.
+    if (!invocation.json && table == "with_linux" && rows.empty()) return;
     print(invocation.json ? encoder.add(table, rows)
                           : renderer.add(table, viewed(invocation.command->command, rows)));
   });

@@ -217,6 +217,7 @@ check 'a limit keeps it with Linux, and is named' eventually has_stream '(.reaso
 check 'where it flows on' eventually flows_on
 nft flush ruleset
 check 'with no ruleset there are no leases' eventually shows flows '.flows == [] and .with_linux == []'
+check 'which flows says in one line' test "$(ctl flows)" = 'no flows'
 check 'the saved ruleset loads into an empty one' nft -f "$work/saved"
 check 'and gives leases again' forge 5011:0:idle
 check 'it stops' stop
