@@ -105,7 +105,8 @@ RC_GTEST_PROP(Property, DamagedPacketsAreReadWithinTheirBounds, (bool is_v4)) {
   Packet packet(whole.begin(), whole.end() - int(any_below(21)));
 
   const auto transport = find_transport(packet);
-  RC_ASSERT(!transport || transport->offset <= packet.size());
+  // RC_ASSERT evaluates both sides of an ||.
+  if (transport) RC_ASSERT(transport->offset <= packet.size());
   RC_ASSERT(inspect_ipv4_options(packet).offset <= packet.size());
   RC_ASSERT(!NdPacket::parse(packet, LinkType::infiniband));
   RC_ASSERT(!Echo::parse(packet) || transport.has_value());
