@@ -8,6 +8,7 @@
 
 #include <linux/if_tun.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <fstream>
 
@@ -56,6 +57,12 @@ void NamespaceTest::SetUp() {
   links_->add_address(a_, prefix("2001:db8:a::1/64"), /*protocol=*/0);
   links_->add_address(b_, prefix("198.51.100.1/24"), /*protocol=*/0);
   links_->add_address(b_, prefix("2001:db8:b::1/64"), /*protocol=*/0);
+  // Linux adds an IPv6 address's local route later, from a work queue.
+  for (const Instant deadline = Clock::now() + 30s;
+       std::ranges::count(output_of("ip -6 route show table local root 2001:db8::/32"), '\n') <
+       2;) {
+    ASSERT_LT(Clock::now(), deadline) << "the IPv6 addresses never became usable";
+  }
   restart_mirror();
 }
 
