@@ -18,12 +18,12 @@ tools=(
   iproute2 iputils-ping ethtool procps xz-utils
 )
 test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev)
-unit_tools=(jq ccache nftables iptables)
+unit_tools=(jq ccache nftables iptables conntrack)
 # One release of LLVM everywhere, since each formats and warns differently.
 llvm=(clang-19 libclang-rt-19-dev llvm-19 llvm-19-dev libclang-19-dev clang-tidy-19 clang-format-19)
 tests=(
   shellcheck curl git debhelper build-essential systemd man-db dpdk-dev python3 mypy mmdebstrap rsync
-  conntrack conntrackd firewalld dbus rpm rpmlint python3-pyelftools buildah
+  conntrackd firewalld dbus rpm rpmlint python3-pyelftools buildah
 )
 bench=(dpdk-dev dpdk-doc dpkg-dev make jq iperf3)
 read -ra lab <<<"$(xargs <"$(dirname "$0")/lab/packages.txt")"
