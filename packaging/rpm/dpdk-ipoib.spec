@@ -177,6 +177,11 @@ sed -i 's|^Libs:|& -Wl,-rpath,${libdir}|' %{buildroot}%{libraries}/pkgconfig/lib
 %endif
 meson install -C build --no-rebuild --destdir %{buildroot}
 
+# Only that the daemon runs, since the tests need root.
+%check
+LD_LIBRARY_PATH=%{buildroot}%{libraries} %{buildroot}%{_bindir}/dpdk-ipoib --check \
+  --config %{buildroot}%{_sysconfdir}/dpdk-ipoib/dpdk-ipoib.toml
+
 # Installing starts and enables nothing, whatever the presets say.
 
 %preun
