@@ -10,7 +10,7 @@ require 'D-Bus starts' dbus-daemon --system --fork --nopidfile
 ip netns exec gw firewalld --nofork --nopid --log-target console &>"$LAB_OUT/firewalld.log" &
 firewalld=$!
 # Not by D-Bus, which would start a second firewalld if asked too early.
-is_ready() { says 'oifname "uplink0" goto nat_POST_campus' on gw nft list table inet firewalld; }
+is_ready() { says 'oifname "uplink0" (goto|jump) nat_POST_campus' on gw nft list table inet firewalld; }
 require 'firewalld starts' wait_for 120 is_ready
 check_head_node 20
 
