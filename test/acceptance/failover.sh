@@ -14,7 +14,7 @@ cp config/ha-pair.keepalived.conf /run/gw.keepalived
 sed -e 's/FIRST=200/FIRST=100/' -e 's/SECOND=100/SECOND=200/' config/ha-pair.keepalived.conf >/run/gw2.keepalived
 for gw in gw gw2; do
   require "$gw starts" run_daemon $gw uplink0
-  on $gw keepalived -n -l -P -f /run/$gw.keepalived -p /run/$gw.k.pid -r /run/$gw.v.pid &>"$LAB_OUT/$gw.keepalived.log" &
+  keepalived_start $gw /run/$gw.keepalived
 done
 
 holds() { says " $2/" ip -n "$1" address; }

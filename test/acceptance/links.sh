@@ -24,7 +24,7 @@ for host in gw e; do ip -n $host link delete vlan10; done
 
 printf '%s\n' 'vrrp_instance campus {' 'interface uplink0' 'virtual_router_id 9' 'version 3' 'advert_int 0.2' \
   use_vmac 'virtual_ipaddress {' 198.51.100.254/24 '}' '}' >/run/vmac.conf
-ip netns exec gw keepalived -n -P -f /run/vmac.conf -p /run/vmac.pid -r /run/vmac-vrrp.pid &
+keepalived_start gw /run/vmac.conf
 vrrp=$!
 check "keepalived's use_vmac answers" wait_for 30 reaches e 198.51.100.254
 check 'from the virtual MAC' wait_for 10 eval 'cold e 198.51.100.254 && says 00:00:5e:00:01:09 ip -n e neighbour'

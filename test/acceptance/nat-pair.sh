@@ -24,8 +24,7 @@ start_member() {
   on "$1" nft -f config/nat-pair/nftables.conf || return
   on "$1" conntrackd &>"$LAB_OUT/$1.conntrackd.log" &
   wait_for 30 on "$1" conntrackd -s || return
-  on "$1" keepalived -n -l -P -f "$PWD/config/nat-pair/keepalived.conf" -p "/run/$1.k.pid" -r "/run/$1.v.pid" \
-    &>"$LAB_OUT/$1.keepalived.log" &
+  keepalived_start "$1" "$PWD/config/nat-pair/keepalived.conf"
 }
 leads() { says ' 192.0.2.1/' ip -n "$1" address && says ' 198.51.100.1/' ip -n "$1" address; }
 has_received() { (($(stat -c %s /run/received) >= $1)); }

@@ -15,8 +15,7 @@ vrrp_instance one {
   }
 }
 END
-  ip netns exec "$host" keepalived -n -l -P -f "/run/$host.keepalived" -p "/run/$host.k.pid" -r "/run/$host.v.pid" \
-    &>"$LAB_OUT/$host.keepalived.log" &
+  keepalived_start "$host" "/run/$host.keepalived"
 done
 vrrp_changes() { cat "$LAB_OUT"/*.keepalived.log | grep -c Entering; }
 bgp() { on gw vtysh -N gw -d bgpd -c "$1" 2>/dev/null; }
