@@ -185,6 +185,8 @@ check 'the daemon restarts' says restarted ctl restart
 check 'an idle entry gets its whole timeout' eventually lasts_for_days 5010
 check 'and the flow has a lease again' eventually has_stream '.to_source == "198.51.100.9"'
 
+# Resolved first, since a packet that waits for ARP may be overtaken.
+check 'the tenant answers' reaches 100.64.0.2
 # The tenant has the node's address, in a zone of its own. Its replies are routed by their mark.
 on "$tenant" ip address add 203.0.113.2/32 dev eth0
 on "$tenant" ip route change default via 100.64.0.1 src 203.0.113.2
