@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Prints a program's manual page: a template, with its --help and each command's in place of @HELP@.
 #
-#   man-page.sh PROGRAM TEMPLATE
+#   man-page.sh TEMPLATE [EMULATOR...] PROGRAM
 set -euo pipefail
-program=$1 template=$2
+template=$1 program=("${@:2}")
 
 # to_roff [COMMAND]: its help. CLI11 starts each description in column 31, if need be on a new line.
 to_roff() {
-  "$program" "$@" --help | sed 's/\\/\\e/g' | awk -v command="${1:-}" '
+  "${program[@]}" "$@" --help | sed 's/\\/\\e/g' | awk -v command="${1:-}" '
     function text(line) { gsub(/-/, "\\-", line); return "\\&" line }
     NR == 1 && command != "" { summary = $0 }
     /^Usage: / {
@@ -34,12 +34,12 @@ to_roff() {
 help_sections() {
   local command
   to_roff
-  for command in $("$program" --help | sed -nE '/^(Commands|Subcommands):/,/^$/s/^  ([a-z][a-z-]*).*/\1/p'); do
+  for command in $("${program[@]}" --help | sed -nE '/^(Commands|Subcommands):/,/^$/s/^  ([a-z][a-z-]*).*/\1/p'); do
     # One with nothing but --help has said it all in the list.
-    if (($("$program" "$command" --help | grep -c '^  [^ ]') > 1)); then to_roff "$command"; fi
+    if (($("${program[@]}" "$command" --help | grep -c '^  [^ ]') > 1)); then to_roff "$command"; fi
   done
 }
 
-version=$("$program" --version)
+version=$("${program[@]}" --version)
 sections=$(help_sections)
 sed -e "s/@VERSION@/${version##* }/" -e '/^@HELP@$/{r /dev/stdin' -e 'd}' "$template" <<<"$sections"

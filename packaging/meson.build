@@ -24,6 +24,9 @@ foreach source, target : {
 endforeach
 
 man_page = find_program('man-page.sh')
+# A cross build runs the programs by the cross file's emulator.
+wrapper = find_program('exe_wrapper', required: false)
+emulator = wrapper.found() ? [wrapper] : []
 pages = [[daemon_program, '8'], [ctl, '8']]
 if has_benchmark
   pages += [[bench_program, '1']]
@@ -33,7 +36,7 @@ foreach page : pages
   custom_target(
     input: '@0@.@1@.in'.format(name, page[1]),
     output: '@BASENAME@',
-    command: [man_page, page[0], '@INPUT@'],
+    command: [man_page, '@INPUT@', emulator, page[0]],
     capture: true,
     install: true,
     install_dir: get_option('mandir') / 'man' + page[1],
