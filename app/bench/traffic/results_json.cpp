@@ -206,8 +206,9 @@ Run parse_run(std::string_view text, std::string_view file_name) {
 }
 
 Run load_run(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
+  // First, since even an allocation that succeeds may set errno.
   std::string text(max_file_size + 1, '\0');
+  std::ifstream file(path, std::ios::binary);
   file.read(text.data(), std::streamsize(text.size()));
   if (size_t(file.gcount()) > max_file_size) {
     throw Error("{} is over {} MiB, which no result is", path, max_file_size >> 20);
