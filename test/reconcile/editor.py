@@ -120,8 +120,8 @@ class Editor:
         return Address(version, self._random.randint(1, 6), self._random.choice(OWN_HOSTS))
 
     def _some_mtu(self, is_ethernet: bool) -> int | None:
-        small = () if "small-mtu" in self._without else (1200,)
-        return self._random.choice((None, None, 1280, 1400, 9000 if is_ethernet else 2000, *small))
+        small = [] if "small-mtu" in self._without else [1200]
+        return self._random.choice([None, None, 1280, 1400, 9000 if is_ethernet else 2000, *small])
 
     def _add(self, file: File) -> File:
         random = self._random
