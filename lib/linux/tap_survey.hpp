@@ -8,6 +8,7 @@
 
 #include "linux/inventory.hpp"
 #include "linux/links.hpp"
+#include "linux/send_drops.hpp"
 
 namespace ipoib::kernel {
 
@@ -54,6 +55,9 @@ class TapSurvey {
   // Linux announces no change of a link's address lists. Nothing if it has gone.
   std::optional<TapState> read(int tap);
   std::optional<StackedNetdev> read_netdev(int ifindex);
+  std::optional<SendDrops> read_send_drops(int tap) {
+    return kernel::read_send_drops(netlink_, tap);
+  }
 
  private:
   using Netdevs = std::map<int, StackedNetdev>;

@@ -124,6 +124,17 @@ checksum_errors() { on "$1" nstat -aszj | jq '.kernel | .TcpInCsumErrors + .UdpI
 for host in gw a b; do check "$host saw no wrong checksum" test "$(checksum_errors $host)" = 0; done
 check 'no offload was refused' json_is 'all(.[]; .reason != "bad_host_offload")' drops
 
+linux_dropped() { on gw cat /sys/class/net/ipoib0/statistics/tx_dropped; }
+counted() { ctl --json drops | jq 'map(select(.reason == "receive_ring_full").interfaces.ipoib0) | add // 0'; }
+has_counted() { (($(counted) == $1)); }
+by_linux=$(linux_dropped) by_us=$(counted)
+kill -STOP "$(</run/gw.pid)"
+head -c 4000 /dev/zero | on gw socat -b 1 -u - UDP-SENDTO:192.0.2.2:9
+kill -CONT "$(</run/gw.pid)"
+by_linux=$(($(linux_dropped) - by_linux))
+check "ipoib0's queue overflows while the daemon is stopped" test $by_linux -gt 0
+check 'and just those drops are charged to it' wait_for 10 has_counted $((by_us + by_linux))
+
 check 'ctl shows their paths' json_is 'map(select(.state == "ready")) | length == 2' paths
 check 'and the broadcast group' json_is 'any(.[]; .role == "broadcast" and .mtu == 2048)' groups
 

@@ -38,8 +38,7 @@ void Carriers::choose_drain() {
       });
 }
 
-void Carriers::advance(const std::map<int, HostInterface*>& hosts, bool draining, bool is_settled,
-                       Instant now) {
+void Carriers::advance(const HostInterfaces& hosts, bool draining, bool is_settled, Instant now) {
   if (is_settled && !settled_at_) settled_at_ = now;
   if (now - settled_at_.value_or(now) > takeover_patience) is_patient_ = false;
   if (!background_.is_idle()) return;

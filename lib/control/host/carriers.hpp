@@ -17,8 +17,7 @@ class Carriers : Pinned {
   Carriers(EventLoop& loop, bool takes_over) : is_patient_(takes_over), background_(loop) {}
 
   // `is_settled` once the links have been started.
-  void advance(const std::map<int, HostInterface*>& hosts, bool draining, bool is_settled,
-               Instant now);
+  void advance(const HostInterfaces& hosts, bool draining, bool is_settled, Instant now);
 
  private:
   void choose_drain();

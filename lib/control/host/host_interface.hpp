@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -94,5 +95,7 @@ class HostInterface : Pinned {
   bool has_refused_mtu_ = false;
   bool is_surveyed_ = false;
 };
+
+using HostInterfaces = std::map<int, HostInterface*>;  // by ifindex
 
 }  // namespace ipoib

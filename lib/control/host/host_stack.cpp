@@ -18,8 +18,7 @@ HostStack::HostStack(EventLoop& loop, const Instant& now, Tables& tables,
       carriers_(loop, takes_over),
       neighbours_(loop, now, next_hop_groups),
       answers_(loop, now, kernel_ipoib_, routing_),
-      link_settings_(loop, hosts_),
-      overruns_(loop, hosts_, drops) {}
+      link_settings_(loop, hosts_, drops) {}
 
 void HostStack::follow(Vrf& vrf, Table table) {
   if (!routing_.tables().follow(vrf, table.id, table.ifindex)) return;
@@ -70,7 +69,6 @@ void HostStack::detach(SharedInterface& shared) {
 void HostStack::advance(bool draining) {
   carriers_.advance(hosts_, draining, is_settled_, now_);
   link_settings_.advance(now_);
-  overruns_.advance(now_);
   const kernel::KernelIpoib::News news = kernel_ipoib_.take_news();
   if (news.needs_repair) damage();
   if (news.hops_changed) {

@@ -11,7 +11,6 @@
 #include "control/host/host_answers.hpp"
 #include "control/host/host_interface.hpp"
 #include "control/host/host_neighbours.hpp"
-#include "control/host/host_overruns.hpp"
 #include "control/host/link_settings.hpp"
 #include "control/routing/linux_routing.hpp"
 #include "control/xdp/shared_interface.hpp"
@@ -94,10 +93,9 @@ class HostStack : Pinned, private kernel::Listener {
   Carriers carriers_;
   HostNeighbours neighbours_;
   HostAnswers answers_;
-  std::map<int, HostInterface*> hosts_;  // by ifindex
-  std::map<int, Shared> shared_;         // by ifindex
+  HostInterfaces hosts_;
+  std::map<int, Shared> shared_;  // by ifindex
   LinkSettings link_settings_;
-  HostOverruns overruns_;
   std::optional<kernel::Scope> damage_;
   uint64_t routing_changes_ = 0;
   bool is_settled_ = false;

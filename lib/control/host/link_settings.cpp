@@ -13,7 +13,7 @@ namespace ipoib {
 namespace {
 
 constexpr Duration shortest_survey_interval = 50ms;
-// For the address lists, whose changes Linux does not announce.
+// For the address lists and the drops, whose changes Linux does not announce.
 constexpr Duration longest_survey_interval = 1s;
 constexpr unsigned notifications_in_a_step = 256;
 
@@ -26,8 +26,9 @@ void log_refusal(const std::string& name, std::string_view setting,
 
 }  // namespace
 
-LinkSettings::LinkSettings(EventLoop& loop, const Hosts& hosts)
+LinkSettings::LinkSettings(EventLoop& loop, const HostInterfaces& hosts, Drops& drops)
     : hosts_(hosts),
+      overruns_(drops),
       watch_(loop, notifications_.fd(), [this] { read_notifications(); }),
       background_(loop) {
   for (const int group :
@@ -67,19 +68,22 @@ void LinkSettings::survey() {
   for (const auto& [ifindex, host] : hosts_) {
     host->begin_survey();
     if (host->settings().is_ethernet) on_ethernet.insert(ifindex);
-    if (host->settings().is_ethernet || has_news) taps.insert(ifindex);
+    taps.insert(ifindex);
   }
   if (taps.empty()) return;
   const auto states = std::make_shared<std::map<int, kernel::TapState>>();
+  const auto drops = std::make_shared<HostOverruns::Readings>();
   background_.submit(
-      [this, has_news, taps, on_ethernet, states] {
+      [this, has_news, taps, on_ethernet, states, drops] {
         if (has_news && !on_ethernet.empty()) survey_.read_uppers(on_ethernet);
         for (const int tap : taps) {
+          if (const auto dropped = survey_.read_send_drops(tap)) drops->emplace(tap, *dropped);
+          if (!has_news && !on_ethernet.contains(tap)) continue;
           if (auto state = survey_.read(tap)) states->emplace(tap, std::move(*state));
         }
       },
-      [this, states](std::future<void> outcome) {
-        report(std::move(outcome));
+      [this, states, drops](std::future<void> outcome) {
+        if (report(std::move(outcome))) overruns_.count(hosts_, std::move(*drops));
         follow(*states);
       });
 }
@@ -108,8 +112,10 @@ void LinkSettings::put_back(const Refusals& refusals) {
   }
 }
 
-void LinkSettings::report(std::future<void> outcome) {
-  has_news_ |= log_failure(outcome, failure_log_, surveyed_);
+bool LinkSettings::report(std::future<void> outcome) {
+  const bool has_failed = log_failure(outcome, failure_log_, surveyed_);
+  has_news_ |= has_failed;
+  return !has_failed;
 }
 
 }  // namespace ipoib

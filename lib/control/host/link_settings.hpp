@@ -6,18 +6,18 @@
 #include "base/background.hpp"
 #include "base/rare_log.hpp"
 #include "control/host/host_interface.hpp"
+#include "control/host/host_overruns.hpp"
 #include "linux/tap_survey.hpp"
 
 namespace ipoib {
 
 // Has each link follow what is set on its TAP: the MTU, the MAC, and what stacked devices need.
-// What the link cannot do is put back. Reading and writing take RTNL, so a thread does those.
+// What the link cannot do is put back. Reading and writing take RTNL, so a thread does those. Its
+// survey of the TAPs also serves HostOverruns.
 class LinkSettings : Pinned {
  public:
-  using Hosts = std::map<int, HostInterface*>;  // by ifindex
-
-  // `hosts` must outlive it.
-  LinkSettings(EventLoop& loop, const Hosts& hosts);
+  // `hosts` and `drops` must outlive it.
+  LinkSettings(EventLoop& loop, const HostInterfaces& hosts, Drops& drops);
 
   void advance(Instant now);
 
@@ -32,9 +32,11 @@ class LinkSettings : Pinned {
   void survey();
   void follow(const std::map<int, kernel::TapState>& states);
   void put_back(const Refusals& refusals);
-  void report(std::future<void> outcome);
+  // Returns whether the job has succeeded.
+  bool report(std::future<void> outcome);
 
-  const Hosts& hosts_;
+  const HostInterfaces& hosts_;
+  HostOverruns overruns_;
   kernel::Netlink notifications_;
   EventLoop::Watch watch_;
   bool has_news_ = true;
