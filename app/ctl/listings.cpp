@@ -54,18 +54,23 @@ int flush_neighbours(const Invocation& invocation) {
   return EXIT_SUCCESS;
 }
 
-int show_listing(const Invocation& invocation) {
+int list(const Invocation& invocation, ListingRenderer renderer) {
   const api::Request request{invocation.command->name, filters_of(invocation)};
   api::ListingEncoder encoder(api::ListingEncoder::Style::indented);
-  ListingRenderer renderer(request.command);
   invocation.connect().list(request, [&](const std::string& table, const api::Json& rows) {
-    // It holds exceptions, whose absence needs no word.
-    if (!invocation.json && table == "with_linux" && rows.empty()) return;
     print(invocation.json ? encoder.add(table, rows)
                           : renderer.add(table, viewed(invocation.command->command, rows)));
   });
   if (invocation.json) print(encoder.finish() + '\n');
   return EXIT_SUCCESS;
+}
+
+int show_listing(const Invocation& invocation) {
+  return list(invocation, ListingRenderer(invocation.command->name));
+}
+
+int show_flows(const Invocation& invocation) {
+  return list(invocation, ListingRenderer(invocation.command->name, "with_linux"));
 }
 
 int show_neighbours(const Invocation& invocation) {
@@ -91,8 +96,8 @@ Action listing_action(api::Command command) {
       return with_prefix("Only this address, or those in this prefix",
                          command == api::Command::neighbours ? show_neighbours : flush_neighbours);
     case api::Command::flows:
-      return with_prefix(
-          "Only those with this address, or one in this prefix, before or after NAT");
+      return with_prefix("Only those with this address, or one in this prefix, before or after NAT",
+                         show_flows);
     case api::Command::services:
       return with_prefix("Only the hosts and groups with this address, or in this prefix");
     case api::Command::rules: return {show_listing};

@@ -157,6 +157,7 @@ std::string fitted_text(std::string_view text) {
 
 std::string ListingRenderer::add(const std::string& table, const Json& rows) {
   if (table_ == table) return table_page(columns_, rows);
+  if (rows.empty() && table == exceptions_) return "";
   std::string text = table_ ? "\n" : "";
   table_ = table;
   columns_.clear();

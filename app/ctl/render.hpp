@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "manage/api/protocol.hpp"
@@ -36,12 +37,15 @@ class ListingRenderer {
     std::vector<std::string> cells;  // of one page, after the heading
   };
 
-  explicit ListingRenderer(std::string_view subject) : subject_(subject) {}
+  // `exceptions` names a table that is left out when it is empty.
+  explicit ListingRenderer(std::string_view subject, std::optional<std::string> exceptions = {})
+      : subject_(subject), exceptions_(std::move(exceptions)) {}
 
   std::string add(const std::string& table, const api::Json& rows);
 
  private:
   std::string subject_;
+  std::optional<std::string> exceptions_;
   std::optional<std::string> table_;
   std::vector<Column> columns_;
 };

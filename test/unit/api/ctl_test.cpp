@@ -47,6 +47,13 @@ TEST(Render, KeepsItsColumnsFromPageToPage) {
   EXPECT_EQ(page(R"([{"name":"b","mac":"m"}])"), "\nNAME     LID  MAC\nb          -  m\n");
 }
 
+TEST(Render, LeavesOutOnlyAnEmptyTableOfExceptions) {
+  ctl::ListingRenderer renderer("rows", "faults");
+  EXPECT_EQ(renderer.add("ports", Json::array()), "no ports\n");
+  EXPECT_EQ(renderer.add("faults", Json::array()), "");
+  EXPECT_EQ(renderer.add("faults", Json::parse(R"([{"id":1}])")), "\nfaults:\nID\n 1\n");
+}
+
 TEST(Render, PutsUnitsInTheCellsAndLeavesOutEmptyColumns) {
   EXPECT_EQ(rendered(R"([{"vrf":null,"age_seconds":200,"gbps":2.5,"rx_mbps":0.012,"pps":999970}])"),
             "       AGE      RATE  RX_BITS    RATE\n"
