@@ -20,7 +20,7 @@ struct SendDrops {
   }
 };
 
-// Nothing if the link has gone. It may wait long for RTNL.
-std::optional<SendDrops> read_send_drops(Netlink& netlink, int ifindex);
+// From an RTM_NEWLINK. Nothing if it has no statistics.
+std::optional<SendDrops> parse_send_drops(const Message& message);
 
 }  // namespace ipoib::kernel

@@ -67,6 +67,7 @@ std::optional<StackedNetdev> parse_stacked_netdev(const Message& message) {
       read_at<uint32_t>(ipv4, sizeof(uint32_t) * (IPV4_DEVCONF_FORWARDING - 1)).value_or(0);
   netdev.rp_filter =
       read_at<uint32_t>(ipv4, sizeof(uint32_t) * (IPV4_DEVCONF_RP_FILTER - 1)).value_or(0);
+  netdev.send_drops = parse_send_drops(message);
   return netdev;
 }
 
@@ -125,21 +126,19 @@ bool TapSurvey::routes_alike(const StackedNetdev& macvlan, const StackedNetdev& 
 
 std::optional<StackedNetdev> TapSurvey::read_netdev(int ifindex) {
   std::optional<StackedNetdev> netdev;
-  netlink_.attempt(link_query(ifindex),
+  netlink_.attempt(Request(RTM_GETLINK, 0, ifinfomsg{.ifi_index = ifindex}),
                    [&](const Message& message) { netdev = parse_stacked_netdev(message); });
   return netdev;
 }
 
-std::optional<TapState> TapSurvey::read(int tap) {
-  const auto netdev = read_netdev(tap);
-  if (!netdev) return std::nullopt;
-  const auto known = by_uppers_.find(tap);
+TapState TapSurvey::read_state(const StackedNetdev& tap) {
+  const auto known = by_uppers_.find(tap.ifindex());
   TapState state = known != by_uppers_.end() ? known->second : TapState{};
-  state.mac = netdev->mac;
-  state.is_bridged = netdev->is_bridged;
-  read_address_lists(tap, state);
+  state.mac = tap.mac;
+  state.is_bridged = tap.is_bridged;
+  read_address_lists(tap.ifindex(), state);
   // A TAP has no unicast filter, so Linux counts any such list as one more promiscuous user.
-  state.is_promiscuous = netdev->promiscuity > (state.unicast.empty() ? 0U : 1U) ||
+  state.is_promiscuous = tap.promiscuity > (state.unicast.empty() ? 0U : 1U) ||
                          state.unicast.size() > TapState::most_unicast;
   if (state.is_promiscuous) state.unicast.clear();
   return state;

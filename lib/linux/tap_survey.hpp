@@ -42,6 +42,7 @@ struct StackedNetdev : Netdev {
   uint32_t promiscuity = 0;
   uint32_t ipv4_forwarding = 0;
   uint32_t rp_filter = 0;
+  std::optional<SendDrops> send_drops;
 };
 
 std::optional<StackedNetdev> parse_stacked_netdev(const Message& message);
@@ -52,12 +53,10 @@ class TapSurvey {
  public:
   // After a change of links, rules, qdiscs or sysctls. `taps` are the Ethernet ones.
   void read_uppers(const std::set<int>& taps);
-  // Linux announces no change of a link's address lists. Nothing if it has gone.
-  std::optional<TapState> read(int tap);
+  // With its drops. Nothing if it has gone.
   std::optional<StackedNetdev> read_netdev(int ifindex);
-  std::optional<SendDrops> read_send_drops(int tap) {
-    return kernel::read_send_drops(netlink_, tap);
-  }
+  // Linux announces no change of a link's address lists.
+  TapState read_state(const StackedNetdev& tap);
 
  private:
   using Netdevs = std::map<int, StackedNetdev>;

@@ -76,10 +76,13 @@ void LinkSettings::survey() {
   background_.submit(
       [this, has_news, taps, on_ethernet, states, drops] {
         if (has_news && !on_ethernet.empty()) survey_.read_uppers(on_ethernet);
-        for (const int tap : taps) {
-          if (const auto dropped = survey_.read_send_drops(tap)) drops->emplace(tap, *dropped);
-          if (!has_news && !on_ethernet.contains(tap)) continue;
-          if (auto state = survey_.read(tap)) states->emplace(tap, std::move(*state));
+        for (const int ifindex : taps) {
+          const auto tap = survey_.read_netdev(ifindex);
+          if (!tap) continue;
+          if (tap->send_drops) drops->emplace(ifindex, *tap->send_drops);
+          if (has_news || on_ethernet.contains(ifindex)) {
+            states->emplace(ifindex, survey_.read_state(*tap));
+          }
         }
       },
       [this, states, drops](std::future<void> outcome) {
