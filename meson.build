@@ -58,9 +58,10 @@ if get_option('tests')
   # For the linters, which see only what a build with every feature compiles.
   static_library(
     'left-out',
+    'app/bench/cost/bare_scan_left_out.cpp',
     'drivers/xdp/left_out.cpp',
     'lib/datapath/policy/patterns_left_out.cpp',
-    dependencies: [policy, xdp],
+    dependencies: [bench, policy, xdp],
     build_by_default: false,
   )
 endif

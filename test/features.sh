@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # What a user sees who builds without some feature.
 #
-#   features.sh BUILD_FOLDER    of a build with every feature disabled
+#   features.sh BARE NO_HYPERSCAN    build folders: with every feature disabled, and with only Hyperscan
 # shellcheck disable=SC2317 # functions are called through `check`
 set -uo pipefail
-build=$(readlink -f "$1")
+build=$(readlink -f "$1") no_hyperscan=$(readlink -f "$2")
 cd "$(dirname "$(readlink -f "$0")")/.." || exit
 # shellcheck source=tally.sh
 . test/tally.sh
@@ -30,6 +30,10 @@ check 'one with a payload is told of Hyperscan' says 1 "rule 'word'.*-Dhyperscan
 check 'a shared NIC is told of XDP' says 1 'share = true.*-Dxdp=enabled' check_file config/shared-nic.toml
 check 'the daemon needs the libraries of neither' needs_none_of 'libhs|libbpf|libxdp'
 check 'there is no driver and no benchmark' test ! -e "$build/drivers/net/librte_net_ipoib.so" -a ! -e "$build/app/bench"
+
+cost() { "$no_hyperscan/app/bench/dpdk-ipoib-bench" cost --rounds 1 --seconds 0.1 "$@"; }
+check 'the benchmark runs rules without Hyperscan' says 0 'ns' cost --rules 10
+check 'and tells of it for payloads' says 1 '-Dhyperscan=enabled' cost --size 1500 --payloads 1
 
 # A fetch starts by making a folder in the cache, so it would show there even without a network.
 mkdir "$work/cache"

@@ -28,7 +28,7 @@ configure_release() {
 configure_asan() {
   CXX='ccache clang++-19' configure build-asan -Dtests=true -Doptimization=1 -Ddebug=false \
     -Db_sanitize=address,undefined -Db_lundef=false \
-    -Dcpp_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all -gline-tables-only'
+    -Dcpp_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all -gline-tables-only -D_GLIBCXX_ASSERTIONS'
 }
 
 asan_programs=(app/daemon/dpdk-ipoib app/ctl/dpdk-ipoib-ctl)
@@ -41,11 +41,12 @@ build_tsan() {
     compile build-tsan "${tsan_programs[@]}"
 }
 
-# As other people build: without unity, which hides a missing #include. The second build finds nearly
-# all its objects in ccache.
+# As other people build: without unity, which hides a missing #include. The later builds find nearly
+# all their objects in ccache.
 build_plain() {
   set_up build-plain --werror -Doptimization=0 && compile build-plain &&
-    set_up build-bare --werror -Doptimization=0 --auto-features disabled && compile build-bare
+    set_up build-bare --werror -Doptimization=0 --auto-features disabled && compile build-bare &&
+    set_up build-no-hyperscan --werror -Doptimization=0 -Dhyperscan=disabled && compile build-no-hyperscan
 }
 
 # project_files [FIND TESTS]: their paths, each ended by a NUL.
@@ -179,7 +180,7 @@ stage_races() {
   done
 }
 
-stage_plain() { wait && build_plain && tally_command features test/features.sh build-bare; }
+stage_plain() { wait && build_plain && tally_command features test/features.sh build-bare build-no-hyperscan; }
 
 # A suite that is not released yet cannot be installed every day, which is no fault of this code.
 stage_newest() {

@@ -30,6 +30,7 @@ if has_net_ipoib
     'cost/sections.cpp',
     'cost/source_rules.cpp',
     'cost/workload.cpp',
+    hyperscan.found() ? 'cost/bare_scan.cpp' : 'cost/bare_scan_left_out.cpp',
   ]
   bench_needs += model_nic
   bench_arguments += '-DIPOIB_HAS_COST'
@@ -40,7 +41,7 @@ bench = declare_dependency(
     'ipoib-bench',
     bench_sources,
     include_directories: bench_headers,
-    dependencies: [daemon, drivers, cli11],
+    dependencies: [daemon, drivers, cli11, hyperscan],
   ),
   include_directories: bench_headers,
   dependencies: bench_needs,

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "bench/cost/bare_scan.hpp"
 #include "bench/cost/ethernet_side.hpp"
 #include "bench/cost/fabric_side.hpp"
 #include "bench/cost/rules.hpp"

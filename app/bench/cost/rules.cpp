@@ -1,24 +1,11 @@
 #include "bench/cost/rules.hpp"
 
-#include <hs.h>
-
-#include <numeric>
 #include <random>
 
 #include "base/error.hpp"
 
 namespace ipoib::bench::cost {
 namespace {
-
-std::vector<std::string> literals(uint32_t count) {
-  std::mt19937 random(2);
-  std::vector<std::string> words(count);
-  for (std::string& word : words) {
-    word.resize(8 + random() % 9);
-    std::ranges::generate(word, [&] { return char('a' + random() % 26); });
-  }
-  return words;
-}
 
 void fill_at_random(MutableBytes bytes, std::mt19937_64& random) {
   for (size_t at = 0; at + sizeof(uint64_t) <= bytes.size(); at += sizeof(uint64_t)) {
@@ -72,6 +59,16 @@ struct Witness final : Stage {
 
 }  // namespace
 
+std::vector<std::string> literals(uint32_t count) {
+  std::mt19937 random(2);
+  std::vector<std::string> words(count);
+  for (std::string& word : words) {
+    word.resize(8 + random() % 9);
+    std::ranges::generate(word, [&] { return char('a' + random() % 26); });
+  }
+  return words;
+}
+
 std::vector<config::Rule> rules_for(const Workload& workload) {
   std::vector<config::Rule> rules;
   for (const std::string& word : literals(workload.shape().payloads)) {
@@ -104,40 +101,6 @@ std::vector<Bytes> payloads_in_transit(Gateway& gateway, const Workload& workloa
   gateway.workers().run_on(0, [](Worker& worker) { worker.forwarder().set_stage(nullptr); });
   if (!witness.has_enough.load()) throw Error("gave up waiting for packets to scan");
   return std::move(witness.payloads);
-}
-
-double bare_scan_nanoseconds(Gateway& gateway, const Workload& workload,
-                             std::span<const Bytes> payloads, Duration duration) {
-  const std::vector<std::string> words = literals(workload.shape().payloads);
-  std::vector<const char*> expressions(words.size());
-  std::ranges::transform(words, expressions.begin(), &std::string::c_str);
-  std::vector<unsigned> ids(words.size());
-  std::iota(ids.begin(), ids.end(), 0);
-  hs_database_t* database = nullptr;
-  hs_compile_error_t* problem = nullptr;
-  hs_scratch_t* scratch = nullptr;
-  if (hs_compile_multi(expressions.data(), nullptr, ids.data(), ids.size(), HS_MODE_BLOCK, nullptr,
-                       &database, &problem) != HS_SUCCESS ||
-      hs_alloc_scratch(database, &scratch) != HS_SUCCESS) {
-    throw Error("Hyperscan cannot compile {} literals: ask for fewer", words.size());
-  }
-  const Handle<hs_database_t, hs_free_database> owned_database(database);
-  const Handle<hs_scratch_t, hs_free_scratch> owned_scratch(scratch);
-
-  uint64_t scans = 0;
-  Duration spent{};
-  gateway.workers().run_on(0, [&](Worker& /*worker*/) {
-    const Duration before = gateway.time_of_worker(0);
-    for (const Instant end = Clock::now() + duration; Clock::now() < end;) {
-      for (const Bytes payload : payloads) {
-        hs_scan(database, reinterpret_cast<const char*>(payload.data()), payload.size(), 0, scratch,
-                nullptr, nullptr);
-      }
-      scans += payloads.size();
-    }
-    spent = gateway.time_of_worker(0) - before;
-  });
-  return double(spent.count()) / double(scans);
 }
 
 }  // namespace ipoib::bench::cost

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "bench/cost/gateway.hpp"
 
 // The policy that `cost` measures. None of it drops a packet of the workload.
 namespace ipoib::bench::cost {
+
+// What the payload rules look for.
+std::vector<std::string> literals(uint32_t count);
 
 // Payload literals first, so that every packet is scanned. Then rules for random flows of both
 // directions, half of which accept them while half miss only in protocol or port.
@@ -16,10 +20,5 @@ void fill_buffers_at_random(Gateway& gateway);
 
 // While traffic flows: where the first worker finds the payloads of its next packets.
 std::vector<Bytes> payloads_in_transit(Gateway& gateway, const Workload& workload);
-
-// Once it has stopped: Hyperscan by itself on that worker's core, with the rules' patterns. Its
-// speed depends on how many buffers the cache must hold, so it is given the very same ones.
-double bare_scan_nanoseconds(Gateway& gateway, const Workload& workload,
-                             std::span<const Bytes> payloads, Duration duration);
 
 }  // namespace ipoib::bench::cost

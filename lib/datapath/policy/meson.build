@@ -1,7 +1,7 @@
 hyperscan = dependency('libhs', include_type: 'system', required: get_option('hyperscan'))
 summary('hyperscan', hyperscan.found(), bool_yn: true)
 
-policy_needs = [config, datapath, hyperscan]
+policy_needs = [config, datapath]
 policy = declare_dependency(
   link_with: static_library(
     'ipoib-policy',
@@ -14,7 +14,7 @@ policy = declare_dependency(
     'rule_set.cpp',
     'trie_size.cpp',
     hyperscan.found() ? 'patterns.cpp' : 'patterns_left_out.cpp',
-    dependencies: policy_needs,
+    dependencies: [policy_needs, hyperscan],
   ),
-  dependencies: policy_needs,
+  dependencies: [policy_needs, hyperscan.partial_dependency(link_args: true)],
 )
